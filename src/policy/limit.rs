@@ -1,0 +1,127 @@
+//! A limit: what it counts, by which keys, and how much of it is allowed.
+
+use std::sync::Arc;
+
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+
+/// The largest count anywhere: the largest integer that every JSON reader holds exactly.
+pub const MAX_COUNT: u64 = (1 << 53) - 1;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Limit {
+    pub name: Arc<str>,
+    pub kind: Kind,
+    pub allowance: Allowance,
+    /// The keys whose values pick a counter. With none, there is one counter.
+    pub per: Vec<String>,
+    pub optional: bool,
+    pub shadow: bool,
+    pub advertise: bool,
+    /// A label for callers, which may hold `{account_type}`.
+    pub scope: String,
+    /// The HTTP status of a refusal, with the kind's default filled in.
+    pub status: u16,
+    pub max_keys: u64,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Kind {
+    Size,
+    Lockout(Lockout),
+    Rate(Rate),
+    Concurrency,
+    Quota(Quota),
+}
+
+impl Kind {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Kind::Size => "size",
+            Kind::Lockout(_) => "lockout",
+            Kind::Rate(_) => "rate",
+            Kind::Concurrency => "concurrency",
+            Kind::Quota(_) => "quota",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Rate {
+    pub window_ms: u64,
+    pub algorithm: Algorithm,
+    pub counts: Counts,
+    pub shared: bool,
+    /// How long an admission may be put off: 0 for `on_exceed = "refuse"`, `u64::MAX` for `forever`.
+    pub max_delay_ms: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Algorithm {
+    Fixed {
+        align: bool,
+    },
+    Sliding,
+    /// With no `burst`, the bucket holds the allowance.
+    TokenBucket {
+        burst: Option<u64>,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Counts {
+    Requests,
+    Units,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Quota {
+    pub period: Period,
+    pub time_zone: TimeZone,
+    pub counts: Counts,
+    pub record_overage: bool,
+    /// Percentages, ascending.
+    pub warn_at: Vec<u32>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Period {
+    Day,
+    Week,
+    Month,
+    Year,
+    Forever,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Lockout {
+    pub lock_ms: u64,
+    pub window_ms: u64,
+    pub clear_on_confirm: bool,
+}
+
+/// A limit's value. Accounts store it in their overrides, so its layout is part of the format.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Allowance {
+    Unlimited,
+    Exactly(u64),
+    PerSeat {
+        per_seat: u64,
+        min: Option<u64>,
+        max: Option<u64>,
+    },
+}
+
+impl Allowance {
+    /// The number that this comes to, or `None` if there is no limit.
+    pub fn for_seats(self, seats: u64) -> Option<u64> {
+        match self {
+            Allowance::Unlimited => None,
+            Allowance::Exactly(count) => Some(count),
+            Allowance::PerSeat { per_seat, min, max } => {
+                let count = per_seat.saturating_mul(seats);
+                Some(count.max(min.unwrap_or(0)).min(max.unwrap_or(MAX_COUNT)))
+            }
+        }
+    }
+}
