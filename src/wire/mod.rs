@@ -1,0 +1,54 @@
+//! The JSON that the HTTP API takes and gives, shared by the server and the client.
+//!
+//! Requests refuse unknown fields. Answers accept them, so that a client outlasts a newer server.
+//! Times are RFC 3339 text.
+
+mod admin;
+mod decision;
+mod keys;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::admin::{
+    Account, AccountBody, AdjustBody, Adjusted, Counters, Digest, Dropped, Member, PastPeriod,
+    PolicyChange, Problem, Records, Status, Usage,
+};
+pub use self::decision::{
+    CheckBody, ConfirmBody, Decider, Decision, ExtendBody, LimitState, Place, ReleaseBody,
+    Reservation, ReservationHandle, Reservations,
+};
+pub use self::keys::Keys;
+
+/// The most bytes in a request's body, a policy aside.
+pub const MAX_BODY_BYTES: usize = 64 << 10;
+
+/// Any answer that is neither a success nor a limit's refusal.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Failure {
+    /// `false` on a 503, so that a caller who reads only this fails closed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allowed: Option<bool>,
+    pub request_id: String,
+    /// On a 503: `not_applied`, or `unknown` if the request may yet have taken effect.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<String>,
+    #[serde(flatten)]
+    pub place: Option<Place>,
+    pub error: Cause,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Cause {
+    pub code: String,
+    pub message: String,
+    /// What is wrong with a policy.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<Problem>,
+    /// The limits whose counters a policy would drop.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drops: Vec<Dropped>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
