@@ -23,6 +23,8 @@ pub struct Limit {
     /// The HTTP status of a refusal, with the kind's default filled in.
     pub status: u16,
     pub max_keys: u64,
+    /// The `[errors]` table that it names.
+    pub(super) error: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -3,14 +3,55 @@
 //! The text is what the cluster stores, so a text that loaded once must load, with the same
 //! meaning, in every later build. Nothing here does I/O.
 
+mod address;
+mod allowance;
+mod changes;
+mod fields;
+mod key;
 mod limit;
+mod names;
+mod parse;
+mod problem;
+mod read_limit;
+mod read_operation;
+mod refusal;
+mod responses;
+mod route;
+mod router;
+mod suggest;
+mod syntax;
+mod template;
+#[cfg(test)]
+mod tests;
+mod value;
+mod warnings;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+pub use key::KeyRule;
 pub use limit::{
     Algorithm, Allowance, Counts, Kind, Limit, Lockout, MAX_COUNT, Period, Quota, Rate,
 };
+pub use problem::{Problem, Problems};
+pub use refusal::Facts;
+pub use responses::{RateHeaders, Responses};
+pub use suggest::closest;
+pub use value::time_zone;
+
+use router::Router;
+use template::Template;
+
+pub const MAX_POLICY_BYTES: usize = 4 << 20;
+/// The longest that a reservation may be held for at a time.
+pub const MAX_TTL_MS: u64 = value::DAY_MS;
+/// The longest that a request may queue for.
+pub const MAX_WAIT_MS: u64 = value::MINUTE_MS;
+/// The most keys in one request.
+pub const MAX_KEYS: usize = 32;
+/// The longest value of a key.
+pub const MAX_KEY_BYTES: usize = 1024;
+const DEFAULT_MAX_RECORDS: u64 = 20_000_000;
 
 /// The key whose value picks the account.
 pub const ACCOUNT_KEY: &str = "account";
@@ -24,6 +65,63 @@ pub struct Policy {
     pub plans: BTreeMap<String, BTreeMap<usize, Allowance>>,
     /// The cap on live records in the ledger.
     pub max_records: u64,
+    pub responses: Responses,
+    pub warnings: Problems,
+    limit_indexes: HashMap<Arc<str>, usize>,
+    keys: HashMap<String, KeyRule>,
+    errors: HashMap<String, Template>,
+    router: Router,
+}
+
+/// The operation that a route picked, and the keys that the path's parameters gave.
+pub type Routed<'a> = (&'a Operation, Vec<(String, String)>);
+
+/// The policy of an empty text.
+impl Default for Policy {
+    fn default() -> Policy {
+        Policy {
+            text: String::new(),
+            limits: Vec::new(),
+            operations: HashMap::new(),
+            plans: BTreeMap::new(),
+            max_records: DEFAULT_MAX_RECORDS,
+            responses: Responses::default(),
+            warnings: Problems::default(),
+            limit_indexes: HashMap::new(),
+            keys: HashMap::new(),
+            errors: HashMap::new(),
+            router: Router::default(),
+        }
+    }
+}
+
+impl Policy {
+    /// A limit's position in [`Policy::limits`], which holds for this policy alone.
+    pub fn limit_index(&self, name: &str) -> Option<usize> {
+        self.limit_indexes.get(name).copied()
+    }
+
+    /// The rule of any key, whether `[keys]` lists it or not.
+    pub fn key(&self, name: &str) -> &KeyRule {
+        self.keys.get(name).unwrap_or(&key::PLAIN_KEY)
+    }
+
+    /// The operation of the most specific route that matches. An error says why the request is bad.
+    pub fn route(&self, method: &str, path: &str) -> Result<Option<Routed<'_>>, String> {
+        let is_method_byte = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+        if method.is_empty() || !method.bytes().all(is_method_byte) {
+            return Err("`method` must be an HTTP method, such as `GET`".to_owned());
+        }
+        let path = route::decode_path(path)?;
+        let segments = route::normal_segments(&path);
+        let target = self.router.find(method, &segments);
+        Ok(target.map(|it| {
+            (
+                &self.operations[&it.operation],
+                it.route.parameters(&segments),
+            )
+        }))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -36,7 +134,7 @@ pub struct Operation {
     pub ttl_ms: u64,
     pub confirm_on_expiry: bool,
     pub wait_ms: u64,
-    /// `None` stands for all of the request's keys.
+    /// Sorted. `None` stands for all of the request's keys.
     pub idempotency_per: Option<Vec<String>>,
     pub idempotency_group: Option<Arc<str>>,
 }

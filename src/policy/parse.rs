@@ -1,0 +1,135 @@
+//! From text to a [`Policy`]: each section in turn, those that are referred to first.
+
+use std::collections::BTreeMap;
+
+use toml::de::DeTable;
+
+use super::fields::{Entry, Fields, entries};
+use super::names::Names;
+use super::problem::{Fault, Report, Severity};
+use super::read_limit::read_limit;
+use super::read_operation::read_operation;
+use super::syntax::read_toml;
+use super::template::Template;
+use super::value::positive_count;
+use super::warnings::{Declarations, find_warnings};
+use super::{Allowance, KeyRule, MAX_POLICY_BYTES, Policy, Problems, Responses};
+
+const SECTIONS: [&str; 9] = [
+    "limits",
+    "operations",
+    "plans",
+    "keys",
+    "responses",
+    "errors",
+    "state",
+    "gateway",
+    "notify",
+];
+
+impl Policy {
+    /// Reads a policy, or finds all that is wrong with it.
+    pub fn parse(text: &str) -> Result<Policy, Problems> {
+        let mut report = Report::new();
+        if text.len() > MAX_POLICY_BYTES {
+            let message = format!("the policy has {} bytes, and the most is 4 MiB", text.len());
+            report.add(0..0, Fault::new(message));
+        } else if let Some(document) = read_toml(&mut report, text) {
+            let (mut policy, declarations) = read_sections(&mut report, &document);
+            if report.is_empty() {
+                policy.text = text.to_owned();
+                policy.warnings =
+                    find_warnings(&policy, &declarations).finish(text, Severity::Warning);
+                return Ok(policy);
+            }
+        }
+        Err(report.finish(text, Severity::Error))
+    }
+}
+
+fn read_sections<'a>(report: &mut Report, document: &'a DeTable<'a>) -> (Policy, Declarations<'a>) {
+    let mut root = Fields::new(
+        report,
+        "the policy".to_owned(),
+        0..0,
+        entries(document),
+        &SECTIONS,
+    );
+    root.refuse_unsupported("gateway");
+    root.refuse_unsupported("notify");
+    let limit_names = Names::declared_in(&root, "limits", "limit");
+    let error_names = Names::declared_in(&root, "errors", "error");
+    let [limits, operations, plans, keys, errors] =
+        ["limits", "operations", "plans", "keys", "errors"].map(|section| {
+            let tables = root
+                .entry(section)
+                .and_then(|entry| entry.named_children(root.report));
+            tables.unwrap_or_default()
+        });
+
+    let mut policy = Policy::default();
+    for entry in &keys {
+        let rule = KeyRule::read(root.report, entry);
+        policy
+            .keys
+            .extend(rule.map(|rule| (entry.name.to_owned(), rule)));
+    }
+    for entry in &errors {
+        let template = Template::read(root.report, entry);
+        policy
+            .errors
+            .extend(template.map(|template| (entry.name.to_owned(), template)));
+    }
+    for entry in &limits {
+        if let Some(limit) = read_limit(root.report, entry, &error_names) {
+            policy
+                .limit_indexes
+                .insert(limit.name.clone(), policy.limits.len());
+            policy.limits.push(limit);
+        }
+    }
+    for entry in &plans {
+        let plan = read_plan(root.report, entry, &limit_names, &policy);
+        policy.plans.insert(entry.name.to_owned(), plan);
+    }
+    for entry in &operations {
+        if let Some(operation) = read_operation(root.report, entry, &limit_names, &mut policy) {
+            policy.operations.insert(operation.name.clone(), operation);
+        }
+    }
+    if let Some(entry) = root.entry("responses") {
+        policy.responses = Responses::read(root.report, &entry).unwrap_or_default();
+    }
+    if let Some(entry) = root.entry("state")
+        && let Some(mut fields) = Fields::open(root.report, "table", &entry, &["max_records"])
+    {
+        policy.max_records = fields.read_or("max_records", policy.max_records, positive_count);
+    }
+    (
+        policy,
+        Declarations {
+            limits,
+            operations,
+            keys,
+            errors,
+        },
+    )
+}
+
+fn read_plan(
+    report: &mut Report,
+    plan: &Entry,
+    limit_names: &Names,
+    policy: &Policy,
+) -> BTreeMap<usize, Allowance> {
+    let mut allowances = BTreeMap::new();
+    for entry in plan.children(report).unwrap_or_default() {
+        limit_names.check(report, entry.name, entry.name_span.clone());
+        if let Some(index) = policy.limit_index(entry.name) {
+            let kind = &policy.limits[index].kind;
+            let allowance = entry.read(report, |value| Allowance::read(value, kind));
+            allowances.extend(allowance.map(|allowance| (index, allowance)));
+        }
+    }
+    allowances
+}

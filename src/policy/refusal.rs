@@ -1,0 +1,113 @@
+//! The `error` object of a refusal: the policy's own template, or the built-in one.
+
+use std::borrow::Cow;
+
+use serde_json::{Value, json};
+
+use super::read_limit::PERIODS;
+use super::template::{ACCOUNT_TYPE, Placeholder};
+use super::value::{SECOND_MS, show_duration, word_for};
+use super::{Kind, Limit, Lockout, Period, Policy, Quota, Rate};
+
+/// What is known of one refusal.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Facts<'a> {
+    pub request_id: &'a str,
+    pub scope: &'a str,
+    pub account_type: &'a str,
+    pub limit: Option<u64>,
+    pub remaining: Option<u64>,
+    pub reset_at: Option<&'a str>,
+    /// `None` when waiting cannot help.
+    pub retry_after_ms: Option<u64>,
+}
+
+impl Facts<'_> {
+    fn retry_after_s(&self) -> Option<u64> {
+        self.retry_after_ms
+            .map(|wait_ms| wait_ms.div_ceil(SECOND_MS).max(1))
+    }
+}
+
+impl Policy {
+    pub fn refusal(&self, limit_index: usize, facts: &Facts) -> Value {
+        let limit = &self.limits[limit_index];
+        let Some(template) = self.errors.get(limit.error_name()) else {
+            return built_in(limit, facts);
+        };
+        template.fill(&|placeholder| match placeholder {
+            Placeholder::RequestId => facts.request_id.into(),
+            Placeholder::Scope => facts.scope.into(),
+            Placeholder::AccountType => facts.account_type.into(),
+            Placeholder::Limit => facts.limit.into(),
+            Placeholder::Remaining => facts.remaining.into(),
+            Placeholder::Rate => rate(&limit.kind, facts).into(),
+            Placeholder::ResetAt => facts.reset_at.into(),
+            Placeholder::RetryAfterSeconds => facts.retry_after_s().into(),
+            Placeholder::RetryAfterMs => facts.retry_after_ms.into(),
+        })
+    }
+}
+
+impl Limit {
+    pub fn scope_for(&self, account_type: &str) -> Cow<'_, str> {
+        if self.scope.contains(ACCOUNT_TYPE) {
+            Cow::Owned(self.scope.replace(ACCOUNT_TYPE, account_type))
+        } else {
+            Cow::Borrowed(&self.scope)
+        }
+    }
+
+    /// The template that this limit's refusals use, if the policy has it.
+    pub(super) fn error_name(&self) -> &str {
+        self.error.as_deref().unwrap_or(self.kind.name())
+    }
+}
+
+/// The limit over its span of time, as in `5/s`, `10/10min` or `1000/month`.
+fn rate(kind: &Kind, facts: &Facts) -> Option<String> {
+    let limit = facts.limit?;
+    match kind {
+        Kind::Rate(Rate { window_ms, .. }) | Kind::Lockout(Lockout { window_ms, .. }) => {
+            let window = show_duration(*window_ms);
+            let lone_unit = window
+                .strip_prefix('1')
+                .filter(|it| it.starts_with(char::is_alphabetic));
+            Some(format!("{limit}/{}", lone_unit.unwrap_or(&window)))
+        }
+        Kind::Size
+        | Kind::Concurrency
+        | Kind::Quota(Quota {
+            period: Period::Forever,
+            ..
+        }) => None,
+        Kind::Quota(quota) => Some(format!("{limit}/{}", word_for(quota.period, PERIODS))),
+    }
+}
+
+fn built_in(limit: &Limit, facts: &Facts) -> Value {
+    let amount = rate(&limit.kind, facts).or_else(|| facts.limit.map(|count| count.to_string()));
+    let of = |unit: &str| {
+        amount
+            .as_ref()
+            .map_or_else(String::new, |it| format!(" of {it}{unit}"))
+    };
+    let (code, mut message) = match limit.kind {
+        Kind::Rate(_) => ("rate_limited", format!("Over the rate limit{}.", of(""))),
+        Kind::Quota(_) => ("quota_exceeded", format!("Over the quota{}.", of(""))),
+        Kind::Concurrency => (
+            "too_many_in_flight",
+            format!("Over the limit{}.", of(" at a time")),
+        ),
+        Kind::Lockout(_) => ("locked_out", "Too many failed attempts.".to_owned()),
+        Kind::Size => ("too_large", format!("Over the size limit{}.", of(" bytes"))),
+    };
+    match (&limit.kind, facts.reset_at, facts.retry_after_s()) {
+        (Kind::Quota(_), Some(reset_at), Some(_)) => {
+            message += &format!(" It resets at {reset_at}.")
+        }
+        (.., Some(wait_s)) => message += &format!(" Retry in {wait_s} s."),
+        (.., None) => {}
+    }
+    json!({ "code": code, "message": message })
+}

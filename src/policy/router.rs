@@ -1,0 +1,138 @@
+//! Picks the most specific route for a request, from a tree of path segments.
+//!
+//! The path ranks first, segment by segment from the left: a literal, then `{name}`, then
+//! `{*name}`. The method only breaks ties. A search visits no branch twice, and the order in which
+//! the routes were written never matters.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::problem::{Fault, Span, quote};
+use super::route::{ANY_METHOD, Route, Segment};
+
+#[derive(Debug, Default)]
+pub(super) struct Router {
+    root: Branch,
+    /// In the order of the text.
+    pub targets: Vec<Target>,
+}
+
+#[derive(Debug)]
+pub(super) struct Target {
+    pub route: Route,
+    pub operation: Arc<str>,
+    pub span: Span,
+}
+
+#[derive(Debug, Default)]
+struct Branch {
+    literals: HashMap<String, Branch>,
+    parameter: Option<Box<Branch>>,
+    /// The routes that end here.
+    ends: Methods,
+    /// The routes whose `{*name}` starts here.
+    rests: Methods,
+}
+
+/// The routes of one path: a method, and a position in [`Router::targets`].
+#[derive(Debug, Default)]
+struct Methods(Vec<(&'static str, usize)>);
+
+impl Router {
+    pub fn insert(&mut self, route: Route, operation: Arc<str>, span: Span) -> Result<(), Fault> {
+        let mut branch = &mut self.root;
+        for segment in &route.segments {
+            branch = match segment {
+                Segment::Literal(text) => branch.literals.entry(text.clone()).or_default(),
+                Segment::Parameter(_) => branch.parameter.get_or_insert_default(),
+                Segment::Rest(_) => branch,
+            };
+        }
+        let methods = match route.segments.last() {
+            Some(Segment::Rest(_)) => &mut branch.rests,
+            _ => &mut branch.ends,
+        };
+        if let Some(position) = methods.exactly(route.method) {
+            let first = &self.targets[position];
+            return Err(Fault::new(format!(
+                "the route {} matches the same requests as {} of operation {}",
+                quote(&route.to_string()),
+                quote(&first.route.to_string()),
+                quote(&first.operation),
+            ))
+            .fix("a request has one operation: keep one route, and list all its limits there"));
+        }
+        methods.0.push((route.method, self.targets.len()));
+        self.targets.push(Target {
+            route,
+            operation,
+            span,
+        });
+        Ok(())
+    }
+
+    pub fn find(&self, method: &str, path: &[&str]) -> Option<&Target> {
+        self.root
+            .find(method, path)
+            .map(|position| &self.targets[position])
+    }
+
+    /// Whether more specific routes take every request that `route` matches. That can only happen
+    /// to a `{*name}`: any other route is the best match for values that no literal spells.
+    pub fn hides(&self, route: &Route) -> bool {
+        let mut branch = &self.root;
+        for segment in &route.segments {
+            let next = match segment {
+                Segment::Literal(text) => branch.literals.get(text),
+                Segment::Parameter(_) => branch.parameter.as_deref(),
+                Segment::Rest(_) => return branch.takes_every_length(route.method),
+            };
+            branch = next.expect("the route was inserted");
+        }
+        false
+    }
+}
+
+impl Branch {
+    fn find(&self, method: &str, path: &[&str]) -> Option<usize> {
+        let specific = match path.split_first() {
+            None => self.ends.best(method),
+            Some((segment, rest)) => (self.literals.get(*segment).into_iter())
+                .chain(self.parameter.as_deref())
+                .find_map(|branch| branch.find(method, rest)),
+        };
+        specific.or_else(|| self.rests.best(method))
+    }
+
+    fn takes_every_length(&self, method: &str) -> bool {
+        self.ends.best(method).is_some()
+            && self.parameter.as_ref().is_some_and(|next| {
+                next.rests.best(method).is_some() || next.takes_every_length(method)
+            })
+    }
+}
+
+impl Methods {
+    fn exactly(&self, method: &str) -> Option<usize> {
+        let found = self
+            .0
+            .iter()
+            .find(|(known, _)| known.eq_ignore_ascii_case(method));
+        found.map(|(_, position)| *position)
+    }
+
+    fn best(&self, method: &str) -> Option<usize> {
+        let exact = self.exactly(method);
+        // A browser's preflight carries no credentials, so it has no keys to be counted by.
+        if method.eq_ignore_ascii_case("OPTIONS") {
+            return exact;
+        }
+        exact
+            .or_else(|| {
+                method
+                    .eq_ignore_ascii_case("HEAD")
+                    .then(|| self.exactly("GET"))?
+            })
+            .or_else(|| self.exactly(ANY_METHOD))
+    }
+}

@@ -1,0 +1,213 @@
+//! `[errors.NAME]`: a JSON object with placeholders, compiled when the policy loads.
+//!
+//! Values go into the finished JSON tree and are never scanned, so no value can add a field or
+//! pose as a placeholder.
+
+use serde_json::Value;
+use toml::de::DeValue;
+
+use super::fields::{Entry, Node, entries, to_json};
+use super::problem::{Fault, Report, one_of, quote};
+use super::suggest::closest;
+use super::value::{Choices, MAX_NAME_BYTES};
+
+/// Behind nginx the object travels in a header, and all the headers together must fit 4 KiB.
+const MAX_ERROR_BYTES: usize = 3 * 1024;
+pub(super) const ACCOUNT_TYPE: &str = "{account_type}";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Placeholder {
+    RequestId,
+    Scope,
+    AccountType,
+    Limit,
+    Remaining,
+    Rate,
+    ResetAt,
+    RetryAfterSeconds,
+    RetryAfterMs,
+}
+
+const PLACEHOLDERS: &Choices<Placeholder> = &[
+    ("request_id", Placeholder::RequestId),
+    ("scope", Placeholder::Scope),
+    ("account_type", Placeholder::AccountType),
+    ("limit", Placeholder::Limit),
+    ("remaining", Placeholder::Remaining),
+    ("rate", Placeholder::Rate),
+    ("reset_at", Placeholder::ResetAt),
+    ("retry_after_s", Placeholder::RetryAfterSeconds),
+    ("retry_after_ms", Placeholder::RetryAfterMs),
+];
+
+#[derive(Debug)]
+pub(super) struct Template {
+    /// As written, with the placeholders still in it.
+    pub source: Value,
+    shape: Shape,
+}
+
+#[derive(Debug)]
+enum Shape {
+    Constant(Value),
+    Text(Vec<Piece>),
+    List(Vec<Shape>),
+    Object(Vec<(String, Shape)>),
+}
+
+#[derive(Debug)]
+enum Piece {
+    Literal(String),
+    Placeholder(Placeholder),
+}
+
+impl Template {
+    pub fn read(report: &mut Report, entry: &Entry) -> Option<Template> {
+        entry.children(report)?;
+        // This also bounds the depth of the recursion below.
+        let source = entry.read(report, |source| Ok(source.clone()))?;
+        let template = Template {
+            source,
+            shape: Shape::compile(report, entry.node),
+        };
+        let bytes = template.longest_ascii_bytes();
+        if bytes > MAX_ERROR_BYTES {
+            let fault = Fault::new(format!(
+                "error {} can come to {bytes} bytes, and a header has room for {MAX_ERROR_BYTES}",
+                quote(entry.name)
+            ));
+            report.add(entry.name_span.clone(), fault.fix("shorten it"));
+        }
+        Some(template)
+    }
+
+    pub fn fill(&self, value_of: &impl Fn(Placeholder) -> Value) -> Value {
+        self.shape.fill(value_of)
+    }
+
+    /// The size as JSON with everything outside ASCII escaped, and long values filled in.
+    fn longest_ascii_bytes(&self) -> usize {
+        let filled = self.fill(&|placeholder| {
+            let bytes = match placeholder {
+                Placeholder::RequestId | Placeholder::Scope | Placeholder::AccountType => {
+                    MAX_NAME_BYTES
+                }
+                _ => 32,
+            };
+            "x".repeat(bytes).into()
+        });
+        let escaped_bytes = |c: char| {
+            if c.is_ascii() {
+                1
+            } else {
+                c.len_utf16() * r"\u0000".len()
+            }
+        };
+        filled.to_string().chars().map(escaped_bytes).sum()
+    }
+}
+
+impl Shape {
+    fn compile(report: &mut Report, node: Node) -> Shape {
+        match node.get_ref() {
+            DeValue::String(text) => {
+                Shape::Text(report.check(node.span(), split(text)).unwrap_or_default())
+            }
+            DeValue::Array(items) => Shape::List(
+                items
+                    .iter()
+                    .map(|item| Shape::compile(report, item))
+                    .collect(),
+            ),
+            DeValue::Table(table) => Shape::Object(
+                (entries(table).into_iter())
+                    .map(|entry| (entry.name.to_owned(), Shape::compile(report, entry.node)))
+                    .collect(),
+            ),
+            _ => Shape::Constant(report.check(node.span(), to_json(node)).unwrap_or_default()),
+        }
+    }
+
+    fn fill(&self, value_of: &impl Fn(Placeholder) -> Value) -> Value {
+        match self {
+            Shape::Constant(value) => value.clone(),
+            Shape::List(items) => items.iter().map(|item| item.fill(value_of)).collect(),
+            Shape::Object(fields) => fields
+                .iter()
+                .map(|(name, shape)| (name.as_str(), shape.fill(value_of)))
+                .collect(),
+            Shape::Text(pieces) => match pieces[..] {
+                [Piece::Placeholder(placeholder)] => value_of(placeholder),
+                _ => fill_text(pieces, value_of).into(),
+            },
+        }
+    }
+}
+
+fn fill_text(pieces: &[Piece], value_of: &impl Fn(Placeholder) -> Value) -> String {
+    let mut text = String::new();
+    for piece in pieces {
+        match piece {
+            Piece::Literal(literal) => text.push_str(literal),
+            Piece::Placeholder(placeholder) => match value_of(*placeholder) {
+                Value::Null => {}
+                Value::String(value) => text.push_str(&value),
+                number => text.push_str(&number.to_string()),
+            },
+        }
+    }
+    text
+}
+
+/// Splits text at its placeholders. `{{` and `}}` stand for single braces.
+fn split(mut text: &str) -> Result<Vec<Piece>, Fault> {
+    let mut pieces = Vec::new();
+    let mut literal = String::new();
+    while let Some(position) = text.find(['{', '}']) {
+        let (before, rest) = text.split_at(position);
+        literal.push_str(before);
+        if rest.starts_with("{{") || rest.starts_with("}}") {
+            literal.push_str(&rest[..1]);
+            text = &rest[2..];
+            continue;
+        }
+        let Some((name, after)) = rest.strip_prefix('{').and_then(|rest| rest.split_once('}'))
+        else {
+            return Err(Fault::new(format!("unmatched brace at {}", quote(rest)))
+                .fix("a placeholder is written `{limit}`, and a plain brace `{{` or `}}`"));
+        };
+        pieces.extend((!literal.is_empty()).then(|| Piece::Literal(std::mem::take(&mut literal))));
+        pieces.push(Piece::Placeholder(find_placeholder(name)?));
+        text = after;
+    }
+    literal.push_str(text);
+    pieces.extend((!literal.is_empty()).then_some(Piece::Literal(literal)));
+    Ok(pieces)
+}
+
+fn find_placeholder(name: &str) -> Result<Placeholder, Fault> {
+    let names = || PLACEHOLDERS.iter().map(|(name, _)| *name);
+    let found = PLACEHOLDERS.iter().find(|(known, _)| *known == name);
+    found.map(|(_, placeholder)| *placeholder).ok_or_else(|| {
+        Fault::new(format!("unknown placeholder {}", quote(name)))
+            .fix(format!(
+                "expected {}; a plain brace is written twice",
+                one_of(names())
+            ))
+            .suggest(closest(name, names()))
+    })
+}
+
+/// A scope has one placeholder, and no other use for braces.
+pub(super) fn check_scope(scope: &str) -> Result<(), Fault> {
+    if scope
+        .split(ACCOUNT_TYPE)
+        .any(|literal| literal.contains(['{', '}']))
+    {
+        return Err(
+            Fault::new(format!("unknown placeholder in {}", quote(scope)))
+                .fix(format!("a scope may hold only `{ACCOUNT_TYPE}`")),
+        );
+    }
+    Ok(())
+}

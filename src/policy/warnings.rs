@@ -1,0 +1,210 @@
+//! What loads, but is probably not what the writer meant.
+//!
+//! These are looked for only in a policy with no errors, where nothing is missing by accident.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use super::fields::Entry;
+use super::problem::{Fault, Report, quote};
+use super::read_limit::KINDS;
+use super::suggest::closest;
+use super::{ACCOUNT_KEY, Algorithm, Allowance, Counts, Kind, Limit, Operation, Policy, Rate};
+
+const CREDENTIAL_HEADERS: [&str; 4] = [
+    "authorization",
+    "proxy-authorization",
+    "cookie",
+    "x-api-key",
+];
+
+/// Each section's tables, in the order of the text.
+pub(super) struct Declarations<'a> {
+    pub limits: Vec<Entry<'a>>,
+    pub operations: Vec<Entry<'a>>,
+    pub keys: Vec<Entry<'a>>,
+    pub errors: Vec<Entry<'a>>,
+}
+
+pub(super) fn find_warnings(policy: &Policy, declarations: &Declarations) -> Report {
+    let mut report = Report::new();
+    check_limits(&mut report, policy, &declarations.limits);
+    check_operations(&mut report, policy, &declarations.operations);
+    check_groups(&mut report, policy, &declarations.operations);
+    check_keys(&mut report, policy, &declarations.keys);
+    check_errors(&mut report, policy, &declarations.errors);
+    for target in policy
+        .router
+        .targets
+        .iter()
+        .filter(|it| policy.router.hides(&it.route))
+    {
+        let route = quote(&target.route.to_string());
+        let message = format!("the route {route} is unreachable: more specific ones cover it");
+        report.add(target.span.clone(), Fault::new(message).fix("remove it"));
+    }
+    report
+}
+
+fn warn(report: &mut Report, noun: &str, entry: &Entry, cause: &str, fix: &str) {
+    let fault = Fault::new(format!("{noun} {} {cause}", quote(entry.name))).fix(fix);
+    report.add(entry.name_span.clone(), fault);
+}
+
+fn check_limits(report: &mut Report, policy: &Policy, limits: &[Entry]) {
+    let used: HashSet<&usize> = policy
+        .operations
+        .values()
+        .flat_map(|it| &it.limits)
+        .collect();
+    for (_, entry) in limits
+        .iter()
+        .enumerate()
+        .filter(|(index, _)| !used.contains(index))
+    {
+        warn(
+            report,
+            "limit",
+            entry,
+            "is unused",
+            "add it to an operation's `limits`, or remove it",
+        );
+    }
+}
+
+fn check_operations(report: &mut Report, policy: &Policy, operations: &[Entry]) {
+    let in_plans: HashSet<&usize> = policy.plans.values().flat_map(BTreeMap::keys).collect();
+    for entry in operations {
+        let operation = &policy.operations[entry.name];
+        if entry.node.get_ref().get("limits").is_none() {
+            let fix = "list them in `limits`, or write `limits = []` to admit every request";
+            warn(report, "operation", entry, "has no limits", fix);
+        }
+        for index in operation
+            .limits
+            .iter()
+            .filter(|index| !in_plans.contains(index))
+        {
+            let limit = &policy.limits[*index];
+            // A limit of 0 is a way to turn an operation off.
+            if let Some(most) = most_units(limit).filter(|most| (1..operation.cost).contains(most))
+            {
+                let cause = format!(
+                    "costs {}, and limit {} never admits more than {most} at once",
+                    operation.cost,
+                    quote(&limit.name)
+                );
+                warn(
+                    report,
+                    "operation",
+                    entry,
+                    &cause,
+                    "lower the cost, or raise the limit",
+                );
+            }
+        }
+    }
+}
+
+/// The highest cost that could ever fit, for a limit that counts units.
+fn most_units(limit: &Limit) -> Option<u64> {
+    let (counts, burst) = match &limit.kind {
+        Kind::Rate(Rate {
+            counts,
+            algorithm: Algorithm::TokenBucket { burst },
+            ..
+        }) => (*counts, *burst),
+        Kind::Rate(rate) => (rate.counts, None),
+        Kind::Quota(quota) => (quota.counts, None),
+        _ => return None,
+    };
+    match (counts, limit.allowance) {
+        (Counts::Requests, _) | (_, Allowance::Unlimited) => None,
+        (Counts::Units, Allowance::Exactly(count)) => burst.or(Some(count)),
+        (Counts::Units, Allowance::PerSeat { max, .. }) => burst.or(max),
+    }
+}
+
+fn check_groups(report: &mut Report, policy: &Policy, operations: &[Entry]) {
+    let mut groups: BTreeMap<&str, Vec<(&Entry, &Operation)>> = BTreeMap::new();
+    for entry in operations {
+        let operation = &policy.operations[entry.name];
+        if let Some(group) = &operation.idempotency_group {
+            groups.entry(group).or_default().push((entry, operation));
+        }
+    }
+    for (group, members) in groups {
+        let (first_entry, first) = members[0];
+        if members.len() == 1 {
+            let cause = format!("is alone in the idempotency group {}", quote(group));
+            let fix = "give the same `idempotency_group` to the operations that it should replay";
+            warn(report, "operation", first_entry, &cause, fix);
+        }
+        for (entry, _) in members
+            .iter()
+            .filter(|(_, it)| it.idempotency_per != first.idempotency_per)
+        {
+            let cause = format!(
+                "may not replay {}, which is in its group",
+                quote(&first.name)
+            );
+            warn(
+                report,
+                "operation",
+                entry,
+                &cause,
+                "give both the same `idempotency_per`",
+            );
+        }
+    }
+}
+
+fn check_keys(report: &mut Report, policy: &Policy, keys: &[Entry]) {
+    let counted = policy.limits.iter().flat_map(|limit| &limit.per);
+    let replayed = policy
+        .operations
+        .values()
+        .flat_map(|it| it.idempotency_per.iter().flatten());
+    let used: BTreeSet<&str> = counted.chain(replayed).map(String::as_str).collect();
+    let undeclared: Vec<&str> = used
+        .iter()
+        .copied()
+        .filter(|name| !policy.keys.contains_key(*name))
+        .collect();
+    for entry in keys {
+        if entry.name != ACCOUNT_KEY && !used.contains(entry.name) {
+            let fix = match report.closest(entry.name, undeclared.iter().copied()) {
+                Some(other) => format!("is {} meant to be the same key?", quote(other)),
+                None => "add it to a limit's `per`, or remove it".to_owned(),
+            };
+            warn(report, "key", entry, "is unused", &fix);
+        }
+        let rule = policy.key(entry.name);
+        let header = rule
+            .header
+            .as_deref()
+            .unwrap_or_default()
+            .to_ascii_lowercase();
+        if !rule.secret && entry.name != ACCOUNT_KEY && CREDENTIAL_HEADERS.contains(&&*header) {
+            let cause = "holds a credential, which would be stored and listed as it is";
+            warn(report, "key", entry, cause, "set `secret = true`");
+        }
+    }
+}
+
+fn check_errors(report: &mut Report, policy: &Policy, errors: &[Entry]) {
+    let kinds = || KINDS.iter().map(|(kind, _)| *kind);
+    // One named after a kind is a standing default, even while no limit is of that kind.
+    let used: HashSet<&str> = policy
+        .limits
+        .iter()
+        .map(Limit::error_name)
+        .chain(kinds())
+        .collect();
+    for entry in errors.iter().filter(|entry| !used.contains(entry.name)) {
+        let fix = match closest(entry.name, kinds()) {
+            Some(kind) => format!("name it in a limit's `error`, or call it `{kind}`"),
+            None => "name it in a limit's `error`, or remove it".to_owned(),
+        };
+        warn(report, "error", entry, "is unused", &fix);
+    }
+}
