@@ -81,7 +81,9 @@ impl Problem {
     fn excerpt<'a>(&self, text: &'a str) -> Option<(&'a str, Span)> {
         let line = text.get(self.line_offset..)?.lines().next()?;
         let within = |offset: usize| line.floor_char_boundary(offset - self.line_offset);
-        let shown = !line.is_empty() && line.len() <= MAX_SHOWN_LINE_BYTES;
+        // The renderer makes ASCII's control characters visible, but lets the others through.
+        let shown = (1..=MAX_SHOWN_LINE_BYTES).contains(&line.len())
+            && !line.contains(|c: char| c.is_control() && !c.is_ascii());
         shown.then(|| (line, within(self.span.start)..within(self.span.end)))
     }
 }

@@ -10,9 +10,13 @@ use std::sync::Arc;
 use super::problem::{Fault, Span, quote};
 use super::route::{ANY_METHOD, Route, Segment};
 
+/// Two bytes of text can make a branch of some 600 bytes, so the text's size is no bound on memory.
+const MAX_TOTAL_SEGMENTS: usize = 250_000;
+
 #[derive(Debug, Default)]
 pub(super) struct Router {
     root: Branch,
+    total_segments: usize,
     /// In the order of the text.
     pub targets: Vec<Target>,
 }
@@ -40,6 +44,16 @@ struct Methods(Vec<(&'static str, usize)>);
 
 impl Router {
     pub fn insert(&mut self, route: Route, operation: Arc<str>, span: Span) -> Result<(), Fault> {
+        let was_full = self.total_segments > MAX_TOTAL_SEGMENTS;
+        self.total_segments += route.segments.len();
+        if was_full {
+            // The policy is refused already, and once is enough to say so.
+            return Ok(());
+        }
+        if self.total_segments > MAX_TOTAL_SEGMENTS {
+            let message = format!("the routes have more than {MAX_TOTAL_SEGMENTS} segments in all");
+            return Err(Fault::new(message).fix("cover similar paths with a parameter"));
+        }
         let mut branch = &mut self.root;
         for segment in &route.segments {
             branch = match segment {

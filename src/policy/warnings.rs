@@ -2,7 +2,7 @@
 //!
 //! These are looked for only in a policy with no errors, where nothing is missing by accident.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use super::fields::Entry;
 use super::problem::{Fault, Report, quote};
@@ -31,6 +31,7 @@ pub(super) fn find_warnings(policy: &Policy, declarations: &Declarations) -> Rep
     check_operations(&mut report, policy, &declarations.operations);
     check_groups(&mut report, policy, &declarations.operations);
     check_keys(&mut report, policy, &declarations.keys);
+    check_key_spelling(&mut report, policy, declarations);
     check_errors(&mut report, policy, &declarations.errors);
     for target in policy
         .router
@@ -164,19 +165,11 @@ fn check_keys(report: &mut Report, policy: &Policy, keys: &[Entry]) {
         .operations
         .values()
         .flat_map(|it| it.idempotency_per.iter().flatten());
-    let used: BTreeSet<&str> = counted.chain(replayed).map(String::as_str).collect();
-    let undeclared: Vec<&str> = used
-        .iter()
-        .copied()
-        .filter(|name| !policy.keys.contains_key(*name))
-        .collect();
+    let used: HashSet<&str> = counted.chain(replayed).map(String::as_str).collect();
     for entry in keys {
         if entry.name != ACCOUNT_KEY && !used.contains(entry.name) {
-            let fix = match report.closest(entry.name, undeclared.iter().copied()) {
-                Some(other) => format!("is {} meant to be the same key?", quote(other)),
-                None => "add it to a limit's `per`, or remove it".to_owned(),
-            };
-            warn(report, "key", entry, "is unused", &fix);
+            let fix = "add it to a limit's `per`, or remove it";
+            warn(report, "key", entry, "is unused", fix);
         }
         let rule = policy.key(entry.name);
         let header = rule
@@ -187,6 +180,30 @@ fn check_keys(report: &mut Report, policy: &Policy, keys: &[Entry]) {
         if !rule.secret && entry.name != ACCOUNT_KEY && CREDENTIAL_HEADERS.contains(&&*header) {
             let cause = "holds a credential, which would be stored and listed as it is";
             warn(report, "key", entry, cause, "set `secret = true`");
+        }
+    }
+}
+
+/// Keys need no declaring, so a misspelled one loads, and silently loses its rule or its account.
+fn check_key_spelling(report: &mut Report, policy: &Policy, declarations: &Declarations) {
+    let declared = declarations
+        .keys
+        .iter()
+        .map(|entry| entry.name)
+        .chain([ACCOUNT_KEY]);
+    let mut seen: HashSet<&str> = declared.clone().collect();
+    for (limit, entry) in policy.limits.iter().zip(&declarations.limits) {
+        for key in limit
+            .per
+            .iter()
+            .filter(|key| key.len() > 3 && seen.insert(key))
+        {
+            let is_slip = |meant: &&str| strsim::osa_distance(&key.to_lowercase(), meant) <= 1;
+            if let Some(meant) = report.closest(key, declared.clone()).filter(is_slip) {
+                let cause = format!("counts by {}, which is not {}", quote(key), quote(meant));
+                let fix = "correct it, or declare it under `[keys]` if it is another key";
+                warn(report, "limit", entry, &cause, fix);
+            }
         }
     }
 }
