@@ -1,0 +1,195 @@
+//! `quorate account`: one account at a time.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Subcommand, ValueEnum, value_parser};
+use serde_json::{Map, Value, json};
+
+use super::connection::Connection;
+use super::output::{BLANK, clean, fields, or_blank};
+use super::{import, misuse};
+use crate::wire::Account;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Show an account
+    Get {
+        /// The value of the key `account`
+        id: String,
+    },
+    /// Change some of an account's fields, and create it if need be
+    Set {
+        /// The value of the key `account`
+        id: String,
+        #[command(flatten)]
+        changes: Changes,
+    },
+    /// Put an account back to no plan and one seat. What it has used stays
+    Delete {
+        /// The value of the key `account`
+        id: String,
+    },
+    /// Store every account in a JSON Lines file, in place of any with the same id
+    Import {
+        /// One object on each line, such as {"id": "acme", "seats": 3}; `-` reads stdin
+        file: PathBuf,
+    },
+}
+
+#[derive(clap::Args)]
+struct Changes {
+    /// A plan of the policy
+    #[arg(long, value_name = "NAME")]
+    plan: Option<String>,
+    /// What `per_seat` limits are multiplied by
+    #[arg(long, value_name = "N")]
+    seats: Option<u64>,
+    /// The label that fills {account_type}
+    #[arg(long = "type", value_name = "TYPE")]
+    account_type: Option<String>,
+    /// The zone of its quotas' periods, such as Europe/Paris
+    #[arg(long, value_name = "ZONE")]
+    time_zone: Option<String>,
+    /// The day on which its months begin
+    #[arg(long, value_name = "DAY", value_parser = value_parser!(u64).range(1..=31))]
+    billing_day: Option<u64>,
+    /// Its own value for a limit: a number, unlimited, or '{ per_seat = 10, min = 50 }'
+    #[arg(long = "override", value_name = "LIMIT=VALUE", value_parser = read_override)]
+    overrides: Vec<(String, Value)>,
+    /// Put a field back to its default
+    #[arg(long, value_name = "FIELD", value_delimiter = ',')]
+    unset: Vec<Field>,
+    /// Remove its own value for one limit
+    #[arg(long, value_name = "LIMIT", value_delimiter = ',')]
+    unset_override: Vec<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Field {
+    Plan,
+    Seats,
+    Type,
+    #[value(alias = "time_zone")]
+    TimeZone,
+    #[value(alias = "billing_day")]
+    BillingDay,
+    Overrides,
+}
+
+pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let connection = &args.connection;
+    let client = connection.client()?;
+    match &args.action {
+        Action::Get { id } => connection.show(&client.account(id).await?, describe)?,
+        Action::Set { id, changes } => {
+            let account = client.patch_account(id, &changes.merge_patch()?).await?;
+            connection.show(&account, describe)?;
+        }
+        Action::Delete { id } => {
+            connection.show(&client.delete_account(id).await?, |account| {
+                let id = clean(&account.id);
+                format!("Deleted {id}, which was:\n\n{}", describe(account))
+            })?;
+        }
+        Action::Import { file } => return import::run(&client, file, connection.json).await,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Changes {
+    fn merge_patch(&self) -> anyhow::Result<Value> {
+        let mut overrides = Map::new();
+        let removed = self.unset_override.iter().cloned();
+        let removed = removed.map(|limit| (limit, Value::Null));
+        for (limit, value) in self.overrides.iter().cloned().chain(removed) {
+            if overrides.insert(limit.clone(), value).is_some() {
+                return Err(misuse(format!("the override of `{limit}` is given twice")));
+            }
+        }
+        let given = [
+            (Field::Plan, json!(self.plan)),
+            (Field::Seats, json!(self.seats)),
+            (Field::Type, json!(self.account_type)),
+            (Field::TimeZone, json!(self.time_zone)),
+            (Field::BillingDay, json!(self.billing_day)),
+            (
+                Field::Overrides,
+                json!(Some(overrides).filter(|it| !it.is_empty())),
+            ),
+        ];
+        let given = given.into_iter().filter(|(_, value)| !value.is_null());
+        let mut patch: Map<String, Value> = given
+            .map(|(field, value)| (field.name().to_owned(), value))
+            .collect();
+        for name in self.unset.iter().map(|field| field.name()) {
+            let earlier = patch.insert(name.to_owned(), Value::Null);
+            if earlier.is_some_and(|value| !value.is_null()) {
+                return Err(misuse(format!("`{name}` cannot be both set and unset")));
+            }
+        }
+        Ok(patch.into())
+    }
+}
+
+impl Field {
+    fn name(self) -> &'static str {
+        match self {
+            Field::Plan => "plan",
+            Field::Seats => "seats",
+            Field::Type => "type",
+            Field::TimeZone => "time_zone",
+            Field::BillingDay => "billing_day",
+            Field::Overrides => "overrides",
+        }
+    }
+}
+
+/// Takes the value as a policy writes it, or as `account get` shows it. The cluster judges it.
+fn read_override(text: &str) -> Result<(String, Value), String> {
+    let form = "write LIMIT=VALUE, such as monthly=5000; --unset-override removes one";
+    let (limit, value) = text.split_once('=').ok_or(form)?;
+    let (limit, value) = (limit.trim(), value.trim());
+    if limit.is_empty() || value.is_empty() {
+        return Err(form.to_owned());
+    }
+    let mut value = match value.parse::<toml::Value>() {
+        Ok(value) => json!(value),
+        Err(_) => serde_json::from_str(value).unwrap_or_else(|_| value.into()),
+    };
+    // A merge patch would otherwise keep the bounds of the override that this one replaces.
+    if let Value::Object(fields) = &mut value {
+        for field in ["per_seat", "min", "max"] {
+            fields.entry(field).or_insert(Value::Null);
+        }
+    }
+    Ok((limit.to_owned(), value))
+}
+
+fn describe(account: &Account) -> String {
+    let mut lines = vec![
+        ("Account", account.id.clone()),
+        ("Plan", or_blank(account.plan.as_ref())),
+        ("Seats", account.seats.to_string()),
+        ("Type", account.account_type.clone()),
+        ("Time zone", or_blank(account.time_zone.as_ref())),
+        ("Billing day", or_blank(account.billing_day)),
+    ];
+    if account.overrides.is_empty() {
+        lines.push(("Overrides", BLANK.to_owned()));
+    }
+    for (index, (limit, value)) in account.overrides.iter().enumerate() {
+        let label = if index == 0 { "Overrides" } else { "" };
+        let value = value.as_str().map_or(value.to_string(), str::to_owned);
+        lines.push((label, format!("{limit}={value}")));
+    }
+    fields(lines)
+}

@@ -1,0 +1,55 @@
+//! The flags that every client command takes.
+
+use std::path::PathBuf;
+
+use super::output::print_line;
+use super::{file, misuse};
+use crate::client::{Answer, Client};
+
+pub const DEFAULT_URL: &str = "http://127.0.0.1:7400";
+const MAX_TOKEN_FILE_BYTES: usize = 64 << 10;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Client options")]
+pub struct Connection {
+    /// A node's address. Repeat it, or use commas, to fall back on other nodes
+    #[arg(long, global = true, value_delimiter = ',', default_value = DEFAULT_URL)]
+    url: Vec<String>,
+    /// A token to send as `Authorization: Bearer`
+    #[arg(long, global = true, allow_hyphen_values = true)]
+    token: Option<String>,
+    /// A file that holds the token, if --token is not given
+    #[arg(long, global = true, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Print JSON, for errors too
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Connection {
+    pub fn client(&self) -> anyhow::Result<Client> {
+        let token = match (&self.token, &self.token_file) {
+            (None, Some(path)) => Some(file::read_text(path, MAX_TOKEN_FILE_BYTES)?),
+            (token, _) => token.clone(),
+        };
+        let token = token
+            .as_deref()
+            .map(|token| token.trim_start_matches('\u{feff}').trim());
+        let urls = self.url.iter().map(|url| url.trim());
+        let urls: Vec<&str> = urls.filter(|url| !url.is_empty()).collect();
+        Client::new(&urls, token).map_err(|error| misuse(error.to_string()))
+    }
+
+    /// Prints the node's own JSON or, for people, what `describe` makes of it.
+    pub fn show<T>(
+        &self,
+        answer: &Answer<T>,
+        describe: impl FnOnce(&T) -> String,
+    ) -> anyhow::Result<()> {
+        if self.json {
+            print_line(answer.json.trim_end())
+        } else {
+            print_line(&describe(&answer.value))
+        }
+    }
+}

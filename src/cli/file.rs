@@ -1,0 +1,67 @@
+//! The text files that commands read. `-` is standard input.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use anyhow::{Context, anyhow, ensure};
+use bytesize::ByteSize;
+
+use super::output::{clean, stderr_has_color};
+use crate::policy::{MAX_POLICY_BYTES, Policy, Problems};
+
+pub fn name(path: &Path) -> String {
+    if is_stdin(path) {
+        return "stdin".to_owned();
+    }
+    clean(&path.to_string_lossy())
+}
+
+fn is_stdin(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+pub fn read_text(path: &Path, max_bytes: usize) -> anyhow::Result<String> {
+    let name = name(path);
+    let unreadable = || format!("cannot read {name}");
+    let source: Box<dyn Read> = if is_stdin(path) {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path).with_context(unreadable)?)
+    };
+    let mut source = source.take(max_bytes as u64 + 1);
+    let text = io::read_to_string(&mut source);
+    let most = ByteSize(max_bytes as u64);
+    ensure!(source.limit() > 0, "{name} is over the limit of {most:.0}");
+    text.map_err(|error| match error.kind() {
+        io::ErrorKind::InvalidData => anyhow!("{name} is not UTF-8 text; save it as UTF-8"),
+        _ => anyhow!(error).context(unreadable()),
+    })
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{name} is not a valid policy")]
+pub struct InvalidPolicy {
+    name: String,
+    text: String,
+    pub problems: Problems,
+}
+
+impl InvalidPolicy {
+    pub fn render(&self) -> String {
+        self.problems
+            .render(&self.name, &self.text, stderr_has_color())
+    }
+}
+
+/// Fails with an [`InvalidPolicy`] if the file could be read.
+pub fn read_policy(path: &Path) -> anyhow::Result<Policy> {
+    let text = read_text(path, MAX_POLICY_BYTES)?;
+    Policy::parse(&text).map_err(|problems| {
+        anyhow!(InvalidPolicy {
+            name: name(path),
+            text,
+            problems,
+        })
+    })
+}

@@ -1,0 +1,191 @@
+//! What the commands print. Text from users or from a node is cleaned before it reaches a terminal.
+
+use std::env;
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::builder::styling::{AnsiColor, Style};
+use comfy_table::{Table, presets};
+use jiff::SignedDuration;
+use jiff::fmt::friendly::SpanPrinter;
+use serde_json::{Value, json};
+
+use super::Misuse;
+use super::file::InvalidPolicy;
+use crate::client;
+use crate::policy::Problems;
+use crate::wire::{self, Keys};
+
+pub const GOOD: Style = AnsiColor::Green.on_default().bold();
+pub const BAD: Style = AnsiColor::Red.on_default().bold();
+/// Stands in a cell that has no value.
+pub const BLANK: &str = "-";
+
+/// A reader that has gone, as `head` does, changes neither what a command does nor its exit code.
+pub fn print(text: &str) -> anyhow::Result<()> {
+    let mut stdout = io::stdout().lock();
+    let written = stdout.write_all(text.as_bytes());
+    match written.and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to stdout"),
+    }
+}
+
+pub fn print_line(text: &str) -> anyhow::Result<()> {
+    print(&format!("{text}\n"))
+}
+
+/// Writes a line to stderr. A failure there has nowhere to be told.
+pub fn note(text: &str) {
+    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+pub fn report(error: &anyhow::Error, as_json: bool) {
+    if as_json && print_line(&error_json(error)).is_ok() {
+        return;
+    }
+    if let Some(invalid) = error.downcast_ref::<InvalidPolicy>() {
+        note(&format!("{}\n", invalid.render()));
+    }
+    let label = styled("error:", BAD, stderr_has_color());
+    note(&format!("{label} {}", clean(&format!("{error:#}"))));
+    match error.downcast_ref() {
+        Some(client::Error::Unreachable(_)) => {
+            note("Name a running node with --url, or start a local cluster with `quorate dev`.");
+        }
+        Some(client::Error::Failed { failure, .. }) => {
+            for problem in &failure.error.problems {
+                let line = format!("  line {}: {}", problem.line, problem.message);
+                note(&clean(&line));
+            }
+        }
+        _ => {}
+    }
+}
+
+/// An error in the API's own shape, so that a script reads all of them alike.
+fn error_json(error: &anyhow::Error) -> String {
+    let mut cause = json!({"code": "failed", "message": format!("{error:#}")});
+    if let Some(error) = error.downcast_ref::<client::Error>() {
+        if let Some(json) = error.json() {
+            return json.trim_end().to_owned();
+        }
+        cause["code"] = error.code().into();
+        if matches!(error, client::Error::InDoubt(_)) {
+            return json!({"outcome": "unknown", "error": cause}).to_string();
+        }
+    } else if let Some(invalid) = error.downcast_ref::<InvalidPolicy>() {
+        cause["code"] = "invalid_policy".into();
+        cause["problems"] = problems_json(&invalid.problems);
+    } else if error.is::<Misuse>() {
+        cause["code"] = "usage".into();
+    }
+    json!({"error": cause}).to_string()
+}
+
+pub fn problems_json(problems: &Problems) -> Value {
+    let problems = problems.0.iter().map(|problem| wire::Problem {
+        line: problem.line,
+        column: problem.column,
+        message: problem.message.clone(),
+        fix: problem.fix.clone(),
+    });
+    json!(problems.collect::<Vec<_>>())
+}
+
+pub fn stderr_has_color() -> bool {
+    has_color(&io::stderr())
+}
+
+fn has_color(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// Styles text that is bound for stdout.
+pub fn paint(text: &str, style: Style) -> String {
+    styled(text, style, has_color(&io::stdout()))
+}
+
+fn styled(text: &str, style: Style, color: bool) -> String {
+    let style = if color { style } else { Style::new() };
+    format!("{style}{text}{style:#}")
+}
+
+/// Spells out each character that would move the cursor, start an escape or reorder a line.
+pub fn clean(text: &str) -> String {
+    let mut cleaned = String::with_capacity(text.len());
+    for character in text.chars() {
+        let reorders = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if character.is_control() || reorders {
+            cleaned.extend(character.escape_default());
+        } else {
+            cleaned.push(character);
+        }
+    }
+    cleaned
+}
+
+/// Aligned columns with no borders, so that `grep` and `awk` work on them.
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    if !header.is_empty() {
+        table.set_header(header);
+    }
+    for row in rows {
+        table.add_row(row.iter().map(|cell| clean(cell)));
+    }
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
+}
+
+/// One labelled value on each line.
+pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    let row = |(label, value): (&str, String)| vec![label.to_owned(), value];
+    table(&[], fields.into_iter().map(row))
+}
+
+pub fn or_blank(value: Option<impl ToString>) -> String {
+    value.map_or(BLANK.to_owned(), |value| value.to_string())
+}
+
+pub fn or_unlimited(count: Option<u64>) -> String {
+    count.map_or("unlimited".to_owned(), |count| count.to_string())
+}
+
+/// Keys as the commands take them.
+pub fn show_keys(keys: &Keys) -> String {
+    let pairs = keys.0.iter().map(|(name, value)| format!("{name}={value}"));
+    let pairs: Vec<String> = pairs.collect();
+    or_blank((!pairs.is_empty()).then(|| pairs.join(" ")))
+}
+
+/// From a second up it is rounded up to whole seconds, so waiting for that long is enough.
+pub fn show_duration(duration_ms: u64) -> String {
+    if duration_ms < 1000 {
+        return format!("{duration_ms}ms");
+    }
+    let duration = Duration::from_secs(duration_ms.div_ceil(1000));
+    let duration = SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX);
+    SpanPrinter::new().duration_to_string(&duration)
+}
+
+/// A number and its noun: "1 limit", "2 limits".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A line that a shell reads as exactly these words.
+pub fn shell_line<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
+    let quote = |word: &str| {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=,@".contains(c);
+        if !word.is_empty() && word.chars().all(is_plain) {
+            return word.to_owned();
+        }
+        format!("'{}'", clean(word).replace('\'', r"'\''"))
+    };
+    words.into_iter().map(quote).collect::<Vec<_>>().join(" ")
+}

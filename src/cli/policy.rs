@@ -1,0 +1,148 @@
+//! `quorate policy`: validate a file, apply it to the cluster, or print the running policy.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::bail;
+use clap::Subcommand;
+use serde_json::json;
+
+use super::connection::Connection;
+use super::file;
+use super::output::{clean, counted, note, print, print_line, problems_json, stderr_has_color};
+use crate::policy::Policy;
+use crate::wire::PolicyChange;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Find every error in a policy file. It needs no cluster
+    Validate {
+        /// A TOML file; `-` reads stdin
+        file: PathBuf,
+    },
+    /// Make a file the policy of every node, and show what that changes
+    Apply {
+        /// A TOML file; `-` reads stdin
+        file: PathBuf,
+        /// Apply it even if live counters are dropped
+        #[arg(long)]
+        force: bool,
+        /// Only show what would change
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Print the running policy, as it was written
+    Show,
+}
+
+pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let connection = &args.connection;
+    match &args.action {
+        Action::Validate { file } => validate(file, connection.json)?,
+        Action::Apply {
+            file,
+            force,
+            dry_run,
+        } => apply(connection, file, *force, *dry_run).await?,
+        Action::Show => {
+            let text = connection.client()?.policy().await?;
+            if connection.json {
+                print_line(&json!({"policy": text}).to_string())?;
+            } else {
+                print(&text)?;
+            }
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn show_warnings(path: &Path, policy: &Policy) {
+    if !policy.warnings.0.is_empty() {
+        let (name, color) = (file::name(path), stderr_has_color());
+        note(&(policy.warnings.render(&name, &policy.text, color) + "\n"));
+    }
+}
+
+fn validate(path: &Path, as_json: bool) -> anyhow::Result<()> {
+    let policy = file::read_policy(path)?;
+    if as_json {
+        let report = json!({
+            "limits": policy.limits.len(),
+            "operations": policy.operations.len(),
+            "plans": policy.plans.len(),
+            "warnings": problems_json(&policy.warnings),
+        });
+        return print_line(&report.to_string());
+    }
+    show_warnings(path, &policy);
+    let mut contents = vec![
+        counted(policy.limits.len(), "limit"),
+        counted(policy.operations.len(), "operation"),
+        counted(policy.plans.len(), "plan"),
+    ];
+    let warnings = policy.warnings.0.len();
+    contents.extend((warnings > 0).then(|| counted(warnings, "warning")));
+    let name = file::name(path);
+    print_line(&format!("{name} is valid: {}.", contents.join(", ")))
+}
+
+async fn apply(
+    connection: &Connection,
+    path: &Path,
+    force: bool,
+    dry_run: bool,
+) -> anyhow::Result<()> {
+    let client = connection.client()?;
+    let policy = file::read_policy(path)?;
+    if !connection.json {
+        show_warnings(path, &policy);
+    }
+    match client.put_policy(&policy.text, force, dry_run).await {
+        // The refusal lists the drops, but not the changes that cause them.
+        Err(error) if error.code() == "would_drop_counters" && !connection.json => {
+            let change = client.put_policy(&policy.text, force, true).await?;
+            print_line(&describe(&change.value))?;
+            bail!("nothing was applied; add --force to drop those counters")
+        }
+        change => connection.show(&change?, |change| {
+            let ending = if !dry_run {
+                format!("The cluster now runs {}.", file::name(path))
+            } else if change.drops.is_empty() || force {
+                "This was a dry run, so nothing was applied.".to_owned()
+            } else {
+                "This was a dry run. To apply it takes --force.".to_owned()
+            };
+            format!("{}\n\n{ending}", describe(change))
+        }),
+    }
+}
+
+fn describe(change: &PolicyChange) -> String {
+    let mut lines = vec![match change.changes.len() {
+        0 => "No rule differs from the running policy.".to_owned(),
+        changes => format!("{}:", counted(changes, "change")),
+    }];
+    lines.extend(
+        change
+            .changes
+            .iter()
+            .map(|line| format!("  {}", clean(line))),
+    );
+    if !change.drops.is_empty() {
+        let verb = if change.applied { "dropped" } else { "drops" };
+        lines.push(format!("\nThis {verb} what has been counted by:"));
+    }
+    lines.extend(change.drops.iter().map(|dropped| {
+        let counters = counted(dropped.counters, "live counter");
+        format!("  {}: {counters}", clean(&dropped.limit))
+    }));
+    lines.join("\n")
+}

@@ -1,0 +1,85 @@
+//! `quorate status`: the cluster as one node sees it.
+
+use std::process::ExitCode;
+
+use super::connection::Connection;
+use super::exit_code;
+use super::output::{BAD, GOOD, clean, counted, fields, or_blank, paint, table};
+use crate::wire::{Member, Records, Status};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let status = args.connection.client()?.status().await?;
+    args.connection.show(&status, describe)?;
+    Ok(exit_code(status.value.has_quorum))
+}
+
+fn describe(status: &Status) -> String {
+    let details = fields([
+        ("Node", format!("{} ({})", status.node, status.role)),
+        ("Version", status.version.clone()),
+        ("Cluster", or_blank(status.cluster_id.as_ref())),
+        ("Policy", format!("version {}", status.policy_version)),
+        (
+            "Log",
+            format!(
+                "term {}, applied to {}, checkpoint at {}",
+                status.term, status.applied_index, status.checkpoint_index
+            ),
+        ),
+        ("Records", records(&status.records)),
+    ]);
+    format!("{}\n\n{}\n\n{details}", headline(status), members(status))
+}
+
+fn headline(status: &Status) -> String {
+    let node = clean(&status.node);
+    if status.has_quorum {
+        let leader = clean(&or_blank(status.leader.as_ref()));
+        let verdict = paint("Ready:", GOOD);
+        return format!("{verdict} {node} has a quorum, and the leader is {leader}.");
+    }
+    let verdict = paint("No quorum:", BAD);
+    format!("{verdict} {node} answers 503 to every decision until it can reach a majority.")
+}
+
+fn members(status: &Status) -> String {
+    // Only the leader knows how far behind each member is.
+    let knows_lag = status.members.iter().any(|member| member.lag.is_some());
+    let mut header = vec!["MEMBER", "ROLE", "PEER ADDRESS"];
+    header.extend(knows_lag.then_some("ENTRIES BEHIND"));
+    let row = |member: &Member| {
+        let role = match member.voter {
+            true if status.leader.as_ref() == Some(&member.name) => "leader",
+            true => "voter",
+            false => "learner",
+        };
+        let address = or_blank(Some(&member.address).filter(|it| !it.is_empty()));
+        let mut row = vec![member.name.clone(), role.to_owned(), address];
+        row.extend(knows_lag.then(|| or_blank(member.lag)));
+        row
+    };
+    table(&header, status.members.iter().map(row))
+}
+
+fn records(records: &Records) -> String {
+    let kinds = [
+        (records.counters, "counter"),
+        (records.accounts, "account"),
+        (records.open_reservations, "open reservation"),
+        (records.ended_reservations, "ended reservation"),
+        (records.idempotency_keys, "idempotency key"),
+    ];
+    let present = kinds.into_iter().filter(|(count, _)| *count > 0);
+    let present: Vec<String> = present.map(|(count, noun)| counted(count, noun)).collect();
+    let total = format!("{} of at most {}", records.total, records.max);
+    if present.is_empty() {
+        return total;
+    }
+    format!("{total}: {}", present.join(", "))
+}

@@ -1,0 +1,80 @@
+//! One node's address, as people type it, and the connections to it.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::header::HeaderMap;
+use reqwest::{Method, RequestBuilder, Url, redirect};
+
+use super::Error;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+
+pub(super) struct Node {
+    url: Url,
+    http: reqwest::Client,
+}
+
+impl Node {
+    pub fn new(address: &str, headers: HeaderMap) -> Result<Node, Error> {
+        let url = parse_url(address)?;
+        let mut builder = reqwest::Client::builder()
+            .user_agent(concat!("quorate/", env!("CARGO_PKG_VERSION")))
+            .default_headers(headers)
+            .connect_timeout(CONNECT_TIMEOUT)
+            .redirect(redirect::Policy::none());
+        // A proxy's loopback is not this machine's.
+        if url.host_str().is_some_and(is_loopback_host) {
+            builder = builder.no_proxy();
+        }
+        let http = builder.build();
+        let http = http.map_err(|error| Error::invalid(error.to_string()))?;
+        Ok(Node { url, http })
+    }
+
+    pub fn url(&self) -> &str {
+        self.url.as_str().trim_end_matches('/')
+    }
+
+    pub fn request(&self, method: Method, path: &[&str]) -> Result<RequestBuilder, Error> {
+        let mut url = self.url().to_owned();
+        for segment in path {
+            // However these are encoded, a URL's reader takes them for another route.
+            if ["", ".", ".."].contains(segment) {
+                return Err(Error::invalid(format!("`{segment}` cannot be a name")));
+            }
+            url.push('/');
+            url.extend(utf8_percent_encode(segment, ESCAPED));
+        }
+        Ok(self.http.request(method, url))
+    }
+}
+
+pub fn is_loopback_host(host: &str) -> bool {
+    match host.trim_matches(['[', ']']).parse::<IpAddr>() {
+        Ok(address) => address.to_canonical().is_loopback(),
+        Err(_) => host.eq_ignore_ascii_case("localhost"),
+    }
+}
+
+fn parse_url(address: &str) -> Result<Url, Error> {
+    if address.contains('@') {
+        return Err(Error::invalid("a URL takes no user name or password"));
+    }
+    let refuse = |why: &str| Error::invalid(format!("`{address}` is not a node's URL: {why}"));
+    let url = if address.contains("://") {
+        Url::parse(address)
+    } else {
+        Url::parse(&format!("http://{address}"))
+    };
+    let url = url.map_err(|error| refuse(&error.to_string()))?;
+    if url.scheme() != "http" {
+        return Err(refuse("only http:// is supported"));
+    }
+    if url.query().is_some() || url.fragment().is_some() {
+        return Err(refuse("it must end before the `?` or `#`"));
+    }
+    Ok(url)
+}
