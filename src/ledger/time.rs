@@ -50,6 +50,13 @@ pub struct Stamp {
     pub known: Time,
 }
 
+/// A time with no jump behind it.
+impl From<Time> for Stamp {
+    fn from(now: Time) -> Stamp {
+        Stamp { now, known: now }
+    }
+}
+
 /// What a node with a quorum proof knows of cluster time: unless it has jumped since the proof,
 /// it lies between these two.
 #[derive(Debug, Clone, Copy, PartialEq)]

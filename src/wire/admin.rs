@@ -108,13 +108,13 @@ pub struct PolicyChange {
     pub place: Option<Place>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Dropped {
     pub limit: Arc<str>,
     pub counters: usize,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Problem {
     pub line: usize,
     pub column: usize,

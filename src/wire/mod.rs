@@ -37,7 +37,7 @@ pub struct Failure {
     pub error: Cause,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Cause {
     pub code: String,
     pub message: String,

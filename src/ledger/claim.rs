@@ -1,0 +1,212 @@
+//! What a request asks of each of its limits, and whether all of them can give it.
+//!
+//! The leader and the nodes both decide with [`weigh`], so there is one rule for what fits.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::counter::{Counter, Fit};
+use super::{Account, Key, Keys, Ledger, Refusal, Rejection, Request, Stamp, Standing, Time};
+use crate::policy::{self, ACCOUNT_KEY, Counts, Kind, Limit, Operation, Policy};
+
+/// A demand on one counter.
+#[derive(Debug, Clone)]
+pub struct Claim<'a> {
+    /// The limit's position in the policy.
+    pub index: usize,
+    pub limit: &'a Limit,
+    pub key: Key,
+    pub account: Option<&'a Account>,
+    /// `None` when there is no limit.
+    pub allowance: Option<u64>,
+    pub amount: u64,
+}
+
+pub type Claims<'a> = SmallVec<[Claim<'a>; 4]>;
+
+impl<'a> Claim<'a> {
+    pub fn new(
+        policy: &'a Policy,
+        index: usize,
+        key: Key,
+        account: Option<&'a Account>,
+        amount: u64,
+    ) -> Self {
+        Claim {
+            index,
+            limit: &policy.limits[index],
+            key,
+            account,
+            allowance: Account::allowance(account, policy, index),
+            amount,
+        }
+    }
+
+    /// Whether each node counts this for itself, outside the ledger.
+    pub fn is_private(&self) -> bool {
+        matches!(&self.limit.kind, Kind::Rate(rate) if !rate.shared)
+    }
+
+    /// Whether admitting this is written down anywhere.
+    pub fn is_counted(&self) -> bool {
+        match self.limit.kind {
+            Kind::Size => false,
+            Kind::Rate(_) | Kind::Lockout(_) => self.allowance.is_some(),
+            Kind::Concurrency | Kind::Quota(_) => true,
+        }
+    }
+
+    pub fn counts_units(&self) -> bool {
+        counts_units(self.limit)
+    }
+
+    pub fn max_delay_ms(&self) -> u64 {
+        match &self.limit.kind {
+            Kind::Rate(rate) if !self.limit.shadow => rate.max_delay_ms,
+            _ => 0,
+        }
+    }
+
+    pub fn standing(&self, counter: Option<&Counter>, now: Time) -> Standing {
+        Standing {
+            limit: self.index,
+            key: self.key.clone(),
+            level: Counter::level(counter, self, now),
+            would_refuse: false,
+        }
+    }
+}
+
+fn counts_units(limit: &Limit) -> bool {
+    match &limit.kind {
+        Kind::Rate(rate) => rate.counts == Counts::Units,
+        Kind::Quota(quota) => quota.counts == Counts::Units,
+        _ => false,
+    }
+}
+
+pub fn operation<'a>(policy: &'a Policy, name: &str) -> Result<&'a Operation, Rejection> {
+    policy
+        .operations
+        .get(name)
+        .ok_or_else(|| Rejection::UnknownOperation {
+            name: name.to_owned(),
+            closest: policy::closest(name, policy.operations.keys().map(|name| &**name))
+                .map(str::to_owned),
+        })
+}
+
+pub fn limit_index(policy: &Policy, name: &str) -> Result<usize, Rejection> {
+    policy
+        .limit_index(name)
+        .ok_or_else(|| Rejection::UnknownLimit {
+            name: name.to_owned(),
+            closest: policy::closest(name, policy.limits.iter().map(|limit| &*limit.name))
+                .map(str::to_owned),
+        })
+}
+
+pub fn counter_key(limit: &Limit, keys: &Keys) -> Result<Key, Rejection> {
+    keys.select(&limit.per)
+        .map_err(|key| Rejection::MissingKey {
+            key: key.to_owned(),
+            limit: limit.name.clone(),
+        })
+}
+
+/// The claims of a request, in the order of deciding.
+pub fn claims<'a>(
+    policy: &'a Policy,
+    account: Option<&'a Account>,
+    request: &Request,
+) -> Result<Claims<'a>, Rejection> {
+    let mut claims = Claims::new();
+    for &index in &operation(policy, &request.operation)?.limits {
+        let limit = &policy.limits[index];
+        if matches!(limit.kind, Kind::Lockout(_)) && !limit.shadow {
+            if request.idempotency.is_some() {
+                return Err(Rejection::IdempotencyUnsupported(limit.name.clone()));
+            }
+            if request.reserve.is_none() && !request.dry_run {
+                return Err(Rejection::ReservationRequired(limit.name.clone()));
+            }
+        }
+        if request.keys.exempts_any(&limit.per) {
+            continue;
+        }
+        let amount = match limit.kind {
+            Kind::Size => request
+                .size
+                .ok_or_else(|| Rejection::MissingSize(limit.name.clone())),
+            _ if counts_units(limit) => Ok(request.cost),
+            _ => Ok(1),
+        };
+        match (counter_key(limit, &request.keys), amount) {
+            (Ok(key), Ok(amount)) => claims.push(Claim::new(policy, index, key, account, amount)),
+            // A limit in shadow must not turn away a caller who does not send its key yet.
+            _ if limit.optional || limit.shadow => {}
+            (Err(missing), _) | (_, Err(missing)) => return Err(missing),
+        }
+    }
+    Ok(claims)
+}
+
+impl Ledger {
+    pub fn account_of(&self, keys: &Keys) -> Option<&Arc<Account>> {
+        self.account(keys.get(ACCOUNT_KEY)?)
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Ruling {
+    /// Every claim fits, if the work is put off until this time.
+    Admit(Time),
+    Refuse(Refusal),
+    /// Nothing refuses outright, but these limits fit only if slices come back.
+    Lent(Vec<usize>),
+    /// This limit can book no more.
+    Full(usize),
+}
+
+/// Rules on all the claims together, and changes nothing. Of several refusals, it names the one
+/// with the longest wait, and of equal waits the first.
+pub fn weigh<'c, 'a: 'c>(
+    claims: impl Iterator<Item = (&'c Claim<'a>, Option<&'c Counter>)> + Clone,
+    stamp: Stamp,
+    mut start: Time,
+) -> Ruling {
+    // One limit's delay can land in a window that another has filled, so go on until all agree.
+    loop {
+        let mut refusal: Option<Refusal> = None;
+        let (mut lent, mut full, mut agreed) = (Vec::new(), None, start);
+        for (claim, counter) in claims.clone().filter(|(claim, _)| !claim.limit.shadow) {
+            let max_delay_ms = claim.max_delay_ms();
+            let from = if max_delay_ms > 0 { start } else { stamp.now };
+            let mut refuse = |retry_at: Option<Time>| {
+                let wait = |retry_at: Option<Time>| retry_at.unwrap_or(Time::NEVER);
+                if refusal.is_none_or(|other| wait(retry_at) > wait(other.retry_at)) {
+                    refusal = Some(Refusal {
+                        limit: claim.index,
+                        retry_at,
+                    });
+                }
+            };
+            match Counter::fit(counter, claim, stamp, from) {
+                Fit::At(at) if at <= from => {}
+                Fit::At(Time::NEVER) => refuse(None),
+                Fit::At(at) if at.since(stamp.now) <= max_delay_ms => agreed = agreed.max(at),
+                Fit::At(at) => refuse(Some(at.minus(max_delay_ms))),
+                Fit::Lent => lent.push(claim.index),
+                Fit::Full => full = Some(claim.index),
+            }
+        }
+        match (refusal, full) {
+            (Some(refusal), _) => return Ruling::Refuse(refusal),
+            (_, Some(index)) => return Ruling::Full(index),
+            _ if !lent.is_empty() => return Ruling::Lent(lent),
+            _ if agreed == start => return Ruling::Admit(start),
+            _ => start = agreed,
+        }
+    }
+}

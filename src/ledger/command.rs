@@ -1,0 +1,128 @@
+//! What a node can ask of the ledger. These types are the log's format.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Account, CounterId, Keys, ReservationId, SliceId, Time};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Command {
+    /// Gives a cluster a policy, and a key to hash secrets with, each only if it has none.
+    Seed {
+        policy: String,
+        salt: [u8; 32],
+    },
+    Decide(Request),
+    Settle(ReservationId, Settlement),
+    Report(Vec<Report>),
+    SetPolicy {
+        text: String,
+        force: bool,
+    },
+    SetAccount {
+        id: Arc<str>,
+        /// `None` deletes it.
+        account: Option<Arc<Account>>,
+        /// Makes the change depend on what is stored now.
+        only_if: Option<Option<Arc<Account>>>,
+    },
+    Adjust {
+        limit: String,
+        keys: Keys,
+        adjustment: Adjustment,
+        idempotency: Option<Idempotency>,
+    },
+}
+
+impl Command {
+    /// Roughly the bytes that this takes in the log.
+    pub fn weight(&self) -> usize {
+        let reports = |reports: &[Report]| reports.iter().map(Report::weight).sum::<usize>();
+        64 + match self {
+            Command::Seed { policy: text, .. } | Command::SetPolicy { text, .. } => text.len(),
+            Command::Decide(request) => request.keys.size() + reports(&request.reports),
+            Command::Settle(_, Settlement::Confirm { result, .. }) => {
+                result.as_deref().map_or(0, str::len)
+            }
+            Command::Settle(..) => 0,
+            Command::Report(list) => reports(list),
+            Command::SetAccount { .. } => super::codec::encode(self).len(),
+            Command::Adjust { keys, .. } => keys.size(),
+        }
+    }
+}
+
+/// A check or a reserve, with the operation's defaults filled in.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    /// The policy that the route, the defaults and the keys were read against.
+    pub policy_version: u64,
+    pub operation: Arc<str>,
+    pub keys: Keys,
+    pub cost: u64,
+    pub size: Option<u64>,
+    pub reserve: Option<Reserve>,
+    pub dry_run: bool,
+    pub idempotency: Option<Idempotency>,
+    /// A delay that the asking node's own limits have already set.
+    pub min_delay_ms: u64,
+    /// Asks for a slice of each window, if the request is admitted.
+    pub borrow: bool,
+    /// What the asking node has spent of these windows, counted before the request is.
+    pub reports: Vec<Report>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Reserve {
+    pub id: ReservationId,
+    pub ttl_ms: u64,
+}
+
+pub type Digest = [u8; 16];
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Idempotency {
+    /// Of the caller's key, and the key values that it is unique within.
+    pub key: Digest,
+    /// Of everything that a repeat must share with the first request.
+    pub content: Digest,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Settlement {
+    Confirm {
+        units: Option<u64>,
+        /// JSON, kept for repeats of the request.
+        result: Option<Arc<str>>,
+    },
+    Release {
+        strike: bool,
+    },
+    Extend {
+        ttl_ms: u64,
+    },
+}
+
+/// A holder's account of a slice. `spent` is a running total, so a report may be lost or repeated.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub counter: CounterId,
+    pub slice: SliceId,
+    pub spent: u64,
+    /// The holder will spend no more, and the rest goes back to the window.
+    pub hand_back: bool,
+}
+
+impl Report {
+    pub fn weight(&self) -> usize {
+        24 + self.counter.key.size()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Adjustment {
+    Refund { units: u64, at: Option<Time> },
+    TopUp { units: u64 },
+    Reset,
+}

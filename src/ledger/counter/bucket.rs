@@ -1,0 +1,162 @@
+//! A token bucket, kept as the debt that refill has yet to pay off.
+//!
+//! A token is `window_ms` parts of debt, and each millisecond pays off as many parts as the
+//! allowance. So the sums are whole numbers, and no fraction of a token is ever lost.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Fit, MAX_BOOKINGS, Mark, Stake, rate_of};
+use crate::ledger::{Claim, Level, ReservationId, Time};
+use crate::policy::{Algorithm, MAX_COUNT};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Bucket {
+    at: Time,
+    debt: u128,
+    /// The parts to a token when `debt` was written.
+    window_ms: u64,
+    full_at: Time,
+    /// Open reservations that count units, oldest first, each with the lowest debt since it was
+    /// made. One can give back no more than that: refill has already made up for the rest.
+    stakes: Vec<(ReservationId, u128)>,
+}
+
+/// A bucket's figures for one claim, in parts.
+struct Terms {
+    token: u128,
+    refill_per_ms: u128,
+    capacity: u128,
+}
+
+impl Terms {
+    fn of(claim: &Claim) -> Terms {
+        let rate = rate_of(claim);
+        let allowance = claim.allowance.unwrap_or(MAX_COUNT);
+        let burst = match rate.algorithm {
+            Algorithm::TokenBucket { burst: Some(burst) } if allowance > 0 => burst,
+            _ => allowance,
+        };
+        let token = u128::from(rate.window_ms);
+        Terms {
+            token,
+            refill_per_ms: allowance.into(),
+            capacity: token * u128::from(burst),
+        }
+    }
+
+    fn paid_off(&self, debt: u128, now: Time) -> Time {
+        let wait_ms = debt.div_ceil(self.refill_per_ms.max(1));
+        now.plus(u64::try_from(wait_ms).unwrap_or(u64::MAX))
+    }
+}
+
+impl Bucket {
+    fn debt_at(&self, terms: &Terms, now: Time) -> u128 {
+        if now >= self.full_at {
+            return 0;
+        }
+        let token = u128::from(self.window_ms);
+        let debt = (self.debt / token).saturating_mul(terms.token)
+            + (self.debt % token * terms.token).div_ceil(token);
+        debt.saturating_sub(u128::from(now.since(self.at)) * terms.refill_per_ms)
+    }
+
+    fn refill(&mut self, terms: &Terms, now: Time) {
+        self.debt = self.debt_at(terms, now);
+        if u128::from(self.window_ms) != terms.token {
+            self.stakes.clear();
+        }
+        (self.at, self.window_ms) = (now, terms.token as u64);
+        for (_, lowest) in &mut self.stakes {
+            *lowest = self.debt.min(*lowest);
+        }
+    }
+
+    fn set_debt(&mut self, claim: &Claim, terms: &Terms, debt: u128) {
+        // In shadow nothing is refused, and a debt past the capacity would never be worked off.
+        self.debt = if claim.limit.shadow {
+            debt.min(terms.capacity)
+        } else {
+            debt
+        };
+        self.full_at = terms.paid_off(self.debt, self.at);
+    }
+
+    pub(super) fn fit(&self, claim: &Claim, now: Time, from: Time) -> Fit {
+        let terms = Terms::of(claim);
+        let Some(bearable) = terms
+            .capacity
+            .checked_sub(u128::from(claim.amount) * terms.token)
+        else {
+            return Fit::At(Time::NEVER);
+        };
+        let excess = self.debt_at(&terms, now).saturating_sub(bearable);
+        Fit::At(terms.paid_off(excess, now).min(self.full_at).max(from))
+    }
+
+    pub(super) fn level(&self, claim: &Claim, now: Time) -> Level {
+        let terms = Terms::of(claim);
+        let debt = self.debt_at(&terms, now);
+        let count = |tokens: u128| tokens.min(MAX_COUNT.into()) as u64;
+        let full_at = terms.paid_off(debt, now).min(self.full_at).max(now);
+        Level {
+            allowance: claim.allowance,
+            remaining: claim
+                .allowance
+                .map(|_| count(terms.capacity.saturating_sub(debt) / terms.token)),
+            used: count(debt.div_ceil(terms.token)),
+            reserved: 0,
+            reset_at: claim.allowance.map(|_| full_at),
+        }
+    }
+
+    pub(super) fn charge(
+        &mut self,
+        claim: &Claim,
+        now: Time,
+        start: Time,
+        id: Option<ReservationId>,
+    ) -> Mark {
+        let terms = Terms::of(claim);
+        self.refill(&terms, now);
+        // Refill that would overflow the bucket before a delayed start cannot pay for it.
+        let until_start = u128::from(start.since(now)) * terms.refill_per_ms;
+        let debt = self.debt.max(until_start) + u128::from(claim.amount) * terms.token;
+        self.set_debt(claim, &terms, debt);
+        if let Some(id) = id.filter(|_| self.stakes.len() < MAX_BOOKINGS) {
+            self.stakes.push((id, self.debt));
+        }
+        Mark {
+            start,
+            end: Time::NEVER,
+        }
+    }
+
+    pub(super) fn correct(&mut self, claim: &Claim, now: Time, stake: Stake, amount: u64) {
+        let terms = Terms::of(claim);
+        self.refill(&terms, now);
+        let mut debt = self.debt + u128::from(amount.saturating_sub(stake.amount)) * terms.token;
+        if let Some(index) = self.stakes.iter().position(|open| open.0 == stake.id) {
+            let (_, lowest) = self.stakes.remove(index);
+            let returned =
+                lowest.min(u128::from(stake.amount.saturating_sub(amount)) * terms.token);
+            debt -= returned;
+            let (older, newer) = self.stakes.split_at_mut(index);
+            older
+                .iter_mut()
+                .for_each(|open| open.1 = open.1.min(lowest - returned));
+            newer
+                .iter_mut()
+                .for_each(|open| open.1 = open.1.saturating_sub(returned));
+        }
+        self.set_debt(claim, &terms, debt);
+    }
+
+    pub(super) fn due(&self) -> Time {
+        self.full_at
+    }
+
+    pub(super) fn is_void(&self) -> bool {
+        self.debt == 0
+    }
+}

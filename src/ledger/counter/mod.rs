@@ -1,0 +1,256 @@
+//! A counter: what one limit has admitted for one list of key values.
+//!
+//! A counter never holds its limit's value, so a change of policy, plan or seats keeps what was
+//! used. Each kind answers the same questions: when does a claim fit, where does it stand, and what
+//! does a charge or the end of a reservation do to it.
+
+mod bucket;
+mod lockout;
+mod quota;
+mod sliding;
+mod window;
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use self::bucket::Bucket;
+use self::lockout::Strikes;
+use self::quota::Periods;
+pub use self::quota::Tab;
+use self::sliding::Sliding;
+pub use self::window::{Slice, SliceId, Window};
+use super::table::Record;
+use super::{Claim, Level, ReservationId, Stamp, Standing, Time};
+use crate::policy::{Algorithm, Kind};
+
+/// The most entries, slots or strikes in one counter, which has to fit in a checkpoint's chunk.
+const MAX_PARTS: usize = 250_000;
+
+/// The most separate places that one counter books ahead.
+const MAX_BOOKINGS: usize = 10_000;
+
+/// The wait advertised when room depends on how open reservations end.
+const UNCERTAIN_WAIT_MS: u64 = 1000;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Counter {
+    Window(Window),
+    Sliding(Box<Sliding>),
+    Bucket(Box<Bucket>),
+    Quota(Box<Periods>),
+    Slots(BTreeSet<ReservationId>),
+    Lockout(Box<Strikes>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Fit {
+    /// The first time, from the one asked about, at which there is room. May be [`Time::NEVER`].
+    At(Time),
+    /// There is room only if nodes hand their slices back.
+    Lent,
+    /// The counter can hold no more parts.
+    Full,
+}
+
+/// The span that a charge was counted in, by which a settlement finds it again.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Mark {
+    pub start: Time,
+    pub end: Time,
+}
+
+/// What a reservation, or a node's own tentative charge, has in one counter.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Stake {
+    pub id: ReservationId,
+    pub mark: Mark,
+    /// The amount that the counter holds for it.
+    pub amount: u64,
+    /// Whether a quota holds the amount as reserved, not yet as confirmed.
+    pub open: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Ending {
+    /// The work was done, and came to the claim's amount.
+    Used,
+    /// The work was not done. A lockout counts that as a failure if `strike` is set.
+    Unused { strike: bool },
+}
+
+impl Counter {
+    fn blank(kind: &Kind) -> Counter {
+        match kind {
+            Kind::Rate(rate) => match rate.algorithm {
+                Algorithm::Fixed { .. } => Counter::Window(Window::default()),
+                Algorithm::Sliding => Counter::Sliding(Box::default()),
+                Algorithm::TokenBucket { .. } => Counter::Bucket(Box::default()),
+            },
+            Kind::Quota(_) => Counter::Quota(Box::default()),
+            Kind::Lockout(_) => Counter::Lockout(Box::default()),
+            // A size is never counted, so it fits whenever it is within the allowance.
+            Kind::Concurrency | Kind::Size => Counter::Slots(BTreeSet::new()),
+        }
+    }
+
+    /// When the claim fits, from `from` on. Only a rate is asked about a time after now.
+    pub fn fit(counter: Option<&Counter>, claim: &Claim, stamp: Stamp, from: Time) -> Fit {
+        let Some(counter) = counter else {
+            return Counter::fit(Some(&Counter::blank(&claim.limit.kind)), claim, stamp, from);
+        };
+        if matches!(counter, Counter::Slots(slots) if slots.len() >= MAX_PARTS) {
+            return Fit::Full;
+        }
+        let Some(allowance) = claim.allowance.filter(|_| claim.amount > 0) else {
+            return Fit::At(from);
+        };
+        match counter {
+            Counter::Bucket(bucket) => bucket.fit(claim, stamp.now, from),
+            Counter::Quota(periods) => periods.fit(claim, allowance, stamp.now),
+            _ if claim.amount > allowance => Fit::At(Time::NEVER),
+            Counter::Window(window) => window.fit(claim.amount, allowance, stamp, from),
+            Counter::Sliding(sliding) => sliding.fit(claim.amount, allowance, stamp.now, from),
+            Counter::Slots(slots) if (slots.len() as u64) < allowance => Fit::At(from),
+            Counter::Slots(_) => Fit::At(from.plus(UNCERTAIN_WAIT_MS)),
+            Counter::Lockout(strikes) => strikes.fit(allowance, stamp.now),
+        }
+    }
+
+    pub fn level(counter: Option<&Counter>, claim: &Claim, now: Time) -> Level {
+        match counter {
+            None => Counter::level(Some(&Counter::blank(&claim.limit.kind)), claim, now),
+            Some(Counter::Window(window)) => window.level(claim, now),
+            Some(Counter::Sliding(sliding)) => sliding.level(claim, now),
+            Some(Counter::Bucket(bucket)) => bucket.level(claim, now),
+            Some(Counter::Quota(periods)) => periods.level(claim, now),
+            Some(Counter::Lockout(strikes)) => strikes.level(claim, now),
+            Some(Counter::Slots(slots)) => Level {
+                reserved: slots.len() as u64,
+                ..Level::new(claim.allowance, slots.len() as u64, None)
+            },
+        }
+    }
+
+    /// Counts an admitted claim, whose work starts at `start`. With an `id` it is held for that
+    /// reservation, and must be settled.
+    pub fn charge(
+        slot: &mut Option<Counter>,
+        claim: &Claim,
+        stamp: Stamp,
+        start: Time,
+        id: Option<ReservationId>,
+    ) -> (Standing, Mark) {
+        let now = stamp.now;
+        let would_refuse = claim.limit.shadow
+            && matches!(Counter::fit(slot.as_ref(), claim, stamp, now), Fit::At(at) if at > now);
+        let start = if claim.max_delay_ms() > 0 { start } else { now };
+        let mut mark = Mark::default();
+        if claim.is_counted() {
+            match slot.get_or_insert_with(|| Counter::blank(&claim.limit.kind)) {
+                Counter::Window(window) => mark = window.charge(claim, now, start),
+                Counter::Sliding(sliding) => mark = sliding.charge(claim, now, start),
+                Counter::Bucket(bucket) => mark = bucket.charge(claim, now, start, id),
+                Counter::Quota(periods) => mark = periods.charge(claim, now, id.is_some()),
+                Counter::Slots(slots) if slots.len() < MAX_PARTS => slots.extend(id),
+                Counter::Lockout(strikes) if !would_refuse => strikes.charge(now, id),
+                Counter::Slots(_) | Counter::Lockout(_) => {}
+            }
+        }
+        let standing = Standing {
+            would_refuse,
+            ..claim.standing(slot.as_ref(), now)
+        };
+        (standing, mark)
+    }
+
+    /// Whether a stake can grow by the claim's amount where it was counted. `Fit::At(now)` is yes.
+    pub fn fit_more(counter: Option<&Counter>, claim: &Claim, stamp: Stamp, mark: Mark) -> Fit {
+        let now = stamp.now;
+        let fits = |yes| Fit::At(if yes { now } else { Time::NEVER });
+        match (&claim.limit.kind, counter) {
+            (_, Some(Counter::Quota(periods))) => fits(periods.fits_more(claim, mark)),
+            (Kind::Rate(_), _) if mark.end <= now => fits(true),
+            _ => {
+                let from = mark.start.max(now);
+                match Counter::fit(counter, claim, stamp, from) {
+                    Fit::At(at) => fits(at == from),
+                    other => other,
+                }
+            }
+        }
+    }
+
+    /// Ends a stake. A rate keeps what it counted unless the work came to another amount.
+    pub fn settle(
+        slot: &mut Option<Counter>,
+        claim: &Claim,
+        now: Time,
+        stake: Stake,
+        ending: Ending,
+    ) {
+        let amount = match (ending, &claim.limit.kind) {
+            (Ending::Used, _) => claim.amount,
+            (Ending::Unused { .. }, Kind::Rate(_)) => stake.amount,
+            (Ending::Unused { .. }, _) => 0,
+        };
+        match slot.get_or_insert_with(|| Counter::blank(&claim.limit.kind)) {
+            Counter::Window(window) => window.correct(claim, now, stake, amount),
+            Counter::Sliding(sliding) => sliding.correct(now, stake, amount),
+            Counter::Bucket(bucket) => bucket.correct(claim, now, stake, amount),
+            Counter::Quota(periods) => periods.settle(claim, now, stake, amount),
+            Counter::Lockout(strikes) => strikes.settle(claim, now, stake.id, ending),
+            Counter::Slots(slots) => drop(slots.remove(&stake.id)),
+        }
+    }
+
+    pub fn window(&self) -> Option<&Window> {
+        match self {
+            Counter::Window(window) => Some(window),
+            _ => None,
+        }
+    }
+
+    pub(super) fn periods(slot: &mut Option<Counter>) -> &mut Periods {
+        match slot.get_or_insert_with(|| Counter::Quota(Box::default())) {
+            Counter::Quota(periods) => periods,
+            _ => unreachable!("a limit's counters are dropped when its kind changes"),
+        }
+    }
+}
+
+impl Record for Counter {
+    fn due(&self) -> Time {
+        match self {
+            Counter::Window(window) => window.due(),
+            Counter::Sliding(sliding) => sliding.due(),
+            Counter::Bucket(bucket) => bucket.due(),
+            Counter::Quota(periods) => periods.due(),
+            Counter::Slots(_) => Time::NEVER,
+            Counter::Lockout(strikes) => strikes.due(),
+        }
+    }
+
+    fn is_void(&self) -> bool {
+        match self {
+            Counter::Window(window) => window.is_void(),
+            Counter::Sliding(sliding) => sliding.is_void(),
+            Counter::Bucket(bucket) => bucket.is_void(),
+            Counter::Quota(periods) => periods.is_void(),
+            Counter::Slots(slots) => slots.is_empty(),
+            Counter::Lockout(strikes) => strikes.is_void(),
+        }
+    }
+}
+
+fn rate_of<'a>(claim: &Claim<'a>) -> &'a crate::policy::Rate {
+    match &claim.limit.kind {
+        Kind::Rate(rate) => rate,
+        _ => unreachable!("a limit's counters are dropped when its kind changes"),
+    }
+}
+
+/// Adds counts, stopping at the largest that an answer can carry.
+fn add(count: u64, more: u64) -> u64 {
+    count.saturating_add(more).min(crate::policy::MAX_COUNT)
+}

@@ -1,0 +1,191 @@
+//! A quota: units confirmed and reserved in the open period, and the closed periods before it.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Fit, Mark, Stake, add};
+use crate::ledger::{Calendar, Claim, Level, Time};
+use crate::policy::Kind;
+
+const HISTORY: usize = 13;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Periods {
+    /// The periods that saw any use, oldest first. Only the last can be open.
+    tabs: Vec<Tab>,
+    /// When the last of them is too old for the history.
+    keep_until: Time,
+}
+
+/// One period. Its bounds are stored when it opens, and only a new calendar moves its end.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tab {
+    pub start: Time,
+    pub end: Time,
+    pub confirmed: u64,
+    pub reserved: u64,
+    pub top_up: u64,
+    /// The limit, with the top-up, when the period was last changed while open. For the history.
+    pub last_limit: Option<u64>,
+}
+
+impl Tab {
+    pub fn used(&self) -> u64 {
+        add(self.confirmed, self.reserved)
+    }
+
+    fn limit(&self, claim: &Claim) -> Option<u64> {
+        claim.allowance.map(|allowance| add(allowance, self.top_up))
+    }
+
+    fn has_room(&self, claim: &Claim) -> bool {
+        self.limit(claim)
+            .is_none_or(|limit| self.used() + claim.amount <= limit)
+    }
+}
+
+fn calendar(claim: &Claim) -> Calendar {
+    match &claim.limit.kind {
+        Kind::Quota(quota) => Calendar::new(quota, claim.account),
+        _ => unreachable!("a limit's counters are dropped when its kind changes"),
+    }
+}
+
+impl Periods {
+    pub fn open_at(&self, claim: &Claim, now: Time) -> Tab {
+        let last = self.tabs.last().copied().unwrap_or_default();
+        if now < last.end {
+            return last;
+        }
+        let (start, end) = calendar(claim).bounds(now);
+        Tab {
+            start: start.max(last.end),
+            end,
+            ..Tab::default()
+        }
+    }
+
+    /// Changes the open period, after storing it if it is new.
+    fn change_open(&mut self, claim: &Claim, now: Time, change: impl FnOnce(&mut Tab)) -> Mark {
+        let mut tab = self.open_at(claim, now);
+        change(&mut tab);
+        tab.last_limit = tab.limit(claim);
+        match self.tabs.last_mut() {
+            Some(last) if last.start == tab.start => *last = tab,
+            _ => {
+                self.tabs.drain(..self.tabs.len().saturating_sub(HISTORY));
+                self.tabs.reserve_exact(1);
+                self.tabs.push(tab);
+                self.keep_for_history(&calendar(claim), tab.end);
+            }
+        }
+        Mark {
+            start: tab.start,
+            end: tab.end,
+        }
+    }
+
+    fn keep_for_history(&mut self, calendar: &Calendar, end: Time) {
+        self.keep_until = end.plus(HISTORY as u64 * calendar.longest_period_ms());
+    }
+
+    /// The latest closed periods, newest first.
+    pub fn history(&self, now: Time) -> Vec<Tab> {
+        let closed = self.tabs.iter().rev().filter(|tab| tab.end <= now);
+        closed.take(HISTORY).copied().collect()
+    }
+
+    pub(super) fn fit(&self, claim: &Claim, allowance: u64, now: Time) -> Fit {
+        let tab = self.open_at(claim, now);
+        Fit::At(match tab.has_room(claim) {
+            true => now,
+            false if claim.amount > allowance => Time::NEVER,
+            false => tab.end,
+        })
+    }
+
+    pub(super) fn fits_more(&self, claim: &Claim, mark: Mark) -> bool {
+        let tab = self.tabs.iter().find(|tab| tab.start == mark.start);
+        tab.copied().unwrap_or_default().has_room(claim)
+    }
+
+    pub(super) fn level(&self, claim: &Claim, now: Time) -> Level {
+        let tab = self.open_at(claim, now);
+        let end = Some(tab.end).filter(|end| *end != Time::NEVER);
+        Level {
+            reserved: tab.reserved.min(tab.used()),
+            ..Level::new(tab.limit(claim), tab.used(), end)
+        }
+    }
+
+    pub(super) fn charge(&mut self, claim: &Claim, now: Time, reserves: bool) -> Mark {
+        self.change_open(claim, now, |tab| match reserves {
+            true => tab.reserved = tab.reserved.saturating_add(claim.amount),
+            false => tab.confirmed = add(tab.confirmed, claim.amount),
+        })
+    }
+
+    /// Puts `amount` in the stake's place, in the period of the reserve.
+    pub(super) fn settle(&mut self, claim: &Claim, now: Time, stake: Stake, amount: u64) {
+        let change = |tab: &mut Tab| {
+            let held = if stake.open {
+                &mut tab.reserved
+            } else {
+                &mut tab.confirmed
+            };
+            *held = held.saturating_sub(stake.amount);
+            tab.confirmed = add(tab.confirmed, amount);
+        };
+        match self
+            .tabs
+            .iter_mut()
+            .find(|tab| tab.start == stake.mark.start)
+        {
+            Some(tab) => change(tab),
+            // A `forever` quota that holds nothing is not stored.
+            None if stake.mark.end == Time::NEVER => drop(self.change_open(claim, now, change)),
+            None => {}
+        }
+    }
+
+    /// Gives back up to `units` confirmed in the period that holds `at`, and says how many.
+    pub fn refund(&mut self, units: u64, at: Time) -> u64 {
+        let tab = self
+            .tabs
+            .iter_mut()
+            .find(|tab| tab.start <= at && at < tab.end);
+        tab.map_or(0, |tab| {
+            let units = units.min(tab.confirmed);
+            tab.confirmed -= units;
+            units
+        })
+    }
+
+    pub fn top_up(&mut self, claim: &Claim, now: Time, units: u64) {
+        self.change_open(claim, now, |tab| tab.top_up = add(tab.top_up, units));
+    }
+
+    /// Runs the open period on to the calendar's first boundary at or past its end.
+    pub fn follow(&mut self, calendar: &Calendar, now: Time) {
+        if let Some(tab) = self
+            .tabs
+            .last_mut()
+            .filter(|tab| now < tab.end && tab.end != Time::NEVER)
+        {
+            let end = calendar.first_boundary_from(tab.end);
+            // A quota that has become `forever` has no boundary to run on to.
+            if end != Time::NEVER {
+                tab.end = end;
+                self.keep_for_history(calendar, end);
+            }
+        }
+    }
+
+    pub(super) fn due(&self) -> Time {
+        self.keep_until
+    }
+
+    pub(super) fn is_void(&self) -> bool {
+        let is_blank = |tab: &Tab| tab.end == Time::NEVER && tab.used() == 0 && tab.top_up == 0;
+        self.tabs.iter().all(is_blank)
+    }
+}

@@ -1,0 +1,340 @@
+//! A fixed window, the slices lent out of it, and the places booked in the windows after it.
+//!
+//! What is used and what is lent never add up to more than the allowance at the time of lending,
+//! which is why holders can spend with no message and the window is still never over.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Fit, MAX_BOOKINGS, Mark, Stake, add, rate_of};
+use crate::ledger::{Claim, Level, ProcessId, Stamp, Time};
+use crate::policy::Algorithm;
+
+/// How long requests wait for a recalled slice. After that it counts as spent, until it comes back.
+const RECALL_WAIT_MS: u64 = 400;
+
+/// No slice is lent this soon after a recall, so that what comes back goes to those who waited.
+const LENDING_PAUSE_MS: u64 = 100;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Window {
+    pub end: Time,
+    /// Charged by the ledger, or reported spent out of a slice.
+    used: u64,
+    loans: Option<Box<Loans>>,
+    booked: Option<Box<Booked>>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+struct Loans {
+    /// At most one for each process.
+    slices: Vec<Slice>,
+    paused_until: Time,
+}
+
+/// Never used twice in one cluster.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct SliceId(pub u64);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Slice {
+    pub id: SliceId,
+    pub holder: ProcessId,
+    pub units: u64,
+    /// As last reported.
+    pub spent: u64,
+    pub recalled_at: Option<Time>,
+}
+
+impl Slice {
+    fn is_forfeit(&self, now: Time) -> bool {
+        self.recalled_at
+            .is_some_and(|at| now.since(at) >= RECALL_WAIT_MS)
+    }
+}
+
+/// The windows that follow the open one without a gap.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Booked {
+    window_ms: u64,
+    runs: Vec<Run>,
+}
+
+/// Neighbouring windows with equal use, so that a long queue of like requests takes no room.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+struct Run {
+    windows: u64,
+    used: u64,
+}
+
+impl Booked {
+    /// Changes the use of the window at `position`, counted from 0.
+    fn change(&mut self, mut position: u64, change: impl FnOnce(u64) -> u64) {
+        let mut index = 0;
+        while let Some(run) = self.runs.get(index).filter(|run| position >= run.windows) {
+            position -= run.windows;
+            index += 1;
+        }
+        if index == self.runs.len() {
+            self.runs.push(Run {
+                windows: position + 1,
+                used: 0,
+            });
+        }
+        let run = self.runs[index];
+        let pieces = [
+            Run {
+                windows: position,
+                ..run
+            },
+            Run {
+                windows: 1,
+                used: change(run.used),
+            },
+            Run {
+                windows: run.windows - position - 1,
+                ..run
+            },
+        ];
+        self.runs.splice(
+            index..=index,
+            pieces.into_iter().filter(|run| run.windows > 0),
+        );
+        self.runs.dedup_by(|next, run| {
+            let is_alike = next.used == run.used;
+            run.windows += if is_alike { next.windows } else { 0 };
+            is_alike
+        });
+    }
+}
+
+impl Window {
+    /// The window that is open at `now`, whose `end` is 0 if there is none.
+    fn open_at(&self, now: Time) -> Cow<'_, Window> {
+        if now < self.end {
+            return Cow::Borrowed(self);
+        }
+        let Some(booked) = &self.booked else {
+            return Cow::Owned(Window::default());
+        };
+        let position = now.since(self.end) / booked.window_ms;
+        let mut passed = 0;
+        for (index, run) in booked.runs.iter().enumerate() {
+            passed += run.windows;
+            if passed > position {
+                let mut runs = booked.runs[index..].to_vec();
+                runs[0].windows = passed - position - 1;
+                runs.retain(|run| run.windows > 0);
+                let window_ms = booked.window_ms;
+                return Cow::Owned(Window {
+                    end: self.end.plus((position + 1) * window_ms),
+                    used: run.used,
+                    loans: None,
+                    booked: (!runs.is_empty()).then(|| Box::new(Booked { window_ms, runs })),
+                });
+            }
+        }
+        Cow::Owned(Window::default())
+    }
+
+    fn roll(&mut self, now: Time) {
+        if let Cow::Owned(open) = self.open_at(now) {
+            *self = open;
+        }
+    }
+
+    /// The end that a window opened at `now` would have.
+    fn end_from(claim: &Claim, now: Time) -> Time {
+        let rate = rate_of(claim);
+        let is_aligned = rate.algorithm == Algorithm::Fixed { align: true };
+        let passed_ms = if is_aligned {
+            now.0 % rate.window_ms
+        } else {
+            0
+        };
+        now.plus(rate.window_ms - passed_ms)
+    }
+
+    pub(in crate::ledger) fn slices(&self) -> &[Slice] {
+        self.loans.as_ref().map_or(&[], |loans| &loans.slices)
+    }
+
+    pub fn slice_of(&self, holder: ProcessId) -> Option<&Slice> {
+        self.slices().iter().find(|slice| slice.holder == holder)
+    }
+
+    /// What is used, and what the slices picked by `counts` may yet add to it.
+    fn committed(&self, counts: impl Fn(&Slice) -> bool) -> u64 {
+        let slices = self.slices().iter().filter(|slice| counts(slice));
+        self.used + slices.map(|slice| slice.units - slice.spent).sum::<u64>()
+    }
+
+    pub(super) fn fit(&self, amount: u64, allowance: u64, stamp: Stamp, from: Time) -> Fit {
+        // Cluster time has jumped past the end, and a holder may not have heard yet.
+        if stamp.known < self.end && self.end <= stamp.now && !self.slices().is_empty() {
+            return Fit::Lent;
+        }
+        let open = self.open_at(stamp.now);
+        if from < open.end {
+            if open.committed(|_| true) + amount <= allowance {
+                return Fit::At(from);
+            }
+            if open.committed(|slice| slice.is_forfeit(stamp.now)) + amount <= allowance {
+                return Fit::Lent;
+            }
+        }
+        let mut start = open.end;
+        if let Some(booked) = &open.booked {
+            if booked.runs.len() >= MAX_BOOKINGS {
+                return Fit::Full;
+            }
+            for run in &booked.runs {
+                let end = start.plus(run.windows.saturating_mul(booked.window_ms));
+                if from < end && run.used + amount <= allowance {
+                    break;
+                }
+                start = end;
+            }
+        }
+        Fit::At(start.max(from))
+    }
+
+    pub(super) fn level(&self, claim: &Claim, now: Time) -> Level {
+        let open = self.open_at(now);
+        let end = if now < open.end {
+            open.end
+        } else {
+            Window::end_from(claim, now)
+        };
+        let used = open.committed(|slice| slice.is_forfeit(now));
+        Level::new(claim.allowance, used, claim.allowance.map(|_| end))
+    }
+
+    pub(super) fn charge(&mut self, claim: &Claim, now: Time, start: Time) -> Mark {
+        self.roll(now);
+        if self.end <= now {
+            self.end = Window::end_from(claim, now);
+        }
+        let end = self.change(claim, start, |used| add(used, claim.amount));
+        Mark { start, end }
+    }
+
+    /// Changes the use of the open or booked window that holds `at`, and gives that window's end.
+    fn change(&mut self, claim: &Claim, at: Time, change: impl FnOnce(u64) -> u64) -> Time {
+        if at < self.end {
+            self.used = change(self.used);
+            return self.end;
+        }
+        let booked = self.booked.get_or_insert_with(|| {
+            Box::new(Booked {
+                window_ms: rate_of(claim).window_ms,
+                runs: Vec::new(),
+            })
+        });
+        let position = at.since(self.end) / booked.window_ms;
+        booked.change(position, change);
+        self.end
+            .plus((position + 1).saturating_mul(booked.window_ms))
+    }
+
+    pub(super) fn correct(&mut self, claim: &Claim, now: Time, stake: Stake, amount: u64) {
+        if stake.mark.end <= now || amount == stake.amount {
+            return;
+        }
+        self.roll(now);
+        if self.end <= now {
+            // A stake of 0 opened no window, and a reset may have cleared it.
+            self.end = stake.mark.end.min(Window::end_from(claim, now));
+        }
+        self.change(claim, stake.mark.start, |used| {
+            add(used.saturating_sub(stake.amount), amount)
+        });
+    }
+
+    /// The slice that `holder` may spend from at `now`. There is none once the allowance has
+    /// dropped below what is out, so a change of policy or account needs no recall of its own.
+    pub fn spendable(&self, holder: ProcessId, allowance: u64, now: Time) -> Option<&Slice> {
+        let slice = self.slice_of(holder)?;
+        let is_sound = now < self.end && self.committed(|_| true) <= allowance;
+        (is_sound && slice.recalled_at.is_none()).then_some(slice)
+    }
+
+    /// Lends a third of what is neither used nor lent, if that covers `least`.
+    pub(in crate::ledger) fn lend(
+        &mut self,
+        id: SliceId,
+        holder: ProcessId,
+        allowance: u64,
+        least: u64,
+        now: Time,
+    ) -> bool {
+        let units = allowance.saturating_sub(self.committed(|_| true)) / 3;
+        let is_paused = self
+            .loans
+            .as_ref()
+            .is_some_and(|loans| now < loans.paused_until);
+        let holds_one = self.slice_of(holder).is_some();
+        let lends = units >= least.max(1) && !is_paused && !holds_one && self.used > 0;
+        if lends {
+            let slices = &mut self.loans.get_or_insert_default().slices;
+            slices.reserve_exact(1);
+            slices.push(Slice {
+                id,
+                holder,
+                units,
+                spent: 0,
+                recalled_at: None,
+            });
+        }
+        lends
+    }
+
+    /// Marks every slice as recalled, and tells `notify` of those that were not yet.
+    pub(in crate::ledger) fn recall(&mut self, now: Time, mut notify: impl FnMut(&Slice)) {
+        let Some(loans) = &mut self.loans else { return };
+        for slice in loans
+            .slices
+            .iter_mut()
+            .filter(|slice| slice.recalled_at.is_none())
+        {
+            slice.recalled_at = Some(now);
+            loans.paused_until = now.plus(LENDING_PAUSE_MS);
+            notify(slice);
+        }
+    }
+
+    /// Whether some holder has yet to answer a recall, or to be sent one.
+    pub(in crate::ledger) fn awaits_slices(&self, stamp: Stamp) -> bool {
+        stamp.known < self.end
+            && self
+                .slices()
+                .iter()
+                .any(|slice| !slice.is_forfeit(stamp.now))
+    }
+
+    pub(in crate::ledger) fn take_report(&mut self, id: SliceId, spent: u64, hand_back: bool) {
+        let Some(loans) = &mut self.loans else { return };
+        let Some(index) = loans.slices.iter().position(|slice| slice.id == id) else {
+            return;
+        };
+        let slice = &mut loans.slices[index];
+        let spent = spent.clamp(slice.spent, slice.units);
+        self.used = add(self.used, spent - slice.spent);
+        slice.spent = spent;
+        if hand_back || spent == slice.units {
+            loans.slices.remove(index);
+        }
+    }
+
+    pub(super) fn due(&self) -> Time {
+        self.booked.as_ref().map_or(self.end, |booked| {
+            let windows: u64 = booked.runs.iter().map(|run| run.windows).sum();
+            self.end.plus(windows.saturating_mul(booked.window_ms))
+        })
+    }
+
+    pub(super) fn is_void(&self) -> bool {
+        self.used == 0 && self.slices().is_empty() && self.booked.is_none()
+    }
+}

@@ -1,0 +1,196 @@
+//! A check or a reserve: every limit is weighed first, and then all are charged or none.
+
+use std::sync::Arc;
+
+use super::counter::{Counter, Stake};
+use super::idempotency::Memo;
+use super::reservation::{Hold, Reservation};
+use super::{
+    Admission, Claim, Decision, Ledger, Outcome, ProcessId, Rejection, Request, Ruling, Standing,
+    Time, Verdict, claims, operation, weigh,
+};
+use crate::policy::Kind;
+
+impl Ledger {
+    pub(super) fn decide(
+        &mut self,
+        request: &Request,
+        asker: ProcessId,
+    ) -> Result<Outcome, Rejection> {
+        self.take_reports(&request.reports);
+        if request.policy_version != self.policy_version {
+            return Err(Rejection::Outdated);
+        }
+        let now = self.stamp.now;
+        let policy = self.policy.clone();
+        let account = self.account_of(&request.keys).cloned();
+        let mut claims = claims(&policy, account.as_deref(), request)?;
+        claims.retain(|claim| !claim.is_private());
+
+        // A repeat is still a request to the rate limits, but its work was already paid for.
+        let repeated = self.recall_memo(request.idempotency)?.map(Memo::replay);
+        let binds = |claim: &Claim| {
+            repeated.is_none() || matches!(claim.limit.kind, Kind::Rate(_) | Kind::Size)
+        };
+
+        let binding = claims.iter().filter(|claim| binds(claim));
+        let ruling = weigh(
+            binding.clone().map(|claim| (claim, self.counter(claim))),
+            self.stamp,
+            now.plus(request.min_delay_ms),
+        );
+        let (standings, verdict) = match ruling {
+            Ruling::Full(index) => {
+                return Err(Rejection::LimitFull(policy.limits[index].name.clone()));
+            }
+            Ruling::Lent(limits) => {
+                for claim in claims.iter().filter(|claim| limits.contains(&claim.index)) {
+                    self.recall(claim);
+                }
+                return Ok(Outcome::Recalled);
+            }
+            Ruling::Refuse(refusal) => {
+                let standings = claims.iter().map(|claim| self.standing(claim, now));
+                (standings.collect(), Verdict::Refused(refusal))
+            }
+            Ruling::Admit(start) => {
+                let is_first = repeated.is_none();
+                self.make_room_for(binding, request, is_first)?;
+                let (standings, holds) = self.charge(&claims, binds, request, is_first, start);
+                if request.borrow && !request.dry_run {
+                    claims.iter().for_each(|claim| self.lend(claim, asker));
+                }
+                let admission = match repeated {
+                    Some(admission) => admission,
+                    None => self.record(request, holds, start)?,
+                };
+                (standings, Verdict::Admitted(admission))
+            }
+        };
+        drop(claims);
+        Ok(Outcome::Decision(Decision {
+            policy,
+            account,
+            standings,
+            verdict,
+        }))
+    }
+
+    /// Refuses a request whose admission would need more records than may be added.
+    fn make_room_for<'c, 'a: 'c>(
+        &self,
+        claims: impl Iterator<Item = &'c Claim<'a>>,
+        request: &Request,
+        is_first: bool,
+    ) -> Result<(), Rejection> {
+        let mut records = 0;
+        if is_first {
+            records +=
+                usize::from(request.reserve.is_some()) + usize::from(request.idempotency.is_some());
+        }
+        for claim in
+            claims.filter(|claim| !claim.limit.shadow && self.needs_counter(claim, request))
+        {
+            self.make_room_in(claim)?;
+            records += 1;
+        }
+        self.make_room(records)
+    }
+
+    fn needs_counter(&self, claim: &Claim, request: &Request) -> bool {
+        let only_looks = claim.limit.kind == Kind::Concurrency && request.reserve.is_none();
+        claim.is_counted() && !only_looks && self.counter(claim).is_none()
+    }
+
+    fn charge(
+        &mut self,
+        claims: &[Claim],
+        binds: impl Fn(&Claim) -> bool,
+        request: &Request,
+        is_first: bool,
+        start: Time,
+    ) -> (Vec<Standing>, Vec<Hold>) {
+        let stamp = self.stamp;
+        let reservation = request
+            .reserve
+            .filter(|_| is_first)
+            .map(|reserve| reserve.id);
+        let mut standings = Vec::with_capacity(claims.len());
+        let mut holds = Vec::new();
+        for claim in claims {
+            if !binds(claim) {
+                standings.push(self.standing(claim, stamp.now));
+                continue;
+            }
+            // Only units can turn out otherwise, so a rate that counts requests has nothing to settle.
+            let is_rate = matches!(claim.limit.kind, Kind::Rate(_));
+            let id =
+                reservation.filter(|_| claim.is_counted() && (!is_rate || claim.counts_units()));
+            let charge =
+                |slot: &mut Option<Counter>| Counter::charge(slot, claim, stamp, start, id);
+            // A limit in shadow that is out of room goes uncounted, as it may not refuse.
+            let is_crowded_out = claim.limit.shadow
+                && self.counter(claim).is_none()
+                && self.make_room_in(claim).and(self.make_room(1)).is_err();
+            if request.dry_run || is_crowded_out || !claim.is_counted() {
+                standings.push(charge(&mut self.counter(claim).cloned()).0);
+                continue;
+            }
+            let (standing, mark) = self.books.edit(claim.index, &claim.key, charge);
+            standings.push(standing);
+            if let Some(id) = id {
+                if is_rate {
+                    self.books.note_correction(claim.index);
+                }
+                holds.push(Hold {
+                    counter: self.counter_id(claim),
+                    stake: Stake {
+                        id,
+                        mark,
+                        amount: claim.amount,
+                        open: true,
+                    },
+                    counts_units: claim.counts_units(),
+                });
+            }
+        }
+        (standings, holds)
+    }
+
+    /// Stores the reservation and the idempotency key of a request that has been charged.
+    fn record(
+        &mut self,
+        request: &Request,
+        holds: Vec<Hold>,
+        start: Time,
+    ) -> Result<Admission, Rejection> {
+        let now = self.stamp.now;
+        let mut admission = Admission {
+            delay_ms: start.since(now),
+            ..Admission::default()
+        };
+        if request.dry_run {
+            return Ok(admission);
+        }
+        if let Some(reserve) = request.reserve {
+            let expires_at = start.plus(reserve.ttl_ms);
+            let reservation = Reservation {
+                operation: request.operation.clone(),
+                keys: request.keys.clone(),
+                units: request.cost,
+                starts_at: start,
+                expires_at,
+                confirm_on_expiry: operation(&self.policy, &request.operation)?.confirm_on_expiry,
+                memo: request.idempotency.map(|idempotency| idempotency.key),
+                holds,
+            };
+            self.open.insert(&reserve.id, Arc::new(reservation));
+            admission.reservation = Some((reserve.id, expires_at));
+        }
+        if let Some(idempotency) = request.idempotency {
+            let memo = Memo::new(idempotency, request.cost, &admission, now);
+            self.memos.insert(&idempotency.key, memo);
+        }
+        Ok(admission)
+    }
+}

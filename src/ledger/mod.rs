@@ -1,0 +1,283 @@
+//! The replicated state machine: (state, time, command) in, outcome out.
+//!
+//! It reads no clock, draws no random number that decides anything, and does no I/O, so equal
+//! batches give equal ledgers on every node. A command either takes its whole effect or none.
+
+mod account;
+mod admin;
+mod batch;
+mod books;
+mod calendar;
+mod claim;
+pub mod codec;
+mod command;
+mod counter;
+mod decide;
+mod idempotency;
+mod key;
+mod lending;
+mod outcome;
+mod query;
+mod reservation;
+mod snapshot;
+mod table;
+mod time;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+pub use self::account::Account;
+use self::batch::Watermarks;
+pub use self::batch::{Answer, Applied, Batch, Decided, Place, ProcessId, Proposal};
+use self::books::Books;
+pub use self::books::{BookId, CounterId};
+pub use self::calendar::Calendar;
+pub use self::claim::{Claim, Ruling, claims, counter_key, limit_index, operation, weigh};
+pub use self::command::{
+    Adjustment, Command, Digest, Idempotency, Report, Request, Reserve, Settlement,
+};
+pub use self::counter::{Counter, Ending, Slice, SliceId, Stake, Tab};
+use self::idempotency::Memo;
+pub use self::key::{Key, Keys};
+pub use self::lending::{Recall, is_lendable};
+pub use self::outcome::{
+    Adjusted, Admission, Decision, Level, Outcome, Refusal, Rejection, Replay, Settled, Standing,
+    Verdict,
+};
+pub use self::query::Usage;
+use self::reservation::Ended;
+pub use self::reservation::{Reservation, ReservationId, State};
+pub use self::snapshot::{Frozen, Loader};
+pub use self::table::Table;
+pub use self::time::{Now, Stamp, Time};
+use crate::policy::Policy;
+
+/// The most reservations that expire, and the most records that are freed, in one batch.
+const STEP: usize = 4096;
+
+#[derive(Debug, Default)]
+pub struct Ledger {
+    stamp: Stamp,
+    /// The key that secrets are hashed with. A cluster has none until it is seeded.
+    salt: Option<[u8; 32]>,
+    policy: Arc<Policy>,
+    /// How many policies there have been.
+    policy_version: u64,
+    books: Books,
+    accounts: Table<Arc<str>, Arc<Account>>,
+    open: Table<ReservationId, Arc<Reservation>>,
+    ended: Table<ReservationId, Ended>,
+    memos: Table<Digest, Memo>,
+    /// The source of book and slice ids.
+    next_id: u64,
+    watermarks: Watermarks,
+
+    // These two are empty between batches.
+    recalls: Vec<Recall>,
+    new_calendars: BTreeSet<Arc<str>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Records {
+    pub counters: usize,
+    pub accounts: usize,
+    pub open_reservations: usize,
+    pub ended_reservations: usize,
+    pub idempotency_keys: usize,
+}
+
+impl Records {
+    pub fn total(self) -> usize {
+        self.counters
+            + self.accounts
+            + self.open_reservations
+            + self.ended_reservations
+            + self.idempotency_keys
+    }
+}
+
+impl Ledger {
+    /// Applies the log entry at `index`, and says what it means for the process `me`.
+    pub fn apply(&mut self, index: u64, batch: &Batch, me: ProcessId) -> Applied {
+        self.advance(batch.stamp, batch.sweep);
+        let at = self.stamp.now;
+        let mut answers = Vec::new();
+        let mut offsets = 0..;
+        for proposal in &batch.proposals {
+            if !self.watermarks.advance(proposal) {
+                continue;
+            }
+            let is_mine = proposal.process == me;
+            let is_timely = at <= proposal.deadline;
+            let mut outcomes = Vec::new();
+            for (command, offset) in proposal
+                .commands
+                .iter()
+                .filter(|_| is_timely)
+                .zip(&mut offsets)
+            {
+                let outcome = self
+                    .execute(command, proposal.process)
+                    .unwrap_or_else(Outcome::Rejected);
+                if is_mine {
+                    outcomes.push(Decided {
+                        outcome,
+                        place: Place { index, offset, at },
+                    });
+                }
+            }
+            if is_mine {
+                answers.push(Answer {
+                    sequence: proposal.sequence,
+                    outcomes: is_timely.then_some(outcomes),
+                });
+            }
+        }
+        self.follow_new_calendars();
+        let recalls = self.recalls.drain(..).filter(|recall| recall.holder == me);
+        Applied {
+            answers,
+            recalls: recalls.collect(),
+        }
+    }
+
+    fn advance(&mut self, stamp: Stamp, sweep: bool) {
+        let now = self.stamp.now.max(stamp.now);
+        self.stamp = Stamp {
+            now,
+            known: self.stamp.known.max(stamp.known).min(now),
+        };
+        self.watermarks.forget_before(now);
+        for _ in 0..STEP {
+            let Some((id, overdue)) = self.open.pop_due(now) else {
+                break;
+            };
+            self.expire(id, &overdue);
+        }
+        if sweep {
+            let mut budget = STEP;
+            self.ended.sweep(now, &mut budget);
+            self.memos.sweep(now, &mut budget);
+            // A window has to stay for as long as a slice of it may be spent.
+            self.books.sweep(self.stamp.known, &mut budget);
+        }
+    }
+
+    fn execute(&mut self, command: &Command, asker: ProcessId) -> Result<Outcome, Rejection> {
+        match command {
+            Command::Seed { policy, salt } => self.seed(policy, *salt),
+            Command::Decide(request) => self.decide(request, asker),
+            Command::Settle(id, settlement) => self.settle(*id, settlement),
+            Command::Report(reports) => {
+                self.take_reports(reports);
+                Ok(Outcome::Done)
+            }
+            Command::SetPolicy { text, force } => self.set_policy(text, *force),
+            Command::SetAccount {
+                id,
+                account,
+                only_if,
+            } => self.set_account(id, account.as_ref(), only_if.as_ref()),
+            Command::Adjust {
+                limit,
+                keys,
+                adjustment,
+                idempotency,
+            } => self.adjust(limit, keys, *adjustment, *idempotency),
+        }
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        self.stamp
+    }
+
+    pub fn salt(&self) -> Option<&[u8; 32]> {
+        self.salt.as_ref()
+    }
+
+    pub fn policy(&self) -> &Arc<Policy> {
+        &self.policy
+    }
+
+    pub fn policy_version(&self) -> u64 {
+        self.policy_version
+    }
+
+    /// When a batch with `sweep` set next has work to do.
+    pub fn next_due(&self) -> Option<Time> {
+        let unknown_ms = self.stamp.now.since(self.stamp.known);
+        let counters = match self.books.next_due() {
+            // The last sweep had to leave it, and another at once would too.
+            due if self.stamp.known < due && due <= self.stamp.now => {
+                self.stamp.now.plus(unknown_ms.min(100))
+            }
+            due => due,
+        };
+        let due = [
+            counters,
+            self.open.next_due(),
+            self.ended.next_due(),
+            self.memos.next_due(),
+        ];
+        due.into_iter().min().filter(|due| *due != Time::NEVER)
+    }
+
+    /// When the next reservation expires. Any batch from then on will end it.
+    pub fn next_expiry(&self) -> Time {
+        self.open.next_due()
+    }
+
+    pub fn records(&self) -> Records {
+        Records {
+            counters: self.books.len(),
+            accounts: self.accounts.len(),
+            open_reservations: self.open.len(),
+            ended_reservations: self.ended.len(),
+            idempotency_keys: self.memos.len(),
+        }
+    }
+
+    pub fn counter(&self, claim: &Claim) -> Option<&Counter> {
+        self.books.counters(claim.index).get(&claim.key)
+    }
+
+    pub fn book_id(&self, limit: usize) -> BookId {
+        self.books.all()[limit].cover.id
+    }
+
+    /// The position in the policy of the limit that a book belongs to, if it still does.
+    pub fn limit_of(&self, book: BookId) -> Option<usize> {
+        self.books.position(book)
+    }
+
+    pub fn counter_id(&self, claim: &Claim) -> CounterId {
+        CounterId {
+            book: self.book_id(claim.index),
+            key: claim.key.clone(),
+        }
+    }
+
+    /// Whether a confirm can lower this limit's counters, so that a replica a moment behind may
+    /// show one as spent that is not.
+    pub fn is_corrected(&self, limit: usize) -> bool {
+        self.books.all()[limit].cover.is_corrected
+    }
+
+    pub fn standing(&self, claim: &Claim, now: Time) -> Standing {
+        claim.standing(self.counter(claim), now)
+    }
+
+    fn make_room(&self, records: usize) -> Result<(), Rejection> {
+        match records == 0 || (self.records().total() + records) as u64 <= self.policy.max_records {
+            true => Ok(()),
+            false => Err(Rejection::StateFull),
+        }
+    }
+
+    fn make_room_in(&self, claim: &Claim) -> Result<(), Rejection> {
+        match (self.books.counters(claim.index).len() as u64) < claim.limit.max_keys {
+            true => Ok(()),
+            false => Err(Rejection::LimitFull(claim.limit.name.clone())),
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! What a command came to. Outcomes are neither stored nor sent, so they are free to change.
+
+use std::sync::Arc;
+
+use super::{Account, Key, ReservationId, State, Time, Usage};
+use crate::policy::Policy;
+
+#[derive(Debug)]
+pub enum Outcome {
+    Done,
+    Decision(Decision),
+    Settled(Settled),
+    Adjusted(Adjusted),
+    /// Holds the policy that was replaced.
+    PolicySet(Arc<Policy>),
+    /// Holds the account that was replaced.
+    AccountSet(Option<Arc<Account>>),
+    /// The answer depends on what other nodes hold. Their slices are recalled, nothing else has
+    /// changed, and the command is to be sent again shortly.
+    Recalled,
+    Rejected(Rejection),
+}
+
+#[derive(Debug, Clone)]
+pub struct Decision {
+    /// The policy that the standings and the verdict refer to.
+    pub policy: Arc<Policy>,
+    pub account: Option<Arc<Account>>,
+    pub standings: Vec<Standing>,
+    pub verdict: Verdict,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Verdict {
+    Admitted(Admission),
+    Refused(Refusal),
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Admission {
+    pub delay_ms: u64,
+    /// The reservation, and when it expires.
+    pub reservation: Option<(ReservationId, Time)>,
+    pub replay: Option<Replay>,
+}
+
+/// What has become of the request that this one repeats.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Replay {
+    pub state: State,
+    pub result: Option<Arc<str>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Refusal {
+    /// A position in the policy's limits.
+    pub limit: usize,
+    /// `None` when waiting cannot help.
+    pub retry_at: Option<Time>,
+}
+
+/// Where one counter stands.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Standing {
+    /// A position in the policy's limits.
+    pub limit: usize,
+    pub key: Key,
+    pub level: Level,
+    /// The limit is in shadow, and would have refused the request.
+    pub would_refuse: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Level {
+    /// `None`, like `remaining`, when there is no limit.
+    pub allowance: Option<u64>,
+    pub remaining: Option<u64>,
+    /// Confirmed and reserved together.
+    pub used: u64,
+    pub reserved: u64,
+    pub reset_at: Option<Time>,
+}
+
+impl Level {
+    pub fn add(&mut self, amount: u64) {
+        self.used += amount;
+        self.remaining = self.remaining.map(|left| left.saturating_sub(amount));
+    }
+
+    pub(super) fn new(allowance: Option<u64>, used: u64, reset_at: Option<Time>) -> Level {
+        Level {
+            allowance,
+            remaining: allowance.map(|allowance| allowance.saturating_sub(used)),
+            used,
+            reserved: 0,
+            reset_at,
+        }
+    }
+}
+
+/// A reservation as a caller sees it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Settled {
+    pub state: State,
+    /// Held while it is open, and charged once it has ended.
+    pub units: u64,
+    pub expires_at: Option<Time>,
+}
+
+#[derive(Debug)]
+pub struct Adjusted {
+    /// The units that were given back or added.
+    pub units: u64,
+    pub replayed: bool,
+    pub usage: Usage,
+}
+
+/// Why a command could not be carried out. It has changed nothing.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum Rejection {
+    #[error("the policy has no operation {name:?}{}", hint(.closest))]
+    UnknownOperation {
+        name: String,
+        closest: Option<String>,
+    },
+    #[error("the policy has no limit {name:?}{}", hint(.closest))]
+    UnknownLimit {
+        name: String,
+        closest: Option<String>,
+    },
+    #[error("plan: the policy has no plan {name:?}{}", hint(.closest))]
+    UnknownPlan {
+        name: String,
+        closest: Option<String>,
+    },
+    #[error("the key {key:?} is missing, and the limit {limit:?} counts by it")]
+    MissingKey { key: String, limit: Arc<str> },
+    #[error("size is missing, and the limit {0:?} caps it")]
+    MissingSize(Arc<str>),
+    #[error(
+        "the lockout {0:?} must learn how the attempt ended: use /v1/reserve, then confirm or release"
+    )]
+    ReservationRequired(Arc<str>),
+    #[error(
+        "idempotency_key: the operation has the lockout {0:?}, under which no attempt may be replayed"
+    )]
+    IdempotencyUnsupported(Arc<str>),
+    #[error(
+        "idempotency_key: already used for a request with another operation, cost or fingerprint"
+    )]
+    IdempotencyConflict,
+    #[error("the limit {limit:?} {why}")]
+    Unsuitable { limit: Arc<str>, why: &'static str },
+    #[error("at: the time is in the future")]
+    FutureRefund,
+    #[error("no such reservation: it was never made, or it ended more than 5 minutes ago")]
+    UnknownReservation,
+    #[error("the reservation has ended: it is {}", .0.name())]
+    Ended(State),
+    #[error("units: the extra units do not fit the limit {0:?}; the reservation is unchanged")]
+    DoesNotFit(Arc<str>),
+    #[error("the limit {0:?} holds as many counters or bookings as it may; see max_keys")]
+    LimitFull(Arc<str>),
+    #[error("the cluster holds as many records as it may; see max_records under [state]")]
+    StateFull,
+    #[error("{0}")]
+    BadPolicy(String),
+    #[error("the policy would drop the live counters of {}; apply it with force to accept that", list(.0))]
+    WouldDrop(Vec<(Arc<str>, usize)>),
+    /// The command was made from a policy or account that has changed since: make it again.
+    #[error("the policy or account kept changing under this request")]
+    Outdated,
+}
+
+fn hint(closest: &Option<String>) -> String {
+    closest
+        .as_ref()
+        .map_or_else(String::new, |name| format!("; did you mean {name:?}?"))
+}
+
+fn list(limits: &[(Arc<str>, usize)]) -> String {
+    let each = limits
+        .iter()
+        .map(|(name, count)| format!("{name} ({count})"));
+    each.collect::<Vec<_>>().join(", ")
+}

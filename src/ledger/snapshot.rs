@@ -1,0 +1,220 @@
+//! The ledger as a stream of chunks, and back. A chunk is a run of whole items.
+//!
+//! Items come in hash order, which differs from node to node. The digest is a sum over items, so it
+//! does not depend on the order.
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::batch::Watermarks;
+use super::books::{Book, Books, Cover};
+use super::codec::{self, Error};
+use super::counter::Counter;
+use super::idempotency::Memo;
+use super::reservation::Ended;
+use super::table::Shard;
+use super::{Account, BookId, Digest, Key, Ledger, Reservation, ReservationId, Stamp};
+use crate::policy::Policy;
+
+const CHUNK_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Head {
+    stamp: Stamp,
+    salt: Option<[u8; 32]>,
+    policy: String,
+    policy_version: u64,
+    /// In the order of the limits' names.
+    books: Vec<(Arc<str>, Cover)>,
+    next_id: u64,
+    watermarks: Watermarks,
+    records: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Item<'a> {
+    Head(Cow<'a, Head>),
+    Counter(BookId, Cow<'a, (Key, Counter)>),
+    Account(Cow<'a, (Arc<str>, Arc<Account>)>),
+    Open(Cow<'a, (ReservationId, Arc<Reservation>)>),
+    Ended(Cow<'a, (ReservationId, Ended)>),
+    Memo(Cow<'a, (Digest, Memo)>),
+}
+
+enum Part {
+    Head(Head),
+    Counters(BookId, Shard<Key, Counter>),
+    Accounts(Shard<Arc<str>, Arc<Account>>),
+    Open(Shard<ReservationId, Arc<Reservation>>),
+    Ended(Shard<ReservationId, Ended>),
+    Memos(Shard<Digest, Memo>),
+}
+
+impl Part {
+    fn for_each(&self, mut visit: impl FnMut(Item)) {
+        use Cow::Borrowed;
+        match self {
+            Part::Head(head) => visit(Item::Head(Borrowed(head))),
+            Part::Counters(book, shard) => shard
+                .iter()
+                .for_each(|it| visit(Item::Counter(*book, Borrowed(it)))),
+            Part::Accounts(shard) => shard
+                .iter()
+                .for_each(|it| visit(Item::Account(Borrowed(it)))),
+            Part::Open(shard) => shard.iter().for_each(|it| visit(Item::Open(Borrowed(it)))),
+            Part::Ended(shard) => shard.iter().for_each(|it| visit(Item::Ended(Borrowed(it)))),
+            Part::Memos(shard) => shard.iter().for_each(|it| visit(Item::Memo(Borrowed(it)))),
+        }
+    }
+}
+
+/// The ledger at one moment. It shares its shards with the live ledger until either side changes
+/// or has written them, so the state is never held twice.
+pub struct Frozen {
+    parts: VecDeque<Part>,
+    ready: VecDeque<Vec<u8>>,
+    filling: Vec<u8>,
+}
+
+impl Iterator for Frozen {
+    type Item = Vec<u8>;
+
+    fn next(&mut self) -> Option<Vec<u8>> {
+        while self.ready.is_empty() {
+            let Some(part) = self.parts.pop_front() else {
+                return Some(std::mem::take(&mut self.filling)).filter(|last| !last.is_empty());
+            };
+            part.for_each(|item| {
+                codec::append(&mut self.filling, &item);
+                if self.filling.len() >= CHUNK_BYTES {
+                    self.ready.push_back(std::mem::take(&mut self.filling));
+                }
+            });
+        }
+        self.ready.pop_front()
+    }
+}
+
+impl Frozen {
+    /// Equal on two nodes just when their ledgers are.
+    pub fn digest(self) -> u128 {
+        let (mut sum, mut bytes) = (0_u128, Vec::new());
+        for part in self.parts {
+            part.for_each(|item| {
+                bytes.clear();
+                codec::append(&mut bytes, &item);
+                let mut hash = [0; 16];
+                blake3::Hasher::new()
+                    .update(&bytes)
+                    .finalize_xof()
+                    .fill(&mut hash);
+                sum = sum.wrapping_add(u128::from_le_bytes(hash));
+            });
+        }
+        sum
+    }
+}
+
+impl Ledger {
+    pub fn freeze(&self) -> Frozen {
+        let limits = self.policy.limits.iter().zip(self.books.all());
+        let mut books: Vec<_> = limits
+            .map(|(limit, book)| (limit.name.clone(), book.cover))
+            .collect();
+        books.sort_by(|a, b| a.0.cmp(&b.0));
+        let mut parts = VecDeque::from([Part::Head(Head {
+            stamp: self.stamp,
+            salt: self.salt,
+            policy: self.policy.text.clone(),
+            policy_version: self.policy_version,
+            books,
+            next_id: self.next_id,
+            watermarks: self.watermarks.clone(),
+            records: self.records().total() as u64,
+        })]);
+        for book in self.books.all() {
+            let shards = book.counters.view().shards();
+            parts.extend(shards.map(|shard| Part::Counters(book.cover.id, shard)));
+        }
+        parts.extend(self.accounts.view().shards().map(Part::Accounts));
+        parts.extend(self.open.view().shards().map(Part::Open));
+        parts.extend(self.ended.view().shards().map(Part::Ended));
+        parts.extend(self.memos.view().shards().map(Part::Memos));
+        Frozen {
+            parts,
+            ready: VecDeque::new(),
+            filling: Vec::new(),
+        }
+    }
+}
+
+/// Builds a ledger from the chunks of a [`Frozen`] one.
+#[derive(Default)]
+pub struct Loader {
+    ledger: Ledger,
+    /// The records that the head announced, once it has come.
+    expected: Option<u64>,
+}
+
+impl Loader {
+    pub fn push(&mut self, mut chunk: &[u8]) -> Result<(), Error> {
+        while !chunk.is_empty() {
+            let ledger = &mut self.ledger;
+            match codec::take(&mut chunk)? {
+                Item::Head(head) => self.start(head.into_owned())?,
+                Item::Counter(book, record) => {
+                    let index = ledger.books.position(book);
+                    let index =
+                        index.ok_or_else(|| inconsistent("a counter belongs to no limit"))?;
+                    let (key, counter) = record.into_owned();
+                    ledger.books.edit(index, &key, |slot| *slot = Some(counter));
+                }
+                Item::Account(record) => ledger.accounts.extend([record.into_owned()]),
+                Item::Open(record) => ledger.open.extend([record.into_owned()]),
+                Item::Ended(record) => ledger.ended.extend([record.into_owned()]),
+                Item::Memo(record) => ledger.memos.extend([record.into_owned()]),
+            }
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, head: Head) -> Result<(), Error> {
+        let policy = match head.policy_version {
+            0 => Policy::default(),
+            _ => Policy::parse(&head.policy).map_err(|problems| {
+                inconsistent(&format!("the stored policy does not load: {problems}"))
+            })?,
+        };
+        let books = policy.limits.iter().map(|limit| {
+            let found = head.books.binary_search_by(|book| book.0.cmp(&limit.name));
+            let index = found.map_err(|_| inconsistent("a limit has no counters"))?;
+            Ok(Book::new(head.books[index].1))
+        });
+        self.ledger = Ledger {
+            books: Books::new(books.collect::<Result<_, Error>>()?),
+            policy: Arc::new(policy),
+            policy_version: head.policy_version,
+            stamp: head.stamp,
+            salt: head.salt,
+            next_id: head.next_id,
+            watermarks: head.watermarks,
+            ..Ledger::default()
+        };
+        self.expected = Some(head.records);
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Ledger, Error> {
+        match self.expected == Some(self.ledger.records().total() as u64) {
+            true => Ok(self.ledger),
+            false => Err(inconsistent("records are missing")),
+        }
+    }
+}
+
+fn inconsistent(what: &str) -> Error {
+    Error::Inconsistent(what.to_owned())
+}
