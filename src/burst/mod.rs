@@ -1,0 +1,281 @@
+//! What a node decides by itself: refusals that its replica already shows, admissions out of its
+//! slices, and limits that are not shared.
+//!
+//! Which slices the node holds is read from its replica of the ledger at every spend, so a grant or
+//! a recall cannot be missed, whatever happens to messages and snapshots. The node keeps only what
+//! it has spent and the replica does not show yet. Like the ledger, this reads no clock.
+
+mod private;
+mod tallies;
+
+use self::private::Private;
+pub use self::private::Tentative;
+use self::tallies::Tallies;
+use crate::ledger::{
+    Admission, Claim, Counter, Decision, Ledger, Now, ProcessId, Recall, Refusal, Rejection,
+    Report, Request, Ruling, Slice, Standing, Time, Verdict, claims, is_lendable, weigh,
+};
+use crate::policy::Kind;
+
+pub struct Burst {
+    me: ProcessId,
+    tallies: Tallies,
+    private: Private,
+    /// It never goes back, though a newer proof's bound may.
+    clock: Time,
+    /// The latest that cluster time may be. By this, no shared window serves or refuses past its end.
+    latest: Time,
+    is_retired: bool,
+}
+
+#[derive(Debug)]
+pub enum Step {
+    Decided(Decision),
+    /// The request, now with its reports, must go to the ledger, and the answer to [`Burst::finish`].
+    Ask(Tentative),
+}
+
+impl Burst {
+    pub fn new(me: ProcessId) -> Burst {
+        Burst {
+            me,
+            tallies: Tallies::default(),
+            private: Private::default(),
+            clock: Time(0),
+            latest: Time(0),
+            is_retired: false,
+        }
+    }
+
+    /// The time that cluster time has surely reached, by which waits are advertised.
+    pub fn clock(&self) -> Time {
+        self.clock
+    }
+
+    fn tick(&mut self, ledger: &Ledger, now: Now) {
+        self.clock = self.clock.max(now.earliest).max(ledger.stamp().now);
+        self.latest = self.clock.max(now.latest);
+    }
+
+    /// Decides the request here if it can. The caller must hold a quorum proof, which gave `now`.
+    pub fn decide(
+        &mut self,
+        ledger: &Ledger,
+        request: &mut Request,
+        now: Now,
+    ) -> Result<Step, Rejection> {
+        self.tick(ledger, now);
+        let account = ledger.account_of(&request.keys);
+        let claims = claims(ledger.policy(), account.map(AsRef::as_ref), request)?;
+        let decided = |standings, verdict| {
+            let (policy, account) = (ledger.policy().clone(), account.cloned());
+            Ok(Step::Decided(Decision {
+                policy,
+                account,
+                standings,
+                verdict,
+            }))
+        };
+
+        let may_borrow = !self.is_retired
+            && request.reserve.is_none()
+            && request.idempotency.is_none()
+            && claims
+                .iter()
+                .all(|claim| is_decided_here(claim) || is_lendable(claim.limit));
+        let is_covered = may_borrow && claims.iter().all(|claim| self.covers(ledger, claim));
+
+        let own = self.weigh(ledger, &claims, self.clock, is_decided_here);
+        let shown = (!is_covered).then(|| {
+            self.weigh(ledger, &claims, self.latest, |claim| {
+                may_refuse_here(ledger, claim)
+            })
+        });
+        let start = match (shown, own) {
+            (Some(Ruling::Refuse(refusal)), _) | (_, Ruling::Refuse(refusal)) => {
+                let standings = claims
+                    .iter()
+                    .map(|claim| self.standing(ledger, claim, self.clock));
+                return decided(standings.collect(), Verdict::Refused(refusal));
+            }
+            (_, Ruling::Admit(start)) => start,
+            (_, Ruling::Full(index)) => {
+                return Err(Rejection::LimitFull(
+                    ledger.policy().limits[index].name.clone(),
+                ));
+            }
+            (_, Ruling::Lent(_)) => unreachable!("only the ledger's windows are lent"),
+        };
+        let tentative =
+            self.private
+                .charge(ledger, &claims, self.clock.into(), start, request.dry_run)?;
+        let delay_ms = start.since(self.clock);
+        if !is_covered {
+            request.min_delay_ms = delay_ms;
+            request.borrow = may_borrow;
+            request.reports = self.reports_for(ledger, &claims, may_borrow);
+            return Ok(Step::Ask(tentative));
+        }
+
+        let mut private = self.private.keep(ledger, tentative, self.clock).into_iter();
+        let standings = claims.iter().filter_map(|claim| match claim.is_private() {
+            true => private.next(),
+            false => Some(self.spend(ledger, claim, request.dry_run)),
+        });
+        decided(
+            standings.collect(),
+            Verdict::Admitted(Admission {
+                delay_ms,
+                ..Admission::default()
+            }),
+        )
+    }
+
+    /// Ends a [`Step::Ask`]. `is_spent` is whether the request was, or may have been, admitted.
+    /// Gives the standings of the limits that the ledger does not count.
+    pub fn finish(
+        &mut self,
+        ledger: &Ledger,
+        tentative: Tentative,
+        is_spent: bool,
+    ) -> Vec<Standing> {
+        match is_spent {
+            true => self.private.keep(ledger, tentative, self.clock),
+            false => self.private.undo(ledger, tentative, self.clock),
+        }
+    }
+
+    /// How any of the claims would be refused, as far as this node can tell. For those who wait.
+    pub fn foresee(&mut self, ledger: &Ledger, claims: &[Claim], now: Now) -> Option<Refusal> {
+        self.tick(ledger, now);
+        match self.weigh(ledger, claims, self.clock, |_| true) {
+            Ruling::Refuse(refusal) => Some(refusal),
+            _ => None,
+        }
+    }
+
+    fn weigh(
+        &self,
+        ledger: &Ledger,
+        claims: &[Claim],
+        now: Time,
+        counts: impl Fn(&Claim) -> bool,
+    ) -> Ruling {
+        let claims = claims.iter().filter(|claim| counts(claim));
+        weigh(
+            claims.map(|claim| (claim, self.counter(ledger, claim))),
+            now.into(),
+            now,
+        )
+    }
+
+    fn counter<'a>(&'a self, ledger: &'a Ledger, claim: &Claim) -> Option<&'a Counter> {
+        match claim.is_private() {
+            true => self.private.counter(ledger, claim),
+            false => ledger.counter(claim),
+        }
+    }
+
+    /// Where a counter stands, with what this node has spent and not yet reported.
+    pub fn standing(&self, ledger: &Ledger, claim: &Claim, now: Time) -> Standing {
+        let counter = self.counter(ledger, claim);
+        let mut standing = claim.standing(counter, now);
+        let open = counter
+            .and_then(Counter::window)
+            .filter(|window| now < window.end);
+        // A recalled slice is about to be reported in full, or already counts as spent.
+        let slice = open.and_then(|window| window.slice_of(self.me));
+        if let Some(slice) = slice.filter(|slice| slice.recalled_at.is_none()) {
+            standing.level.add(self.tallies.spent(slice) - slice.spent);
+        }
+        standing
+    }
+
+    fn spendable<'a>(&self, ledger: &'a Ledger, claim: &Claim) -> Option<&'a Slice> {
+        ledger
+            .counter(claim)?
+            .window()?
+            .spendable(self.me, claim.allowance?, self.latest)
+    }
+
+    fn covers(&self, ledger: &Ledger, claim: &Claim) -> bool {
+        let left = || {
+            self.spendable(ledger, claim)
+                .map_or(0, |slice| self.tallies.left(slice))
+        };
+        is_decided_here(claim) || claim.amount <= left()
+    }
+
+    fn spend(&mut self, ledger: &Ledger, claim: &Claim, dry_run: bool) -> Standing {
+        let mut standing = self.standing(ledger, claim, self.clock);
+        match self.spendable(ledger, claim) {
+            Some(slice) if claim.amount > 0 => {
+                standing.level.add(claim.amount);
+                if !dry_run {
+                    self.tallies.of(slice, || ledger.counter_id(claim)).spent += claim.amount;
+                }
+            }
+            // Only a size is weighed and not counted.
+            _ => standing.would_refuse = claim.allowance.is_some_and(|most| claim.amount > most),
+        }
+        standing
+    }
+
+    /// Reports on the claims' slices, and hands back those that are too small to serve the request.
+    fn reports_for(&mut self, ledger: &Ledger, claims: &[Claim], may_borrow: bool) -> Vec<Report> {
+        let mut reports = Vec::new();
+        for claim in claims {
+            let window = ledger.counter(claim).and_then(Counter::window);
+            if let Some(slice) = window.and_then(|window| window.slice_of(self.me)) {
+                let is_useless = may_borrow && !self.covers(ledger, claim);
+                let tally = self.tallies.of(slice, || ledger.counter_id(claim));
+                tally.hand_back |= is_useless;
+                reports.push(tally.clone());
+            }
+        }
+        reports
+    }
+
+    /// Stops spending from these slices. The next reports hand them back.
+    pub fn hand_back(&mut self, ledger: &Ledger, recalls: Vec<Recall>) {
+        for recall in recalls {
+            if let Some(slice) = ledger.slice(&recall.counter, recall.slice) {
+                self.tallies.of(slice, || recall.counter).hand_back = true;
+            }
+        }
+    }
+
+    /// For when a snapshot may have skipped recalls.
+    pub fn hand_back_all(&mut self, ledger: &Ledger) {
+        self.hand_back(ledger, ledger.slices_of(self.me));
+    }
+
+    /// Hands everything back, and borrows no more.
+    pub fn retire(&mut self, ledger: &Ledger) {
+        self.is_retired = true;
+        self.hand_back_all(ledger);
+    }
+
+    /// Everything that the replica does not show yet. A lost report is simply made again.
+    pub fn reports(&mut self, ledger: &Ledger) -> Vec<Report> {
+        self.tallies.unsettled(ledger)
+    }
+
+    /// Frees a bounded number of ended counters of the limits that are not shared.
+    pub fn sweep(&mut self, ledger: &Ledger, now: Now) {
+        self.tick(ledger, now);
+        self.private.sweep(ledger, self.clock);
+    }
+}
+
+/// Whether the claim needs nothing from the ledger.
+fn is_decided_here(claim: &Claim) -> bool {
+    claim.is_private() || !claim.is_counted()
+}
+
+/// Whether a replica that is a moment behind is still right to refuse the claim: so it is for a
+/// count that only time brings down.
+fn may_refuse_here(ledger: &Ledger, claim: &Claim) -> bool {
+    is_decided_here(claim)
+        || matches!(claim.limit.kind, Kind::Rate(_)) && !ledger.is_corrected(claim.index)
+}
