@@ -1,0 +1,177 @@
+//! A checkpoint: one frozen view of the ledger, as chunks in a sled database of its own.
+//!
+//! Apart from the log, writing one never holds up a log sync, and dropping one is the removal of a
+//! folder. It counts once the log holds its [`Manifest`]. The folder lasts while it is current or
+//! anyone still reads it, so a slow transfer outlives newer checkpoints.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::shelf::{Row, Shelf, guarded};
+use super::{Error, Fault, Summary, seal};
+use crate::ledger::{Ledger, Loader};
+
+pub const PREFIX: &str = "checkpoint-";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Manifest {
+    /// Names the folder.
+    id: u64,
+    pub summary: Summary,
+    chunks: u64,
+    bytes: u64,
+    /// Over all chunks in order. Each also has its own.
+    checksum: u32,
+}
+
+impl Manifest {
+    pub fn folder(&self) -> String {
+        format!("{PREFIX}{:016x}", self.id)
+    }
+}
+
+pub struct Checkpoint {
+    root: PathBuf,
+    pub(super) manifest: Manifest,
+    /// `None` only while it is dropped.
+    shelf: Option<Shelf>,
+    current: AtomicBool,
+}
+
+/// A checkpoint that is still being written. Its methods block.
+pub struct Draft(Checkpoint);
+
+impl Draft {
+    pub fn begin(root: &Path, summary: Summary) -> Result<Draft, Error> {
+        let manifest = Manifest {
+            id: rand::random(),
+            summary,
+            chunks: 0,
+            bytes: 0,
+            checksum: 0,
+        };
+        let shelf = Shelf::create(&root.join(manifest.folder())).map_err(|fault| fault.at(root))?;
+        Ok(Draft(Checkpoint {
+            root: root.to_owned(),
+            manifest,
+            shelf: Some(shelf),
+            current: AtomicBool::new(false),
+        }))
+    }
+
+    pub fn chunks(&self) -> u64 {
+        self.0.chunks()
+    }
+
+    pub fn push(&mut self, chunk: &[u8]) -> Result<(), Error> {
+        self.0
+            .shelf()
+            .put(Row::Chunks, self.chunks(), &seal::wrap(chunk), |_| Ok(()))
+            .map_err(|fault| fault.at(&self.0.root))?;
+        let manifest = &mut self.0.manifest;
+        manifest.chunks += 1;
+        manifest.bytes += chunk.len() as u64;
+        manifest.checksum = extend(manifest.checksum, chunk);
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Checkpoint, Error> {
+        match self.0.shelf().sync() {
+            Ok(()) => Ok(self.0),
+            Err(fault) => Err(fault.at(&self.0.root)),
+        }
+    }
+}
+
+fn extend(checksum: u32, chunk: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial(checksum);
+    hasher.update(chunk);
+    hasher.finalize()
+}
+
+impl Checkpoint {
+    pub(super) fn open(root: &Path, manifest: Manifest) -> Result<Checkpoint, Fault> {
+        Ok(Checkpoint {
+            root: root.to_owned(),
+            shelf: Some(Shelf::open(&root.join(manifest.folder()))?),
+            manifest,
+            current: AtomicBool::new(true),
+        })
+    }
+
+    pub fn summary(&self) -> &Summary {
+        &self.manifest.summary
+    }
+
+    pub fn chunks(&self) -> u64 {
+        self.manifest.chunks
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.manifest.bytes
+    }
+
+    /// Blocks on the disk.
+    pub fn chunk(&self, number: u64) -> Result<Bytes, Error> {
+        guarded(&self.root, || self.read(number)).map_err(|fault| fault.at(&self.root))
+    }
+
+    /// Builds the ledger that the checkpoint holds. Blocks on the disk.
+    pub fn load(&self) -> Result<Ledger, Error> {
+        let folder = self.manifest.folder();
+        let damage = |error| Fault::Damaged(format!("{folder} holds {error}"));
+        let load = || {
+            let mut loader = Loader::default();
+            let mut checksum = 0;
+            for number in 0..self.chunks() {
+                let chunk = self.read(number)?;
+                checksum = extend(checksum, &chunk);
+                loader.push(&chunk).map_err(damage)?;
+            }
+            if checksum != self.manifest.checksum {
+                return Err(Fault::Damaged(format!("{folder} fails its checksum")));
+            }
+            loader.finish().map_err(damage)
+        };
+        guarded(&self.root, load).map_err(|fault| fault.at(&self.root))
+    }
+
+    fn read(&self, number: u64) -> Result<Bytes, Fault> {
+        let sealed = Bytes::from(self.shelf().get(Row::Chunks, number)?);
+        let folder = self.manifest.folder();
+        let chunk = seal::unwrap(&sealed, &format_args!("chunk {number} of {folder}"))?;
+        Ok(sealed.slice_ref(chunk))
+    }
+
+    /// The folder of a checkpoint that is not current goes when the value does.
+    pub(super) fn set_current(&self, current: bool) {
+        self.current.store(current, Ordering::Relaxed);
+    }
+
+    fn shelf(&self) -> &Shelf {
+        self.shelf
+            .as_ref()
+            .expect("the shelf is open until the drop")
+    }
+}
+
+impl Drop for Checkpoint {
+    fn drop(&mut self) {
+        if *self.current.get_mut() {
+            return;
+        }
+        let shelf = self.shelf.take();
+        let folder = self.root.join(self.manifest.folder());
+        // The last user may be the thread that runs Raft, which must never wait for the disk.
+        // Whatever is left behind, the next start removes.
+        let remove = move || {
+            drop(shelf);
+            fs::remove_dir_all(folder).ok();
+        };
+        std::thread::Builder::new().spawn(remove).ok();
+    }
+}

@@ -1,0 +1,138 @@
+//! Taking a data directory, and the identity that it gives a node.
+//!
+//! A directory is new only if it holds nothing, or a creation that never finished. The identity is
+//! written first under another name and renamed last, so that a crash in between cannot be mistaken
+//! for a directory whose identity was deleted.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::floor::{self, FloorFile};
+use super::{Error, Fault, NodeId, checkpoint, recovery, seal, sync_path};
+
+const IDENTITY: &str = "identity";
+const CREATING: &str = "identity.creating";
+const REPLACING: &str = "identity.replacing";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    pub node: NodeId,
+    pub name: String,
+    /// `None` until the cluster has formed.
+    pub cluster: Option<Cluster>,
+    /// A leader found that this directory lacks entries which the node had acknowledged.
+    pub went_back: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Cluster {
+    pub id: u64,
+    /// The nodes that formed it, by name.
+    pub founders: BTreeMap<String, NodeId>,
+}
+
+/// A data directory that no other process can take while this value lives.
+pub struct Directory {
+    path: PathBuf,
+    lock: File,
+}
+
+impl Directory {
+    /// Locks the directory, making it if need be. A new one has no identity.
+    pub fn claim(path: &Path) -> Result<(Directory, Option<Identity>), Error> {
+        let claim = || {
+            let directory = Directory::lock(path)?;
+            let identity = directory.identity()?;
+            Ok((directory, identity))
+        };
+        claim().map_err(|fault: Fault| fault.at(path))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn lock(path: &Path) -> Result<Directory, Fault> {
+        let path = std::path::absolute(path)?;
+        let missing = path.ancestors().take_while(|path| !path.exists()).count();
+        fs::create_dir_all(&path)?;
+        for parent in path.ancestors().skip(1).take(missing) {
+            sync_path(parent)?;
+        }
+        let lock = File::open(&path)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Directory { path, lock }),
+            Err(TryLockError::WouldBlock) => Err(Fault::Locked),
+            Err(TryLockError::Error(error)) => Err(error.into()),
+        }
+    }
+
+    fn identity(&self) -> Result<Option<Identity>, Fault> {
+        let mut names = self.names()?;
+        if names.iter().any(|name| name == IDENTITY) {
+            let sealed = fs::read(self.path.join(IDENTITY))?;
+            return seal::decode(&sealed, &format_args!("the file `{IDENTITY}`")).map(Some);
+        }
+        if names.iter().any(|name| name == CREATING) {
+            return Ok(None);
+        }
+        let is_ours = |name: &String| {
+            name == floor::FILE
+                || name.starts_with(checkpoint::PREFIX)
+                || self.path.join(name).join("conf").is_file() && name == recovery::LOG
+        };
+        if names.iter().any(is_ours) {
+            return Err(Fault::Damaged(format!("the file `{IDENTITY}` is missing")));
+        }
+        // A fresh volume and a file manager leave these.
+        names.retain(|name| !name.starts_with('.') && name != "lost+found");
+        match names.into_iter().min() {
+            Some(name) => Err(Fault::Foreign(name)),
+            None => Ok(None),
+        }
+    }
+
+    pub(super) fn names(&self) -> io::Result<Vec<String>> {
+        fs::read_dir(&self.path)?
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+            .collect()
+    }
+
+    /// Makes a new directory into a node's. Returns the log, which is open already.
+    pub(super) fn create(&self, identity: &Identity) -> Result<super::shelf::Shelf, Fault> {
+        self.write(CREATING, identity)?;
+        self.lock.sync_all()?;
+        FloorFile::create(&self.path, identity.node)?;
+        let log = recovery::create_log(&self.path, identity.node)?;
+        self.rename(CREATING)?;
+        sync_path(&self.path.join(".."))?;
+        Ok(log)
+    }
+
+    /// Replaces the identity, durably and in one step.
+    pub fn rewrite(&self, identity: &Identity) -> Result<(), Error> {
+        self.write(REPLACING, identity)
+            .and_then(|()| self.rename(REPLACING))
+            .map_err(|error| Fault::Io(error).at(&self.path))
+    }
+
+    /// Makes durable a rename that a killed process left unsynced.
+    pub(super) fn sync(&self) -> io::Result<()> {
+        self.lock.sync_all()
+    }
+
+    fn write(&self, name: &str, identity: &Identity) -> io::Result<()> {
+        let mut file = File::create(self.path.join(name))?;
+        file.write_all(&seal::encode(identity))?;
+        file.sync_all()
+    }
+
+    fn rename(&self, name: &str) -> io::Result<()> {
+        fs::rename(self.path.join(name), self.path.join(IDENTITY))?;
+        self.sync()
+    }
+}

@@ -1,0 +1,327 @@
+//! The store as openraft sees it: the end of the log in memory, and a queue to the writer.
+//!
+//! A change takes effect in memory and joins the queue under one lock, so a read that has to go to
+//! the disk is behind every write that it could have seen. Only a vote waits for its sync. Raft
+//! bounds the queue: a follower gets no more entries until it has synced the last, and a leader
+//! whose disk falls behind gives up the lead.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::io;
+use std::ops::{Bound, Range, RangeBounds};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::type_config::alias::{LogIdOf, VoteOf};
+use openraft::{LogState, RaftLogReader};
+use parking_lot::Mutex;
+use tokio::sync::{oneshot, watch};
+
+use super::floor::Floor;
+use super::recovery::{self, Recovered};
+use super::shelf::{Shelf, guarded};
+use super::writer::{Job, Progress, Writer};
+use super::{Ballot, Checkpoint, Directory, Entry, Error, Fault, Identity, Position, Record};
+use super::{Types, halt};
+
+/// How much of the log's end stays in memory.
+const TAIL_BYTES: usize = 16 << 20;
+
+/// Entries read for a peer stop after the one that passes this.
+const REPLICATION_BYTES: usize = 256 << 10;
+
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+struct Shared {
+    tail: Mutex<Tail>,
+    vote: watch::Sender<Option<Ballot>>,
+    jobs: mpsc::Sender<Job>,
+    progress: Arc<Progress>,
+    /// Loses its sender when the writer has closed the files.
+    writer: watch::Receiver<()>,
+}
+
+struct Tail {
+    records: BTreeMap<u64, Record>,
+    bytes: usize,
+    /// Entries below this index are on disk only.
+    starts_at: u64,
+    purged: Option<Position>,
+    last: Option<Position>,
+    committed: Option<Position>,
+}
+
+impl Tail {
+    fn push(&mut self, record: Record) {
+        self.last = Some(record.position);
+        self.bytes += record.weight();
+        self.records.insert(record.position.index, record);
+        while self.bytes > TAIL_BYTES {
+            self.pop_first();
+        }
+    }
+
+    fn pop_first(&mut self) {
+        if let Some((index, record)) = self.records.pop_first() {
+            self.bytes -= record.weight();
+            self.starts_at = index + 1;
+        }
+    }
+
+    fn purge(&mut self, purged: Position) {
+        while self.records.range(..=purged.index).next().is_some() {
+            self.pop_first();
+        }
+        self.purged = Some(purged);
+        if Position::index_after(self.last) <= purged.index {
+            self.last = Some(purged);
+        }
+    }
+
+    fn truncate_after(&mut self, last: Option<Position>) {
+        let end = Position::index_after(last);
+        let dropped = self.records.split_off(&end);
+        self.bytes -= dropped.values().map(Record::weight).sum::<usize>();
+        self.starts_at = self.starts_at.min(end);
+        self.last = self.last.min(last);
+    }
+}
+
+impl Store {
+    /// Makes a new directory the home of `identity`. Blocks on the disk.
+    pub fn create(directory: Arc<Directory>, identity: &Identity) -> Result<Store, Error> {
+        Store::start(directory, identity, |directory| directory.create(identity))
+    }
+
+    /// Opens the directory that `identity` came from, and checks the whole log. Blocks on the disk.
+    pub fn open(directory: Arc<Directory>, identity: &Identity) -> Result<Store, Error> {
+        Store::start(directory, identity, |directory| {
+            Shelf::open(&directory.path().join(recovery::LOG))
+        })
+    }
+
+    fn start(
+        directory: Arc<Directory>,
+        identity: &Identity,
+        shelf: impl FnOnce(&Directory) -> Result<Shelf, Fault>,
+    ) -> Result<Store, Error> {
+        let root = directory.path().to_owned();
+        let recover = || recovery::recover(&directory, shelf(&directory)?, identity.node);
+        let Recovered {
+            shelf,
+            floor,
+            vote,
+            purged,
+            last,
+            checkpoint,
+        } = guarded(&root, recover).map_err(|fault| fault.at(&root))?;
+
+        let committed = floor.get().committed;
+        let progress = Arc::new(Progress::default());
+        *progress.checkpoint.lock() = checkpoint.map(Arc::new);
+        let next_floor = Floor {
+            vote,
+            last,
+            committed,
+        };
+        let writer = Writer::new(shelf, floor, next_floor, purged, progress.clone());
+        let (jobs, queue) = mpsc::channel();
+        let (running, writer_running) = watch::channel(());
+        let write = move || {
+            let root = directory.path();
+            if let Err(fault) = guarded(root, || writer.run(&queue)) {
+                halt(fault.at(root));
+            }
+            drop((directory, running));
+        };
+        std::thread::Builder::new()
+            .name("log-writer".into())
+            .spawn(write)
+            .map_err(|error| Fault::Io(error).at(&root))?;
+
+        Ok(Store(Arc::new(Shared {
+            tail: Mutex::new(Tail {
+                records: BTreeMap::new(),
+                bytes: 0,
+                starts_at: Position::index_after(last),
+                purged,
+                last,
+                committed,
+            }),
+            vote: watch::Sender::new(vote),
+            jobs,
+            progress,
+            writer: writer_running,
+        })))
+    }
+
+    /// The vote from the moment it is cast, which is before anyone is told of it.
+    pub fn vote(&self) -> Option<Ballot> {
+        *self.0.vote.borrow()
+    }
+
+    pub fn votes(&self) -> watch::Receiver<Option<Ballot>> {
+        self.0.vote.subscribe()
+    }
+
+    pub fn checkpoint(&self) -> Option<Arc<Checkpoint>> {
+        self.0.progress.checkpoint.lock().clone()
+    }
+
+    /// Durably makes `checkpoint` the current one, unless a later one is.
+    pub async fn adopt(&self, checkpoint: Arc<Checkpoint>) -> io::Result<()> {
+        self.submit(Job::Adopt(checkpoint))?;
+        self.synced().await
+    }
+
+    /// How long the writer has been waiting for the disk.
+    pub fn stalled_for(&self) -> Duration {
+        let since = *self.0.progress.busy_since.lock();
+        since.map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
+    /// Waits until everything given to the store so far is durable.
+    pub async fn synced(&self) -> io::Result<()> {
+        let (done, finished) = oneshot::channel();
+        self.submit(Job::Barrier(done))?;
+        finished.await.map_err(closed)
+    }
+
+    /// Finishes the queued work and lets go of the files.
+    pub async fn close(&self) {
+        self.submit(Job::Close).ok();
+        self.0.writer.clone().changed().await.ok();
+    }
+
+    fn submit(&self, job: Job) -> io::Result<()> {
+        self.0.jobs.send(job).map_err(closed)
+    }
+
+    /// The entries among `indexes`, or those up to the first that passes `max_bytes`.
+    async fn read(&self, indexes: Range<u64>, max_bytes: usize) -> io::Result<Vec<Entry>> {
+        let (reply, from_disk) = oneshot::channel();
+        let (older, newer) = {
+            let tail = self.0.tail.lock();
+            let start = indexes.start.max(Position::index_after(tail.purged));
+            let end = indexes.end.max(start);
+            let older = start..end.min(tail.starts_at);
+            if !older.is_empty() {
+                self.submit(Job::Read {
+                    indexes: older.clone(),
+                    max_bytes,
+                    reply,
+                })?;
+            }
+            let newer = tail.records.range(start..end).map(|(_, record)| record);
+            (older, up_to(max_bytes, newer.cloned()).collect::<Vec<_>>())
+        };
+        let older = match older.is_empty() {
+            true => Vec::new(),
+            false => from_disk.await.map_err(closed)?,
+        };
+        let records = up_to(max_bytes, older.into_iter().chain(newer));
+        Ok(records.map(Entry::from).collect())
+    }
+}
+
+fn up_to(max_bytes: usize, records: impl Iterator<Item = Record>) -> impl Iterator<Item = Record> {
+    let mut bytes = 0;
+    records.take_while(move |record| {
+        let has_room = bytes < max_bytes;
+        bytes += record.weight();
+        has_room
+    })
+}
+
+fn closed(_: impl Sized) -> io::Error {
+    io::Error::other("the store is closed")
+}
+
+impl RaftLogReader<Types> for Store {
+    async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        let start = match range.start_bound() {
+            Bound::Included(&index) => index,
+            Bound::Excluded(&index) => index.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&index) => index.saturating_add(1),
+            Bound::Excluded(&index) => index,
+            Bound::Unbounded => u64::MAX,
+        };
+        self.read(start..end, usize::MAX).await
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        self.read(start..end, REPLICATION_BYTES).await
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
+        Ok(self.vote().map(Into::into))
+    }
+}
+
+impl RaftLogStorage<Types> for Store {
+    type LogReader = Store;
+
+    async fn get_log_reader(&mut self) -> Store {
+        self.clone()
+    }
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let tail = self.0.tail.lock();
+        Ok(LogState {
+            last_purged_log_id: tail.purged.map(Into::into),
+            last_log_id: tail.last.map(Into::into),
+        })
+    }
+
+    async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
+        let vote = Ballot::from(*vote);
+        self.0.vote.send_replace(Some(vote));
+        self.submit(Job::Vote(vote))?;
+        self.synced().await
+    }
+
+    async fn save_committed(&mut self, committed: Option<LogIdOf<Types>>) -> io::Result<()> {
+        self.0.tail.lock().committed = committed.map(Into::into);
+        Ok(())
+    }
+
+    async fn read_committed(&mut self) -> io::Result<Option<LogIdOf<Types>>> {
+        Ok(self.0.tail.lock().committed.map(Into::into))
+    }
+
+    async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = Entry> + Send,
+    {
+        let records: Vec<Record> = entries.into_iter().map(Record::from).collect();
+        let mut tail = self.0.tail.lock();
+        records.iter().for_each(|record| tail.push(record.clone()));
+        self.submit(Job::Append {
+            records,
+            // A start that knows less only replays less, so this needs no write of its own.
+            committed: tail.committed,
+            done: callback,
+        })
+    }
+
+    async fn truncate_after(&mut self, last: Option<LogIdOf<Types>>) -> io::Result<()> {
+        let last = last.map(Position::from);
+        let mut tail = self.0.tail.lock();
+        tail.truncate_after(last);
+        self.submit(Job::TruncateAfter(last))
+    }
+
+    async fn purge(&mut self, purged: LogIdOf<Types>) -> io::Result<()> {
+        let mut tail = self.0.tail.lock();
+        tail.purge(purged.into());
+        self.submit(Job::Purge(purged.into()))
+    }
+}

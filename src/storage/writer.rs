@@ -1,0 +1,272 @@
+//! The one thread that touches the log's database.
+//!
+//! It does its jobs in the order given, syncs once for all that were waiting, raises the floor, and
+//! only then reports them done. With no job it writes nothing.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use openraft::storage::IOFlushed;
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::sync::oneshot;
+
+use super::floor::{Floor, FloorFile};
+use super::recovery::{Note, read_entry};
+use super::shelf::{Row, Shelf};
+use super::{Ballot, Checkpoint, Fault, Position, Record, Types, seal};
+
+const FLOOR_SYNC_EVERY: Duration = Duration::from_secs(1);
+
+/// sled takes its own flush for durable, and reuses a segment of 512 KiB soon after it has
+/// rewritten the contents elsewhere. A real sync must come between the two, so one comes after this
+/// many bytes, which sled multiplies about fourfold.
+const MAX_UNSYNCED_BYTES: usize = 128 << 10;
+
+/// What a removal counts for, since it makes sled rewrite pages too.
+const REMOVAL_BYTES: usize = 2 << 10;
+
+/// How many purged parts are removed between two groups of jobs, beyond as many as were just written.
+const SWEEP_PARTS: usize = 16;
+
+pub enum Job {
+    Vote(Ballot),
+    Append {
+        records: Vec<Record>,
+        committed: Option<Position>,
+        done: IOFlushed<Types>,
+    },
+    TruncateAfter(Option<Position>),
+    Purge(Position),
+    /// Makes the checkpoint current, unless a later one is.
+    Adopt(Arc<Checkpoint>),
+    Read {
+        indexes: Range<u64>,
+        max_bytes: usize,
+        reply: oneshot::Sender<Vec<Record>>,
+    },
+    /// Answered once every job before it is durable.
+    Barrier(oneshot::Sender<()>),
+    Close,
+}
+
+/// What other threads may see of the writer's work.
+#[derive(Default)]
+pub struct Progress {
+    pub busy_since: Mutex<Option<Instant>>,
+    pub checkpoint: Mutex<Option<Arc<Checkpoint>>>,
+}
+
+pub struct Writer {
+    shelf: Shelf,
+    floor: FloorFile,
+    progress: Arc<Progress>,
+    /// The floor as it will be after the next sync.
+    next_floor: Floor,
+    unsynced_bytes: usize,
+    /// Parts written since purged parts were last removed.
+    fresh_parts: usize,
+    /// Purged entries below this index may still take up room.
+    sweep_below: Option<u64>,
+}
+
+impl Writer {
+    pub fn new(
+        shelf: Shelf,
+        floor: FloorFile,
+        next_floor: Floor,
+        purged: Option<Position>,
+        progress: Arc<Progress>,
+    ) -> Writer {
+        Writer {
+            shelf,
+            floor,
+            progress,
+            next_floor,
+            unsynced_bytes: 0,
+            fresh_parts: 0,
+            sweep_below: purged.map(|purged| purged.index + 1),
+        }
+    }
+
+    /// Works until it is closed or every sender is gone.
+    pub fn run(mut self, jobs: &Receiver<Job>) -> Result<(), Fault> {
+        let mut floor_synced = Instant::now();
+        let mut open = true;
+        while open {
+            let patience = match self.sweep_below {
+                Some(_) => Duration::from_millis(2),
+                None => FLOOR_SYNC_EVERY.saturating_sub(floor_synced.elapsed()),
+            };
+            let first = jobs.recv_timeout(patience);
+            *self.progress.busy_since.lock() = Some(Instant::now());
+            open = match first {
+                Ok(first) => self.work([first].into_iter().chain(jobs.try_iter()).collect())?,
+                Err(RecvTimeoutError::Timeout) => true,
+                Err(RecvTimeoutError::Disconnected) => false,
+            };
+            self.sweep()?;
+            if floor_synced.elapsed() >= FLOOR_SYNC_EVERY || !open {
+                self.floor.sync()?;
+                floor_synced = Instant::now();
+            }
+            *self.progress.busy_since.lock() = None;
+        }
+        Ok(())
+    }
+
+    /// Returns whether to go on.
+    fn work(&mut self, jobs: Vec<Job>) -> Result<bool, Fault> {
+        let (mut appends, mut barriers) = (Vec::new(), Vec::new());
+        let (mut open, mut changed) = (true, false);
+        for job in jobs {
+            changed |= matches!(
+                job,
+                Job::Vote(_) | Job::Append { .. } | Job::TruncateAfter(_) | Job::Purge(_)
+            );
+            match job {
+                Job::Vote(vote) => {
+                    self.note(Note::Vote, &vote)?;
+                    self.next_floor.vote = Some(vote);
+                }
+                Job::Append {
+                    records,
+                    committed,
+                    done,
+                } => {
+                    self.append(&records)?;
+                    self.next_floor.committed = committed;
+                    appends.push(done);
+                }
+                Job::TruncateAfter(last) => self.truncate_after(last)?,
+                Job::Purge(purged) => self.purge(purged)?,
+                Job::Adopt(checkpoint) => self.adopt(checkpoint)?,
+                Job::Read {
+                    indexes,
+                    max_bytes,
+                    reply,
+                } => drop(reply.send(self.read(indexes, max_bytes)?)),
+                Job::Barrier(done) => barriers.push(done),
+                Job::Close => open = false,
+            }
+        }
+        if changed {
+            self.sync()?;
+        }
+        self.floor.write(self.next_floor)?;
+        for done in appends {
+            done.io_completed(Ok(()));
+        }
+        for done in barriers {
+            done.send(()).ok();
+        }
+        Ok(open)
+    }
+
+    fn append(&mut self, records: &[Record]) -> Result<(), Fault> {
+        for record in records {
+            self.put(Row::Entries, record.position.index, record)?;
+            self.next_floor.last = Some(record.position);
+        }
+        Ok(())
+    }
+
+    fn truncate_after(&mut self, last: Option<Position>) -> Result<(), Fault> {
+        // The floor comes down first, or a crash half way would look like damage.
+        self.sync()?;
+        self.next_floor.last = self.next_floor.last.min(last);
+        self.floor.write(self.next_floor)?;
+        self.floor.sync()?;
+        let doomed = Position::index_after(last)..u64::MAX;
+        while self.shelf.remove_last(Row::Entries, doomed.clone())? {
+            account(&self.shelf, &mut self.unsynced_bytes, REMOVAL_BYTES)?;
+        }
+        Ok(())
+    }
+
+    fn purge(&mut self, purged: Position) -> Result<(), Fault> {
+        self.note(Note::Purged, &purged)?;
+        if Position::index_after(self.next_floor.last) <= purged.index {
+            self.next_floor.last = Some(purged);
+        }
+        self.sweep_below = Some(purged.index + 1);
+        Ok(())
+    }
+
+    fn adopt(&mut self, checkpoint: Arc<Checkpoint>) -> Result<(), Fault> {
+        let old = self.progress.checkpoint.lock().clone();
+        if old
+            .as_ref()
+            .is_some_and(|old| old.summary().last > checkpoint.summary().last)
+        {
+            return Ok(());
+        }
+        checkpoint.set_current(true);
+        self.note(Note::Manifest, &checkpoint.manifest)?;
+        self.sync()?;
+        *self.progress.checkpoint.lock() = Some(checkpoint);
+        if let Some(old) = old {
+            old.set_current(false);
+        }
+        Ok(())
+    }
+
+    fn read(&self, indexes: Range<u64>, max_bytes: usize) -> Result<Vec<Record>, Fault> {
+        let (mut records, mut bytes) = (Vec::new(), 0);
+        for index in indexes {
+            let record = read_entry(&self.shelf, index)?;
+            bytes += record.weight();
+            records.push(record);
+            if bytes >= max_bytes {
+                break;
+            }
+        }
+        Ok(records)
+    }
+
+    /// Frees the room of purged entries a little at a time, and always faster than the log grows.
+    fn sweep(&mut self) -> Result<(), Fault> {
+        let parts = SWEEP_PARTS + std::mem::take(&mut self.fresh_parts);
+        let Some(below) = self.sweep_below else {
+            return Ok(());
+        };
+        for _ in 0..parts {
+            if !self.shelf.remove_first(Row::Entries, 0..below)? {
+                self.sweep_below = None;
+                break;
+            }
+            account(&self.shelf, &mut self.unsynced_bytes, REMOVAL_BYTES)?;
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, note: Note, value: &impl Serialize) -> Result<(), Fault> {
+        self.put(Row::Notes, note as u64, value)
+    }
+
+    fn put(&mut self, row: Row, number: u64, value: &impl Serialize) -> Result<(), Fault> {
+        self.shelf.put(row, number, &seal::encode(value), |bytes| {
+            self.fresh_parts += 1;
+            account(&self.shelf, &mut self.unsynced_bytes, bytes)
+        })
+    }
+
+    fn sync(&mut self) -> Result<(), Fault> {
+        let started = Instant::now();
+        self.shelf.sync()?;
+        self.unsynced_bytes = 0;
+        metrics::histogram!("quorate_storage_sync_seconds").record(started.elapsed());
+        Ok(())
+    }
+}
+
+fn account(shelf: &Shelf, unsynced_bytes: &mut usize, bytes: usize) -> Result<(), Fault> {
+    *unsynced_bytes += bytes;
+    if *unsynced_bytes >= MAX_UNSYNCED_BYTES {
+        shelf.sync()?;
+        *unsynced_bytes = 0;
+    }
+    Ok(())
+}
