@@ -1,0 +1,129 @@
+//! Carries this node's proposals to whoever leads, again and again until they are answered.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+
+use super::link::allowance;
+use super::message::{Reply, Request};
+use super::proof::Proofs;
+use super::proposer::{Proposer, Receipt};
+use super::{Core, Unavailable};
+use crate::ledger::{Answer, Command, ProcessId, Proposal};
+use crate::storage::{Ballot, NodeId};
+
+/// A leader keeps what it has taken, so this resend is only a safety net.
+const RESEND_AFTER: Duration = Duration::from_millis(250);
+const RETRY_AFTER: Duration = Duration::from_millis(20);
+const CALL_TIMEOUT: Duration = Duration::from_millis(400);
+/// One timer serves every caller's deadline, and is this late at most.
+const EXPIRE_EVERY: Duration = Duration::from_millis(15);
+
+pub struct Outbox {
+    proposer: Mutex<Proposer>,
+    has_work: Notify,
+}
+
+impl Outbox {
+    pub fn new(process: ProcessId) -> Outbox {
+        Outbox {
+            proposer: Mutex::new(Proposer::new(process)),
+            has_work: Notify::new(),
+        }
+    }
+
+    pub fn push(
+        &self,
+        command: Command,
+        deadline: Instant,
+        proofs: &Proofs,
+    ) -> Result<Receipt, Unavailable> {
+        self.change(|proposer| {
+            // Checked under the lock, so that nothing slips in behind a shutdown's `fail_all`.
+            proofs.now().ok_or(Unavailable::NoQuorum)?;
+            proposer.push(command, deadline)
+        })
+    }
+
+    pub fn settle(&self, answers: Vec<Answer>) {
+        self.change(|proposer| {
+            answers
+                .into_iter()
+                .for_each(|answer| proposer.settle(answer))
+        });
+    }
+
+    pub fn fail_pending(&self) {
+        self.change(Proposer::fail_pending);
+    }
+
+    pub fn fail_all(&self) {
+        self.change(Proposer::fail_all);
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Proposer) -> T) -> T {
+        let mut proposer = self.proposer.lock();
+        let could_propose = proposer.can_propose();
+        let result = change(&mut proposer);
+        let wake = proposer.can_propose() && !could_propose;
+        drop(proposer);
+        if wake {
+            self.has_work.notify_one();
+        }
+        result
+    }
+}
+
+pub async fn expire(core: Arc<Core>) {
+    let replica = &core.replica;
+    loop {
+        sleep(EXPIRE_EVERY).await;
+        replica
+            .outbox
+            .change(|proposer| match replica.proofs.now() {
+                Some(_) => proposer.expire(Instant::now()),
+                None => proposer.fail_all(),
+            });
+    }
+}
+
+pub async fn forward(core: Arc<Core>) {
+    super::election::for_each_leader(&core, |leader| feed(&core, leader)).await;
+}
+
+async fn feed(core: &Core, leader: Ballot) {
+    let replica = &core.replica;
+    let mut taken = 0;
+    loop {
+        let next = replica.proofs.now().and_then(|now| {
+            let mut proposer = replica.outbox.proposer.lock();
+            proposer.next_after(taken, Instant::now(), now.latest)
+        });
+        let Some(proposal) = next else {
+            let has_work = replica.outbox.has_work.notified();
+            if timeout(RESEND_AFTER, has_work).await.is_err() {
+                taken = 0;
+            }
+            continue;
+        };
+        let sequence = proposal.sequence;
+        if deliver(core, leader.node, proposal).await {
+            taken = sequence;
+        } else {
+            sleep(RETRY_AFTER).await;
+        }
+    }
+}
+
+async fn deliver(core: &Core, leader: NodeId, proposal: Arc<Proposal>) -> bool {
+    let Some(peer) = core.peers.by_node(leader) else {
+        return super::leader::offer(core, proposal);
+    };
+    let bytes = proposal.commands.iter().map(Command::weight).sum();
+    let request = Request::Propose(proposal);
+    let reply = peer.call(&request, allowance(CALL_TIMEOUT, bytes)).await;
+    matches!(reply, Ok(Reply::Done))
+}

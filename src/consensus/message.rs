@@ -1,0 +1,98 @@
+//! What nodes say to each other. The order of fields and variants is the format.
+//!
+//! Each side of a connection opens with a [`Hello`]. Then the caller sends one [`Request`] at a
+//! time, and gets one [`Reply`]. Every request may be lost, late or repeated.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::ledger::{Proposal, Time};
+use crate::storage::{Ballot, Cluster, NodeId, Position, Record, Summary};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Hello {
+    pub node: NodeId,
+    pub name: String,
+    pub cluster: Option<Cluster>,
+    /// The names in the sender's `--peers`, in order.
+    pub members: Vec<String>,
+    /// Whom the sender means to speak to.
+    pub recipient: String,
+    /// Room for later builds. A name that the reader does not know is skipped.
+    pub extensions: BTreeMap<String, Bytes>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// `Done`, `Conflict` or `Outvoted`.
+    Append(Append),
+    PreVote(Candidacy),
+    Vote(Candidacy),
+    /// Tells every voter that the leader steps aside for `heir`.
+    Transfer {
+        from: Ballot,
+        heir: NodeId,
+        last: Option<Position>,
+    },
+    /// `Done` means only that the leader has queued it.
+    Propose(Arc<Proposal>),
+    Prove,
+    Probe,
+    Snapshot {
+        /// Drawn at random for each attempt.
+        transfer: u64,
+        step: Step,
+    },
+}
+
+/// Log entries, or with none a heartbeat.
+#[derive(Serialize, Deserialize)]
+pub struct Append {
+    pub ballot: Ballot,
+    pub previous: Option<Position>,
+    pub records: Vec<Record>,
+    pub committed: Option<Position>,
+    /// The recipient has told this same leader that it stores `previous`.
+    pub is_acknowledged: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Candidacy {
+    pub ballot: Ballot,
+    pub last: Option<Position>,
+    /// The last leader asked for this election, so its lease does not count.
+    pub is_transfer: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Step {
+    Begin { ballot: Ballot, summary: Summary },
+    Chunk { number: u64, bytes: Bytes },
+    Install { ballot: Ballot, chunks: u64 },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    /// Not now, or not here.
+    Declined,
+    /// The log does not hold `previous`.
+    Conflict,
+    Outvoted(Ballot),
+    Vote {
+        is_granted: bool,
+        ballot: Ballot,
+        last: Option<Position>,
+    },
+    Proof {
+        index: u64,
+        time: Time,
+    },
+    Probe {
+        wall: Time,
+        wants_lead: bool,
+    },
+}

@@ -1,0 +1,195 @@
+//! openraft's calls, as requests to a peer.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::{Backoff, RPCOption};
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
+};
+use openraft::type_config::alias::{SnapshotOf, VoteOf};
+use openraft::{RaftNetworkFactory, RaftNetworkV2};
+
+use super::link::{Peer, Peers, allowance};
+use super::message::{Append, Candidacy, Reply, Request};
+use super::snapshot;
+use crate::storage::{Ballot, Checkpoint, NodeId, Record, Types};
+
+/// openraft cuts heartbeats and votes shorter by itself.
+const CALL_TIMEOUT: Duration = Duration::from_secs(1);
+const BACKOFF: Duration = Duration::from_millis(50);
+
+pub struct Network(pub Arc<Peers>);
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Client;
+
+    // Each call takes a connection of its own, so one kind of client serves every kind of traffic.
+    async fn new_client(&mut self, _: NodeId, name: &String) -> Client {
+        let peer = self
+            .0
+            .by_name(name)
+            .expect("a start checks --peers against the members");
+        Client {
+            peers: self.0.clone(),
+            peer: peer.clone(),
+        }
+    }
+}
+
+pub struct Client {
+    peers: Arc<Peers>,
+    peer: Arc<Peer>,
+}
+
+fn failed(error: io::Error) -> Unreachable<Types> {
+    Unreachable::new(&error)
+}
+
+fn unexpected(reply: &Reply) -> RPCError<Types> {
+    Unreachable::from_string(format_args!("it answered {reply:?}")).into()
+}
+
+fn candidacy(request: &VoteRequest<Types>) -> Candidacy {
+    Candidacy {
+        ballot: request.vote.into(),
+        last: request.last_log_id.map(Into::into),
+        is_transfer: request.leadership_transfer,
+    }
+}
+
+impl Client {
+    async fn call(&self, request: Request, bytes: usize) -> Result<Reply, RPCError<Types>> {
+        let reply = self
+            .peer
+            .call(&request, allowance(CALL_TIMEOUT, bytes))
+            .await;
+        Ok(reply.map_err(failed)?)
+    }
+
+    async fn canvass(&self, request: Request) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        match self.call(request, 0).await? {
+            Reply::Vote {
+                is_granted,
+                ballot,
+                last,
+            } => Ok(VoteResponse {
+                vote: ballot.into(),
+                vote_granted: is_granted,
+                last_log_id: last.map(Into::into),
+            }),
+            other => Err(unexpected(&other)),
+        }
+    }
+
+    fn acknowledge(&self, ballot: Ballot, index: Option<u64>) {
+        let mut acknowledged = self.peer.acknowledged.lock();
+        *acknowledged = index.map(|index| (ballot, index)).max(*acknowledged);
+    }
+
+    fn is_acknowledged(&self, ballot: Ballot, index: u64) -> bool {
+        let acknowledged = *self.peer.acknowledged.lock();
+        acknowledged.is_some_and(|(to, last)| to == ballot && index <= last)
+    }
+}
+
+impl RaftNetworkV2<Types> for Client {
+    type SnapshotData = Arc<Checkpoint>;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+        let ballot = Ballot::from(request.vote);
+        let previous = request.prev_log_id.map(|previous| previous.index);
+        let is_acknowledged = previous.is_none_or(|index| self.is_acknowledged(ballot, index));
+        let records: Vec<Record> = request.entries.into_iter().map(Record::from).collect();
+        if records.is_empty() && self.peers.hushed.load(Ordering::Relaxed) {
+            return Err(Unreachable::from_string("heartbeats are held back").into());
+        }
+        let last = records.last().map(|last| last.position.index).or(previous);
+        let bytes = records.iter().map(Record::weight).sum();
+        let append = Append {
+            ballot,
+            previous: request.prev_log_id.map(Into::into),
+            records,
+            committed: request.leader_commit.map(Into::into),
+            is_acknowledged,
+        };
+        match self.call(Request::Append(append), bytes).await? {
+            Reply::Done => {
+                self.acknowledge(ballot, last);
+                Ok(AppendEntriesResponse::Success)
+            }
+            // openraft must never see a peer deny what it has acknowledged. That peer stops itself.
+            Reply::Conflict if !is_acknowledged => Ok(AppendEntriesResponse::Conflict),
+            Reply::Outvoted(higher) => Ok(AppendEntriesResponse::HigherVote(higher.into())),
+            other => Err(unexpected(&other)),
+        }
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.canvass(Request::Vote(candidacy(&request))).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.canvass(Request::PreVote(candidacy(&request))).await
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let transfer = Request::Transfer {
+            from: (*request.from_leader()).into(),
+            heir: *request.to_node_id(),
+            last: request.last_log_id().map(|last| (*last).into()),
+        };
+        match self.call(transfer, 0).await? {
+            Reply::Done => Ok(Ok(())),
+            other => Err(unexpected(&other)),
+        }
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: VoteOf<Types>,
+        snapshot: SnapshotOf<Types, Arc<Checkpoint>>,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let reply = tokio::select! {
+            reply = snapshot::send(&self.peer, vote.into(), &snapshot.snapshot) => reply,
+            closed = cancel => return Err(closed.into()),
+        };
+        match reply.map_err(failed)? {
+            Reply::Done => {
+                self.acknowledge(
+                    vote.into(),
+                    snapshot.meta.last_log_id.map(|last| last.index),
+                );
+                Ok(SnapshotResponse::new(vote))
+            }
+            Reply::Outvoted(higher) => Ok(SnapshotResponse::new(higher.into())),
+            other => Err(unexpected(&other).into()),
+        }
+    }
+
+    fn backoff(&self) -> Option<Backoff> {
+        Some(Backoff::new(std::iter::repeat(BACKOFF)))
+    }
+}

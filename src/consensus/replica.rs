@@ -1,0 +1,130 @@
+//! This node's copy of the ledger, and those who wait for it to change.
+//!
+//! Whatever changes it blocks, and runs off the async threads: a long read, a large policy or the
+//! copying of frozen shards can each hold it up for longer than a heartbeat.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use tokio::sync::watch;
+
+use super::clock::Moment;
+use super::forward::Outbox;
+use super::proof::Proofs;
+use super::time::LastStamp;
+use super::{Listener, Notice};
+use crate::ledger::{Batch, Frozen, Ledger, ProcessId, codec};
+use crate::storage::{self, Checkpoint, Content, Record};
+
+pub struct Replica {
+    pub process: ProcessId,
+    pub outbox: Outbox,
+    pub proofs: Proofs,
+    /// The bytes of log that were applied since the last checkpoint's view.
+    pub growth_bytes: AtomicU64,
+    ledger: RwLock<Ledger>,
+    /// Changes only while the ledger is locked for writing.
+    index: AtomicU64,
+    applied: watch::Sender<u64>,
+    last_stamp: Mutex<LastStamp>,
+    notice: Listener,
+}
+
+fn last_stamp(ledger: &Ledger) -> LastStamp {
+    LastStamp {
+        stamp: ledger.stamp(),
+        applied: Moment::now(),
+    }
+}
+
+impl Replica {
+    pub fn new(ledger: Ledger, index: u64, notice: Listener) -> Replica {
+        let process = ProcessId(rand::random());
+        Replica {
+            process,
+            outbox: Outbox::new(process),
+            proofs: Proofs::default(),
+            growth_bytes: AtomicU64::new(0),
+            last_stamp: Mutex::new(last_stamp(&ledger)),
+            ledger: RwLock::new(ledger),
+            index: AtomicU64::new(index),
+            applied: watch::Sender::new(index),
+            notice,
+        }
+    }
+
+    pub fn read(&self) -> RwLockReadGuard<'_, Ledger> {
+        self.ledger.read()
+    }
+
+    pub fn try_read(&self) -> Option<RwLockReadGuard<'_, Ledger>> {
+        self.ledger.try_read()
+    }
+
+    pub fn freeze(&self) -> (u64, Frozen) {
+        let ledger = self.read();
+        (self.index.load(Ordering::Relaxed), ledger.freeze())
+    }
+
+    pub fn applied(&self) -> watch::Receiver<u64> {
+        self.applied.subscribe()
+    }
+
+    pub fn applied_index(&self) -> u64 {
+        *self.applied.borrow()
+    }
+
+    pub fn last_stamp(&self) -> LastStamp {
+        *self.last_stamp.lock()
+    }
+
+    pub fn apply(&self, record: &Record) -> Result<(), codec::Error> {
+        let index = record.position.index;
+        let batch: Option<Batch> = match &record.content {
+            Content::Batch(encoded) => Some(codec::decode(&encoded.0)?),
+            Content::Blank | Content::Roster(_) => None,
+        };
+        let mut answers = Vec::new();
+        let mut ledger = self.ledger.write();
+        self.index.store(index, Ordering::Relaxed);
+        if let Some(batch) = &batch {
+            let applied = ledger.apply(index, batch, self.process);
+            *self.last_stamp.lock() = last_stamp(&ledger);
+            if !applied.recalls.is_empty() {
+                (self.notice)(&ledger, Notice::Recalls(applied.recalls));
+            }
+            answers = applied.answers;
+        }
+        drop(ledger);
+        self.growth_bytes
+            .fetch_add(record.weight() as u64, Ordering::Relaxed);
+        self.applied.send_replace(index);
+        self.outbox.settle(answers);
+        Ok(())
+    }
+
+    pub fn replace(&self, checkpoint: &Checkpoint) -> Result<(), storage::Error> {
+        // The old ledger goes first, so that two are never in memory. Nothing is decided meanwhile.
+        self.proofs.withhold();
+        let old = {
+            let mut ledger = self.ledger.write();
+            self.index.store(0, Ordering::Relaxed);
+            std::mem::take(&mut *ledger)
+        };
+        drop(old);
+        let new = checkpoint.load()?;
+        let index = checkpoint.summary().index();
+
+        let mut ledger = self.ledger.write();
+        *ledger = new;
+        self.index.store(index, Ordering::Relaxed);
+        *self.last_stamp.lock() = last_stamp(&ledger);
+        (self.notice)(&ledger, Notice::Replaced);
+        drop(ledger);
+        self.growth_bytes.store(0, Ordering::Relaxed);
+        self.outbox.fail_pending();
+        self.proofs.release();
+        self.applied.send_replace(index);
+        Ok(())
+    }
+}

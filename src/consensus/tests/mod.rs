@@ -1,0 +1,37 @@
+mod cluster;
+mod identity;
+mod replication;
+
+use std::sync::Arc;
+
+use openraft::StorageError;
+use openraft::testing::log::{StoreBuilder, Suite};
+use tempfile::{TempDir, tempdir};
+
+use super::machine::Machine;
+use super::replica::Replica;
+use crate::storage::{Directory, Identity, Store, Types};
+
+struct Fresh;
+
+impl StoreBuilder<Types, Store, Machine, TempDir> for Fresh {
+    async fn build(&self) -> Result<(TempDir, Store, Machine), StorageError<Types>> {
+        let root = tempdir().unwrap();
+        let (directory, _) = Directory::claim(root.path()).unwrap();
+        let identity = Identity {
+            node: 0,
+            name: "n1".into(),
+            cluster: None,
+            went_back: false,
+        };
+        let store = Store::create(Arc::new(directory), &identity).unwrap();
+        let replica = Replica::new(Default::default(), 0, Box::new(|_, _| {}));
+        let machine = Machine::new(Arc::new(replica), store.clone(), root.path().to_owned());
+        Ok((root, store, machine))
+    }
+}
+
+#[tokio::test]
+async fn the_store_passes_openrafts_suite() {
+    Suite::test_all(Fresh).await.unwrap();
+}
