@@ -6,7 +6,11 @@
 //! it has spent and the replica does not show yet. Like the ledger, this reads no clock.
 
 mod private;
+#[cfg(test)]
+mod simulation;
 mod tallies;
+#[cfg(test)]
+mod tests;
 
 use self::private::Private;
 pub use self::private::Tentative;

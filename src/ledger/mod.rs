@@ -21,6 +21,8 @@ mod query;
 mod reservation;
 mod snapshot;
 mod table;
+#[cfg(test)]
+pub mod tests;
 mod time;
 
 use std::collections::BTreeSet;
