@@ -38,7 +38,7 @@ pub use self::claim::{Claim, Ruling, claims, counter_key, limit_index, operation
 pub use self::command::{
     Adjustment, Command, Digest, Idempotency, Report, Request, Reserve, Settlement,
 };
-pub use self::counter::{Counter, Ending, Slice, SliceId, Stake, Tab};
+pub use self::counter::{Counter, Ending, Slice, SliceId, Stake};
 use self::idempotency::Memo;
 pub use self::key::{Key, Keys};
 pub use self::lending::{Recall, is_lendable};

@@ -156,7 +156,7 @@ fn the_history_holds_thirteen_periods_and_then_goes() {
             .usage("a")
             .history
             .iter()
-            .map(Tab::used)
+            .map(|tab| tab.used())
             .collect::<Vec<_>>()
     };
     assert_eq!(history(&scene), (7..=19).rev().collect::<Vec<_>>());

@@ -1,0 +1,130 @@
+//! `POST /v1/check` and `POST /v1/reserve`.
+
+use axum::Extension;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::Response;
+use serde_json::value::RawValue;
+
+use super::server::RequestId;
+use super::{Failure, Shared, headers, json, text};
+use crate::ledger::{Account, Admission, Refusal, Verdict};
+use crate::limiter::{Limiter, Ruled};
+use crate::policy::Facts;
+use crate::wire::{self, CheckBody, Decider};
+
+pub async fn check(
+    State(limiter): Shared,
+    Extension(id): Extension<RequestId>,
+    body: Body,
+) -> Result<Response, Failure> {
+    decide(&limiter, id, body, false).await
+}
+
+pub async fn reserve(
+    State(limiter): Shared,
+    Extension(id): Extension<RequestId>,
+    body: Body,
+) -> Result<Response, Failure> {
+    decide(&limiter, id, body, true).await
+}
+
+async fn decide(
+    limiter: &Limiter,
+    id: RequestId,
+    body: Body,
+    reserves: bool,
+) -> Result<Response, Failure> {
+    let body: CheckBody = json::read(body).await?;
+    let ruled = limiter.decide(&body, reserves).await?;
+    let mut answer = describe(&ruled, id.as_str(), body.dry_run);
+    let status = match &ruled.decision.verdict {
+        Verdict::Admitted(admission) => {
+            describe_admission(&mut answer, admission);
+            StatusCode::OK
+        }
+        Verdict::Refused(refusal) => describe_refusal(&mut answer, &ruled, *refusal),
+    };
+    let mut response = json::answer(&answer);
+    *response.status_mut() = status;
+    headers::write(response.headers_mut(), &ruled);
+    Ok(response)
+}
+
+fn describe(ruled: &Ruled, request_id: &str, dry_run: bool) -> wire::Decision {
+    let decision = &ruled.decision;
+    let limits = decision.standings.iter().map(|standing| {
+        let (limit, level) = (&decision.policy.limits[standing.limit], standing.level);
+        wire::LimitState {
+            name: limit.name.clone(),
+            limit: level.allowance,
+            remaining: level.remaining,
+            used: level.used,
+            reset_at: level
+                .reset_at
+                .map(|at| text::boundary(at, limit, decision.account.as_deref())),
+            shadow: limit.shadow,
+            would_refuse: standing.would_refuse,
+        }
+    });
+    wire::Decision {
+        allowed: matches!(decision.verdict, Verdict::Admitted(_)),
+        request_id: request_id.to_owned(),
+        decided: ruled.place.map_or(Decider::Local, |_| Decider::Leader),
+        place: ruled.place.map(text::place),
+        operation: ruled.operation.clone(),
+        cost: ruled.cost,
+        dry_run,
+        limits: limits.collect(),
+        reservation: None,
+        delay_ms: 0,
+        replayed: false,
+        state: None,
+        result: None,
+        refused_by: None,
+        kind: None,
+        retry_after_ms: None,
+        error: None,
+    }
+}
+
+fn describe_admission(answer: &mut wire::Decision, admission: &Admission) {
+    answer.delay_ms = admission.delay_ms;
+    answer.reservation = admission
+        .reservation
+        .map(|(id, expires_at)| wire::ReservationHandle {
+            id: text::reservation_id(id),
+            expires_at: text::instant(expires_at),
+        });
+    if let Some(replay) = &admission.replay {
+        answer.replayed = true;
+        answer.state = Some(replay.state.name().to_owned());
+        answer.result = replay
+            .result
+            .as_deref()
+            .and_then(|json| RawValue::from_string(json.to_owned()).ok());
+    }
+}
+
+fn describe_refusal(answer: &mut wire::Decision, ruled: &Ruled, refusal: Refusal) -> StatusCode {
+    let policy = &ruled.decision.policy;
+    let limit = &policy.limits[refusal.limit];
+    let state = answer.limits.iter().find(|state| state.name == limit.name);
+    let account_type = Account::type_of(ruled.decision.account.as_deref());
+    let retry_after_ms = ruled.retry_after_ms();
+    let facts = Facts {
+        request_id: &answer.request_id,
+        scope: &limit.scope_for(account_type),
+        account_type,
+        limit: state.and_then(|state| state.limit),
+        remaining: state.and_then(|state| state.remaining),
+        reset_at: state.and_then(|state| state.reset_at.as_deref()),
+        retry_after_ms,
+    };
+    answer.error = Some(policy.refusal(refusal.limit, &facts));
+    answer.refused_by = Some(limit.name.clone());
+    answer.kind = Some(limit.kind.name().to_owned());
+    answer.retry_after_ms = Some(retry_after_ms);
+    StatusCode::from_u16(limit.status).expect("the policy allows only real statuses")
+}

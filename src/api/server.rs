@@ -1,0 +1,105 @@
+//! The listener: HTTP/1.1 and cleartext HTTP/2, a request id on every answer, and a clean drain.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::header::CONTENT_LENGTH;
+use axum::http::{HeaderName, HeaderValue, Request};
+use axum::response::Response;
+use hyper::body::Incoming;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto::Builder;
+use hyper_util::server::graceful::GracefulShutdown;
+use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+
+use super::Failure;
+
+const MAX_CONNECTIONS: usize = 20_000;
+const MAX_HEAD_BYTES: usize = 128 << 10;
+/// For a request's head, idle time before it included. Longer than gateways keep a connection idle,
+/// so that they close first and never send into a closing one.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(130);
+/// Every request under way is answered within 2 s.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(2200);
+const X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+
+#[derive(Clone)]
+pub struct RequestId(HeaderValue);
+
+impl RequestId {
+    /// The caller's own if it is short and plain enough to be safe anywhere, else a new one.
+    fn of<B>(request: &Request<B>) -> RequestId {
+        let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:/+=@".contains(byte);
+        let given = request.headers().get(X_REQUEST_ID);
+        let sane =
+            given.filter(|id| (1..=128).contains(&id.len()) && id.as_bytes().iter().all(is_plain));
+        RequestId(sane.cloned().unwrap_or_else(|| {
+            HeaderValue::try_from(format!("req_{}", ulid::Ulid::generate()))
+                .expect("a ULID is ASCII")
+        }))
+    }
+
+    pub fn as_str(&self) -> &str {
+        self.0.to_str().expect("a request id is ASCII")
+    }
+}
+
+/// Serves until `stop`, then lets the requests under way finish.
+pub async fn serve(listener: TcpListener, router: Router, stop: impl Future<Output = ()>) {
+    let mut builder = Builder::new(TokioExecutor::new());
+    builder
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIMEOUT)
+        .max_buf_size(MAX_HEAD_BYTES);
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        let id = RequestId::of(&request);
+        request.extensions_mut().insert(id.clone());
+        let answer = router.call(request);
+        async move { Ok::<_, Infallible>(with_id(answer.await?, id)) }
+    });
+
+    let (room, draining) = (
+        Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+        GracefulShutdown::new(),
+    );
+    let accept = async {
+        while let Ok(place) = room.clone().acquire_owned().await {
+            match listener.accept().await {
+                Ok((stream, _)) => {
+                    let _ = stream.set_nodelay(true);
+                    let connection =
+                        builder.serve_connection(TokioIo::new(stream), service.clone());
+                    let connection = draining.watch(connection.into_owned());
+                    tokio::spawn(async move { (connection.await, drop(place)) });
+                }
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    };
+    tokio::select! {
+        () = accept => {}
+        () = stop => {}
+    }
+    drop(listener);
+    let _ = tokio::time::timeout(DRAIN_TIMEOUT, draining.shutdown()).await;
+}
+
+fn with_id(mut response: Response, id: RequestId) -> Response {
+    if let Some(failure) = response.extensions_mut().remove::<Failure>() {
+        *response.body_mut() = failure.body(id.as_str());
+        // The router set it for the body that was not there yet.
+        response.headers_mut().remove(CONTENT_LENGTH);
+    }
+    response.headers_mut().insert(X_REQUEST_ID, id.0);
+    response
+}

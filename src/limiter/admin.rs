@@ -1,0 +1,176 @@
+//! An operator's calls: a new policy, and refunds, top-ups and resets.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::request::{count, counter_keys, digest, idempotency_key, short_text};
+use super::{Error, Limiter, deadline, unexpected};
+use crate::ledger::{
+    Account, Adjusted, Adjustment, Command, Idempotency, Outcome, Place, Time, codec, counter_key,
+    limit_index,
+};
+use crate::policy::Policy;
+use crate::wire::AdjustBody;
+
+pub struct PolicyChange {
+    pub changes: Vec<String>,
+    pub drops: Vec<(Arc<str>, usize)>,
+    pub warnings: Vec<String>,
+    /// `None` for a dry run.
+    pub place: Option<Place>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Adjusting {
+    Refund,
+    TopUp,
+    Reset,
+}
+
+/// What stored accounts name that `policy` lacks. They fall back to the limits' own values.
+fn strays<'a>(policy: &Policy, accounts: impl Iterator<Item = &'a Account>) -> Vec<String> {
+    let mut counts = BTreeMap::<_, u64>::new();
+    for account in accounts {
+        let plan = account
+            .plan
+            .iter()
+            .filter(|plan| !policy.plans.contains_key(*plan));
+        let overrides = account
+            .overrides
+            .keys()
+            .filter(|name| policy.limit_index(name).is_none());
+        for stray in plan
+            .map(|name| ("are on the plan", name))
+            .chain(overrides.map(|name| ("override the limit", name)))
+        {
+            *counts.entry(stray).or_default() += 1;
+        }
+    }
+    let line = |((what, name), count)| {
+        format!("{count} account(s) {what} {name:?}, which this policy lacks")
+    };
+    counts.into_iter().map(line).collect()
+}
+
+impl Limiter {
+    pub async fn set_policy(
+        &self,
+        text: String,
+        force: bool,
+        dry_run: bool,
+    ) -> Result<PolicyChange, Error> {
+        if text.trim().is_empty() {
+            return Err(Error::Invalid(
+                "the body is empty: send the policy's TOML text".to_owned(),
+            ));
+        }
+        self.catch_up(deadline()).await?;
+        let accounts = self.consensus.ledger().accounts();
+        let checked = self.scan(move || {
+            let new = Policy::parse(&text).map_err(Error::BadPolicy)?;
+            let mut warnings: Vec<_> = new
+                .warnings
+                .to_string()
+                .lines()
+                .map(str::to_owned)
+                .collect();
+            warnings.extend(strays(&new, accounts.iter().map(|(_, account)| &**account)));
+            Ok::<_, Error>((new, warnings))
+        });
+        let (new, warnings) = checked.await??;
+        let (mut old, drops) = {
+            let ledger = self.consensus.ledger();
+            (ledger.policy().clone(), ledger.dropped_by(&new))
+        };
+        let mut place = None;
+        if !dry_run {
+            (old, place) = match self
+                .submit(
+                    Command::SetPolicy {
+                        text: new.text.clone(),
+                        force,
+                    },
+                    deadline(),
+                )
+                .await?
+            {
+                (Outcome::PolicySet(old), place) => (old, Some(place)),
+                (other, _) => unexpected(&other),
+            };
+        }
+        let changes = tokio::task::block_in_place(|| old.changes(&new));
+        Ok(PolicyChange {
+            changes,
+            drops,
+            warnings,
+            place,
+        })
+    }
+
+    pub async fn adjust(
+        &self,
+        adjusting: Adjusting,
+        body: AdjustBody,
+    ) -> Result<(Adjusted, Place), Error> {
+        let adjustment = read_adjustment(adjusting, &body)?;
+        let deadline = deadline();
+        self.catch_up(deadline).await?;
+        let (keys, idempotency) = {
+            let ledger = self.consensus.ledger();
+            let keys = counter_keys(&ledger, &body.keys)?;
+            let index = limit_index(ledger.policy(), short_text("name", &body.name)?)?;
+            let counter = counter_key(&ledger.policy().limits[index], &keys)?;
+            let idempotency = body.idempotency_key.as_deref().map(|key| {
+                let scope = ["adjustment", idempotency_key(key)?, &body.name];
+                Ok::<_, Error>(Idempotency {
+                    key: digest(&ledger, scope.into_iter().chain(counter.parts()))?,
+                    content: digest(&ledger, [codec::encode(&adjustment)])?,
+                })
+            });
+            (keys, idempotency.transpose()?)
+        };
+        match self
+            .submit(
+                Command::Adjust {
+                    limit: body.name,
+                    keys,
+                    adjustment,
+                    idempotency,
+                },
+                deadline,
+            )
+            .await?
+        {
+            (Outcome::Adjusted(adjusted), place) => Ok((adjusted, place)),
+            (other, _) => unexpected(&other),
+        }
+    }
+}
+
+fn read_adjustment(adjusting: Adjusting, body: &AdjustBody) -> Result<Adjustment, Error> {
+    let invalid = |message: &str| Error::Invalid(message.to_owned());
+    let units = || {
+        count(
+            "units",
+            body.units.ok_or_else(|| invalid("units is missing"))?,
+        )
+    };
+    match (adjusting, &body.at) {
+        (Adjusting::Refund, at) => {
+            let at = at.as_deref().map(str::parse::<jiff::Timestamp>).transpose();
+            let at = at.map_err(|_| {
+                invalid("at: expected an RFC 3339 time, such as 2027-01-31T12:00:00Z")
+            })?;
+            Ok(Adjustment::Refund {
+                units: units()?,
+                at: at.map(Time::from),
+            })
+        }
+        (_, Some(_)) => Err(invalid("at: only a refund takes it")),
+        (Adjusting::TopUp, None) => Ok(Adjustment::TopUp { units: units()? }),
+        (Adjusting::Reset, None) if body.units.is_some() => {
+            Err(invalid("units: a reset clears the whole counter"))
+        }
+        (Adjusting::Reset, None) => Ok(Adjustment::Reset),
+    }
+}

@@ -1,0 +1,121 @@
+//! One node's life: start, serve, and on a signal hand over the lead and the slices.
+
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::limiter::Limiter;
+use crate::policy::Policy;
+use crate::{api, consensus};
+
+const LISTEN_BACKLOG: u32 = 4096;
+const SECONDS_BUCKETS: &[f64] = &[
+    0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5,
+];
+const COUNT_BUCKETS: &[f64] = &[1.0, 4.0, 16.0, 64.0, 256.0, 1024.0, 4096.0];
+
+pub struct Settings {
+    pub listen: SocketAddr,
+    /// Seeds a cluster that has no policy yet.
+    pub policy: Option<(PathBuf, Policy)>,
+    pub consensus: consensus::Settings,
+}
+
+pub async fn run(settings: Settings) -> anyhow::Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let metrics = install_metrics()?;
+    allow_all_open_files();
+
+    // The port comes first, so that a start that cannot serve leaves the data directory alone.
+    let listener = listen(settings.listen)?;
+    let (policy_file, policy) = settings.policy.unzip();
+    let limiter = Limiter::start(settings.consensus, policy.map(|policy| policy.text)).await?;
+    tracing::info!("serving the API on http://{}", listener.local_addr()?);
+
+    tokio::spawn(seed(limiter.clone(), policy_file));
+    let reporter = limiter.clone();
+    tokio::spawn(async move { reporter.report().await });
+
+    let stop = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("stopping");
+        limiter.begin_closing().await;
+    };
+    api::serve(listener, api::router(limiter.clone(), metrics), stop).await;
+    limiter.close().await;
+    Ok(())
+}
+
+fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    let bind = || {
+        let socket = if address.is_ipv4() {
+            TcpSocket::new_v4()
+        } else {
+            TcpSocket::new_v6()
+        }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(LISTEN_BACKLOG)
+    };
+    bind().map_err(|error| match error.kind() {
+        ErrorKind::AddrInUse => {
+            anyhow!("the API address {address} is already in use: stop what listens there, or choose another with --listen")
+        }
+        _ => anyhow!("cannot listen on {address}: {error}; choose another address with --listen"),
+    })
+}
+
+/// The usual soft limit of 1,024 would let callers' connections starve the peers and the disk.
+fn allow_all_open_files() {
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: limit.maximum,
+            ..limit
+        },
+    ) {
+        tracing::debug!("cannot raise the limit on open files: {error}");
+    }
+}
+
+fn install_metrics() -> anyhow::Result<PrometheusHandle> {
+    let handle = PrometheusBuilder::new()
+        .set_buckets(COUNT_BUCKETS)?
+        .set_buckets_for_metric(Matcher::Suffix("_seconds".to_owned()), SECONDS_BUCKETS)?
+        .install_recorder()?;
+    let upkeep = handle.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            upkeep.run_upkeep();
+        }
+    });
+    Ok(handle)
+}
+
+async fn seed(limiter: Arc<Limiter>, policy_file: Option<PathBuf>) {
+    match (limiter.seed().await, policy_file) {
+        (false, Some(file)) => tracing::warn!(
+            "{0} differs from the cluster's policy, which stays in force; to change it, run `quorate policy apply {0}`",
+            file.display()
+        ),
+        (true, None) => tracing::warn!(
+            "the cluster has no policy yet; give it one with `quorate policy apply FILE`"
+        ),
+        _ => {}
+    }
+    tracing::info!("ready to decide");
+}
