@@ -38,7 +38,8 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     // The port comes first, so that a start that cannot serve leaves the data directory alone.
     let listener = listen(settings.listen)?;
     let (policy_file, policy) = settings.policy.unzip();
-    let limiter = Limiter::start(settings.consensus, policy.map(|policy| policy.text)).await?;
+    let seed_text = policy.map(|policy| policy.text).unwrap_or_default();
+    let limiter = Limiter::start(settings.consensus, seed_text).await?;
     tracing::info!("serving the API on http://{}", listener.local_addr()?);
 
     tokio::spawn(seed(limiter.clone(), policy_file));

@@ -85,7 +85,7 @@ fn read_account(
 impl Limiter {
     pub async fn account(&self, id: &str) -> Result<Arc<Account>, Error> {
         self.catch_up(deadline()).await?;
-        let ledger = self.consensus.ledger();
+        let ledger = self.ledger()?;
         let account = ledger.account(&canonical_id(ledger.policy(), id)?);
         account.cloned().ok_or(Error::UnknownAccount)
     }
@@ -97,7 +97,7 @@ impl Limiter {
     ) -> Result<(Arc<Account>, Place), Error> {
         let deadline = deadline();
         self.catch_up(deadline).await?;
-        let policy = self.consensus.ledger().policy().clone();
+        let policy = self.ledger()?.policy().clone();
         let id = canonical_id(&policy, id)?;
         let account = Arc::new(read_account(&policy, &id, body, None)?);
         let command = Command::SetAccount {
@@ -117,9 +117,9 @@ impl Limiter {
         let deadline = deadline();
         self.catch_up(deadline).await?;
         loop {
-            let policy = self.consensus.ledger().policy().clone();
+            let policy = self.ledger()?.policy().clone();
             let id = canonical_id(&policy, id)?;
-            let old = self.consensus.ledger().account(&id).cloned();
+            let old = self.ledger()?.account(&id).cloned();
             let account = Arc::new(read_account(
                 &policy,
                 &id,
@@ -139,7 +139,7 @@ impl Limiter {
     }
 
     pub async fn delete_account(&self, id: &str) -> Result<(Arc<Account>, Place), Error> {
-        let id = canonical_id(self.consensus.ledger().policy(), id)?;
+        let id = canonical_id(self.ledger()?.policy(), id)?;
         match self
             .submit(
                 Command::SetAccount {

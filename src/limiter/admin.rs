@@ -65,7 +65,7 @@ impl Limiter {
             ));
         }
         self.catch_up(deadline()).await?;
-        let accounts = self.consensus.ledger().accounts();
+        let accounts = self.ledger()?.accounts();
         let checked = self.scan(move || {
             let new = Policy::parse(&text).map_err(Error::BadPolicy)?;
             let mut warnings: Vec<_> = new
@@ -79,7 +79,7 @@ impl Limiter {
         });
         let (new, warnings) = checked.await??;
         let (mut old, drops) = {
-            let ledger = self.consensus.ledger();
+            let ledger = self.ledger()?;
             (ledger.policy().clone(), ledger.dropped_by(&new))
         };
         let mut place = None;
@@ -116,7 +116,7 @@ impl Limiter {
         let deadline = deadline();
         self.catch_up(deadline).await?;
         let (keys, idempotency) = {
-            let ledger = self.consensus.ledger();
+            let ledger = self.ledger()?;
             let keys = counter_keys(&ledger, &body.keys)?;
             let index = limit_index(ledger.policy(), short_text("name", &body.name)?)?;
             let counter = counter_key(&ledger.policy().limits[index], &keys)?;

@@ -7,7 +7,7 @@ use metrics::counter;
 
 use super::lines::Ticket;
 use super::request::{self, prepare};
-use super::{Error, Limiter, PATIENCE, deadline, unexpected};
+use super::{Error, Limiter, PATIENCE, Replica, deadline, unexpected};
 use crate::burst::{Step, Tentative};
 use crate::consensus::Unavailable;
 use crate::ledger::{
@@ -92,11 +92,7 @@ impl Limiter {
         let mut deadline = started + PATIENCE;
         let mut has_caught_up = false;
         loop {
-            let prepared = {
-                let ledger = self.consensus.ledger();
-                self.proof(&ledger)
-                    .and_then(|_| prepare(&ledger, body, reserves))
-            };
+            let prepared = prepare(&*self.ledger()?, body, reserves);
             let result = match prepared {
                 Ok((request, 0)) => self.attempt(request, deadline).await,
                 Ok((request, wait_ms)) => {
@@ -121,24 +117,28 @@ impl Limiter {
         }
     }
 
-    fn begin(&self, mut request: Request) -> Result<Begun, Error> {
-        let ledger = self.consensus.ledger();
-        if ledger.policy_version() != request.policy_version {
-            return Err(Rejection::Outdated.into());
+    /// The replica, if it still has the policy that the request was read against.
+    fn ledger_for(&self, request: &Request) -> Result<(Replica<'_>, Now), Error> {
+        let (ledger, now) = self.proven()?;
+        match ledger.policy_version() == request.policy_version {
+            true => Ok((ledger, now)),
+            false => Err(Rejection::Outdated.into()),
         }
+    }
+
+    fn begin(&self, mut request: Request) -> Result<Begun, Error> {
+        let (ledger, now) = self.ledger_for(&request)?;
         let mut burst = self.slices.burst.lock();
-        Ok(
-            match burst.decide(&ledger, &mut request, self.proof(&ledger)?)? {
-                Step::Ask(tentative) => Begun::Ask(request, tentative),
-                Step::Decided(decision) => Begun::Decided(Ruled {
-                    decision,
-                    operation: request.operation,
-                    cost: request.cost,
-                    place: None,
-                    now: burst.clock(),
-                }),
-            },
-        )
+        Ok(match burst.decide(&ledger, &mut request, now)? {
+            Step::Ask(tentative) => Begun::Ask(request, tentative),
+            Step::Decided(decision) => Begun::Decided(Ruled {
+                decision,
+                operation: request.operation,
+                cost: request.cost,
+                place: None,
+                now: burst.clock(),
+            }),
+        })
     }
 
     async fn attempt(&self, request: Request, deadline: Instant) -> Result<Ruled, Error> {
@@ -293,13 +293,10 @@ impl Limiter {
         request: &Request,
         look: impl FnOnce(&Ledger, &[Claim], Now) -> T,
     ) -> Result<T, Error> {
-        let ledger = self.consensus.ledger();
-        if ledger.policy_version() != request.policy_version {
-            return Err(Rejection::Outdated.into());
-        }
+        let (ledger, now) = self.ledger_for(request)?;
         let account = ledger.account_of(&request.keys).map(Arc::as_ref);
         let claims = claims(ledger.policy(), account, request)?;
-        Ok(look(&ledger, &claims, self.proof(&ledger)?))
+        Ok(look(&ledger, &claims, now))
     }
 
     pub async fn settle(

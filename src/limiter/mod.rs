@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLockReadGuard};
 use tokio::sync::{Notify, Semaphore};
 
 pub use self::admin::Adjusting;
@@ -31,6 +31,8 @@ use crate::policy::Problems;
 
 /// What a request may take, apart from its `wait_ms`: the promised 2 s, less time to answer.
 const PATIENCE: Duration = Duration::from_millis(1800);
+
+type Replica<'a> = RwLockReadGuard<'a, Ledger>;
 
 #[derive(Debug)]
 pub enum Error {
@@ -62,8 +64,8 @@ pub struct Limiter {
     slices: Arc<Slices>,
     lines: Lines,
     scans: Arc<Semaphore>,
-    /// The policy for a cluster that has none.
-    seed: Option<String>,
+    /// The policy for a cluster that has none, or empty.
+    seed: String,
     is_closing: AtomicBool,
 }
 
@@ -76,7 +78,7 @@ struct Slices {
 impl Limiter {
     pub async fn start(
         settings: consensus::Settings,
-        seed: Option<String>,
+        seed: String,
     ) -> anyhow::Result<Arc<Limiter>> {
         // The process id is known only once consensus has started, and until then nothing is lent.
         let burst = Mutex::new(Burst::new(ProcessId(0)));
@@ -109,7 +111,7 @@ impl Limiter {
     pub fn readiness(&self) -> Result<(), Error> {
         match self.is_closing() {
             true => Err(Error::ShuttingDown),
-            false => self.proof(&self.consensus.ledger()).map(drop),
+            false => self.proven().map(drop),
         }
     }
 
@@ -117,15 +119,18 @@ impl Limiter {
         self.is_closing.load(Ordering::Relaxed)
     }
 
-    fn is_seeded(&self, ledger: &Ledger) -> bool {
-        let brings_policy = self.seed.as_ref().is_some_and(|text| !text.is_empty());
-        ledger.salt().is_some() && (ledger.policy_version() > 0 || !brings_policy)
+    /// The replica and cluster time, if this node may decide by them. Without a proof taken under
+    /// the same lock, the replica may be stale, or empty while a snapshot loads.
+    fn proven(&self) -> Result<(Replica<'_>, Now), Error> {
+        let ledger = self.consensus.ledger();
+        let is_seeded =
+            ledger.salt().is_some() && (ledger.policy_version() > 0 || self.seed.is_empty());
+        let now = self.consensus.proof().filter(|_| is_seeded);
+        Ok((ledger, now.ok_or(Unavailable::NoQuorum)?))
     }
 
-    /// Cluster time, if this node may decide by `ledger`.
-    fn proof(&self, ledger: &Ledger) -> Result<Now, Error> {
-        let now = self.consensus.proof().filter(|_| self.is_seeded(ledger));
-        now.ok_or(Error::Unavailable(Unavailable::NoQuorum))
+    fn ledger(&self) -> Result<Replica<'_>, Error> {
+        Ok(self.proven()?.0)
     }
 
     /// Has the ledger carry out a command, trying again for as long as slices are on their way back.

@@ -44,13 +44,11 @@ impl Limiter {
     /// Catches up, and gives the time to read the ledger at.
     pub(super) async fn catch_up(&self, deadline: Instant) -> Result<Time, Error> {
         let now = self.consensus.catch_up(deadline).await?.earliest;
-        if self.consensus.ledger().next_expiry() <= now {
+        if self.ledger()?.next_expiry() <= now {
             // The leader has yet to notice, and any entry will do.
             self.submit(Command::Report(Vec::new()), deadline).await?;
         }
-        let ledger = self.consensus.ledger();
-        self.proof(&ledger)?;
-        Ok(now.max(ledger.stamp().now))
+        Ok(now.max(self.ledger()?.stamp().now))
     }
 
     /// Runs a walk over a frozen view away from the threads that decide, one walk at a time.
@@ -67,7 +65,7 @@ impl Limiter {
 
     pub async fn usage(&self, name: &str, keys: &wire::Keys) -> Result<Usage, Error> {
         let now = self.catch_up(deadline()).await?;
-        let ledger = self.consensus.ledger();
+        let ledger = self.ledger()?;
         let mut usage = ledger.usage(name, &counter_keys(&ledger, keys)?, now)?;
         let (index, key) = (usage.standing.limit, usage.standing.key.clone());
         let claim = Claim::new(ledger.policy(), index, key, usage.account.as_deref(), 0);
@@ -91,7 +89,7 @@ impl Limiter {
     ) -> Result<Page<Usage>, Error> {
         let now = self.catch_up(deadline()).await?;
         let counters = {
-            let ledger = self.consensus.ledger();
+            let ledger = self.ledger()?;
             let limit = &ledger.policy().limits[limit_index(ledger.policy(), name)?];
             if matches!(&limit.kind, Kind::Rate(rate) if !rate.shared) {
                 let why = "is counted by each node alone; ask a node for a key's usage";
@@ -126,7 +124,7 @@ impl Limiter {
         id: ReservationId,
     ) -> Result<(Settled, Option<Arc<Reservation>>), Error> {
         self.catch_up(deadline()).await?;
-        let ledger = self.consensus.ledger();
+        let ledger = self.ledger()?;
         Ok((
             ledger.reservation(id)?,
             ledger.open_reservation(id).cloned(),
@@ -142,9 +140,9 @@ impl Limiter {
     ) -> Result<Page<(ReservationId, Arc<Reservation>)>, Error> {
         self.catch_up(deadline()).await?;
         if let Some(name) = &only {
-            operation(self.consensus.ledger().policy(), name)?;
+            operation(self.ledger()?.policy(), name)?;
         }
-        let open = self.consensus.ledger().open_reservations();
+        let open = self.ledger()?.open_reservations();
         self.scan(move || {
             let listed = open
                 .iter()
@@ -165,7 +163,7 @@ impl Limiter {
 
     pub async fn policy(&self) -> Result<Arc<Policy>, Error> {
         self.catch_up(deadline()).await?;
-        Ok(self.consensus.ledger().policy().clone())
+        Ok(self.ledger()?.policy().clone())
     }
 
     /// The applied index and a hash of this node's own ledger, with or without a quorum.

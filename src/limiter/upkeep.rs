@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 
 use super::{Limiter, deadline};
-use crate::ledger::{Command, Report};
+use crate::burst::Burst;
+use crate::ledger::{Command, Ledger, Now, Report};
 
 /// Well inside the 200 ms by which `remaining` may trail other nodes' spending.
 const REPORT_EVERY: Duration = Duration::from_millis(50);
@@ -18,45 +19,43 @@ impl Limiter {
     /// Gives the cluster a policy and a salt if it has none, and says whether the policy that it
     /// then has is the one this node brought.
     pub async fn seed(&self) -> bool {
-        let policy = self.seed.clone().unwrap_or_default();
-        while self.consensus.proof().is_none() || !self.is_seeded(&self.consensus.ledger()) {
+        loop {
+            if let Ok(ledger) = self.ledger() {
+                return ledger.policy().text == self.seed;
+            }
             let is_proposed = self.consensus.proof().is_some() && {
-                let seed = Command::Seed {
-                    policy: policy.clone(),
-                    salt: rand::random(),
-                };
-                self.submit(seed, deadline()).await.is_ok()
+                let (policy, salt) = (self.seed.clone(), rand::random());
+                self.submit(Command::Seed { policy, salt }, deadline())
+                    .await
+                    .is_ok()
             };
             if !is_proposed {
                 tokio::time::sleep(SEED_RETRY).await;
             }
         }
-        self.consensus.ledger().policy().text == policy
     }
 
     /// Reports spending and answers recalls, for as long as it is polled.
     pub async fn report(&self) {
         loop {
             let _ = tokio::time::timeout(REPORT_EVERY, self.slices.recalled.notified()).await;
-            let Some(now) = self.consensus.proof() else {
-                continue;
-            };
-            {
-                let ledger = self.consensus.ledger();
-                self.slices.burst.lock().sweep(&ledger, now);
-            }
+            self.with_burst(Burst::sweep);
             self.report_once(deadline()).await;
         }
     }
 
+    /// Does nothing without a proof: against an empty replica, unreported spending would be lost.
+    fn with_burst<T>(&self, work: impl FnOnce(&mut Burst, &Ledger, Now) -> T) -> Option<T> {
+        let (ledger, now) = self.proven().ok()?;
+        Some(work(&mut self.slices.burst.lock(), &ledger, now))
+    }
+
     /// Says whether there was anything to report. What fails is part of the next report.
     async fn report_once(&self, deadline: Instant) -> bool {
-        let reports = {
-            let ledger = self.consensus.ledger();
-            self.slices.burst.lock().reports(&ledger)
-        };
-        let heaviest = reports.iter().map(Report::weight).max();
-        let Some(heaviest) = heaviest else {
+        let reports = self
+            .with_burst(|burst, ledger, _| burst.reports(ledger))
+            .unwrap_or_default();
+        let Some(heaviest) = reports.iter().map(Report::weight).max() else {
             return false;
         };
         let commands = reports
@@ -76,14 +75,8 @@ impl Limiter {
     /// The last step, once no request is under way: hand back every slice, and stop.
     pub async fn close(&self) {
         let deadline = Instant::now() + HAND_BACK_PATIENCE;
-        {
-            let ledger = self.consensus.ledger();
-            self.slices.burst.lock().retire(&ledger);
-        }
-        while Instant::now() < deadline
-            && self.consensus.proof().is_some()
-            && self.report_once(deadline).await
-        {
+        self.with_burst(|burst, ledger, _| burst.retire(ledger));
+        while Instant::now() < deadline && self.report_once(deadline).await {
             tokio::task::yield_now().await;
         }
         self.consensus.shutdown().await;
