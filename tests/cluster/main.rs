@@ -2,3 +2,24 @@
 
 #[path = "../support/mod.rs"]
 mod support;
+
+mod accounts;
+mod admin;
+mod bad_input;
+mod bursts;
+mod common;
+mod durability;
+mod endpoints;
+mod failover;
+mod guarantees;
+mod headers;
+mod hostile;
+mod idempotency;
+mod keys;
+mod limits;
+mod live_policy;
+mod recipes;
+mod reservations;
+mod seats;
+mod starts;
+mod waiting;

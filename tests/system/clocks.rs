@@ -1,0 +1,268 @@
+//! Sets the nodes' wall clocks with libfaketime. Their monotonic clocks stay true.
+
+use std::fs;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::cluster::Cluster;
+use crate::support::http::Answer;
+use crate::support::node::Node;
+use crate::support::process::isolated;
+use crate::support::wait_until;
+
+const POLICY: &str = r#"
+[limits]
+monthly = { kind = "quota", limit = 100, period = "month", time_zone = "Asia/Tokyo", per = ["account"] }
+owned = { kind = "quota", limit = 3, period = "forever", per = ["account"] }
+long = { kind = "rate", limit = 2, window = "720h", per = ["account"] }
+logins = { kind = "lockout", limit = 1, lock = "15m", per = ["account"] }
+
+[operations]
+spend = { limits = ["monthly"], ttl = "1h" }
+create = { limits = ["owned"] }
+long = { limits = ["long"] }
+login = { limits = ["logins"] }
+"#;
+
+/// The dynamic linker expands `$LIB` to this system's library directory.
+const PRELOAD: &str = "LD_PRELOAD=/usr/$LIB/faketime/libfaketimeMT.so.1";
+
+/// A cluster whose nodes each read their clock's offset from a file.
+struct Travellers {
+    cluster: Cluster,
+    offsets: TempDir,
+}
+
+impl Travellers {
+    fn start_at(time: &str) -> Travellers {
+        let probe = isolated("env")
+            .args([PRELOAD, "FAKETIME=2001-01-01 00:00:00", "date", "+%Y"])
+            .output();
+        assert_eq!(
+            probe.unwrap().stdout,
+            b"2001\n",
+            "libfaketime is not installed"
+        );
+
+        let offsets = tempfile::tempdir().unwrap();
+        let cluster = Cluster::new(3, POLICY).with_command(|name, command| {
+            let file = format!(
+                "FAKETIME_TIMESTAMP_FILE={}",
+                offsets.path().join(name).display()
+            );
+            let wrapper = [
+                "env",
+                PRELOAD,
+                &file,
+                "FAKETIME_NO_CACHE=1",
+                "FAKETIME_DONT_FAKE_MONOTONIC=1",
+            ];
+            command.splice(..0, wrapper.map(String::from));
+        });
+        let travellers = Travellers { cluster, offsets };
+        for node in &travellers.cluster.nodes {
+            travellers.set_clock(node, time);
+        }
+        travellers.cluster.start_stopped();
+        travellers
+    }
+
+    fn set_clock(&self, node: &Node, time: &str) {
+        let offset = Timestamp::now().duration_until(time.parse().unwrap());
+        // A rename, so that the node never reads half a file.
+        let draft = self.offsets.path().join("draft");
+        fs::write(&draft, format!("{:+}", offset.as_secs() + 1)).unwrap();
+        fs::rename(draft, self.offsets.path().join(&node.name)).unwrap();
+    }
+
+    /// Sets every clock, and waits for cluster time to follow.
+    fn travel_to(&self, time: &str) {
+        for node in &self.cluster.nodes {
+            self.set_clock(node, time);
+        }
+        let time: Timestamp = time.parse().unwrap();
+        wait_until("cluster time to follow", || {
+            self.cluster.running().all(|node| now_at(node) >= time)
+        });
+    }
+}
+
+fn now_at(node: &Node) -> Timestamp {
+    node.check(&spend("clock", 0))
+        .is(200)
+        .string("/decided_at")
+        .parse()
+        .unwrap()
+}
+
+fn request(operation: &str) -> Value {
+    json!({"operation": operation, "keys": {"account": "a"}})
+}
+
+fn spend(account: &str, cost: u64) -> Value {
+    json!({"operation": "spend", "keys": {"account": account}, "cost": cost})
+}
+
+fn monthly(node: &Node) -> Answer {
+    node.usage("monthly?account=a")
+}
+
+#[test]
+fn a_month_ends_at_midnight_in_its_zone_and_moves_to_history() {
+    let travellers = Travellers::start_at("2031-01-31T23:50:00+09:00");
+    let cluster = &travellers.cluster;
+    let counter = |units: u64| json!({"name": "monthly", "keys": {"account": "a"}, "units": units});
+    cluster[0].post("/v1/top-up", &counter(10)).is(200);
+    cluster[0].check(&spend("a", 90)).is(200);
+    let straddling = cluster[1].reserve(&spend("a", 20)).is(200);
+    let refused = cluster[2].check(&spend("a", 1)).is(429);
+    assert_eq!(
+        refused.header("Quota-Reset"),
+        Some("2031-02-01T00:00:00+09:00")
+    );
+
+    travellers.travel_to("2031-02-01T00:00:00+09:00");
+    cluster[2].check(&spend("a", 1)).is(200);
+    cluster[0]
+        .settle(&straddling, "confirm", &json!({"units": 15}))
+        .is(200);
+    let mut refund = counter(3);
+    refund["at"] = json!("2031-01-20T00:00:00Z");
+    cluster[1]
+        .post("/v1/refund", &refund)
+        .is(200)
+        .has(json!({"units": 3}));
+
+    cluster.crash_and_restart();
+    monthly(&cluster[1]).has(json!({
+        "limit": 100, "used": 1, "reset_at": "2031-03-01T00:00:00+09:00",
+        "history": [{
+            "start": "2031-01-01T00:00:00+09:00", "end": "2031-02-01T00:00:00+09:00",
+            "limit": 110, "used": 102, "confirmed": 102, "reserved": 0,
+        }],
+    }));
+}
+
+#[test]
+fn history_keeps_the_last_13_periods() {
+    let travellers = Travellers::start_at("2031-01-15T00:00:00Z");
+    for month in 0..16 {
+        travellers.travel_to(&format!(
+            "{}-{:02}-15T00:00:00Z",
+            2031 + month / 12,
+            month % 12 + 1
+        ));
+        travellers.cluster[month]
+            .check(&spend("a", month as u64 + 1))
+            .is(200);
+    }
+    let history: Vec<_> = (3..=15).rev().map(|used| json!({"used": used})).collect();
+    monthly(&travellers.cluster[0]).has(json!({"used": 16, "history": history}));
+}
+
+#[test]
+fn billing_day_31_is_a_short_months_last_day_in_the_accounts_zone() {
+    let travellers = Travellers::start_at("2031-02-10T12:00:00Z");
+    let cluster = &travellers.cluster;
+    let account = json!({"billing_day": 31, "time_zone": "America/New_York"});
+    cluster[0].put_account("a", &account).is(200);
+    cluster[1].check(&spend("a", 100)).is(200);
+    monthly(&cluster[2]).has(json!({"reset_at": "2031-02-28T00:00:00-05:00"}));
+
+    travellers.travel_to("2031-02-27T23:55:00-05:00");
+    cluster[1].check(&spend("a", 1)).is(429);
+    travellers.travel_to("2031-02-28T00:00:00-05:00");
+    cluster[1].check(&spend("a", 7)).is(200);
+    monthly(&cluster[2]).has(json!({"used": 7, "reset_at": "2031-03-31T00:00:00-04:00"}));
+
+    // Moving the day can lengthen the open period, and never gives a fresh one early.
+    cluster[0]
+        .send("PATCH", "/v1/accounts/a", r#"{"billing_day": 5}"#)
+        .is(200);
+    monthly(&cluster[2]).has(json!({"used": 7, "reset_at": "2031-04-05T00:00:00-04:00"}));
+}
+
+#[test]
+fn locks_keys_and_long_windows_end_on_time_and_forever_does_not() {
+    let travellers = Travellers::start_at("2031-03-01T00:00:00Z");
+    let cluster = &travellers.cluster;
+    let statuses = |operation, count| -> Vec<_> {
+        (0..count)
+            .map(|turn| cluster[turn].check(&request(operation)).status)
+            .collect()
+    };
+    assert_eq!(statuses("create", 4), [200, 200, 200, 403]);
+    assert_eq!(statuses("long", 3), [200, 200, 429]);
+    let attempt = cluster[0].reserve(&request("login")).is(200);
+    cluster[0].settle(&attempt, "release", &json!({})).is(200);
+    let mut keyed = spend("a", 1);
+    keyed["idempotency_key"] = json!("k");
+    cluster[0].check(&keyed).is(200);
+
+    travellers.travel_to("2031-03-01T00:04:00Z");
+    cluster[1].settle(&attempt, "release", &json!({})).is(200);
+    travellers.travel_to("2031-03-01T00:14:00Z");
+    cluster[1].reserve(&request("login")).is(429);
+    travellers.travel_to("2031-03-01T00:16:00Z");
+    cluster[1].reserve(&request("login")).is(200);
+
+    travellers.travel_to("2031-03-01T23:58:00Z");
+    cluster[2].check(&keyed).has(json!({"replayed": true}));
+    cluster[2]
+        .confirm(&attempt)
+        .fails(404, "unknown_reservation");
+    travellers.travel_to("2031-03-02T00:02:00Z");
+    cluster[2]
+        .check(&keyed)
+        .is(200)
+        .has(json!({"replayed": null, "limits": [{"used": 2}]}));
+
+    travellers.travel_to("2031-03-30T00:00:00Z");
+    assert_eq!(statuses("long", 3), [429; 3]);
+    travellers.travel_to("2031-04-01T00:00:00Z");
+    assert_eq!(statuses("long", 3), [200, 200, 429]);
+
+    travellers.travel_to("2032-04-01T00:00:00Z");
+    cluster.crash_and_restart();
+    assert_eq!(statuses("create", 3), [403; 3]);
+}
+
+#[test]
+fn one_wrong_clock_cannot_move_cluster_time_and_none_can_turn_it_back() {
+    const START: &str = "2031-06-15T00:00:00Z";
+    let travellers = Travellers::start_at(START);
+    let cluster = &travellers.cluster;
+    cluster[0].check(&spend("a", 100)).is(200);
+    let mut latest = now_at(&cluster[0]);
+    let horizon = latest + SignedDuration::from_mins(5);
+    let mut assert_steady = || {
+        // Long enough for the nodes to have compared their clocks many times.
+        let until = latest + SignedDuration::from_millis(1500);
+        wait_until("cluster time to pass", || {
+            for node in cluster.running() {
+                let now = now_at(node);
+                assert!(latest <= now && now < horizon, "{now} came after {latest}");
+                latest = now;
+                node.check(&spend("a", 1)).is(429);
+            }
+            latest > until
+        });
+    };
+
+    let (leader, followers) = cluster.roles();
+    travellers.set_clock(leader, "2041-01-01T00:00:00Z");
+    assert_steady();
+    // The wrong clock is now half of those that can be heard, but still a minority of the voters.
+    followers[0].kill();
+    assert_steady();
+    cluster.crash_and_restart();
+    assert_steady();
+
+    for node in &cluster.nodes {
+        travellers.set_clock(node, "2021-01-01T00:00:00Z");
+    }
+    cluster.crash_and_restart();
+    assert_steady();
+}
