@@ -1,0 +1,95 @@
+//! At the end, every quota holds what its callers were told that they had spent, and no more than
+//! unknown calls could add. This is plain counting: it trusts neither the log's order nor the model.
+
+use std::collections::BTreeMap;
+
+use super::{Findings, Subjects, Timeline};
+use crate::history::{Answer, Call, History, Request};
+use crate::workload::{Limit, MAX_TTL_MS};
+
+/// By then a reservation has expired, even one that was on its way when the load ended.
+const SETTLED_US: u64 = (MAX_TTL_MS + 3000) * 1000;
+
+pub fn check(history: &History, subjects: &Subjects, timeline: &Timeline, findings: &mut Findings) {
+    let (mut read, mut unread) = (0, 0);
+    for ((workload, _), calls) in subjects {
+        let Some((_, quota)) = workload.quota() else {
+            continue;
+        };
+        let last = calls.iter().rfind(|call| {
+            call.request == Request::FinalUsage && matches!(call.answer, Answer::Usage { .. })
+        });
+        let Some(
+            last @ &&Call {
+                answer:
+                    Answer::Usage {
+                        confirmed,
+                        reserved,
+                        earlier,
+                        ..
+                    },
+                ..
+            },
+        ) = last
+        else {
+            unread += 1;
+            continue;
+        };
+        read += 1;
+        let (total, (sure, doubtful)) = (confirmed + earlier, spent(calls));
+        let late = last.sent_us > history.end.load_ended_us + SETTLED_US
+            && timeline.clocks_right(last.answered_us)
+            && !timeline.stalled(history.end.load_ended_us, last.answered_us);
+        let message = match quota {
+            _ if total < sure => format!("Callers spent {sure} units, but only {total} are left."),
+            _ if total > sure + doubtful => format!(
+                "{total} units are charged, but callers spent {sure}, and {doubtful} more at most."
+            ),
+            Limit::Monthly { limit } | Limit::Daily { limit } if confirmed.max(earlier) > limit => {
+                format!("A period holds more than its limit of {limit}.")
+            }
+            _ if reserved > 0 && late => format!("{reserved} reserved units never came back."),
+            _ => continue,
+        };
+        findings.violation("conservation", message, &[last]);
+    }
+    findings.count("quotas counted at the end", read);
+    if unread > 0 {
+        let doubt = format!("{unread} quotas could not be read at the end.");
+        findings.doubts.push(doubt);
+    }
+}
+
+/// Units surely confirmed, and how many more may be.
+fn spent(calls: &[&Call]) -> (u64, u64) {
+    let (mut sure, mut doubtful) = (0, 0);
+    let (mut costs, mut confirmed) = (BTreeMap::new(), BTreeMap::new());
+    for call in calls {
+        match (&call.request, &call.answer) {
+            (Request::Check { cost, .. }, Answer::Admitted { replayed: None, .. }) => sure += cost,
+            (Request::Check { cost, .. }, _) if call.is_unknown() => doubtful += cost,
+            (
+                _,
+                Answer::Admitted {
+                    cost,
+                    reservation: Some(handle),
+                    ..
+                },
+            ) => {
+                costs.insert(&handle.id, *cost);
+            }
+            (Request::Confirm { id, .. }, Answer::Settled { units, .. }) => {
+                confirmed.insert(id, *units);
+            }
+            _ => {}
+        }
+    }
+    for call in calls.iter().filter(|call| call.is_unknown()) {
+        if let Request::Confirm { id, units } = &call.request
+            && !confirmed.contains_key(id)
+        {
+            doubtful += units.or(costs.get(id).copied()).unwrap_or(0);
+        }
+    }
+    (sure + confirmed.values().sum::<u64>(), doubtful)
+}

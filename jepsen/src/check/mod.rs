@@ -1,0 +1,170 @@
+//! Judges a history. Every checker is sound: it reports only what no right cluster could have done.
+//!
+//! So an unknown call may have taken effect or not, at any time after it was sent, and a deadline
+//! counts only where the [`timeline`] shows that the suite and the node were both running.
+
+mod availability;
+mod conservation;
+mod model;
+mod order;
+mod replay;
+#[cfg(test)]
+mod tests;
+mod timeline;
+mod windows;
+
+use std::collections::BTreeMap;
+
+pub use self::availability::RECOVERY_US;
+use self::timeline::Timeline;
+use crate::history::{Answer, Call, History};
+use crate::workload::{self, Workload};
+
+const FEWEST_ANSWERS: usize = 200;
+/// One fault in the product can spoil every later call.
+const VIOLATIONS_KEPT_EACH: usize = 3;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Verdict {
+    Valid = 0,
+    Invalid = 1,
+    Inconclusive = 2,
+}
+
+impl Verdict {
+    pub fn word(self) -> &'static str {
+        match self {
+            Verdict::Valid => "valid",
+            Verdict::Invalid => "invalid",
+            Verdict::Inconclusive => "inconclusive",
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Violation {
+    pub checker: &'static str,
+    pub message: String,
+    /// The few calls that show it.
+    pub calls: Vec<Call>,
+}
+
+#[derive(Debug, Default)]
+pub struct Findings {
+    pub violations: Vec<Violation>,
+    /// Why a history with no violation proves too little.
+    pub doubts: Vec<String>,
+    /// How much each checker had to go on.
+    pub counts: BTreeMap<&'static str, usize>,
+}
+
+impl Findings {
+    pub fn verdict(&self) -> Verdict {
+        match (self.violations.is_empty(), self.doubts.is_empty()) {
+            (false, _) => Verdict::Invalid,
+            (true, false) => Verdict::Inconclusive,
+            (true, true) => Verdict::Valid,
+        }
+    }
+
+    fn violation(&mut self, checker: &'static str, message: String, calls: &[&Call]) {
+        let earlier = self.violations.iter().filter(|it| it.checker == checker);
+        if earlier.count() < VIOLATIONS_KEPT_EACH {
+            self.violations.push(Violation {
+                checker,
+                message,
+                calls: calls.iter().copied().cloned().collect(),
+            });
+        }
+    }
+
+    fn count(&mut self, what: &'static str, more: usize) {
+        *self.counts.entry(what).or_default() += more;
+    }
+}
+
+/// Each subject's calls, in the order in which they were sent.
+type Subjects<'a> = BTreeMap<(Workload, u64), Vec<&'a Call>>;
+
+pub fn check(history: &History) -> Findings {
+    let mut subjects = Subjects::new();
+    for call in &history.calls {
+        let calls = subjects.entry((call.workload, call.subject));
+        calls.or_default().push(call);
+    }
+    let timeline = Timeline::of(history);
+    let mut findings = Findings::default();
+    protocol(history, &mut findings);
+    order::check(history, &timeline, &mut findings);
+    replay::check(history, &subjects, &mut findings);
+    conservation::check(history, &subjects, &timeline, &mut findings);
+    windows::check(&subjects, &timeline, &mut findings);
+    availability::check(history, &timeline, &mut findings);
+    replicas(history, &timeline, &mut findings);
+    effort(history, &mut findings);
+    findings
+}
+
+fn protocol(history: &History, findings: &mut Findings) {
+    for call in &history.calls {
+        let is_rate = |name: &str| {
+            let limits = call.workload.limits();
+            (limits.iter()).any(|it| it.0 == name && matches!(it.1, workload::Limit::Window { .. }))
+        };
+        let complaint = match &call.answer {
+            Answer::Malformed(_) => "The API may not answer so.",
+            Answer::Admitted { .. } | Answer::Refused { .. } if call.limits.is_empty() => {
+                "A decision names no limit."
+            }
+            _ if call.place.is_some() => continue,
+            Answer::Admitted { .. } if call.workload.is_sliced() => continue,
+            Answer::Refused { by } if is_rate(by) => continue,
+            Answer::Admitted { .. }
+            | Answer::Refused { .. }
+            | Answer::Settled { .. }
+            | Answer::Rejected(_) => "Only the ledger may decide this, but it has no log index.",
+            _ => continue,
+        };
+        findings.violation("protocol", complaint.into(), &[call]);
+    }
+    for crash in &history.end.crashes {
+        findings.violation("crash", crash.clone(), &[]);
+    }
+}
+
+fn replicas(history: &History, timeline: &Timeline, findings: &mut Findings) {
+    let end = &history.end;
+    let known = || end.digests.iter().flatten();
+    let diverged = known().any(|a| known().any(|b| a.applied_index == b.applied_index && a != b));
+    let level = known().count() == history.start.nodes && known().all(|a| known().all(|b| a == b));
+    let digests = serde_json::to_string(&end.digests).expect("digests are plain data");
+    if diverged {
+        let message = format!("Replicas differ at the same index: {digests}");
+        findings.violation("replicas", message, &[]);
+    } else if !level {
+        let message = format!("The replicas never reached the same index: {digests}");
+        let waited = end.at_us >= end.load_ended_us + RECOVERY_US;
+        match waited && !timeline.stalled(end.load_ended_us, end.at_us) {
+            true => findings.violation("replicas", message, &[]),
+            false => findings.doubts.push(message),
+        }
+    }
+}
+
+fn effort(history: &History, findings: &mut Findings) {
+    let answered = history.calls.iter().filter(|call| call.is_answered());
+    if answered.take(FEWEST_ANSWERS).count() < FEWEST_ANSWERS {
+        let doubt = format!("Fewer than {FEWEST_ANSWERS} calls were answered.");
+        findings.doubts.push(doubt);
+    }
+    for workload in &history.start.workloads {
+        if !(history.calls.iter()).any(|call| call.workload == *workload && call.is_admitted()) {
+            let name = workload::name(workload);
+            (findings.doubts).push(format!("The workload {name} had nothing admitted."));
+        }
+    }
+    let effective = history.injections.iter().any(|it| it.took_effect);
+    if !history.start.faults.is_empty() && !effective {
+        findings.doubts.push("No fault took effect.".into());
+    }
+}

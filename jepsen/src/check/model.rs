@@ -1,0 +1,398 @@
+//! What the API promises for one subject, written from its description and not from the product.
+//!
+//! The time of an unknown call is known only to lie in a [`Span`], and so are the deadlines that it
+//! sets. Passing a deadline is therefore a move of its own, and where the description allows two
+//! readings, a move has both results.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::history::{Answer, Call, Request};
+use crate::workload::{DAY_MS, LOCK_MS, Limit, PER_SEAT, STRIKE_MS, Workload};
+
+/// Cluster time in milliseconds, with both ends included.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Span {
+    pub earliest: u64,
+    pub latest: u64,
+}
+
+impl Span {
+    fn plus(self, ms: u64) -> Span {
+        Span {
+            earliest: self.earliest + ms,
+            latest: self.latest + ms,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum State {
+    Open(Span),
+    Confirmed,
+    Released,
+    Expired,
+}
+
+impl State {
+    fn word(self) -> &'static str {
+        match self {
+            State::Open(_) => "open",
+            State::Confirmed => "confirmed",
+            State::Released => "released",
+            State::Expired => "expired",
+        }
+    }
+}
+
+/// An admitted reserve, or an admitted check with an idempotency key.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+struct Claim {
+    /// `None` until some answer names it.
+    id: Option<Arc<str>>,
+    key: Option<u64>,
+    cost: u64,
+    units: u64,
+    period: u64,
+    state: State,
+    strike: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Deadline {
+    Expiry(usize),
+    Window,
+    Failure(usize),
+    Lock,
+}
+
+/// What a call must be told.
+#[derive(Debug, PartialEq)]
+pub enum Due {
+    Admitted { cost: u64 },
+    Replayed { cost: u64, state: &'static str },
+    RefusedByOneOf(Vec<&'static str>),
+    Settled { state: &'static str, units: u64 },
+    Rejected(&'static str),
+    Changed,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Model {
+    seats: u64,
+    pub per_seat: u64,
+    /// Confirmed units by period, with no zeros.
+    confirmed: BTreeMap<u64, u64>,
+    /// By the number of the call that made each.
+    claims: BTreeMap<usize, Claim>,
+    /// Its end, and its count.
+    window: Option<(Span, u64)>,
+    /// When each stops counting.
+    failures: Vec<Span>,
+    lock: Option<Span>,
+}
+
+/// The quota's period that holds a time. No run crosses the end of a month.
+pub fn period(workload: Workload, time_ms: u64) -> u64 {
+    match workload.quota() {
+        Some((_, Limit::Daily { .. })) => time_ms / DAY_MS,
+        _ => 0,
+    }
+}
+
+impl Model {
+    pub fn new() -> Model {
+        Model {
+            seats: 1,
+            per_seat: PER_SEAT[0],
+            confirmed: BTreeMap::new(),
+            claims: BTreeMap::new(),
+            window: None,
+            failures: Vec::new(),
+            lock: None,
+        }
+    }
+
+    fn open(&self) -> impl Iterator<Item = &Claim> {
+        (self.claims.values()).filter(|claim| matches!(claim.state, State::Open(_)))
+    }
+
+    /// Confirmed and reserved units.
+    pub fn usage(&self, period: u64) -> (u64, u64) {
+        let held = self.open().filter(|claim| claim.period == period);
+        let confirmed = self.confirmed.get(&period).copied().unwrap_or(0);
+        (confirmed, held.map(|claim| claim.units).sum())
+    }
+
+    /// How much of a limit is used, and how much it allows.
+    pub fn level(&self, limit: Limit, period: u64) -> (u64, u64) {
+        let units = || self.usage(period).0 + self.usage(period).1;
+        match limit {
+            Limit::Window { limit, .. } => (self.window.map_or(0, |window| window.1), limit),
+            Limit::Monthly { limit } | Limit::Daily { limit } => (units(), limit),
+            Limit::PerSeat => (units(), self.seats * self.per_seat),
+            Limit::Slots { limit } => (self.open().count() as u64, limit),
+            Limit::Lockout { limit } if self.lock.is_some() => (limit, limit),
+            Limit::Lockout { limit } => {
+                let open = self.open().filter(|claim| claim.strike).count();
+                ((open + self.failures.len()) as u64, limit)
+            }
+        }
+    }
+
+    fn deadlines(&self) -> impl Iterator<Item = (Span, Deadline)> {
+        let expiries = (self.claims.iter()).filter_map(|(&number, claim)| match claim.state {
+            State::Open(expires) => Some((expires, Deadline::Expiry(number))),
+            _ => None,
+        });
+        let failures = self.failures.iter().enumerate();
+        expiries
+            .chain(failures.map(|(number, &ends)| (ends, Deadline::Failure(number))))
+            .chain(self.window.map(|(ends, _)| (ends, Deadline::Window)))
+            .chain(self.lock.map(|ends| (ends, Deadline::Lock)))
+    }
+
+    /// The time cannot reach this before a deadline has been passed.
+    pub fn horizon(&self) -> u64 {
+        let ends = self.deadlines().map(|(span, _)| span.latest);
+        ends.min().unwrap_or(u64::MAX)
+    }
+
+    /// One model for each deadline that may be the next to pass, by `until` at the latest.
+    ///
+    /// An expiry may count as a failure from as late as it is noticed, so other deadlines may
+    /// overtake it.
+    pub fn lapses(&self, workload: Workload, until: u64) -> Vec<Model> {
+        let is_expiry = |deadline| matches!(deadline, Deadline::Expiry(_));
+        let others = self.deadlines().filter(|it| !is_expiry(it.1));
+        let other_limit = others.map(|it| it.0.latest).fold(until, u64::min);
+        let expiry_limit = until.min(self.horizon());
+        let may_be_next = |(when, deadline): &(Span, Deadline)| match is_expiry(*deadline) {
+            true => when.earliest <= expiry_limit,
+            false => when.earliest <= other_limit,
+        };
+        let mut results = Vec::new();
+        for (mut when, deadline) in self.deadlines().filter(may_be_next) {
+            when.latest = until;
+            let mut next = self.clone();
+            match deadline {
+                Deadline::Expiry(number) => next.fail(workload, number, State::Expired, when),
+                Deadline::Window => next.window = None,
+                Deadline::Failure(number) => drop(next.failures.remove(number)),
+                Deadline::Lock => {
+                    next.lock = None;
+                    next.clear_strikes();
+                }
+            }
+            results.push(next);
+        }
+        results
+    }
+
+    /// Every way in which the call with this number may be decided.
+    pub fn decide(&self, number: usize, call: &Call, when: Span, period: u64) -> Vec<(Model, Due)> {
+        let mut next = self.clone();
+        let due = match &call.request {
+            Request::Check { .. } | Request::Reserve { .. } => {
+                next.spend(number, call, when, period)
+            }
+            Request::Confirm { id, .. }
+            | Request::Release { id, .. }
+            | Request::Extend { id, .. } => {
+                let mut claims = self.claims.iter();
+                match claims.find(|(_, claim)| claim.id.as_ref() == Some(id)) {
+                    Some((&number, _)) => next.settle(number, call, when),
+                    None => Due::Rejected("unknown_reservation"),
+                }
+            }
+            Request::Seats(seats) => {
+                next.seats = *seats;
+                Due::Changed
+            }
+            Request::Policy(per_seat) => {
+                next.per_seat = *per_seat;
+                Due::Changed
+            }
+            Request::Usage | Request::FinalUsage => return Vec::new(),
+        };
+        // A confirm clears the strikes. Whether it also lifts a lock is left open.
+        let confirms = next.confirmed != self.confirmed && next.lock.is_some();
+        let unlocked = confirms.then(|| {
+            let state = State::Confirmed.word();
+            let model = Model {
+                lock: None,
+                ..next.clone()
+            };
+            (model, Due::Settled { state, units: 0 })
+        });
+        [(next, due)].into_iter().chain(unlocked).collect()
+    }
+
+    fn spend(&mut self, number: usize, call: &Call, when: Span, period: u64) -> Due {
+        let (cost, key, state) = match call.request {
+            Request::Check { cost, key } => (cost, key, State::Confirmed),
+            Request::Reserve { cost, key, ttl_ms } => (cost, key, State::Open(when.plus(ttl_ms))),
+            _ => unreachable!("only checks and reserves spend"),
+        };
+        let id = match &call.answer {
+            Answer::Admitted { reservation, .. } => reservation.as_ref().map(|it| it.id.clone()),
+            _ => None,
+        };
+        if let Some(first) = (self.claims.values_mut()).find(|it| key.is_some() && it.key == key) {
+            if first.cost != cost {
+                return Due::Rejected("idempotency_conflict");
+            }
+            if first.id.is_some() && call.is_admitted() && first.id != id {
+                return Due::Rejected("a replay of the first reservation");
+            }
+            first.id = first.id.take().or(id);
+            let state = first.state.word();
+            return Due::Replayed { cost, state };
+        }
+        let limits = call.workload.limits();
+        let refuses = |(_, limit): &&(&str, Limit)| {
+            let (used, allowed) = self.level(*limit, period);
+            used + if limit.is_quota() { cost } else { 1 } > allowed
+        };
+        let refusing: Vec<&str> = limits.iter().filter(refuses).map(|it| it.0).collect();
+        if !refusing.is_empty() {
+            return Due::RefusedByOneOf(refusing);
+        }
+        for (_, limit) in limits {
+            if let Limit::Window { window_ms, .. } = limit {
+                self.window.get_or_insert((when.plus(*window_ms), 0)).1 += 1;
+            }
+        }
+        if state == State::Confirmed {
+            self.charge(period, cost);
+        }
+        if state != State::Confirmed || key.is_some() {
+            let claim = Claim {
+                id,
+                key,
+                cost,
+                units: cost,
+                period,
+                state,
+                strike: call.workload == Workload::Lockout,
+            };
+            self.claims.insert(number, claim);
+        }
+        Due::Admitted { cost }
+    }
+
+    fn settle(&mut self, number: usize, call: &Call, when: Span) -> Due {
+        let Claim {
+            state,
+            units: held,
+            period,
+            ..
+        } = self.claims[&number];
+        match (&call.request, state) {
+            (Request::Confirm { units, .. }, State::Open(_)) => {
+                let units = units.unwrap_or(held);
+                let level = call.workload.quota().map(|it| self.level(it.1, period));
+                if units > held && level.is_some_and(|(used, most)| used + units - held > most) {
+                    return Due::Rejected("does_not_fit");
+                }
+                let claim = self.claim(number);
+                (claim.state, claim.units) = (State::Confirmed, units);
+                self.charge(period, units);
+                self.clear_strikes();
+            }
+            (Request::Release { strike, .. }, State::Open(_)) => {
+                self.claim(number).strike &= strike;
+                self.fail(call.workload, number, State::Released, when);
+            }
+            (Request::Extend { ttl_ms, .. }, State::Open(_)) => {
+                self.claim(number).state = State::Open(when.plus(*ttl_ms));
+            }
+            (Request::Confirm { units, .. }, State::Confirmed) if units.unwrap_or(held) == held => {
+            }
+            (Request::Release { .. }, State::Released) => {}
+            (_, State::Confirmed) => return Due::Rejected("already_confirmed"),
+            (_, State::Released) => return Due::Rejected("already_released"),
+            _ => return Due::Rejected("expired"),
+        }
+        let Claim { state, units, .. } = self.claims[&number];
+        let state = state.word();
+        Due::Settled { state, units }
+    }
+
+    /// Ends a reservation unused.
+    fn fail(&mut self, workload: Workload, number: usize, state: State, when: Span) {
+        let claim = self.claim(number);
+        (claim.state, claim.units, claim.key) = (state, 0, None);
+        let strike = std::mem::take(&mut claim.strike);
+        // Nobody can ask about one whose id nobody was told.
+        if claim.id.is_none() {
+            self.claims.remove(&number);
+        }
+        if let [(_, Limit::Lockout { limit })] = workload.limits()
+            && strike
+        {
+            self.failures.push(when.plus(STRIKE_MS));
+            self.failures.sort_unstable();
+            if self.failures.len() as u64 >= *limit {
+                self.failures.clear();
+                self.lock = Some(when.plus(LOCK_MS));
+            }
+        }
+    }
+
+    fn clear_strikes(&mut self) {
+        self.failures.clear();
+        for claim in self.claims.values_mut() {
+            claim.strike = false;
+        }
+    }
+
+    fn charge(&mut self, period: u64, units: u64) {
+        if units > 0 {
+            *self.confirmed.entry(period).or_default() += units;
+        }
+    }
+
+    fn claim(&mut self, number: usize) -> &mut Claim {
+        self.claims.get_mut(&number).expect("the caller found it")
+    }
+
+    /// Whether a call was told what it was due, where `self` is the model after it.
+    pub fn explains(&self, call: &Call, due: &Due, now_ms: u64) -> bool {
+        let told = match (&call.answer, due) {
+            (
+                Answer::Admitted {
+                    cost,
+                    reservation,
+                    replayed: None,
+                },
+                Due::Admitted { cost: due },
+            ) => {
+                let expires_ms = match call.request {
+                    Request::Reserve { ttl_ms, .. } => Some(now_ms + ttl_ms),
+                    _ => None,
+                };
+                cost == due && reservation.as_ref().map(|it| it.expires_ms) == expires_ms
+            }
+            (Answer::Admitted { cost, replayed, .. }, Due::Replayed { cost: due, state }) => {
+                cost == due && replayed.as_deref() == Some(state)
+            }
+            (Answer::Refused { by }, Due::RefusedByOneOf(names)) => names.contains(&by.as_str()),
+            (
+                Answer::Settled { state, units },
+                Due::Settled {
+                    state: due,
+                    units: due_units,
+                },
+            ) => state == due && (units == due_units || call.workload.quota().is_none()),
+            (Answer::Rejected(code), Due::Rejected(due)) => code == due,
+            (Answer::Changed, Due::Changed) => true,
+            _ => false,
+        };
+        told && call.limits.iter().all(|level| {
+            let limit = call.workload.limits().iter().find(|it| it.0 == level.name);
+            let period = period(call.workload, now_ms);
+            limit.is_some_and(|it| self.level(it.1, period) == (level.used, level.limit))
+        })
+    }
+}

@@ -1,0 +1,115 @@
+//! When the cluster was surely healthy, when the suite was held up, and what the time really was.
+
+use std::ops::RangeInclusive;
+
+use crate::fault::{COMMON_JUMP_MS, Fault};
+use crate::history::History;
+
+/// A node that is silent for longer may be taken for dead by the others.
+const SILENCE_US: u64 = 350_000;
+/// How far cluster time may be from a right clock, for the time that messages take.
+const CLOCK_SLACK_MS: u64 = 1000;
+
+/// Spans of time, sorted and apart.
+struct Spans(Vec<(u64, u64)>);
+
+impl Spans {
+    fn merge(mut spans: Vec<(u64, u64)>) -> Spans {
+        spans.sort_unstable();
+        spans.dedup_by(|later, earlier| {
+            let overlap = later.0 <= earlier.1;
+            if overlap {
+                earlier.1 = earlier.1.max(later.1);
+            }
+            overlap
+        });
+        Spans(spans)
+    }
+
+    fn touch(&self, from_us: u64, to_us: u64) -> bool {
+        let next = self.0.partition_point(|span| span.1 < from_us);
+        self.0.get(next).is_some_and(|span| span.0 <= to_us)
+    }
+}
+
+pub struct Timeline {
+    stalls: Spans,
+    silences: Vec<Spans>,
+    trouble: Spans,
+    /// From here on, cluster time may be as wrong as all clocks once were.
+    common_jump_us: u64,
+    clock_ms: u64,
+    clock_slack_ms: u64,
+}
+
+impl Timeline {
+    pub fn of(history: &History) -> Timeline {
+        let stalls: Vec<_> = (history.stalls.iter().map(|it| (it.from_us, it.to_us))).collect();
+        let mut trouble = stalls.clone();
+        let mut silences = Vec::new();
+        for node in 0..history.start.nodes {
+            let (mut gaps, mut last_us, mut term) = (Vec::new(), 0, None);
+            for probe in history.probes.iter().filter(|probe| probe.node == node) {
+                if probe.at_us > last_us + SILENCE_US {
+                    gaps.push((last_us, probe.at_us));
+                }
+                if term
+                    .replace(probe.term)
+                    .is_some_and(|old| old != probe.term)
+                {
+                    trouble.push((last_us, probe.at_us));
+                }
+                last_us = probe.at_us;
+            }
+            gaps.push((last_us, u64::MAX));
+            trouble.extend(&gaps);
+            silences.push(Spans::merge(gaps));
+        }
+        let calls = history.calls.iter();
+        let bad = calls.filter(|call| !call.is_answered() || call.latency_us() > SILENCE_US);
+        trouble.extend(bad.map(|call| (call.sent_us, call.answered_us)));
+        trouble.extend((history.injections.iter()).map(|it| (it.began_us, it.healed_us)));
+        let common_jumps = (history.injections.iter()).filter(|it| it.fault == Fault::ClockAll);
+        let common_jump_us = common_jumps.map(|it| it.began_us).min().unwrap_or(u64::MAX);
+        Timeline {
+            stalls: Spans::merge(stalls),
+            silences,
+            trouble: Spans::merge(trouble),
+            common_jump_us,
+            clock_ms: history.start.clock_ms,
+            clock_slack_ms: CLOCK_SLACK_MS + history.end.clock_drift_ms,
+        }
+    }
+
+    pub fn stalled(&self, from_us: u64, to_us: u64) -> bool {
+        self.stalls.touch(from_us, to_us)
+    }
+
+    /// The node kept answering for its status, and the suite kept reading the answers.
+    pub fn running(&self, node: usize, from_us: u64, to_us: u64) -> bool {
+        let silences = self.silences.get(node);
+        silences.is_some_and(|it| !it.touch(from_us, to_us)) && !self.stalled(from_us, to_us)
+    }
+
+    /// No fault, no election, no silent node, and no call that was slow or failed.
+    pub fn healthy(&self, from_us: u64, to_us: u64) -> bool {
+        !self.trouble.touch(from_us, to_us) && self.clocks_right(to_us)
+    }
+
+    /// A majority of the clocks has been right all along.
+    pub fn clocks_right(&self, until_us: u64) -> bool {
+        until_us < self.common_jump_us
+    }
+
+    /// What cluster time may have been between two moments.
+    pub fn cluster_time_ms(&self, from_us: u64, to_us: u64) -> RangeInclusive<u64> {
+        let jump_ms = if self.clocks_right(to_us) {
+            0
+        } else {
+            COMMON_JUMP_MS
+        };
+        let slack_ms = self.clock_slack_ms + jump_ms;
+        let earliest = (self.clock_ms + from_us / 1000).saturating_sub(slack_ms);
+        earliest..=self.clock_ms + to_us / 1000 + slack_ms
+    }
+}

@@ -1,0 +1,230 @@
+//! Turns a request into HTTP, and what comes back into a recorded call.
+//!
+//! Only a connection that was never made, or the node's own word, shows that a request had no
+//! effect. Every other failure is unknown. Nothing is ever sent twice.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::history::{Answer, Call, Event, Handle, Level, Place, Recorder, Request};
+use crate::workload::{self, Workload};
+
+/// A second more than a running node may take.
+const TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The HTTP API of every node.
+#[derive(Clone)]
+pub struct Api {
+    http: reqwest::Client,
+    addresses: Arc<[SocketAddr]>,
+}
+
+impl Api {
+    pub fn new(addresses: Arc<[SocketAddr]>) -> Api {
+        let builder = reqwest::Client::builder().no_proxy().timeout(TIMEOUT);
+        let builder = builder.retry(reqwest::retry::never());
+        let builder = builder.redirect(reqwest::redirect::Policy::none());
+        Api {
+            http: builder.build().expect("a client without TLS can be built"),
+            addresses,
+        }
+    }
+
+    pub fn nodes(&self) -> usize {
+        self.addresses.len()
+    }
+
+    pub fn request(&self, node: usize, method: Method, path: &str) -> reqwest::RequestBuilder {
+        let url = format!("http://{}{path}", self.addresses[node]);
+        self.http.request(method, url)
+    }
+
+    /// The body of a prompt 200.
+    pub async fn get(&self, node: usize, path: &str) -> Option<Value> {
+        let request = self.request(node, Method::GET, path);
+        let response = request.timeout(Duration::from_secs(1)).send().await.ok()?;
+        response.error_for_status().ok()?.json().await.ok()
+    }
+}
+
+#[derive(Clone)]
+pub struct Client {
+    pub api: Api,
+    pub recorder: Arc<Recorder>,
+}
+
+impl Client {
+    pub async fn call(
+        &self,
+        node: usize,
+        workload: Workload,
+        subject: u64,
+        request: Request,
+    ) -> Call {
+        let (method, path, body) = encode(workload, subject, &request);
+        let sent_us = self.recorder.now_us();
+        let exchange = async {
+            let request = self.api.request(node, method, &path).body(body);
+            let response = request.send().await?;
+            reqwest::Result::Ok((response.status().as_u16(), response.bytes().await?))
+        };
+        let (answer, place, limits) = match exchange.await {
+            Ok((status, body)) => decode(&request, status, &body).unwrap_or_else(|| {
+                let text = format!("{status} {}", String::from_utf8_lossy(&body));
+                (Answer::Malformed(text), None, Vec::new())
+            }),
+            Err(error) => (failure(&error), None, Vec::new()),
+        };
+        let call = Call {
+            node,
+            sent_us,
+            answered_us: self.recorder.now_us(),
+            workload,
+            subject,
+            request,
+            answer,
+            place,
+            limits,
+        };
+        self.recorder.record(&Event::Call(call.clone()));
+        call
+    }
+}
+
+fn failure(error: &reqwest::Error) -> Answer {
+    if error.is_connect() {
+        Answer::NotApplied("no connection".into())
+    } else if error.is_timeout() {
+        Answer::Unknown("timeout".into())
+    } else {
+        Answer::Unknown("connection lost".into())
+    }
+}
+
+fn encode(workload: Workload, subject: u64, request: &Request) -> (Method, String, String) {
+    let operation = workload::name(&workload);
+    let account = format!("{operation}-{subject}");
+    let post = |path: String, mut body: Value| {
+        let fields = body.as_object_mut().expect("bodies are objects");
+        fields.retain(|_, value| !value.is_null());
+        (Method::POST, path, body.to_string())
+    };
+    let decide = |verb: &str, cost: u64, key: Option<u64>, ttl_ms: Option<u64>| {
+        let body = json!({
+            "operation": operation, "keys": {"account": account}, "cost": cost,
+            "idempotency_key": key.map(|key| format!("key-{key}")), "ttl_ms": ttl_ms,
+        });
+        post(format!("/v1/{verb}"), body)
+    };
+    let settle = |id: &str, verb: &str, body| post(format!("/v1/reservations/{id}/{verb}"), body);
+    match request {
+        Request::Check { cost, key } => decide("check", *cost, *key, None),
+        Request::Reserve { cost, key, ttl_ms } => decide("reserve", *cost, *key, Some(*ttl_ms)),
+        Request::Confirm { id, units } => settle(id, "confirm", json!({"units": units})),
+        Request::Release { id, strike: true } => settle(id, "release", json!({})),
+        Request::Release { id, .. } => settle(id, "release", json!({"strike": false})),
+        Request::Extend { id, ttl_ms } => settle(id, "extend", json!({"ttl_ms": ttl_ms})),
+        Request::Seats(seats) => {
+            let body = json!({"seats": seats}).to_string();
+            (Method::PUT, format!("/v1/accounts/{account}"), body)
+        }
+        Request::Policy(per_seat) => (
+            Method::PUT,
+            "/v1/policy".into(),
+            workload::policy(*per_seat),
+        ),
+        Request::Usage | Request::FinalUsage => {
+            let (quota, _) = workload.quota().expect("only quotas are read");
+            let path = format!("/v1/usage/{quota}?account={account}");
+            (Method::GET, path, String::new())
+        }
+    }
+}
+
+/// `None` if the API may not answer so.
+fn decode(
+    request: &Request,
+    status: u16,
+    body: &[u8],
+) -> Option<(Answer, Option<Place>, Vec<Level>)> {
+    let body: Value = serde_json::from_slice(body).ok()?;
+    let answer = match status {
+        200 => success(request, &body)?,
+        402 | 403 | 423 | 429 if body["allowed"] == false => Answer::Refused {
+            by: text(&body["refused_by"])?,
+        },
+        404 | 409 => Answer::Rejected(text(&body["error"]["code"])?),
+        503 => match body["outcome"].as_str()? {
+            "not_applied" => Answer::NotApplied(text(&body["error"]["code"])?),
+            "unknown" => Answer::Unknown(text(&body["error"]["code"])?),
+            _ => return None,
+        },
+        _ => return None,
+    };
+    let place = match body["log_index"].as_u64() {
+        Some(index) => Some(Place {
+            index,
+            offset: body["log_offset"].as_u64()?,
+            at_ms: time_ms(&body["decided_at"])?,
+        }),
+        None => None,
+    };
+    let level = |level: &Value| {
+        Some(Level {
+            name: text(&level["name"])?,
+            limit: level["limit"].as_u64()?,
+            used: level["used"].as_u64()?,
+            reset_ms: time_ms(&level["reset_at"]),
+        })
+    };
+    let limits = body["limits"].as_array().into_iter().flatten();
+    Some((answer, place, limits.map(level).collect::<Option<_>>()?))
+}
+
+fn success(request: &Request, body: &Value) -> Option<Answer> {
+    Some(match request {
+        Request::Check { .. } | Request::Reserve { .. } if body["allowed"] != true => return None,
+        Request::Check { .. } | Request::Reserve { .. } => Answer::Admitted {
+            cost: body["cost"].as_u64()?,
+            reservation: match &body["reservation"] {
+                Value::Null => None,
+                handle => Some(Handle {
+                    id: handle["id"].as_str()?.into(),
+                    expires_ms: time_ms(&handle["expires_at"])?,
+                }),
+            },
+            replayed: match body["replayed"].as_bool() {
+                Some(true) => Some(text(&body["state"])?),
+                _ => None,
+            },
+        },
+        Request::Confirm { .. } | Request::Release { .. } | Request::Extend { .. } => {
+            Answer::Settled {
+                state: text(&body["state"])?,
+                units: body["units"].as_u64()?,
+            }
+        }
+        Request::Seats(_) | Request::Policy(_) => Answer::Changed,
+        Request::Usage | Request::FinalUsage => Answer::Usage {
+            confirmed: body["confirmed"].as_u64()?,
+            reserved: body["reserved"].as_u64()?,
+            reset_ms: time_ms(&body["reset_at"]),
+            earlier: (body["history"].as_array()?.iter())
+                .map(|period| period["confirmed"].as_u64())
+                .sum::<Option<u64>>()?,
+        },
+    })
+}
+
+fn text(value: &Value) -> Option<String> {
+    value.as_str().map(str::to_owned)
+}
+
+fn time_ms(value: &Value) -> Option<u64> {
+    let time: jiff::Timestamp = value.as_str()?.parse().ok()?;
+    time.as_millisecond().try_into().ok()
+}

@@ -1,0 +1,258 @@
+//! Real `quorate serve` processes, each with the shim preloaded. None outlives the suite.
+
+pub mod machine;
+pub mod namespaces;
+pub mod network;
+#[path = "../../shim/protocol.rs"]
+pub mod protocol;
+pub mod proxy;
+
+use std::fs::{self, File};
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use futures_util::future::join_all;
+use rustix::process::{self, Pid, Signal};
+use serde_json::Value;
+use tokio::process::{Child, Command};
+use tokio::time::{Instant, sleep};
+
+use self::machine::Machine;
+use self::network::{Network, Wiring};
+use self::protocol::Word;
+use crate::client::Api;
+
+const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
+pub const POLL: Duration = Duration::from_millis(20);
+
+pub struct Plan {
+    pub binary: PathBuf,
+    pub nodes: usize,
+    pub policy: String,
+    pub wiring: Wiring,
+    pub checkpoint_entries: u64,
+    /// How far every right clock is ahead of the host's.
+    pub clock_offset_ms: i64,
+}
+
+pub struct Node {
+    pub machine: Machine,
+    process: Option<Child>,
+    /// A fault gives this process a reason to end by itself.
+    pub may_exit: bool,
+}
+
+pub struct Cluster {
+    pub plan: Plan,
+    pub nodes: Vec<Node>,
+    pub network: Arc<Network>,
+    pub api: Api,
+    pub crashes: Vec<String>,
+    folder: PathBuf,
+}
+
+pub fn name(node: usize) -> String {
+    format!("n{}", node + 1)
+}
+
+impl Cluster {
+    /// Starts every node, under a folder that holds no earlier cluster, and waits until all decide.
+    pub async fn launch(folder: &Path, plan: Plan) -> Result<Cluster> {
+        fs::create_dir_all(folder)?;
+        let folder = folder.canonicalize()?;
+        fs::write(folder.join("shim.so"), SHIM)?;
+        fs::write(folder.join("policy.toml"), &plan.policy)?;
+        let network = Arc::new(Network::build(plan.wiring, plan.nodes).await?);
+        let mut cluster = Cluster {
+            nodes: Vec::new(),
+            api: Api::new(network.apis.clone()),
+            crashes: Vec::new(),
+            plan,
+            network,
+            folder,
+        };
+        for node in cluster.all() {
+            let machine = Machine::create(cluster.folder.join(name(node)))?;
+            machine.set(Word::ClockOffsetMs, cluster.plan.clock_offset_ms);
+            cluster.nodes.push(Node {
+                machine,
+                process: None,
+                may_exit: false,
+            });
+            cluster.start(node)?;
+        }
+        cluster.ready().await?;
+        let shimmed = |node: &Node| node.machine.get(Word::ClockReads) > 0;
+        let complaint = "the nodes did not load the shim, which needs a binary linked to glibc";
+        ensure!(cluster.nodes.iter().all(shimmed), complaint);
+        Ok(cluster)
+    }
+
+    pub fn all(&self) -> Vec<usize> {
+        (0..self.plan.nodes).collect()
+    }
+
+    pub fn others(&self, some: &[usize]) -> Vec<usize> {
+        let all = self.all().into_iter();
+        all.filter(|node| !some.contains(node)).collect()
+    }
+
+    pub fn machine(&self, node: usize) -> &Machine {
+        &self.nodes[node].machine
+    }
+
+    /// Does nothing to a node that runs.
+    pub fn start(&mut self, node: usize) -> Result<()> {
+        if self.is_running(node) {
+            return Ok(());
+        }
+        let started = self.command(node)?.spawn();
+        let binary = self.plan.binary.display();
+        self.nodes[node].process = Some(started.with_context(|| format!("cannot run {binary}"))?);
+        self.nodes[node].may_exit = false;
+        Ok(())
+    }
+
+    fn command(&self, node: usize) -> Result<Command> {
+        let (machine, network) = (self.machine(node), &self.network);
+        let mut command = Command::new(&self.plan.binary);
+        if network.wiring == Wiring::Namespaces {
+            command = Command::new("ip");
+            command.args(["netns", "exec", &name(node)]);
+            command.arg(&self.plan.binary);
+        }
+        command.args(["serve", "--node", &name(node), "--policy", "policy.toml"]);
+        command.arg("--data-dir").arg(machine.data());
+        command.arg(format!("--listen={}", network.apis[node]));
+        command.arg(format!(
+            "--checkpoint-entries={}",
+            self.plan.checkpoint_entries
+        ));
+        if self.plan.nodes > 1 {
+            let peer = |to| format!("{}={}", name(to), network.route(node, to));
+            let peers: Vec<String> = self.all().into_iter().map(peer).collect();
+            command.arg(format!("--peers={}", peers.join(",")));
+            command.arg(format!("--peer-listen={}", network.peers[node]));
+        }
+        if network.wiring == Wiring::Namespaces {
+            command.arg("--insecure");
+        }
+        // The caller's own QUORATE_* settings must not reach these nodes.
+        let inherited = ["PATH", "RUST_LOG", "RUST_BACKTRACE"];
+        let is_inherited = |name: &std::ffi::OsString| inherited.iter().any(|kept| name == kept);
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(machine.log())?;
+        command
+            .current_dir(&self.folder)
+            .env_clear()
+            .envs(std::env::vars_os().filter(|(name, _)| is_inherited(name)))
+            // Relative, since the variable cannot hold a path with a space.
+            .env("LD_PRELOAD", "./shim.so")
+            .env(protocol::HOME_VARIABLE, &machine.home)
+            .env(
+                protocol::ADDRESS_VARIABLE,
+                network.peers[node].ip().to_string(),
+            )
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .kill_on_drop(true);
+        let die_with_parent = || {
+            Ok(process::set_parent_process_death_signal(Some(
+                Signal::KILL,
+            ))?)
+        };
+        // SAFETY: the closure makes one system call, and neither allocates nor locks.
+        unsafe { command.pre_exec(die_with_parent) };
+        Ok(command)
+    }
+
+    /// Makes every host name, at the next start, point to this address.
+    pub fn move_peers(&mut self, address: IpAddr) {
+        let network = Arc::get_mut(&mut self.network).expect("no fault holds the network");
+        for peer in &mut network.peers {
+            peer.set_ip(address);
+        }
+    }
+
+    /// Notes a crash, if the node has ended for no reason.
+    pub fn is_running(&mut self, node: usize) -> bool {
+        let Some(process) = &mut self.nodes[node].process else {
+            return false;
+        };
+        let Ok(Some(status)) = process.try_wait() else {
+            return true;
+        };
+        self.nodes[node].process = None;
+        if !self.nodes[node].may_exit {
+            let words = self.last_words(node);
+            (self.crashes).push(format!("{} ended ({status}): {words}", name(node)));
+        }
+        false
+    }
+
+    pub fn last_words(&self, node: usize) -> String {
+        let log = fs::read(self.machine(node).log()).unwrap_or_default();
+        let log = String::from_utf8_lossy(&log);
+        let lines: Vec<&str> = log.lines().collect();
+        lines[lines.len().saturating_sub(4)..].join("\n")
+    }
+
+    /// Says whether there was a process to get it.
+    pub fn signal(&mut self, node: usize, signal: Signal) -> bool {
+        self.is_running(node)
+            && (self.nodes[node].process.as_ref())
+                .and_then(|process| Pid::from_raw(process.id()? as i32))
+                .is_some_and(|pid| process::kill_process(pid, signal).is_ok())
+    }
+
+    /// Kills the nodes at the same moment and waits for their end. Says whether any was running.
+    pub async fn kill(&mut self, nodes: &[usize]) -> Result<bool> {
+        let mut any = false;
+        for &node in nodes {
+            any |= self.signal(node, Signal::KILL);
+        }
+        for &node in nodes {
+            if let Some(mut process) = self.nodes[node].process.take() {
+                process.wait().await?;
+            }
+        }
+        Ok(any)
+    }
+
+    pub async fn status(&self, node: usize) -> Value {
+        self.api.get(node, "/v1/status").await.unwrap_or_default()
+    }
+
+    /// The node that leads with a quorum.
+    pub async fn leader(&self) -> Option<usize> {
+        let statuses = join_all(self.all().into_iter().map(|node| self.status(node))).await;
+        let leads = |status: &Value| status["role"] == "leader" && status["has_quorum"] == true;
+        statuses.iter().position(leads)
+    }
+
+    /// Waits until every node can decide.
+    pub async fn ready(&mut self) -> Result<()> {
+        let deadline = Instant::now() + Duration::from_secs(12);
+        for node in self.all() {
+            while self.status(node).await["has_quorum"] != true {
+                let dead = self.all().into_iter().find(|&node| !self.is_running(node));
+                if let Some(node) = dead.or((Instant::now() > deadline).then_some(node)) {
+                    bail!(
+                        "{} did not get ready: {}",
+                        name(node),
+                        self.last_words(node)
+                    );
+                }
+                sleep(POLL).await;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,73 @@
+//! The kinds of fault.
+
+use serde::{Deserialize, Serialize};
+
+/// The most by which all clocks are ever wrong together.
+pub const COMMON_JUMP_MS: u64 = 20_000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fault {
+    /// kill -9 of one node
+    Kill,
+    /// kill -9 of a majority
+    KillMajority,
+    /// kill -9 of every node
+    KillAll,
+    /// SIGTERM to one node
+    Stop,
+    /// SIGSTOP to one node
+    Pause,
+    /// The leader reaches nobody
+    IsolateLeader,
+    /// A majority and a minority
+    Halves,
+    /// Two sides that share one node
+    Bridge,
+    /// One node can call the others but not be called, or the reverse
+    OneWay,
+    /// Partitions that come and go within a second
+    Flap,
+    /// Slow links
+    Delay,
+    /// Connections that break while a reply is on its way
+    Reset,
+    /// The wall clocks of a minority, with the leader, jump by up to 40 days
+    Clock,
+    /// All wall clocks jump by up to 20 s
+    ClockAll,
+    /// One node or all die, and lose what they had not synced
+    PowerCut,
+    /// One node's syncs hang
+    StallDisk,
+    /// One node's writes fail
+    FullDisk,
+    /// A node restarts with one bit changed in one file
+    FlipBit,
+    /// A node restarts with one file cut short
+    CutFile,
+    /// A node dies while it writes a checkpoint
+    KillCheckpoint,
+    /// A follower falls behind the log's start, and dies while it receives a snapshot
+    KillSnapshot,
+}
+
+impl Fault {
+    pub fn needs_peers(self) -> bool {
+        self.is_network() || matches!(self, Fault::Clock | Fault::KillSnapshot)
+    }
+
+    pub fn needs_proxy(self) -> bool {
+        matches!(self, Fault::Delay | Fault::Reset)
+    }
+
+    pub fn is_network(self) -> bool {
+        use Fault::{Bridge, Flap, Halves, IsolateLeader, OneWay};
+        self.needs_proxy() || matches!(self, IsolateLeader | Halves | Bridge | OneWay | Flap)
+    }
+
+    /// Whether it leaves processes and disks alone, so that a fault of theirs can be laid over it.
+    pub fn is_background(self) -> bool {
+        self.is_network() || matches!(self, Fault::Clock | Fault::ClockAll)
+    }
+}

@@ -1,0 +1,277 @@
+//! All that a run saw: `history.jsonl`, one [`Event`] a line, from a start to an end.
+//!
+//! Times that end in `_us` are on the suite's monotonic clock, from the start. Those in `_ms` are
+//! lengths, or cluster time since the Unix epoch. A call is timed from before it is sent until
+//! after it is read, so a slow suite only ever widens the span in which it may have taken effect.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::fault::Fault;
+use crate::workload::Workload;
+
+pub const FILE: &str = "history.jsonl";
+pub const FORMAT: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    Start(Start),
+    Call(Call),
+    Probe(Probe),
+    Fault(Injection),
+    /// The suite itself, or the disk under it, was held up.
+    Stall(Stall),
+    End(End),
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Start {
+    pub format: u32,
+    pub command: String,
+    pub nodes: usize,
+    pub workloads: Vec<Workload>,
+    pub faults: Vec<Fault>,
+    /// What a right clock read at the start.
+    pub clock_ms: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Call {
+    /// From 0, for the node named `n1`.
+    pub node: usize,
+    pub sent_us: u64,
+    pub answered_us: u64,
+    pub workload: Workload,
+    pub subject: u64,
+    pub request: Request,
+    pub answer: Answer,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<Place>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub limits: Vec<Level>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[rustfmt::skip]
+pub enum Request {
+    Check { cost: u64, key: Option<u64> },
+    Reserve { cost: u64, key: Option<u64>, ttl_ms: u64 },
+    Confirm { id: Arc<str>, units: Option<u64> },
+    Release { id: Arc<str>, strike: bool },
+    Extend { id: Arc<str>, ttl_ms: u64 },
+    Seats(u64),
+    /// Sets the value of a seat, for every subject.
+    Policy(u64),
+    Usage,
+    /// The read after the load has ended.
+    FinalUsage,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    Admitted {
+        cost: u64,
+        reservation: Option<Handle>,
+        /// On a replay, the first request's state.
+        replayed: Option<String>,
+    },
+    Refused {
+        by: String,
+    },
+    Settled {
+        state: String,
+        units: u64,
+    },
+    /// A 404 or 409, by its code.
+    Rejected(String),
+    Changed,
+    Usage {
+        confirmed: u64,
+        reserved: u64,
+        reset_ms: Option<u64>,
+        /// Confirmed in closed periods.
+        earlier: u64,
+    },
+    /// It never reached the node, or the node says that it had no effect.
+    NotApplied(String),
+    /// It may take effect at any time after it was sent.
+    Unknown(String),
+    /// Nothing that the API may answer to this request.
+    Malformed(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Handle {
+    pub id: Arc<str>,
+    pub expires_ms: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Place {
+    pub index: u64,
+    pub offset: u64,
+    pub at_ms: u64,
+}
+
+/// Where a limit stood after a decision.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Level {
+    pub name: String,
+    pub limit: u64,
+    pub used: u64,
+    pub reset_ms: Option<u64>,
+}
+
+/// A node answered a request for its status, which needs no other node.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Probe {
+    pub node: usize,
+    pub at_us: u64,
+    pub term: u64,
+}
+
+/// A fault was wholly in force from `active_us` to `healing_us`, and absent outside the other two.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Injection {
+    pub fault: Fault,
+    pub nodes: Vec<usize>,
+    /// Nodes that it left with no way to a majority.
+    pub cut_off: Vec<usize>,
+    pub took_effect: bool,
+    pub began_us: u64,
+    pub active_us: u64,
+    pub healing_us: u64,
+    pub healed_us: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Stall {
+    pub from_us: u64,
+    pub to_us: u64,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct End {
+    pub load_ended_us: u64,
+    pub at_us: u64,
+    /// How far the host's wall clock moved against its monotonic one.
+    pub clock_drift_ms: u64,
+    /// Each node's last answer.
+    pub digests: Vec<Option<Digest>>,
+    /// Nodes that ended with no fault to explain it, with their last words.
+    pub crashes: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Digest {
+    pub digest: String,
+    pub applied_index: u64,
+}
+
+impl Call {
+    pub fn is_unknown(&self) -> bool {
+        matches!(self.answer, Answer::Unknown(_) | Answer::Malformed(_))
+    }
+
+    pub fn is_answered(&self) -> bool {
+        !self.is_unknown() && !matches!(self.answer, Answer::NotApplied(_))
+    }
+
+    pub fn is_admitted(&self) -> bool {
+        matches!(self.answer, Answer::Admitted { .. })
+    }
+
+    pub fn latency_us(&self) -> u64 {
+        self.answered_us.saturating_sub(self.sent_us)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct History {
+    pub start: Start,
+    /// In the order in which they were sent.
+    pub calls: Vec<Call>,
+    pub probes: Vec<Probe>,
+    pub injections: Vec<Injection>,
+    pub stalls: Vec<Stall>,
+    pub end: End,
+}
+
+impl History {
+    /// Refuses a history that was cut short: the calls that it lacks could explain anything.
+    pub fn read(path: &Path) -> Result<History> {
+        let mut history = History::default();
+        let mut ended = false;
+        for (number, line) in (1..).zip(BufReader::new(File::open(path)?).lines()) {
+            let line = line?;
+            if line.trim().is_empty() {
+                continue;
+            }
+            match serde_json::from_str(&line).with_context(|| format!("line {number}"))? {
+                Event::Start(start) if start.format != FORMAT => {
+                    bail!(
+                        "it has format {}, and this build reads {FORMAT}",
+                        start.format
+                    )
+                }
+                Event::Start(start) => history.start = start,
+                Event::Call(call) => history.calls.push(call),
+                Event::Probe(probe) => history.probes.push(probe),
+                Event::Fault(injection) => history.injections.push(injection),
+                Event::Stall(stall) => history.stalls.push(stall),
+                Event::End(end) => (history.end, ended) = (end, true),
+            }
+        }
+        ensure!(history.start.nodes > 0, "it has no start");
+        ensure!(ended, "it has no end, so the run did not finish");
+        history.calls.sort_by_key(|call| call.sent_us);
+        Ok(history)
+    }
+}
+
+/// Writes a history as it happens, and keeps its clock.
+pub struct Recorder {
+    started: Instant,
+    /// Turns into the first error, so that a history with a hole never gets an end.
+    file: Mutex<std::io::Result<BufWriter<File>>>,
+}
+
+impl Recorder {
+    pub fn create(path: &Path) -> Result<Recorder> {
+        Ok(Recorder {
+            file: Mutex::new(Ok(BufWriter::with_capacity(1 << 18, File::create(path)?))),
+            started: Instant::now(),
+        })
+    }
+
+    pub fn now_us(&self) -> u64 {
+        self.started.elapsed().as_micros() as u64
+    }
+
+    pub fn record(&self, event: &Event) {
+        let mut line = serde_json::to_vec(event).expect("events are plain data");
+        line.push(b'\n');
+        let mut file = self.file.lock();
+        if let Ok(Err(error)) = file.as_mut().map(|file| file.write_all(&line)) {
+            *file = Err(error);
+        }
+    }
+
+    pub fn finish(&self, end: End) -> Result<()> {
+        self.record(&Event::End(end));
+        match &mut *self.file.lock() {
+            Ok(file) => Ok(file.flush()?),
+            Err(error) => bail!("the history cannot be written: {error}"),
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! The command line. The exit code is the verdict, and a run that cannot be made is inconclusive.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use jepsen::check::{Verdict, check};
+use jepsen::cluster::namespaces;
+use jepsen::history::{self, History};
+use jepsen::{report, run};
+
+/// Tries to break Quorate's guarantees with real processes and injected faults
+#[derive(Parser)]
+#[command(after_help = "Exit code: 0 valid, 1 invalid, 2 inconclusive.")]
+enum Command {
+    /// Load a local cluster under faults, and judge what it answered
+    Run(run::Options),
+    /// Judge a saved history again
+    Check {
+        /// Holds history.jsonl, and gets a new report.html
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
+}
+
+fn main() -> ExitCode {
+    let verdict = match Command::parse() {
+        Command::Run(options) => run_and_judge(&options),
+        Command::Check { folder } => judge(&folder),
+    };
+    let verdict = verdict.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        Verdict::Inconclusive
+    });
+    ExitCode::from(verdict as u8)
+}
+
+fn run_and_judge(options: &run::Options) -> Result<Verdict> {
+    if options.namespaces {
+        namespaces::enter()?;
+    }
+    tokio::runtime::Runtime::new()?.block_on(run::run(options))?;
+    judge(&options.out)
+}
+
+fn judge(folder: &Path) -> Result<Verdict> {
+    let path = folder.join(history::FILE);
+    let history =
+        History::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    let findings = check(&history);
+    // The verdict must reach the exit code even if nobody reads this, or the folder is read-only.
+    let mut text = report::text(&history, &findings);
+    let page = folder.join(report::FILE);
+    match std::fs::write(&page, report::page(&history, &findings)) {
+        Ok(()) => text += &format!("report: {}\n", page.display()),
+        Err(error) => eprintln!("warning: cannot write {}: {error}", page.display()),
+    }
+    writeln!(std::io::stdout(), "{text}{}", findings.verdict().word()).ok();
+    Ok(findings.verdict())
+}

@@ -1,0 +1,395 @@
+//! Injects faults in episodes: one fault or two at once, a wait, and a healing of everything.
+//!
+//! The seed fixes the order of faults and their lengths. Each is recorded with whether it really
+//! met the node: bytes held, a clock read, a sync stalled, a process killed.
+
+use std::fs;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use fastrand::Rng;
+use futures_util::future::join_all;
+use rustix::process::Signal;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+
+use crate::check::RECOVERY_US;
+use crate::client::Client;
+use crate::cluster::network::{Network, between, calls};
+use crate::cluster::protocol::Word;
+use crate::cluster::proxy::{Condition, Link};
+use crate::cluster::{Cluster, POLL, machine};
+use crate::fault::{COMMON_JUMP_MS, Fault};
+use crate::history::{Event, Injection, Request};
+use crate::load::Load;
+use crate::workload::{DAY_MS, Workload};
+
+/// Long enough for a cut-off node to be seen past its second of grace.
+const SHORTEST_HOLD_MS: u64 = 1500;
+
+/// How to tell, when a fault ends, that it took effect.
+enum Evidence {
+    Known(bool),
+    NetworkHitsAbove(u64),
+    Grew(usize, Word, i64),
+    FuseBurnt(usize),
+}
+
+pub struct Nemesis<'a> {
+    pub cluster: &'a mut Cluster,
+    pub client: Client,
+    pub load: Arc<Load>,
+    pub rng: Rng,
+}
+
+impl Nemesis<'_> {
+    /// Goes through the faults in random order until the deadline, and leaves all healed.
+    pub async fn run(&mut self, faults: &[Fault], until: Instant) -> Result<()> {
+        let mut deck = Vec::new();
+        let mut quiet = Duration::from_millis(2000).min((until - Instant::now()) / 4);
+        while !faults.is_empty()
+            && Instant::now() + quiet + Duration::from_millis(SHORTEST_HOLD_MS) < until
+        {
+            sleep(quiet).await;
+            if deck.is_empty() {
+                deck = faults.to_vec();
+                self.rng.shuffle(&mut deck);
+            }
+            let mut episode = Vec::from_iter(deck.pop());
+            let mixes = |other: &Fault| other.is_background() != episode[0].is_background();
+            if let Some(other) = deck.iter().position(mixes)
+                && self.rng.u8(..3) == 0
+            {
+                episode.push(deck.remove(other));
+                episode.sort_by_key(|fault| !fault.is_background());
+            }
+            // How many numbers an episode draws depends on timing, so it gets its own generator.
+            let rng = self.rng.fork();
+            self.episode(&episode, rng, until).await?;
+            let longest_ms = if self.rng.u8(..5) == 0 { 3500 } else { 1000 };
+            quiet = Duration::from_millis(self.rng.u64(300..longest_ms));
+        }
+        Ok(())
+    }
+
+    async fn episode(&mut self, faults: &[Fault], mut rng: Rng, until: Instant) -> Result<()> {
+        let recorder = self.client.recorder.clone();
+        let hold = Duration::from_millis(rng.u64(SHORTEST_HOLD_MS..2 * SHORTEST_HOLD_MS));
+        let leader = self.cluster.leader().await.unwrap_or_default();
+        let mut episode = Episode {
+            cluster: self.cluster,
+            rng,
+            leader,
+            until,
+            agitators: JoinSet::new(),
+        };
+        let mut injected = Vec::new();
+        for &fault in faults {
+            let began_us = recorder.now_us();
+            let (nodes, cut_off, evidence) = episode.inject(fault).await?;
+            injected.push((fault, nodes, cut_off, evidence, began_us, recorder.now_us()));
+            sleep(Duration::from_millis(episode.rng.u64(..200))).await;
+        }
+        sleep_until(until.min(Instant::now() + hold)).await;
+        let effects = injected.iter().map(|it| episode.took_effect(&it.3));
+        let effects = effects.collect::<Result<Vec<bool>>>()?;
+        let healing_us = recorder.now_us();
+        episode.heal().await?;
+        let healed_us = recorder.now_us();
+        for (injected, took_effect) in injected.into_iter().zip(effects) {
+            let (fault, nodes, cut_off, _, began_us, active_us) = injected;
+            recorder.record(&Event::Fault(Injection {
+                fault,
+                nodes,
+                cut_off,
+                took_effect,
+                began_us,
+                active_us,
+                healing_us,
+                healed_us,
+            }));
+        }
+        self.await_service().await;
+        Ok(())
+    }
+
+    /// Asks each node for a decision of the leader's until it gives one, or its time is over.
+    async fn await_service(&self) {
+        let deadline = Instant::now() + Duration::from_micros(RECOVERY_US);
+        let ask = async |node| {
+            let subject = self.load.enroll(Workload::Slots);
+            while Instant::now() < deadline {
+                let request = Request::Check { cost: 1, key: None };
+                let call = self.client.call(node, Workload::Slots, subject, request);
+                // A check of slots holds none, so one that goes unrecorded has changed nothing.
+                if (timeout_at(deadline, call).await).is_ok_and(|call| call.place.is_some()) {
+                    return;
+                }
+                sleep(POLL).await;
+            }
+        };
+        join_all(self.cluster.all().into_iter().map(ask)).await;
+    }
+}
+
+struct Episode<'a> {
+    cluster: &'a mut Cluster,
+    rng: Rng,
+    leader: usize,
+    until: Instant,
+    /// Faults that keep acting until they are healed.
+    agitators: JoinSet<Result<()>>,
+}
+
+impl Episode<'_> {
+    /// Returns the nodes that it aims at, and those that it leaves without a quorum.
+    async fn inject(&mut self, fault: Fault) -> Result<(Vec<usize>, Vec<usize>, Evidence)> {
+        let order = self.victims(fault);
+        let (victim, count) = (order[0], order.len());
+        let nodes = match fault {
+            Fault::KillAll | Fault::ClockAll | Fault::Flap | Fault::Delay | Fault::Reset => &order,
+            Fault::PowerCut if self.rng.u8(..3) != 0 => &order,
+            Fault::KillMajority => &order[..count / 2 + 1],
+            Fault::Halves | Fault::Bridge | Fault::Clock => &order[..count / 2],
+            _ => &order[..1],
+        };
+        let rest = &order[nodes.len()..];
+        let cut_off = match fault {
+            Fault::IsolateLeader | Fault::Halves => nodes,
+            Fault::KillMajority => rest,
+            _ => &[],
+        };
+        let evidence = match fault {
+            Fault::Kill | Fault::KillMajority | Fault::KillAll => {
+                Evidence::Known(self.cluster.kill(nodes).await?)
+            }
+            Fault::Stop => {
+                let signalled = self.cluster.signal(victim, Signal::TERM);
+                self.cluster.nodes[victim].may_exit = true;
+                Evidence::Known(signalled)
+            }
+            Fault::Pause => Evidence::Known(self.cluster.signal(victim, Signal::STOP)),
+            Fault::IsolateLeader | Fault::Halves => self.cut(&between(nodes, rest))?,
+            Fault::Bridge => self.cut(&between(nodes, &rest[1..]))?,
+            Fault::OneWay if self.rng.bool() => self.cut(&calls(nodes, rest))?,
+            Fault::OneWay => self.cut(&calls(rest, nodes))?,
+            Fault::Flap => self.agitate(flap)?,
+            Fault::Delay => self.agitate(delay)?,
+            Fault::Reset => self.agitate(lose_replies)?,
+            Fault::Clock => self.jump(nodes, &[5000, 90_000, DAY_MS, 40 * DAY_MS]),
+            Fault::ClockAll => self.jump(nodes, &[500, 3000, COMMON_JUMP_MS]),
+            Fault::PowerCut => self.cut_power(nodes).await?,
+            Fault::StallDisk => self.break_disk(victim, Word::Stalled),
+            Fault::FullDisk => self.break_disk(victim, Word::Full),
+            Fault::FlipBit | Fault::CutFile => self.damage(victim, fault).await?,
+            Fault::KillCheckpoint => self.light_fuse(victim),
+            Fault::KillSnapshot => self.interrupt_snapshot(victim).await?,
+        };
+        Ok((nodes.to_vec(), cut_off.to_vec(), evidence))
+    }
+
+    /// All nodes in random order, with the leader first more often than not.
+    fn victims(&mut self, fault: Fault) -> Vec<usize> {
+        let mut order = self.cluster.others(&[self.leader]);
+        self.rng.shuffle(&mut order);
+        let position = match fault {
+            Fault::IsolateLeader | Fault::Clock => 0,
+            Fault::KillSnapshot => order.len(),
+            _ if self.rng.bool() => 0,
+            _ => self.rng.usize(..=order.len()),
+        };
+        order.insert(position, self.leader);
+        order
+    }
+
+    fn cut(&self, links: &[(usize, usize)]) -> Result<Evidence> {
+        let before = self.cluster.network.hits()?;
+        self.cluster.network.cut(links)?;
+        Ok(Evidence::NetworkHitsAbove(before))
+    }
+
+    fn agitate<F>(&mut self, agitator: fn(Arc<Network>, Rng) -> F) -> Result<Evidence>
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let network = self.cluster.network.clone();
+        let before = network.hits()?;
+        self.agitators.spawn(agitator(network, self.rng.fork()));
+        Ok(Evidence::NetworkHitsAbove(before))
+    }
+
+    fn jump(&mut self, nodes: &[usize], sizes_ms: &[u64]) -> Evidence {
+        let size_ms = sizes_ms[self.rng.usize(..sizes_ms.len())] as i64;
+        let jump_ms = if self.rng.u8(..3) == 0 {
+            -size_ms
+        } else {
+            size_ms
+        };
+        for &node in nodes {
+            let offset_ms = self.cluster.plan.clock_offset_ms + jump_ms;
+            self.cluster
+                .machine(node)
+                .set(Word::ClockOffsetMs, offset_ms);
+        }
+        self.watch(nodes[0], Word::ClockReads)
+    }
+
+    fn watch(&self, node: usize, word: Word) -> Evidence {
+        Evidence::Grew(node, word, self.cluster.machine(node).get(word))
+    }
+
+    async fn cut_power(&mut self, nodes: &[usize]) -> Result<Evidence> {
+        self.cluster.kill(nodes).await?;
+        let (torn, mut lost) = (self.rng.u8(..3) == 0, 0);
+        for &node in nodes {
+            let kept = |all| if torn { self.rng.usize(..=all) } else { 0 };
+            lost += self.cluster.machine(node).lose_unsynced(kept)?;
+        }
+        Ok(Evidence::Known(lost > 0))
+    }
+
+    fn break_disk(&mut self, node: usize, how: Word) -> Evidence {
+        let evidence = self.watch(node, Word::DiskHits);
+        self.cluster.nodes[node].may_exit = self.cluster.is_running(node);
+        self.cluster.machine(node).set(how, 1);
+        evidence
+    }
+
+    /// A node that refuses the damage gets its bytes back. One that starts must live with it.
+    async fn damage(&mut self, node: usize, fault: Fault) -> Result<Evidence> {
+        self.cluster.kill(&[node]).await?;
+        self.cluster.machine(node).back_up()?;
+        let mut files = machine::files(&self.cluster.machine(node).data())?;
+        files.retain(|path| path.metadata().is_ok_and(|file| file.len() > 0));
+        let Some(path) = self.rng.choice(files) else {
+            return Ok(Evidence::Known(false));
+        };
+        let mut bytes = fs::read(&path)?;
+        // Long runs of zeros are padding.
+        let written: Vec<usize> = (0..bytes.len()).filter(|&at| bytes[at] != 0).collect();
+        let at = self.rng.choice(written).unwrap_or_default();
+        match fault {
+            Fault::FlipBit => bytes[at] ^= 1 << self.rng.u8(..8),
+            _ => bytes.truncate(at),
+        }
+        fs::write(path, bytes)?;
+        self.cluster.start(node)?;
+        self.cluster.nodes[node].may_exit = true;
+        let deadline = Instant::now() + Duration::from_secs(3);
+        while self.cluster.status(node).await.is_null() && Instant::now() < deadline {
+            if !self.cluster.is_running(node) {
+                self.cluster.machine(node).restore()?;
+                break;
+            }
+            sleep(POLL).await;
+        }
+        Ok(Evidence::Known(true))
+    }
+
+    fn light_fuse(&mut self, node: usize) -> Evidence {
+        self.cluster.nodes[node].may_exit = self.cluster.is_running(node);
+        let calls = self.rng.i64(1..=12);
+        self.cluster.machine(node).set(Word::Fuse, calls);
+        Evidence::FuseBurnt(node)
+    }
+
+    async fn interrupt_snapshot(&mut self, node: usize) -> Result<Evidence> {
+        self.cluster.kill(&[node]).await?;
+        let index = async |field| self.cluster.status(self.leader).await[field].as_u64();
+        // Its log may run a little past what the leader had applied.
+        let held = index("applied_index").await.unwrap_or(u64::MAX);
+        let deadline = self.until.min(Instant::now() + Duration::from_secs(5));
+        while index("purged_index").await.unwrap_or(0) <= held.saturating_add(5) {
+            if Instant::now() > deadline {
+                return Ok(Evidence::Known(false));
+            }
+            sleep(POLL).await;
+        }
+        self.cluster.start(node)?;
+        Ok(self.light_fuse(node))
+    }
+
+    fn took_effect(&self, evidence: &Evidence) -> Result<bool> {
+        Ok(match *evidence {
+            Evidence::Known(took_effect) => took_effect,
+            Evidence::NetworkHitsAbove(before) => self.cluster.network.hits()? > before,
+            Evidence::Grew(node, word, before) => self.cluster.machine(node).get(word) > before,
+            Evidence::FuseBurnt(node) => self.cluster.machine(node).get(Word::Fuse) == 0,
+        })
+    }
+
+    async fn heal(mut self) -> Result<()> {
+        self.agitators.abort_all();
+        while let Some(ended) = self.agitators.join_next().await {
+            ended.unwrap_or(Ok(()))?;
+        }
+        let cluster = self.cluster;
+        cluster.network.cut(&[])?;
+        for node in cluster.all() {
+            let machine = cluster.machine(node);
+            machine.set(Word::ClockOffsetMs, cluster.plan.clock_offset_ms);
+            for word in [Word::Stalled, Word::Full, Word::Fuse] {
+                machine.set(word, 0);
+            }
+            cluster.signal(node, Signal::CONT);
+        }
+        for node in cluster.all() {
+            // One that is on its way out must be gone before it can be started again.
+            if cluster.nodes[node].may_exit {
+                sleep(Duration::from_millis(100)).await;
+                if cluster.status(node).await.is_null() {
+                    cluster.kill(&[node]).await?;
+                }
+            }
+            cluster.start(node)?;
+            cluster.nodes[node].may_exit = false;
+        }
+        Ok(())
+    }
+}
+
+async fn flap(network: Arc<Network>, mut rng: Rng) -> Result<()> {
+    let mut nodes: Vec<usize> = (0..network.peers.len()).collect();
+    loop {
+        rng.shuffle(&mut nodes);
+        let (minority, majority) = nodes.split_at(nodes.len() / 2);
+        network.cut(&between(minority, majority))?;
+        sleep(Duration::from_millis(rng.u64(100..700))).await;
+        network.cut(&[])?;
+        sleep(Duration::from_millis(rng.u64(20..300))).await;
+    }
+}
+
+async fn delay(network: Arc<Network>, mut rng: Rng) -> Result<()> {
+    loop {
+        for link in network.links() {
+            let longest_ms = if rng.u8(..4) == 0 { 400 } else { 40 };
+            link.set(Condition {
+                delay: Duration::from_millis(rng.u64(..longest_ms)),
+                ..Condition::default()
+            });
+        }
+        sleep(Duration::from_millis(500)).await;
+    }
+}
+
+/// Lets requests through and breaks the connection before their replies, which forces retries of
+/// what has already been done.
+async fn lose_replies(network: Arc<Network>, mut rng: Rng) -> Result<()> {
+    loop {
+        let links: Vec<&Link> = network.links().filter(|_| rng.bool()).collect();
+        for link in &links {
+            link.set(Condition {
+                holds_replies: true,
+                ..Condition::default()
+            });
+        }
+        sleep(Duration::from_millis(rng.u64(10..60))).await;
+        for link in links {
+            link.reset();
+            link.set(Condition::default());
+        }
+        sleep(Duration::from_millis(rng.u64(50..250))).await;
+    }
+}

@@ -1,0 +1,268 @@
+//! One run: start a cluster, load it under faults, heal it, and read its final state.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::ValueEnum;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use fastrand::Rng;
+use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::client::{Api, Client};
+use crate::cluster::network::Wiring;
+use crate::cluster::{Cluster, POLL, Plan};
+use crate::fault::Fault;
+use crate::history::{self, Answer, Digest, End, Event, Recorder, Request, Start};
+use crate::load::Load;
+use crate::nemesis::Nemesis;
+use crate::workload::{self, MIDNIGHT_MS, PER_SEAT, Workload};
+use crate::{report, watch};
+
+const NODES_FOLDER: &str = "nodes";
+
+#[derive(Debug, Clone, clap::Args)]
+pub struct Options {
+    /// Fixes the faults and each client's choices, though not the timing
+    #[arg(long, default_value_t = 1)]
+    pub seed: u64,
+    /// How long the load lasts
+    #[arg(long, default_value = "30s", value_parser = duration)]
+    pub time: Duration,
+    /// Gets the history, the report and the nodes' logs; an earlier run in it is replaced
+    #[arg(long, value_name = "DIR", default_value = "target/jepsen")]
+    pub out: PathBuf,
+    #[arg(long, default_value = "3", value_parser = cluster_size())]
+    pub nodes: usize,
+    /// Separated by commas [default: all]
+    #[arg(long, value_delimiter = ',')]
+    pub workloads: Vec<Workload>,
+    /// Separated by commas [default: all that the cluster allows]
+    #[arg(long, value_delimiter = ',')]
+    pub faults: Vec<Fault>,
+    /// Inject nothing
+    #[arg(long, conflicts_with = "faults")]
+    pub no_faults: bool,
+    /// Calls in flight at once, spread over the nodes
+    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(5..=500))]
+    pub clients: u32,
+    /// Calls a second, at most [default: as many as the cluster answers]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    pub rate: Option<u32>,
+    /// Log entries between a node's checkpoints
+    #[arg(long, default_value_t = 200)]
+    pub checkpoint_entries: u64,
+    /// Partition with network namespaces and nftables instead of proxies; needs root
+    #[arg(long)]
+    pub namespaces: bool,
+    /// The program to test [default: quorate, beside this one]
+    #[arg(long, value_name = "FILE")]
+    pub binary: Option<PathBuf>,
+}
+
+fn cluster_size() -> impl TypedValueParser<Value = usize> {
+    PossibleValuesParser::new(["1", "3", "5"]).try_map(|size| size.parse::<usize>())
+}
+
+fn duration(text: &str) -> Result<Duration> {
+    let time: jiff::SignedDuration = text.parse().context("expected a time such as 30s or 2m")?;
+    ensure!((1..=7200).contains(&time.as_secs()), "expected 1s to 2h");
+    Ok(time.unsigned_abs())
+}
+
+impl Options {
+    fn workloads(&self) -> Vec<Workload> {
+        match self.workloads.is_empty() {
+            true => Workload::value_variants().to_vec(),
+            false => self.workloads.clone(),
+        }
+    }
+
+    fn faults(&self) -> Result<Vec<Fault>> {
+        let obstacle = |fault: Fault| match () {
+            () if self.nodes == 1 && fault.needs_peers() => Some("needs more than one node"),
+            () if self.namespaces && fault.needs_proxy() => Some("does not go with --namespaces"),
+            () => None,
+        };
+        for &fault in &self.faults {
+            if let Some(obstacle) = obstacle(fault) {
+                bail!("the fault {} {obstacle}", workload::name(&fault));
+            }
+        }
+        if self.no_faults || !self.faults.is_empty() {
+            return Ok(self.faults.clone());
+        }
+        let all = Fault::value_variants().iter().copied();
+        Ok(all.filter(|&fault| obstacle(fault).is_none()).collect())
+    }
+
+    /// What repeats this run, apart from its paths.
+    fn command(&self) -> String {
+        fn list(values: &[impl ValueEnum]) -> Option<String> {
+            let names: Vec<String> = values.iter().map(workload::name).collect();
+            (!names.is_empty()).then(|| names.join(","))
+        }
+        let (seed, time, nodes) = (self.seed, self.time, self.nodes);
+        let (clients, entries) = (self.clients, self.checkpoint_entries);
+        let words = [
+            Some(format!(
+                "jepsen run --seed {seed} --time {time:?} --nodes {nodes}"
+            )),
+            Some(format!(
+                "--clients {clients} --checkpoint-entries {entries}"
+            )),
+            self.rate.map(|rate| format!("--rate {rate}")),
+            list(&self.workloads).map(|names| format!("--workloads {names}")),
+            list(&self.faults).map(|names| format!("--faults {names}")),
+            self.no_faults.then(|| "--no-faults".into()),
+            self.namespaces.then(|| "--namespaces".into()),
+        ];
+        Vec::from_iter(words.into_iter().flatten()).join(" ")
+    }
+
+    fn binary(&self) -> Result<PathBuf> {
+        let beside = std::env::current_exe()?.with_file_name("quorate");
+        let path = self.binary.as_ref().unwrap_or(&beside);
+        path.canonicalize().with_context(|| {
+            let path = path.display();
+            format!("there is no {path}; `cargo build --release --workspace` builds both programs")
+        })
+    }
+}
+
+/// Leaves a history in `options.out`.
+pub async fn run(options: &Options) -> Result<()> {
+    let (workloads, faults, binary) = (options.workloads(), options.faults()?, options.binary()?);
+    clear(&options.out).with_context(|| format!("cannot use {}", options.out.display()))?;
+    let half_ms = options.time.as_millis() as i64 / 2;
+    let clock_offset_ms = MIDNIGHT_MS as i64 - half_ms - 1000 - host_clock_ms();
+    let plan = Plan {
+        binary,
+        nodes: options.nodes,
+        policy: workload::policy(PER_SEAT[0]),
+        wiring: if options.namespaces {
+            Wiring::Namespaces
+        } else {
+            Wiring::Proxies
+        },
+        checkpoint_entries: options.checkpoint_entries,
+        clock_offset_ms,
+    };
+    let folder = options.out.join(NODES_FOLDER);
+    let mut cluster = Cluster::launch(&folder, plan).await?;
+
+    let recorder = Arc::new(Recorder::create(&options.out.join(history::FILE))?);
+    let host_started_ms = host_clock_ms() - recorder.now_us() as i64 / 1000;
+    recorder.record(&Event::Start(Start {
+        format: history::FORMAT,
+        command: options.command(),
+        nodes: options.nodes,
+        workloads: workloads.clone(),
+        faults: faults.clone(),
+        clock_ms: (host_started_ms + clock_offset_ms) as u64,
+    }));
+    let client = Client {
+        api: cluster.api.clone(),
+        recorder: recorder.clone(),
+    };
+    let mut watchers = JoinSet::new();
+    let scratch = File::create(folder.join("scratch"))?;
+    watchers.spawn(watch::host(recorder.clone(), scratch));
+    for node in cluster.all() {
+        watchers.spawn(watch::node(client.clone(), node));
+    }
+
+    let until = Instant::now() + options.time;
+    let mut rng = Rng::with_seed(options.seed);
+    let load = Arc::new(Load::new(&workloads, &mut rng));
+    let pace = |rate| Duration::from_secs(options.clients.into()) / rate;
+    let interval = options.rate.map_or(Duration::ZERO, pace);
+    let mut nemesis = Nemesis {
+        cluster: &mut cluster,
+        client: client.clone(),
+        load: load.clone(),
+        rng: rng.fork(),
+    };
+    let mut clients = JoinSet::new();
+    for node in (0..options.nodes).cycle().take(options.clients as usize) {
+        clients.spawn((load.clone()).drive(client.clone(), node, rng.fork(), interval, until));
+    }
+    nemesis.run(&faults, until).await?;
+    clients.join_all().await;
+    let load_ended_us = recorder.now_us();
+
+    // A longer run has more to read.
+    let deadline = until + Duration::from_secs(8) + options.time / 50;
+    timeout_at(deadline, read_usage(&client, &load)).await.ok();
+    let digests = digests(&client.api, deadline + Duration::from_secs(2)).await;
+    watchers.shutdown().await;
+    cluster.kill(&cluster.all()).await?;
+    let at_us = recorder.now_us();
+    recorder.finish(End {
+        load_ended_us,
+        at_us,
+        clock_drift_ms: host_clock_ms().abs_diff(host_started_ms + at_us as i64 / 1000),
+        digests,
+        crashes: cluster.crashes,
+    })
+}
+
+fn host_clock_ms() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}
+
+/// Removes an earlier run, and nothing else.
+fn clear(out: &Path) -> Result<()> {
+    let nodes = out.join(NODES_FOLDER);
+    if nodes.try_exists()? {
+        let ours = nodes.join("shim.so").try_exists()?;
+        ensure!(
+            ours,
+            "its folder `{NODES_FOLDER}` is not from an earlier run"
+        );
+        fs::remove_dir_all(nodes)?;
+        for name in [history::FILE, report::FILE] {
+            fs::remove_file(out.join(name)).ok();
+        }
+    }
+    for name in [history::FILE, report::FILE] {
+        let taken = out.join(name).try_exists()?;
+        ensure!(!taken, "its `{name}` would be overwritten");
+    }
+    Ok(())
+}
+
+/// Reads every quota, again and again until its reservations have expired.
+async fn read_usage(client: &Client, load: &Load) {
+    let read = async |(subject, workload): (u64, Workload)| {
+        for node in (subject as usize..).map(|turn| turn % client.api.nodes()) {
+            let call = client.call(node, workload, subject, Request::FinalUsage);
+            if matches!(call.await.answer, Answer::Usage { reserved: 0, .. }) {
+                return;
+            }
+            sleep(Duration::from_millis(250)).await;
+        }
+    };
+    let mut subjects = load.subjects();
+    subjects.retain(|(_, workload)| workload.quota().is_some());
+    stream::iter(subjects).for_each_concurrent(64, read).await;
+}
+
+/// Every node's digest, at one index if they reach one by the deadline.
+pub async fn digests(api: &Api, deadline: Instant) -> Vec<Option<Digest>> {
+    let read = async |node| serde_json::from_value(api.get(node, "/v1/digest").await?).ok();
+    loop {
+        let digests: Vec<Option<Digest>> = join_all((0..api.nodes()).map(read)).await;
+        let index = |node: usize| digests[node].as_ref().map(|digest| digest.applied_index);
+        let level = (0..api.nodes()).all(|node| index(node).is_some() && index(node) == index(0));
+        if level || Instant::now() > deadline {
+            return digests;
+        }
+        sleep(POLL).await;
+    }
+}

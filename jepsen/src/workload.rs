@@ -1,0 +1,143 @@
+//! The workloads, and the policy that they run under.
+//!
+//! A workload is one operation. All its limits count by one key, the subject, so that each subject
+//! has a short history of its own that can be judged apart from the rest.
+
+use std::fmt::Write;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Workload {
+    /// A short window that is used up again and again
+    Burst,
+    /// A long window, mostly spent out of slices
+    Slices,
+    /// Checks, reserves, confirms, releases, extensions and expiry
+    Quota,
+    /// A window, slots and a quota at once
+    Several,
+    /// A concurrency limit
+    Slots,
+    /// Strikes and locks
+    Lockout,
+    /// Repeats under an idempotency key
+    Retries,
+    /// A daily quota, with midnight in the middle of the run
+    Period,
+    /// A quota whose policy and seats keep changing
+    Changes,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Limit {
+    Window {
+        limit: u64,
+        window_ms: u64,
+    },
+    Monthly {
+        limit: u64,
+    },
+    Daily {
+        limit: u64,
+    },
+    /// Monthly, with the policy's present value for each seat.
+    PerSeat,
+    Slots {
+        limit: u64,
+    },
+    Lockout {
+        limit: u64,
+    },
+}
+
+/// The values that the policy gives a seat. It starts with the first.
+pub const PER_SEAT: [u64; 2] = [40, 55];
+pub const STRIKE_MS: u64 = 400;
+pub const LOCK_MS: u64 = 250;
+pub const MAX_TTL_MS: u64 = 2000;
+pub const DAY_MS: u64 = 86_400_000;
+/// 2031-03-15T00:00:00Z. The nodes' clocks are set so that a run crosses it, and no month's end.
+pub const MIDNIGHT_MS: u64 = 22_353 * DAY_MS;
+
+impl Limit {
+    pub fn is_quota(self) -> bool {
+        matches!(
+            self,
+            Limit::Monthly { .. } | Limit::Daily { .. } | Limit::PerSeat
+        )
+    }
+
+    fn fields(self, per_seat: u64) -> String {
+        match self {
+            Limit::Window { limit, window_ms } => {
+                format!(r#"kind = "rate", limit = {limit}, window = "{window_ms}ms""#)
+            }
+            Limit::Monthly { limit } => {
+                format!(r#"kind = "quota", limit = {limit}, period = "month""#)
+            }
+            Limit::Daily { limit } => format!(r#"kind = "quota", limit = {limit}, period = "day""#),
+            Limit::PerSeat => {
+                format!(r#"kind = "quota", limit = {{ per_seat = {per_seat} }}, period = "month""#)
+            }
+            Limit::Slots { limit } => format!(r#"kind = "concurrency", limit = {limit}"#),
+            Limit::Lockout { limit } => format!(
+                r#"kind = "lockout", limit = {limit}, window = "{STRIKE_MS}ms", lock = "{LOCK_MS}ms""#
+            ),
+        }
+    }
+}
+
+impl Workload {
+    #[rustfmt::skip]
+    pub fn limits(self) -> &'static [(&'static str, Limit)] {
+        match self {
+            Workload::Burst => &[("burst", Limit::Window { limit: 45, window_ms: 1000 })],
+            Workload::Slices => &[("slices", Limit::Window { limit: 900, window_ms: 10_000 })],
+            Workload::Quota => &[("units", Limit::Monthly { limit: 100 })],
+            Workload::Several => &[
+                ("several_rate", Limit::Window { limit: 20, window_ms: 1000 }),
+                ("several_slots", Limit::Slots { limit: 3 }),
+                ("several_units", Limit::Monthly { limit: 70 }),
+            ],
+            Workload::Slots => &[("slots", Limit::Slots { limit: 3 })],
+            Workload::Lockout => &[("strikes", Limit::Lockout { limit: 3 })],
+            Workload::Retries => &[("retried_units", Limit::Monthly { limit: 80 })],
+            Workload::Period => &[("daily_units", Limit::Daily { limit: 60 })],
+            Workload::Changes => &[("seat_units", Limit::PerSeat)],
+        }
+    }
+
+    pub fn quota(self) -> Option<(&'static str, Limit)> {
+        let mut limits = self.limits().iter().copied();
+        limits.find(|(_, limit)| limit.is_quota())
+    }
+
+    /// Whether nodes may admit on their own, so that the log does not tell the whole story.
+    pub fn is_sliced(self) -> bool {
+        matches!(self, Workload::Burst | Workload::Slices)
+    }
+}
+
+/// A workload's or a fault's name, on the command line and everywhere else.
+pub fn name(value: &impl clap::ValueEnum) -> String {
+    let value = value.to_possible_value().expect("no value is hidden");
+    value.get_name().to_owned()
+}
+
+pub fn policy(per_seat: u64) -> String {
+    let (mut limits, mut operations) = (String::new(), String::new());
+    for workload in <Workload as clap::ValueEnum>::value_variants() {
+        let mut names = Vec::new();
+        for (name, limit) in workload.limits() {
+            let fields = limit.fields(per_seat);
+            writeln!(limits, r#"{name} = {{ {fields}, per = ["account"] }}"#).ok();
+            names.push(name);
+        }
+        writeln!(operations, "{} = {{ limits = {names:?} }}", name(workload)).ok();
+    }
+    format!("[limits]\n{limits}\n[operations]\n{operations}")
+}
