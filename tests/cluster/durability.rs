@@ -3,6 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::common::{
@@ -207,4 +208,24 @@ fn expired_counters_are_freed_with_no_further_request() {
         cluster.running().all(|node| records(node) == before)
     });
     converge(&cluster);
+}
+
+#[test]
+fn bytes_alone_trigger_a_checkpoint() {
+    let cluster = Cluster::new(1, POLICY)
+        .with_command(|_, command| command.push("--checkpoint-bytes=16KiB".to_owned()))
+        .started();
+    let body = request("meter", &"a".repeat(1000));
+    for _ in 0..50 {
+        cluster[0].check(&body).is(200);
+    }
+    wait_until("a checkpoint", || {
+        cluster[0].status().number("/checkpoint_index") > 0
+    });
+    cluster[0].signal(Signal::INT);
+    assert!(cluster[0].wait_exit().success());
+    cluster.start_stopped();
+    cluster[0]
+        .check(&body)
+        .has(json!({"limits": [{"used": 51}]}));
 }

@@ -202,3 +202,28 @@ fn a_cluster_forms_only_once_every_node_is_there() {
     cluster.start_stopped();
     cluster[0].check(&request("spend", "a")).is(200);
 }
+
+#[test]
+fn a_node_on_an_old_copy_of_its_directory_is_stopped() {
+    let cluster = Cluster::start_alone(3, POLICY);
+    let (leader, followers) = cluster.roles();
+    let (node, copy) = (followers[0], cluster.dir.path().join("copy"));
+    node.stop();
+    for file in files_under(&node.data_dir) {
+        let target = copy.join(file.strip_prefix(&node.data_dir).unwrap());
+        fs::create_dir_all(target.parent().unwrap()).unwrap();
+        fs::copy(file, target).unwrap();
+    }
+    cluster.start_stopped();
+    assert_eq!(statuses(&cluster, 42, &request("spend", "a")), [200; 42]);
+    converge(&cluster);
+
+    node.stop();
+    fs::remove_dir_all(&node.data_dir).unwrap();
+    fs::rename(copy, &node.data_dir).unwrap();
+    assert_refuses_to_start(node, &["copy"]);
+    leader
+        .check(&request("spend", "a"))
+        .is(200)
+        .has(json!({"limits": [{"used": 43}]}));
+}
