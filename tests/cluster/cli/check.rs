@@ -1,0 +1,105 @@
+//! `quorate check`.
+
+use serde_json::json;
+
+use super::{POLICY, command_at, run, run_at};
+use crate::support::cluster::Cluster;
+
+#[test]
+fn a_decision_is_explained_limit_by_limit() {
+    let cluster = Cluster::start(1, POLICY);
+    let search = || run_at(&cluster[0], "check search account=acme --cost 3");
+    search()
+        .exits(0)
+        .prints("Admitted: search at a cost of 3.")
+        .prints("burst admits 1 2 1")
+        .prints("trial admits (shadow) 1 1 0")
+        .prints("units admits 3 100 97");
+    search().exits(0).prints("trial would refuse (shadow)");
+    search()
+        .exits(1)
+        .prints("Refused: search at a cost of 3, by the rate limit burst. Retry in ")
+        .prints("burst refuses 2 2 0");
+    cluster[0]
+        .usage("units?account=acme")
+        .has(json!({"used": 6}));
+}
+
+#[test]
+fn each_way_to_name_a_request_reaches_the_same_counter() {
+    let cluster = Cluster::start(1, POLICY);
+    for line in [
+        "check spend account=a=b",
+        "check spend --key account=a=b",
+        "check --method get --path /a=b/search",
+        "check --method GET --path /other/search account=a=b",
+    ] {
+        run_at(&cluster[0], line).exits(0);
+    }
+    run(command_at(&cluster[0], "check spend account=a=b")
+        .env("QUORATE_COST", "10")
+        .env("QUORATE_SIZE", "")
+        .env("QUORATE_DRY_RUN", "0")
+        .env("QUORATE_JSON", "1"))
+    .has(json!({"allowed": true, "limits": [{"used": 14}]}));
+}
+
+#[test]
+fn flags_reach_the_decision() {
+    let cluster = Cluster::start(1, POLICY);
+    let check = |line: &str| run_at(&cluster[0], &format!("check {line}"));
+    check("spend account=a --dry-run").prints("nothing was spent");
+    check("spend account=a --idempotency-key k").exits(0);
+    check("spend account=a --idempotency-key k").prints("repeats an earlier request");
+    check("spend account=a --idempotency-key k --fingerprint other --json")
+        .exits(1)
+        .has(json!({"error": {"code": "idempotency_conflict"}}));
+    cluster[0].usage("units?account=a").has(json!({"used": 1}));
+
+    check("upload --size 1KiB").exits(0);
+    check("upload --size 1025")
+        .exits(1)
+        .prints("by the size limit upload_size. Waiting will not help.");
+
+    // The slot comes free only by the short ttl, and only a request that waits sees that.
+    check("job --reserve --ttl 500ms").exits(0);
+    let reserved = check("job --reserve --wait 20s").exits(0).stdout;
+    check("job").exits(1).prints("slots refuses");
+    let mut words = reserved.split_whitespace();
+    let confirm = words.find(|word| word.ends_with("/confirm")).unwrap();
+    let path = confirm.split_once(&cluster[0].address).unwrap().1;
+    let confirmed = cluster[0].send("POST", path, "");
+    confirmed.has(json!({"state": "confirmed"}));
+}
+
+#[test]
+fn mistakes_are_named_and_spend_nothing() {
+    let cluster = Cluster::start(1, POLICY);
+    let check = |line: &str| run_at(&cluster[0], &format!("check {line}"));
+    check("serch account=a").exits(1).complains("serch");
+    check("spend").exits(1).complains("account");
+    check("").exits(2);
+    check("account=a").exits(2).complains("an operation");
+    check("spend --method GET --path /a/search").exits(2);
+    check("--method GET").exits(2).complains("--path");
+    check("spend s3cret").exits(2).never_says("s3cret");
+    check("spend account=a account=b")
+        .exits(2)
+        .complains("twice");
+    check("spend account=a --wait 5").exits(2).complains("unit");
+    check("spend account=a --ttl 5s")
+        .exits(2)
+        .complains("--reserve");
+    cluster[0].usage("units?account=a").has(json!({"used": 0}));
+}
+
+#[test]
+fn a_closed_stdout_keeps_the_exit_code() {
+    let cluster = Cluster::start(1, POLICY);
+    for (line, code) in [("check upload --size 1", 0), ("check upload --size 1MB", 1)] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let ended = run(command_at(&cluster[0], line).stdout(writer));
+        assert_eq!(ended.exits(code).stderr, "");
+    }
+}

@@ -1,0 +1,81 @@
+//! `quorate account import`.
+
+use std::fs::File;
+
+use serde_json::json;
+
+use super::{POLICY, command_at, run, run_at, write};
+use crate::support::cluster::Cluster;
+
+#[test]
+fn good_lines_are_stored_and_each_bad_one_is_named() {
+    let cluster = Cluster::start(1, POLICY);
+    let lines = [
+        ("\u{feff}{\"id\": \"acme\", \"seats\": 3}", ""),
+        ("  ", ""),
+        (r#"{"id": 42, "plan": "pro"}"#, ""),
+        (r#"{"id": "42"}"#, "the id `42` is already on line 3"),
+        (r#"{"id": "b", "plan": "gold"}"#, "gold"),
+        (r#"{"id": "b2", "seats": "3"}"#, "`seats`: invalid type"),
+        (r#"{"id": "b3", "seat": 3}"#, "unknown field `seat`"),
+        (r#"{"id": "b4", "seats": 1, "seats": 2}"#, "duplicate field"),
+        (r#"{"seats": 3}"#, "missing field `id`"),
+        (r#"{"id": 1.5}"#, "`id` must be a string"),
+        (r#"{"id": ""}"#, "`id` is empty"),
+        (r#"{"id": "b5""#, "not valid JSON"),
+        (r#"{"id": "b6"} {"id": "b7"}"#, "not valid JSON"),
+        ("acme,3", "one JSON object on each line"),
+        (r#"{"id": "last", "overrides": {"units": 9}}"#, ""),
+    ];
+    let text = lines.map(|(line, _)| line).join("\r\n");
+    let file = write(cluster.dir.path(), "accounts.jsonl", text);
+    let import = run_at(&cluster[0], &format!("account import {file}"))
+        .exits(1)
+        .prints("Imported 3 accounts, and skipped 11 bad lines.");
+    let mut complaints = import.stderr.lines();
+    for (number, (_, cause)) in (1..).zip(lines).filter(|(_, it)| !it.1.is_empty()) {
+        let complaint = complaints.next().unwrap();
+        let named = complaint.contains(&format!("line {number}: ")) && complaint.contains(cause);
+        assert!(named, "line {number} lacks {cause}: {complaint}");
+    }
+    for (account, limit) in [("acme", 300), ("42", 5000), ("last", 9)] {
+        let usage = cluster[0].usage(&format!("units?account={account}"));
+        usage.has(json!({"limit": limit}));
+    }
+    cluster[0].status().has(json!({"records": {"accounts": 3}}));
+
+    let again = run_at(&cluster[0], &format!("account import {file} --json"));
+    let report = again.exits(1).has(json!({"imported": 3})).json();
+    assert_eq!(report["bad_lines"][0]["line"], 4);
+}
+
+#[test]
+fn many_accounts_come_from_stdin() {
+    let cluster = Cluster::start(1, POLICY);
+    let line = |id: u32| format!("{}\n", json!({"id": id, "seats": id}));
+    let text: String = (1..=1000).map(line).collect();
+    let file = File::open(write(cluster.dir.path(), "accounts.jsonl", text)).unwrap();
+    run(command_at(&cluster[0], "account import -").stdin(file))
+        .exits(0)
+        .prints("Imported 1000 accounts.");
+    let status = cluster[0].status();
+    status.has(json!({"records": {"accounts": 1000}}));
+    cluster[0]
+        .get("/v1/accounts/777")
+        .has(json!({"seats": 777}));
+}
+
+#[test]
+fn a_cluster_that_is_down_is_not_blamed_on_the_lines() {
+    let cluster = Cluster::new(1, POLICY);
+    let file = write(
+        cluster.dir.path(),
+        "accounts.jsonl",
+        "{\"id\":1}\n{\"id\":2}",
+    );
+    run_at(&cluster[0], &format!("account import {file}"))
+        .exits(1)
+        .complains("stopped at line 1")
+        .complains("cannot connect")
+        .never_says("line 2");
+}

@@ -1,0 +1,126 @@
+//! The commands, run as a person or a script runs them.
+
+mod account;
+mod check;
+mod dev;
+mod failover;
+mod import;
+mod policy;
+mod serve;
+mod status;
+mod usage;
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::support::http::holds;
+use crate::support::node::Node;
+use crate::support::process::quorate;
+
+/// Its windows and periods are too long to end during a test.
+const POLICY: &str = r#"
+[limits]
+burst = { kind = "rate", limit = 2, window = "1h", per = ["account"] }
+units = { kind = "quota", limit = { per_seat = 100 }, period = "year", per = ["account"] }
+trial = { kind = "rate", limit = 1, window = "1h", per = ["account"], shadow = true }
+total = { kind = "quota", limit = 50, period = "forever" }
+upload_size = { kind = "size", limit = "1KiB" }
+slots = { kind = "concurrency", limit = 1 }
+
+[plans.pro]
+units = 5000
+
+[operations]
+search = { limits = ["burst", "trial", "units"], routes = ["GET /{account}/search"] }
+spend = { limits = ["units"] }
+upload = { limits = ["upload_size", "total"] }
+job = { limits = ["slots"] }
+"#;
+
+/// A command that has ended, and asserts on itself.
+#[derive(Debug)]
+struct Run {
+    code: Option<i32>,
+    stdout: String,
+    stderr: String,
+}
+
+/// `quorate` with the words of `line`, none of which holds a space.
+fn command(line: &str) -> Command {
+    let mut command = quorate();
+    command.args(line.split_whitespace());
+    command
+}
+
+fn run(command: &mut Command) -> Run {
+    let output = command.output().unwrap();
+    Run {
+        code: output.status.code(),
+        stdout: String::from_utf8(output.stdout).unwrap(),
+        stderr: String::from_utf8(output.stderr).unwrap(),
+    }
+}
+
+fn command_at(node: &Node, line: &str) -> Command {
+    let mut command = command(line);
+    command.args(["--url", &node.address]);
+    command
+}
+
+fn run_at(node: &Node, line: &str) -> Run {
+    run(&mut command_at(node, line))
+}
+
+fn write(dir: &Path, name: &str, content: impl AsRef<[u8]>) -> String {
+    let path = dir.join(name);
+    fs::write(&path, content).unwrap();
+    path.to_str().unwrap().to_owned()
+}
+
+/// Columns are as wide as their contents, so any run of spaces counts as one.
+fn squeeze(text: &str) -> String {
+    let words = text.split(' ').filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join(" ")
+}
+
+impl Run {
+    #[track_caller]
+    fn exits(self, code: i32) -> Run {
+        assert_eq!(self.code, Some(code), "{self:#?}");
+        self
+    }
+
+    #[track_caller]
+    fn prints(self, text: &str) -> Run {
+        assert!(squeeze(&self.stdout).contains(text), "{text}: {self:#?}");
+        self
+    }
+
+    #[track_caller]
+    fn complains(self, text: &str) -> Run {
+        assert!(squeeze(&self.stderr).contains(text), "{text}: {self:#?}");
+        self
+    }
+
+    #[track_caller]
+    fn never_says(self, text: &str) -> Run {
+        let said = self.stdout.contains(text) || self.stderr.contains(text);
+        assert!(!said, "{text}: {self:#?}");
+        self
+    }
+
+    /// Asserts that stdout is one JSON value, which holds `expected`.
+    #[track_caller]
+    fn has(self, expected: Value) -> Run {
+        assert!(holds(&self.json(), &expected), "{expected}: {self:#?}");
+        self
+    }
+
+    #[track_caller]
+    fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("no JSON in {self:#?}"))
+    }
+}

@@ -1,0 +1,111 @@
+//! `quorate policy`.
+
+use serde_json::json;
+
+use super::{POLICY, command, run, run_at, write};
+use crate::support::cluster::Cluster;
+
+const TWO_ERRORS: &str = r#"[limits.burst]
+kind = "rate"
+limit = 5
+windw = "1s"
+
+[operations.search]
+limits = ["brust"]
+"#;
+
+fn validate(content: impl AsRef<[u8]>, flags: &str) -> super::Run {
+    let dir = tempfile::tempdir().unwrap();
+    write(dir.path(), "policy.toml", content);
+    run(command(&format!("policy validate policy.toml {flags}")).current_dir(&dir))
+}
+
+#[test]
+fn validate_shows_every_error_with_its_line_and_fix() {
+    validate(TWO_ERRORS, "")
+        .exits(1)
+        .complains("policy.toml:4:1")
+        .complains("did you mean `window`?")
+        .complains("policy.toml:7:11")
+        .complains("did you mean `burst`?")
+        .never_says("\u{1b}");
+    validate(TWO_ERRORS, "--json").exits(1).has(json!({
+        "error": {"code": "invalid_policy", "problems": [{"line": 4}, {"line": 7}]},
+    }));
+}
+
+#[test]
+fn a_warning_does_not_fail_validate() {
+    let unused = "[limits]\nidle = { kind = \"concurrency\", limit = 1 }";
+    validate(unused, "")
+        .exits(0)
+        .prints("is valid: 1 limit, 0 operations, 0 plans, 1 warning.")
+        .complains("`idle`");
+    validate(unused, "--json").has(json!({"limits": 1, "warnings": [{"line": 2}]}));
+}
+
+#[test]
+fn a_file_that_cannot_be_read_says_why() {
+    validate(b"# caf\xe9", "")
+        .exits(1)
+        .complains("save it as UTF-8");
+    let padded = |size_bytes: usize| format!("#{}", " ".repeat(size_bytes - 1));
+    validate(padded(4 << 20), "").exits(0);
+    validate(padded((4 << 20) + 1), "")
+        .exits(1)
+        .complains("over the limit of 4 MiB");
+    run(&mut command("policy validate missing.toml"))
+        .exits(1)
+        .complains("cannot read missing.toml");
+}
+
+#[test]
+fn apply_shows_its_changes_and_show_gives_the_text_back() {
+    let cluster = Cluster::start(1, POLICY);
+    let raised = POLICY.replace("limit = 2,", "limit = 20,");
+    let raised = format!("\u{feff}{}# no last newline", raised.replace('\n', "\r\n"));
+    let file = write(cluster.dir.path(), "new.toml", &raised);
+    let policy = |line: &str| run_at(&cluster[0], &format!("policy {line}"));
+
+    policy(&format!("apply {file} --dry-run"))
+        .exits(0)
+        .prints("limit burst: limit 2 -> 20")
+        .prints("nothing was applied");
+    assert_eq!(policy("show").stdout, POLICY);
+    policy(&format!("apply {file}"))
+        .exits(0)
+        .prints("limit burst: limit 2 -> 20");
+    assert_eq!(policy("show").stdout, raised);
+    policy(&format!("apply {file}")).prints("No rule differs");
+
+    let bad = write(cluster.dir.path(), "bad.toml", TWO_ERRORS);
+    policy(&format!("apply {bad}"))
+        .exits(1)
+        .complains("bad.toml:4:1");
+    policy("show --json").has(json!({"policy": raised}));
+}
+
+#[test]
+fn only_force_drops_live_counters() {
+    let cluster = Cluster::start(1, POLICY);
+    let spend = json!({"operation": "spend", "keys": {"account": "acme"}});
+    cluster[0].check(&spend).is(200);
+    let renamed = POLICY.replace("units", "credits");
+    let file = write(cluster.dir.path(), "new.toml", renamed);
+    let apply = |flags: &str| run_at(&cluster[0], &format!("policy apply {file} {flags}"));
+
+    apply("--dry-run").exits(0).prints("takes --force");
+    apply("")
+        .exits(1)
+        .prints("limit units: removed")
+        .prints("units: 1 live counter")
+        .complains("--force");
+    apply("--json")
+        .exits(1)
+        .has(json!({"error": {"drops": [{"limit": "units", "counters": 1}]}}));
+    cluster[0]
+        .usage("units?account=acme")
+        .has(json!({"used": 1}));
+    apply("--force").exits(0).prints("This dropped");
+    cluster[0].get("/v1/usage/units?account=acme").is(404);
+}

@@ -1,0 +1,122 @@
+//! The flags of `quorate serve`.
+
+use std::process::Command;
+
+use super::{POLICY, Run, command, run, write};
+use crate::support::cluster::Cluster;
+use crate::support::process::{Process, read_log};
+use crate::support::wait_until;
+
+/// A start whose policy is bad, so that it ends even when its flags pass. It leaves no directory.
+fn start(flags: &str, change: impl FnOnce(&mut Command) -> &mut Command) -> Run {
+    let dir = tempfile::tempdir().unwrap();
+    write(dir.path(), "bad.toml", "[limts.burst]");
+    let mut command = command(&format!("serve --data-dir data --policy bad.toml {flags}"));
+    let ended = run(change(command.current_dir(&dir)));
+    assert!(!dir.path().join("data").exists());
+    ended
+}
+
+fn start_with(flags: &str) -> Run {
+    start(flags, |command| command)
+}
+
+#[track_caller]
+fn assert_flags_pass(ended: Run) {
+    ended.exits(1).complains("bad.toml is not a valid policy");
+}
+
+#[test]
+fn a_bad_policy_stops_the_start() {
+    start_with("")
+        .exits(1)
+        .complains("bad.toml:1:2")
+        .complains("did you mean `limits`?");
+}
+
+#[test]
+fn peers_are_validated() {
+    for (flags, complaint) in [
+        ("--peers a=localhost:1,b=localhost:2", "needs --node"),
+        ("--node c --peers a=localhost:1", "`c` is not in --peers"),
+        ("--node a --peers a=localhost:1,a=localhost:2", "`a` twice"),
+        ("--node a --peers a=localhost:1,b=LOCALHOST:01", "to both"),
+        ("--node a --peers localhost:1", "NAME=HOST:PORT"),
+        ("--node a --peers a=localhost", "NAME=HOST:PORT"),
+        ("--node a --peers a=localhost:0", "NAME=HOST:PORT"),
+        ("--node a --peers a=http://localhost:1", "NAME=HOST:PORT"),
+        ("--node a --peers a=::1:1", "NAME=HOST:PORT"),
+        ("--node a --peers a/b=localhost:1", "a node's name"),
+    ] {
+        start_with(flags).exits(2).complains(complaint);
+    }
+    let peers = "a=127.0.0.1:1, b = [::1]:2, c.d-e=localhost:3";
+    assert_flags_pass(start("--node b", |it| it.env("QUORATE_PEERS", peers)));
+}
+
+#[test]
+fn a_listener_off_loopback_needs_insecure() {
+    let peers = "--node a --peers a=localhost:1";
+    for flags in [
+        "--listen 0.0.0.0:0",
+        "--listen [::]:0",
+        &format!("--peer-listen 0.0.0.0:0 {peers}"),
+    ] {
+        start_with(flags).exits(1).complains("add --insecure");
+        start(flags, |it| it.env("QUORATE_INSECURE", "false")).complains("add --insecure");
+        assert_flags_pass(start_with(&format!("{flags} --insecure")));
+        assert_flags_pass(start(flags, |it| it.env("QUORATE_INSECURE", "1")));
+    }
+    // With no peers, that port is never opened.
+    assert_flags_pass(start_with("--listen localhost:0 --peer-listen 0.0.0.0:0"));
+}
+
+#[test]
+fn what_is_not_supported_is_refused_without_its_value() {
+    let secrets = [
+        "check-token",
+        "admin-token",
+        "cluster-secret",
+        "webhook-secret",
+    ];
+    let flags = secrets.iter().chain(&["join", "envoy-listen", "certs"]);
+    let files = secrets.map(|secret| format!("{secret}-file"));
+    for flag in flags.copied().chain(files.iter().map(String::as_str)) {
+        let variable = format!("QUORATE_{}", flag.to_uppercase().replace('-', "_"));
+        for ended in [
+            start_with(&format!("--{flag} -s3cret")),
+            start("", |it| it.env(&variable, "s3cret")),
+        ] {
+            let refusal = format!("--{flag} ({variable}) is not supported");
+            ended.exits(1).complains(&refusal).never_says("s3cret");
+        }
+        run(command("serve --help").env(&variable, "s3cret"))
+            .exits(0)
+            .never_says(flag)
+            .never_says("s3cret");
+    }
+}
+
+#[test]
+fn variables_alone_start_a_node() {
+    // The cluster lends its directory, address and client to a process that is started here.
+    let cluster = Cluster::new(1, POLICY);
+    let (node, log) = (&cluster[0], cluster.dir.path().join("log"));
+    let mut serve = command("serve");
+    serve
+        .env("QUORATE_DATA_DIR", &node.data_dir)
+        .env("QUORATE_POLICY", cluster.dir.path().join("policy.toml"))
+        .env("QUORATE_NODE", "solo")
+        .env("QUORATE_LISTEN", &node.address)
+        .env("QUORATE_PEERS", "")
+        .env("QUORATE_ADMIN_TOKEN", "");
+    let _process = Process::spawn(&mut serve, &log);
+    wait_until("the node to be ready", || {
+        let answer = node.client().send("GET", "/readyz", &[], "");
+        answer.is_ok_and(|answer| answer.status == 200)
+    });
+    assert_eq!(node.status()["node"], "solo");
+    assert_eq!(node.get("/v1/policy").text, POLICY);
+    let log = read_log(&log);
+    assert!(log.contains("INFO") && !log.contains('\u{1b}'), "{log}");
+}

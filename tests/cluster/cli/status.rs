@@ -1,0 +1,40 @@
+//! `quorate status`.
+
+use serde_json::json;
+
+use super::{POLICY, command, run, run_at};
+use crate::support::cluster::Cluster;
+use crate::support::wait_until;
+
+#[test]
+fn status_shows_the_members_and_fails_without_a_quorum() {
+    let cluster = Cluster::start(3, POLICY);
+    cluster[0].put_account("acme", &json!({})).is(200);
+    let (leader, followers) = cluster.roles();
+    run_at(leader, "status")
+        .exits(0)
+        .prints(&format!("has a quorum, and the leader is {}.", leader.name))
+        .prints(&format!("{} leader 127.0.0.1:", leader.name))
+        .prints(&format!("{} voter 127.0.0.1:", followers[0].name))
+        .prints("1 account");
+
+    leader.kill();
+    followers[0].kill();
+    let survivor = followers[1];
+    wait_until("the quorum to lapse", || {
+        survivor.status()["has_quorum"] == false
+    });
+    let urls = format!("{},{}", leader.address, survivor.address);
+    run(command("status").env("QUORATE_URL", urls))
+        .exits(1)
+        .prints("No quorum");
+    run_at(survivor, "status --json")
+        .exits(1)
+        .has(json!({"node": survivor.name, "has_quorum": false}));
+    run_at(survivor, "check spend account=a --json")
+        .exits(1)
+        .has(json!({"outcome": "not_applied", "error": {"code": "no_quorum"}}));
+    run_at(leader, "status")
+        .exits(1)
+        .complains(&format!("cannot connect to http://{}", leader.address));
+}
