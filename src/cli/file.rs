@@ -54,9 +54,12 @@ impl InvalidPolicy {
     }
 }
 
-/// Fails with an [`InvalidPolicy`] if the file could be read.
+/// What is wrong in the text comes as an [`InvalidPolicy`].
 pub fn read_policy(path: &Path) -> anyhow::Result<Policy> {
     let text = read_text(path, MAX_POLICY_BYTES)?;
+    // It would load, as a policy with no operation, but is far more likely a save that failed.
+    let is_empty = text.trim_start_matches('\u{feff}').trim().is_empty();
+    ensure!(!is_empty, "{} is empty", name(path));
     Policy::parse(&text).map_err(|problems| {
         anyhow!(InvalidPolicy {
             name: name(path),

@@ -7,6 +7,7 @@ mod accounts;
 mod admin;
 mod bad_input;
 mod bursts;
+mod cli;
 mod common;
 mod durability;
 mod endpoints;

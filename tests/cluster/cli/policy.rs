@@ -49,6 +49,9 @@ fn a_file_that_cannot_be_read_says_why() {
     validate(b"# caf\xe9", "")
         .exits(1)
         .complains("save it as UTF-8");
+    validate("\u{feff}\r\n", "")
+        .exits(1)
+        .complains("policy.toml is empty");
     let padded = |size_bytes: usize| format!("#{}", " ".repeat(size_bytes - 1));
     validate(padded(4 << 20), "").exits(0);
     validate(padded((4 << 20) + 1), "")
