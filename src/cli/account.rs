@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{Subcommand, ValueEnum, value_parser};
 use serde_json::{Map, Value, json};
 
@@ -89,13 +90,19 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let connection = &args.connection;
     let client = connection.client()?;
     match &args.action {
-        Action::Get { id } => connection.show(&client.account(id).await?, describe)?,
+        Action::Get { id } => {
+            let account = client.account(id).await;
+            let account = account.with_context(|| format!("cannot show `{id}`"))?;
+            connection.show(&account, describe)?;
+        }
         Action::Set { id, changes } => {
             let account = client.patch_account(id, &changes.merge_patch()?).await?;
             connection.show(&account, describe)?;
         }
         Action::Delete { id } => {
-            connection.show(&client.delete_account(id).await?, |account| {
+            let account = client.delete_account(id).await;
+            let account = account.with_context(|| format!("cannot delete `{id}`"))?;
+            connection.show(&account, |account| {
                 let id = clean(&account.id);
                 format!("Deleted {id}, which was:\n\n{}", describe(account))
             })?;

@@ -15,7 +15,8 @@ use tracing_subscriber::EnvFilter;
 use super::output::stderr_has_color;
 use super::{file, misuse, values, variable_name};
 use crate::client::is_loopback_host;
-use crate::{consensus, node};
+use crate::consensus::Settings;
+use crate::node;
 
 const DEFAULT_PEER_PORT: u16 = 7500;
 const MAX_NAME_BYTES: usize = 64;
@@ -44,7 +45,7 @@ pub struct Args {
     /// The policy that a new cluster starts with. Change it later with `policy apply`
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
-    /// This node's name, which is one of those in --peers
+    /// This node's name in --peers [default: the one it had, or the one at --peer-listen]
     #[arg(long, value_name = "NAME", value_parser = node_name)]
     node: Option<String>,
     /// The address of the HTTP API
@@ -60,10 +61,10 @@ pub struct Args {
     #[arg(long)]
     insecure: bool,
     /// Write a checkpoint after this many log entries
-    #[arg(long, value_name = "N", default_value_t = 50_000, value_parser = value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = Settings::CHECKPOINT_ENTRIES, value_parser = value_parser!(u64).range(1..))]
     checkpoint_entries: u64,
-    /// Write a checkpoint after this much log
-    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = positive_size_bytes)]
+    /// Write a checkpoint after this much log, such as 16MiB
+    #[arg(long, value_name = "SIZE", default_value_t = Settings::CHECKPOINT_BYTES, value_parser = positive_size_bytes)]
     checkpoint_bytes: u64,
     /// What to log to stderr: a level, or a list of TARGET=LEVEL
     #[arg(long, value_name = "FILTER", default_value = "info,openraft=off,sled=off", value_parser = log_filter)]
@@ -104,7 +105,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let settings = node::Settings {
         listen: args.listen,
         policy,
-        consensus: consensus::Settings {
+        consensus: Settings {
             data_dir: args.data_dir.clone(),
             node: args.node.clone(),
             peer_listen,
@@ -134,15 +135,15 @@ impl Args {
                 }
             }
         }
-        if self.peers.is_empty() || self.own_address().is_some() {
-            return Ok(());
+        if let Some(name) = &self.node
+            && !self.peers.is_empty()
+            && self.own_address().is_none()
+        {
+            return Err(misuse(format!(
+                "--node `{name}` is not in --peers; list every node there, this one too"
+            )));
         }
-        let names: Vec<&str> = self.peers.iter().map(|(name, _)| &**name).collect();
-        let names = names.join(", ");
-        Err(misuse(match &self.node {
-            Some(name) => format!("--node `{name}` is not in --peers, which has {names}"),
-            None => format!("--peers needs --node, to say which of {names} this node is"),
-        }))
+        Ok(())
     }
 
     fn own_address(&self) -> Option<&str> {

@@ -37,7 +37,6 @@ fn a_bad_policy_stops_the_start() {
 #[test]
 fn peers_are_validated() {
     for (flags, complaint) in [
-        ("--peers a=localhost:1,b=localhost:2", "needs --node"),
         ("--node c --peers a=localhost:1", "`c` is not in --peers"),
         ("--node a --peers a=localhost:1,a=localhost:2", "`a` twice"),
         ("--node a --peers a=localhost:1,b=LOCALHOST:01", "to both"),
