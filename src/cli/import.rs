@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, ensure};
 use futures_util::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use reqwest::StatusCode;
@@ -17,6 +17,7 @@ use serde_json::{Map, Value, json};
 use super::output::{clean, counted, note, print_line};
 use super::{exit_code, file};
 use crate::client::{self, Client};
+use crate::policy::MAX_COUNT;
 use crate::wire::{AccountBody, MAX_BODY_BYTES};
 
 const MAX_FILE_BYTES: usize = 1 << 30;
@@ -26,18 +27,18 @@ const REQUESTS_IN_FLIGHT: usize = 64;
 const RETRIES: usize = 4;
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
-/// An [`AccountBody`] whose id is required, and may be an integer.
+/// An [`AccountBody`] whose id is required, and whose numbers are as exports write them.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Line {
     id: Value,
     plan: Option<String>,
-    seats: Option<u64>,
+    seats: Option<Value>,
     #[serde(rename = "type")]
     account_type: Option<String>,
     overrides: Option<Map<String, Value>>,
     time_zone: Option<String>,
-    billing_day: Option<u64>,
+    billing_day: Option<Value>,
 }
 
 enum Setback {
@@ -49,6 +50,11 @@ enum Setback {
 pub async fn run(client: &Client, path: &Path, as_json: bool) -> anyhow::Result<ExitCode> {
     let text = file::read_text(path, MAX_FILE_BYTES)?;
     let name = file::name(path);
+    let content = text.trim_start_matches('\u{feff}').trim();
+    ensure!(
+        !(content.starts_with('[') && content.ends_with(']')),
+        "{name} is a JSON array, not one object on each line; `jq -c '.[]'` converts it"
+    );
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} accounts, {eta} left")?;
     let progress = ProgressBar::new(filled_lines(&text).count() as u64)
         .with_style(style)
@@ -131,23 +137,56 @@ fn read_line(text: &str) -> Result<(String, AccountBody), String> {
             _ => cause,
         }
     })?;
-    json.end().map_err(|error| without_line(&error))?;
+    json.end().map_err(|error| {
+        let column = error.column();
+        format!("more follows the object, at column {column}; end each one with a line feed")
+    })?;
     let id = match line.id {
         Value::String(id) if id.is_empty() => return Err("`id` is empty".to_owned()),
         Value::String(id) => id,
         Value::Number(id) if !id.is_f64() => id.to_string(),
-        _ => return Err("`id` must be a string or a 64-bit integer".to_owned()),
+        other => whole_number(&other)
+            .ok_or("`id` must be a string or a 64-bit integer")?
+            .to_string(),
     };
+    let count = |field: &str, value: Option<Value>| {
+        let fault = |value| format!("`{field}`: expected a whole number, found {value}");
+        let read = |value| whole_number(&value).ok_or_else(|| fault(value));
+        value.map(read).transpose()
+    };
+    let mut overrides = line.overrides;
+    overrides
+        .iter_mut()
+        .flat_map(Map::values_mut)
+        .for_each(respell_numbers);
     let account = AccountBody {
         id: None,
         plan: line.plan,
-        seats: line.seats,
+        seats: count("seats", line.seats)?,
         account_type: line.account_type,
-        overrides: line.overrides,
+        overrides,
         time_zone: line.time_zone,
-        billing_day: line.billing_day,
+        billing_day: count("billing_day", line.billing_day)?,
     };
     Ok((id, account))
+}
+
+/// A data frame exports 12 as `12.0`, and a converted CSV as `"12"`.
+fn whole_number(value: &Value) -> Option<u64> {
+    if let Value::String(text) = value {
+        return text.parse().ok();
+    }
+    let is_exact = |it: &f64| it.fract() == 0.0 && (0.0..=MAX_COUNT as f64).contains(it);
+    let from_float = || value.as_f64().filter(is_exact).map(|it| it as u64);
+    value.as_u64().or_else(from_float)
+}
+
+fn respell_numbers(value: &mut Value) {
+    if let Value::Object(fields) = value {
+        fields.values_mut().for_each(respell_numbers);
+    } else if let Some(number) = whole_number(value) {
+        *value = number.into();
+    }
 }
 
 /// The parser sees one line, so to it every error is on line 1.
@@ -155,7 +194,7 @@ fn without_line(error: &serde_json::Error) -> String {
     let message = error.to_string();
     let (cause, _) = message.rsplit_once(" at line ").unwrap_or((&message, ""));
     if error.is_data() {
-        return cause.replace("expected u64", "expected a whole number");
+        return cause.to_owned();
     }
     format!("not valid JSON: {cause} at column {}", error.column())
 }

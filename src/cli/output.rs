@@ -2,13 +2,10 @@
 
 use std::env;
 use std::io::{self, IsTerminal, Write};
-use std::time::Duration;
 
 use anyhow::Context;
 use clap::builder::styling::{AnsiColor, Style};
 use comfy_table::{Table, presets};
-use jiff::SignedDuration;
-use jiff::fmt::friendly::SpanPrinter;
 use serde_json::{Value, json};
 
 use super::Misuse;
@@ -168,9 +165,16 @@ pub fn show_duration(duration_ms: u64) -> String {
     if duration_ms < 1000 {
         return format!("{duration_ms}ms");
     }
-    let duration = Duration::from_secs(duration_ms.div_ceil(1000));
-    let duration = SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX);
-    SpanPrinter::new().duration_to_string(&duration)
+    let seconds = duration_ms.div_ceil(1000);
+    let parts = [
+        (seconds / 86_400, "d"),
+        (seconds / 3600 % 24, "h"),
+        (seconds / 60 % 60, "m"),
+        (seconds % 60, "s"),
+    ];
+    let parts = parts.iter().filter(|(count, _)| *count > 0);
+    let parts = parts.map(|(count, unit)| format!("{count}{unit}"));
+    parts.collect::<Vec<_>>().join(" ")
 }
 
 /// A number and its noun: "1 limit", "2 limits".
@@ -188,4 +192,21 @@ pub fn shell_line<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
         format!("'{}'", clean(word).replace('\'', r"'\''"))
     };
     words.into_iter().map(quote).collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_is_never_shown_shorter_than_it_is() {
+        let shown = [999, 1001, 59_001, 90_061_000].map(show_duration);
+        assert_eq!(shown, ["999ms", "2s", "1m", "1d 1h 1m 1s"]);
+    }
+
+    #[test]
+    fn a_shell_reads_each_word_as_text() {
+        let line = shell_line(["n1=a:1,b", "", "it's $HOME; `id`"]);
+        assert_eq!(line, r"n1=a:1,b '' 'it'\''s $HOME; `id`'");
+    }
 }

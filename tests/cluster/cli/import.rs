@@ -16,14 +16,14 @@ fn good_lines_are_stored_and_each_bad_one_is_named() {
         (r#"{"id": 42, "plan": "pro"}"#, ""),
         (r#"{"id": "42"}"#, "the id `42` is already on line 3"),
         (r#"{"id": "b", "plan": "gold"}"#, "gold"),
-        (r#"{"id": "b2", "seats": "3"}"#, "`seats`: invalid type"),
+        (r#"{"id": "b2", "seats": 2.5}"#, "`seats`: expected a whole"),
         (r#"{"id": "b3", "seat": 3}"#, "unknown field `seat`"),
         (r#"{"id": "b4", "seats": 1, "seats": 2}"#, "duplicate field"),
         (r#"{"seats": 3}"#, "missing field `id`"),
         (r#"{"id": 1.5}"#, "`id` must be a string"),
         (r#"{"id": ""}"#, "`id` is empty"),
         (r#"{"id": "b5""#, "not valid JSON"),
-        (r#"{"id": "b6"} {"id": "b7"}"#, "not valid JSON"),
+        (r#"{"id": "b6"} {"id": "b7"}"#, "more follows the object"),
         ("acme,3", "one JSON object on each line"),
         (r#"{"id": "last", "overrides": {"units": 9}}"#, ""),
     ];
@@ -47,6 +47,31 @@ fn good_lines_are_stored_and_each_bad_one_is_named() {
     let again = run_at(&cluster[0], &format!("account import {file} --json"));
     let report = again.exits(1).has(json!({"imported": 3})).json();
     assert_eq!(report["bad_lines"][0]["line"], 4);
+}
+
+#[test]
+fn numbers_are_read_as_exports_write_them() {
+    let cluster = Cluster::start(1, POLICY);
+    let import = |text: &str| {
+        let file = write(cluster.dir.path(), "accounts.jsonl", text);
+        run_at(&cluster[0], &format!("account import {file}"))
+    };
+    import(
+        r#"{"id": 7.0, "seats": 12.0, "billing_day": "15", "overrides": {"burst": "9"}}
+           {"id": "007", "seats": "12", "overrides": {"units": {"per_seat": 5.0}}}"#,
+    )
+    .exits(0);
+    let account = |id: &str| cluster[0].get(&format!("/v1/accounts/{id}"));
+    account("7").has(json!({"seats": 12, "billing_day": 15, "overrides": {"burst": 9}}));
+    account("007").has(json!({"seats": 12, "overrides": {"units": {"per_seat": 5}}}));
+
+    import(r#"{"id": 1, "seats": "1.200"}"#).exits(1);
+    // As a float, this is no longer the id that was exported.
+    import(r#"{"id": 9007199254740993.0}"#).exits(1);
+    import("[\n{\"id\": 1},\n{\"id\": 2}\n]\n")
+        .exits(1)
+        .complains("is a JSON array");
+    cluster[0].status().has(json!({"records": {"accounts": 2}}));
 }
 
 #[test]
