@@ -82,6 +82,7 @@ impl Nemesis<'_> {
             rng,
             leader,
             until,
+            stopped: None,
             agitators: JoinSet::new(),
         };
         let mut injected = Vec::new();
@@ -138,6 +139,8 @@ struct Episode<'a> {
     rng: Rng,
     leader: usize,
     until: Instant,
+    /// It was asked to end, so it must not be left running.
+    stopped: Option<usize>,
     /// Faults that keep acting until they are healed.
     agitators: JoinSet<Result<()>>,
 }
@@ -167,6 +170,7 @@ impl Episode<'_> {
             Fault::Stop => {
                 let signalled = self.cluster.signal(victim, Signal::TERM);
                 self.cluster.nodes[victim].may_exit = true;
+                self.stopped = Some(victim);
                 Evidence::Known(signalled)
             }
             Fault::Pause => Evidence::Known(self.cluster.signal(victim, Signal::STOP)),
@@ -261,7 +265,9 @@ impl Episode<'_> {
         self.cluster.kill(&[node]).await?;
         self.cluster.machine(node).back_up()?;
         let mut files = machine::files(&self.cluster.machine(node).data())?;
-        files.retain(|path| path.metadata().is_ok_and(|file| file.len() > 0));
+        // Half of the time, only the files that hold the bulk of the data.
+        let smallest_bytes = if self.rng.bool() { 1 } else { 4096 };
+        files.retain(|path| path.metadata().is_ok_and(|it| it.len() >= smallest_bytes));
         let Some(path) = self.rng.choice(files) else {
             return Ok(Evidence::Known(false));
         };
@@ -277,8 +283,9 @@ impl Episode<'_> {
         self.cluster.start(node)?;
         self.cluster.nodes[node].may_exit = true;
         let deadline = Instant::now() + Duration::from_secs(3);
-        while self.cluster.status(node).await.is_null() && Instant::now() < deadline {
-            if !self.cluster.is_running(node) {
+        while self.cluster.status(node).await.is_null() {
+            if !self.cluster.is_running(node) || Instant::now() > deadline {
+                self.cluster.kill(&[node]).await?;
                 self.cluster.machine(node).restore()?;
                 break;
             }
@@ -325,6 +332,7 @@ impl Episode<'_> {
             ended.unwrap_or(Ok(()))?;
         }
         let cluster = self.cluster;
+        cluster.kill(self.stopped.as_slice()).await?;
         cluster.network.cut(&[])?;
         for node in cluster.all() {
             let machine = cluster.machine(node);

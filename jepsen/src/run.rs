@@ -55,7 +55,7 @@ pub struct Options {
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     pub rate: Option<u32>,
     /// Log entries between a node's checkpoints
-    #[arg(long, default_value_t = 200)]
+    #[arg(long, default_value_t = 100)]
     pub checkpoint_entries: u64,
     /// Partition with network namespaces and nftables instead of proxies; needs root
     #[arg(long)]
