@@ -11,6 +11,7 @@ pub mod fault;
 pub mod history;
 pub mod load;
 pub mod nemesis;
+pub mod planted;
 pub mod report;
 pub mod run;
 pub mod watch;

@@ -9,7 +9,7 @@ use clap::Parser;
 use jepsen::check::{Verdict, check};
 use jepsen::cluster::namespaces;
 use jepsen::history::{self, History};
-use jepsen::{report, run};
+use jepsen::{planted, report, run};
 
 /// Tries to break Quorate's guarantees with real processes and injected faults
 #[derive(Parser)]
@@ -23,12 +23,18 @@ enum Command {
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
+    /// Build the product with each planted bug, and exit 0 only if the suite catches them all
+    Planted(planted::Options),
 }
 
 fn main() -> ExitCode {
     let verdict = match Command::parse() {
         Command::Run(options) => run_and_judge(&options),
         Command::Check { folder } => judge(&folder),
+        Command::Planted(options) => planted::hunt(&options).map(|all_caught| match all_caught {
+            true => Verdict::Valid,
+            false => Verdict::Invalid,
+        }),
     };
     let verdict = verdict.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
