@@ -30,6 +30,7 @@ const LEASE: Duration = Duration::from_millis(ELECTION_MAX_MS);
 const SILENCE: Duration = Duration::from_millis(2 * ELECTION_MAX_MS + 50);
 
 const STALL: Duration = Duration::from_secs(1);
+const WARM_EVERY: Duration = Duration::from_secs(1);
 const PROBE_TIMEOUT: Duration = Duration::from_millis(200);
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -85,7 +86,7 @@ pub async fn announce(core: Arc<Core>) {
             tracing::info!("{name} is the leader in term {}", leader.term);
         }
     };
-    for_each_leader(&core, |leader| announce(leader)).await;
+    for_each_leader(&core, announce).await;
 }
 
 pub async fn keep_watch(core: Arc<Core>) {
@@ -135,6 +136,18 @@ fn is_my_turn(core: &Core) -> Option<bool> {
     voters.sort_by(|a, b| b.cmp(a));
     let turn = (overdue.as_millis() / HEARTBEAT_EVERY.as_millis()) as usize;
     Some(voters[turn.checked_rem(voters.len())?] == core.me.node)
+}
+
+/// Followers have nothing to say to each other until an election, whose calls leave no time for
+/// looking up a name and connecting.
+pub async fn keep_links_warm(core: Arc<Core>) {
+    loop {
+        sleep(WARM_EVERY).await;
+        if core.me.cluster.get().is_some() {
+            let peers = core.peers.iter();
+            join_all(peers.map(|peer| peer.call(&Request::Probe, WARM_EVERY))).await;
+        }
+    }
 }
 
 pub fn wants_lead(core: &Core) -> bool {

@@ -19,7 +19,7 @@ use crate::storage::Types;
 
 const MAX_CONNECTIONS: usize = 512;
 /// Also the time that the largest frame gets to arrive.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 /// How long a heartbeat's reply waits for Raft.
 const HEARTBEAT_PATIENCE: Duration = Duration::from_millis(10);
 

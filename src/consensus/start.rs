@@ -170,6 +170,7 @@ async fn supervise(core: Arc<Core>, settings: Settings, listener: Option<TcpList
     tasks.spawn(forward::expire(core.clone()));
     tasks.spawn(election::announce(core.clone()));
     tasks.spawn(election::keep_watch(core.clone()));
+    tasks.spawn(election::keep_links_warm(core.clone()));
     tasks.spawn(election::watch_disk(core.clone()));
     tasks.spawn(snapshot::drop_abandoned(core.clone()));
     let (entries, bytes) = (settings.checkpoint_entries, settings.checkpoint_bytes);

@@ -22,8 +22,8 @@ const FLOOR_SYNC_EVERY: Duration = Duration::from_secs(1);
 
 /// sled takes its own flush for durable, and reuses a segment of 512 KiB soon after it has
 /// rewritten the contents elsewhere. A real sync must come between the two, so one comes after this
-/// many bytes, which sled multiplies about fourfold.
-const MAX_UNSYNCED_BYTES: usize = 128 << 10;
+/// many bytes, which sled multiplies up to sixfold.
+const MAX_UNSYNCED_BYTES: usize = 96 << 10;
 
 /// What a removal counts for, since it makes sled rewrite pages too.
 const REMOVAL_BYTES: usize = 2 << 10;

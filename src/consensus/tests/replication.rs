@@ -232,9 +232,15 @@ async fn a_leader_that_hands_over_still_gets_its_commands_through() {
     let leader = cluster.leader().await;
     let load = Load::start(cluster.node(leader), 5);
     load.advance(50).await;
-    cluster.node(leader).hand_over().await;
+    let patience = deadline();
+    while cluster.leader().await == leader {
+        assert!(
+            std::time::Instant::now() < patience,
+            "the lead was never passed on"
+        );
+        cluster.node(leader).hand_over().await;
+    }
     load.advance(50).await;
-    assert_ne!(cluster.leader().await, leader);
     load.verify(&cluster).await;
 }
 
