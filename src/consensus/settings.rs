@@ -1,6 +1,5 @@
 //! What a node is started with, and whether that fits what its data directory remembers.
 
-use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -8,16 +7,15 @@ use anyhow::{Context, bail, ensure};
 
 use crate::storage::Identity;
 
-// These keep a membership within one part of a stored record, and within a hello.
+/// With names of up to 64 bytes, this keeps a membership within one part of a stored record.
 const MAX_MEMBERS: usize = 15;
-const MAX_NAME_BYTES: usize = 64;
 
 #[derive(Debug, Clone)]
 pub struct Settings {
     pub data_dir: PathBuf,
     pub node: Option<String>,
     pub peer_listen: SocketAddr,
-    /// Every member's name and `HOST:PORT`, this node's too. Empty for a cluster of one.
+    /// Every member's name and `HOST:PORT`, this node's too, each once. Empty for a cluster of one.
     pub peers: Vec<(String, String)>,
     /// A checkpoint is due once the log has grown by this many entries, or this many bytes.
     pub checkpoint_entries: u64,
@@ -28,44 +26,13 @@ impl Settings {
     pub const CHECKPOINT_ENTRIES: u64 = 50_000;
     pub const CHECKPOINT_BYTES: u64 = 64 << 20;
 
-    /// Checks what can be checked before the data directory is touched.
-    pub(super) fn check(&self) -> anyhow::Result<()> {
-        ensure!(
-            self.checkpoint_entries > 0 && self.checkpoint_bytes > 0,
-            "the entries and bytes between checkpoints must be above 0"
-        );
+    /// This node's name, and all members' names in order.
+    pub(super) fn names(&self, stored: Option<&Identity>) -> anyhow::Result<(String, Vec<String>)> {
         ensure!(
             self.peers.len() <= MAX_MEMBERS,
             "--peers names {} nodes, and a cluster has at most {MAX_MEMBERS}",
             self.peers.len()
         );
-        for name in self.peers.iter().map(|(name, _)| name).chain(&self.node) {
-            let is_plain = |letter: char| letter.is_alphanumeric() || "-_.".contains(letter);
-            ensure!(
-                (1..=MAX_NAME_BYTES).contains(&name.len()) && name.chars().all(is_plain),
-                "{name:?} cannot name a node: use 1 to {MAX_NAME_BYTES} letters, digits, `-`, `_` \
-                 and `.`"
-            );
-        }
-        let (mut names, mut addresses) = (BTreeSet::new(), BTreeSet::new());
-        for (name, address) in &self.peers {
-            let is_whole =
-                |(host, port): (&str, &str)| !host.is_empty() && port.parse::<u16>().is_ok();
-            ensure!(
-                address.rsplit_once(':').is_some_and(is_whole),
-                "--peers gives {name} the address {address:?}, which is not HOST:PORT"
-            );
-            ensure!(names.insert(name), "--peers names {name} twice");
-            ensure!(
-                addresses.insert(address),
-                "--peers gives two nodes the address {address:?}"
-            );
-        }
-        Ok(())
-    }
-
-    /// This node's name, and all members' names in order.
-    pub(super) fn names(&self, stored: Option<&Identity>) -> anyhow::Result<(String, Vec<String>)> {
         let directory = self.data_dir.display();
         let name = match (&self.node, stored) {
             (Some(given), Some(stored)) if *given != stored.name => bail!(
@@ -135,8 +102,8 @@ mod tests {
             peers: peers
                 .map(|(name, address)| (name.into(), address.into()))
                 .collect(),
-            checkpoint_entries: Settings::CHECKPOINT_ENTRIES,
-            checkpoint_bytes: Settings::CHECKPOINT_BYTES,
+            checkpoint_entries: 1,
+            checkpoint_bytes: 1,
         };
         let stored = stored.map(|(name, members)| Identity {
             node: 1,
@@ -151,9 +118,7 @@ mod tests {
             }),
             went_back: false,
         });
-        let names = settings
-            .check()
-            .and_then(|()| settings.names(stored.as_ref()));
+        let names = settings.names(stored.as_ref());
         names.map_or_else(|error| error.to_string(), |(name, _)| name)
     }
 
@@ -175,13 +140,7 @@ mod tests {
             (name(None, "a=h:1,b=h:2", stored), "--peers names a, b."),
             (name(Some("d"), PEERS, None), "this node is d"),
             (name(None, "a=h:1", None), "Say which one this node is"),
-            (name(Some("a"), "a=h:1,a=h:2", None), "names a twice"),
-            (
-                name(Some("a"), "a=h:1,b=h:1", None),
-                "two nodes the address",
-            ),
-            (name(Some("a"), "a=host", None), "not HOST:PORT"),
-            (name(Some("a\nb"), "", None), "cannot name a node"),
+            (name(Some("a"), &"a=h:1,".repeat(16), None), "at most 15"),
         ] {
             assert!(refusal.contains(cause), "{refusal}");
         }

@@ -57,7 +57,14 @@ impl Thread {
 }
 
 pub async fn start(settings: Settings, notice: Listener, halt: Halt) -> anyhow::Result<Consensus> {
-    settings.check()?;
+    // A counter that appears only with its first event hides that event from a rate.
+    for name in [
+        "quorate_checkpoints_total",
+        "quorate_snapshots_installed_total",
+        "quorate_leader_changes_total",
+    ] {
+        metrics::counter!(name).increment(0);
+    }
     let thread = Arc::new(Thread::spawn().await?);
     let core = thread.runtime.spawn(boot(settings, notice, halt)).await??;
     Ok(Consensus { core, thread })

@@ -76,6 +76,7 @@ impl From<sled::Error> for Fault {
             sled::Error::Io(error) if !matches!(error.kind(), InvalidData | UnexpectedEof) => {
                 Fault::Io(error)
             }
+            sled::Error::Corruption { .. } => Fault::Damaged("sled finds a file corrupt".into()),
             other => Fault::Damaged(format!("sled cannot read it ({other})")),
         }
     }

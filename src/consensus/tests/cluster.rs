@@ -28,7 +28,10 @@ per = ["user"]
 limits = ["units"]
 "#;
 
-pub const PATIENCE: Duration = Duration::from_secs(60);
+/// Entries between checkpoints, for a test that wants none.
+pub const RARELY: u64 = u64::MAX;
+
+const PATIENCE: Duration = Duration::from_secs(60);
 
 pub async fn until<T>(what: &str, mut condition: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + PATIENCE;
@@ -146,7 +149,7 @@ impl Cluster {
             peer_listen,
             peers: node.peers.clone(),
             checkpoint_entries: self.checkpoint_entries,
-            checkpoint_bytes: Settings::CHECKPOINT_BYTES,
+            checkpoint_bytes: u64::MAX,
         };
         let (noticed, halted) = (node.events.clone(), node.events.clone());
         let notice = Box::new(move |_: &_, notice| {

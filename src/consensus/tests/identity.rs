@@ -3,10 +3,7 @@
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::cluster::{Cluster, Link, spend, until};
-use crate::consensus::Settings;
-
-const RARELY: u64 = Settings::CHECKPOINT_ENTRIES;
+use super::cluster::{Cluster, Link, RARELY, spend, until};
 
 async fn spend_one(cluster: &Cluster, number: usize) {
     while spend(&cluster.ready(number).await, "a", 1).await.is_err() {}

@@ -10,11 +10,9 @@ use futures_util::future::join_all;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use super::cluster::{Cluster, Link, deadline, spend, until};
-use crate::consensus::{Consensus, Settings, Unavailable, clock};
+use super::cluster::{Cluster, Link, RARELY, deadline, spend, until};
+use crate::consensus::{Consensus, Unavailable, clock};
 use crate::ledger::{Command, Outcome};
-
-const RARELY: u64 = Settings::CHECKPOINT_ENTRIES;
 
 /// Clients that spend through one node until told to stop. Client N pays N at a time.
 struct Load {
