@@ -232,6 +232,23 @@ impl Cluster {
     }
 }
 
+/// A node that outlived its directory would end the process, and every other test with it.
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        let stop_all = || {
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_time()
+                .build()
+                .unwrap();
+            for node in self.nodes.iter().flat_map(|node| &node.running) {
+                runtime.block_on(node.shutdown());
+            }
+        };
+        // The test's own thread is inside a runtime, where it may not block.
+        std::thread::scope(|scope| drop(scope.spawn(stop_all)));
+    }
+}
+
 fn name(number: usize) -> String {
     format!("n{}", number + 1)
 }
