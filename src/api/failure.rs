@@ -90,7 +90,8 @@ impl From<Error> for Failure {
                 "no such account is stored",
             ),
             Error::BadPolicy(problems) => {
-                let mut failure = Failure::from(Rejection::BadPolicy(problems.to_string()));
+                let mut failure =
+                    Failure::new(StatusCode::BAD_REQUEST, "invalid_policy", &problems);
                 failure
                     .cause
                     .problems
@@ -143,7 +144,7 @@ impl From<Rejection> for Failure {
             Rejection::Unsuitable { .. } | Rejection::FutureRefund => {
                 (Status::BAD_REQUEST, "invalid_request")
             }
-            Rejection::BadPolicy(_) => (Status::BAD_REQUEST, "invalid_policy"),
+
             Rejection::UnknownLimit { .. } => (Status::NOT_FOUND, "unknown_limit"),
             Rejection::UnknownReservation => (Status::NOT_FOUND, "unknown_reservation"),
             Rejection::IdempotencyConflict => (Status::CONFLICT, "idempotency_conflict"),

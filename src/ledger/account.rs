@@ -77,6 +77,8 @@ impl Ledger {
         let plans = &self.policy.plans;
         if let Some(name) = account.and_then(|account| account.plan.clone())
             && !plans.contains_key(&name)
+ // A plan that has left the policy must not stand in the way of other changes.
+ && old.as_ref().is_none_or(|old| old.plan.as_ref() != Some(&name))
         {
             let closest = policy::closest(&name, plans.keys().map(String::as_str));
             let closest = closest.map(str::to_owned);

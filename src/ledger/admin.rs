@@ -32,8 +32,10 @@ impl Ledger {
     }
 
     pub(super) fn set_policy(&mut self, text: &str, force: bool) -> Result<Outcome, Rejection> {
-        let new =
-            Policy::parse(text).map_err(|problems| Rejection::BadPolicy(problems.to_string()))?;
+        // The proposer has read this text. To go on without it would be to part from the other nodes.
+        let new = Policy::parse(text).unwrap_or_else(|problems| {
+            panic!("the log holds a policy that this version cannot read; upgrade it:\n{problems}")
+        });
         let dropped = self.dropped_by(&new);
         if !force && !dropped.is_empty() {
             return Err(Rejection::WouldDrop(dropped));
@@ -145,6 +147,9 @@ impl Ledger {
             return None;
         }
         let used = self.standing(claim, now).level.used;
+        if self.is_corrected(claim.index) {
+            self.drop_holds(&self.counter_id(claim));
+        }
         Some(self.books.edit(claim.index, &claim.key, |slot| match slot {
             // Open reservations, top-ups and the history are not the operator's to forgive here.
             Some(Counter::Quota(periods)) => periods.refund(u64::MAX, now),

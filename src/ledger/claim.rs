@@ -57,6 +57,11 @@ impl<'a> Claim<'a> {
         }
     }
 
+    /// A repeat is still a request, to rates and sizes, but its work was already paid for.
+    pub fn binds_repeats(&self) -> bool {
+        matches!(self.limit.kind, Kind::Rate(_) | Kind::Size)
+    }
+
     pub fn counts_units(&self) -> bool {
         counts_units(self.limit)
     }

@@ -85,8 +85,11 @@ pub type Digest = [u8; 16];
 pub struct Idempotency {
     /// Of the caller's key, and the key values that it is unique within.
     pub key: Digest,
-    /// Of everything that a repeat must share with the first request.
+    /// Of everything but the cost that a repeat must share with the first request.
     pub content: Digest,
+    pub cost: u64,
+    /// Two requests that both left the cost to the policy agree on it, even if the policy changed.
+    pub is_cost_stated: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -27,11 +27,8 @@ impl Ledger {
         let mut claims = claims(&policy, account.as_deref(), request)?;
         claims.retain(|claim| !claim.is_private());
 
-        // A repeat is still a request to the rate limits, but its work was already paid for.
         let repeated = self.recall_memo(request.idempotency)?.map(Memo::replay);
-        let binds = |claim: &Claim| {
-            repeated.is_none() || matches!(claim.limit.kind, Kind::Rate(_) | Kind::Size)
-        };
+        let binds = |claim: &Claim| repeated.is_none() || claim.binds_repeats();
 
         let binding = claims.iter().filter(|claim| binds(claim));
         let ruling = weigh(

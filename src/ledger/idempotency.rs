@@ -15,7 +15,10 @@ const MEMO_MS: u64 = 24 * 3_600_000;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Memo {
     content: Digest,
+    cost: u64,
+    is_cost_stated: bool,
     until: Time,
+    /// What an adjustment moved.
     pub units: u64,
     delay_ms: u64,
     pub reservation: Option<(ReservationId, Time)>,
@@ -27,6 +30,8 @@ impl Memo {
     pub fn new(idempotency: Idempotency, units: u64, admission: &Admission, now: Time) -> Memo {
         Memo {
             content: idempotency.content,
+            cost: idempotency.cost,
+            is_cost_stated: idempotency.is_cost_stated,
             until: now.plus(MEMO_MS),
             units,
             delay_ms: admission.delay_ms,
@@ -38,11 +43,18 @@ impl Memo {
         }
     }
 
+    fn is_repeated_by(&self, repeat: Idempotency) -> bool {
+        let is_same_cost =
+            self.cost == repeat.cost || !(self.is_cost_stated || repeat.is_cost_stated);
+        self.content == repeat.content && is_same_cost
+    }
+
     pub fn replay(&self) -> Admission {
         Admission {
             delay_ms: self.delay_ms,
             reservation: self.reservation,
             replay: Some(Replay {
+                cost: self.cost,
                 state: self.state,
                 result: self.result.clone(),
             }),
@@ -71,15 +83,15 @@ impl Ledger {
         &self,
         idempotency: Option<Idempotency>,
     ) -> Result<Option<&Memo>, Rejection> {
-        let Some(Idempotency { key, content }) = idempotency else {
+        let Some(repeat) = idempotency else {
             return Ok(None);
         };
         match self
             .memos
-            .get(&key)
+            .get(&repeat.key)
             .filter(|memo| self.stamp.now < memo.until)
         {
-            Some(memo) if memo.content != content => Err(Rejection::IdempotencyConflict),
+            Some(memo) if !memo.is_repeated_by(repeat) => Err(Rejection::IdempotencyConflict),
             memo => Ok(memo),
         }
     }

@@ -73,6 +73,19 @@ impl Keys {
             .collect()
     }
 
+    pub fn only(self, is_kept: impl Fn(&str) -> bool) -> Keys {
+        if self.iter().all(|pair| is_kept(pair.0)) {
+            return self;
+        }
+        let exempt = self
+            .exempt
+            .iter()
+            .filter(|name| is_kept(name))
+            .cloned()
+            .collect();
+        Keys::new(self.iter().filter(|pair| is_kept(pair.0)), exempt)
+    }
+
     pub fn exempts_any(&self, names: &[String]) -> bool {
         self.exempt.iter().any(|name| names.contains(name))
     }

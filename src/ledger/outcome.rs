@@ -30,6 +30,15 @@ pub struct Decision {
     pub verdict: Verdict,
 }
 
+impl Decision {
+    pub fn replay(&self) -> Option<&Replay> {
+        match &self.verdict {
+            Verdict::Admitted(admission) => admission.replay.as_ref(),
+            Verdict::Refused(_) => None,
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub enum Verdict {
     Admitted(Admission),
@@ -47,6 +56,7 @@ pub struct Admission {
 /// What has become of the request that this one repeats.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Replay {
+    pub cost: u64,
     pub state: State,
     pub result: Option<Arc<str>>,
 }
@@ -163,8 +173,7 @@ pub enum Rejection {
     LimitFull(Arc<str>),
     #[error("the cluster holds as many records as it may; see max_records under [state]")]
     StateFull,
-    #[error("{0}")]
-    BadPolicy(String),
+
     #[error("the policy would drop the live counters of {}; apply it with force to accept that", list(.0))]
     WouldDrop(Vec<(Arc<str>, usize)>),
     /// The command was made from a policy or account that has changed since: make it again.

@@ -139,7 +139,8 @@ impl Ledger {
                 return self.confirm(id, &held.clone(), *units, result.as_ref());
             }
             (&Settlement::Release { strike }, Some(held), _) => {
-                self.end(id, &held, State::Released, 0, Ending::Unused { strike });
+                let failed_at = strike.then_some(now);
+                self.end(id, &held, State::Released, 0, Ending::Unused { failed_at });
             }
             (&Settlement::Extend { ttl_ms }, Some(held), _) => {
                 let expires_at = held.starts_at.max(now).plus(ttl_ms);
@@ -212,7 +213,13 @@ impl Ledger {
     pub(super) fn expire(&mut self, id: ReservationId, held: &Reservation) {
         let (state, units, ending) = match held.confirm_on_expiry {
             true => (State::Confirmed, held.units, Ending::Used),
-            false => (State::Expired, 0, Ending::Unused { strike: true }),
+            false => (
+                State::Expired,
+                0,
+                Ending::Unused {
+                    failed_at: Some(held.expires_at),
+                },
+            ),
         };
         self.end(id, held, state, units, ending);
         let policy = self.policy.clone();
@@ -282,6 +289,32 @@ impl Ledger {
                 late: None,
             },
         );
+    }
+
+    /// Parts all reservations from a counter that is being cleared, so that their confirms cannot
+    /// give back what others are charged after it. It reads every reservation.
+    pub(super) fn drop_holds(&mut self, counter: &CounterId) {
+        let without = |held: &Reservation| {
+            held.holds
+                .iter()
+                .any(|hold| hold.counter == *counter)
+                .then(|| {
+                    let mut held = held.clone();
+                    held.holds.retain(|hold| hold.counter != *counter);
+                    Arc::new(held)
+                })
+        };
+        let open = self.open.view().iter();
+        let open: Vec<_> = open
+            .filter_map(|(id, held)| Some((*id, without(held)?)))
+            .collect();
+        let ended = self.ended.view().iter().filter_map(|(id, ended)| {
+            let late = Some(without(ended.late.as_ref()?)?);
+            Some((*id, Ended { late, ..*ended }))
+        });
+        let ended: Vec<_> = ended.collect();
+        self.open.extend(open);
+        self.ended.extend(ended);
     }
 
     /// The holds whose limits still exist, each with its limit's position.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::request::{count, counter_keys, digest, idempotency_key, short_text};
+use super::request::{count, counter_keys, digest, idempotency_key};
 use super::{Error, Limiter, deadline, unexpected};
 use crate::ledger::{
     Account, Adjusted, Adjustment, Command, Idempotency, Outcome, Place, Time, codec, counter_key,
@@ -117,14 +117,18 @@ impl Limiter {
         self.catch_up(deadline).await?;
         let (keys, idempotency) = {
             let ledger = self.ledger()?;
-            let keys = counter_keys(&ledger, &body.keys)?;
-            let index = limit_index(ledger.policy(), short_text("name", &body.name)?)?;
+            // A key that is ignored would make a reset clear more than was meant.
+            let is_strict = adjustment == Adjustment::Reset;
+            let keys = counter_keys(&ledger, &body.name, &body.keys, is_strict)?;
+            let index = limit_index(ledger.policy(), &body.name)?;
             let counter = counter_key(&ledger.policy().limits[index], &keys)?;
             let idempotency = body.idempotency_key.as_deref().map(|key| {
                 let scope = ["adjustment", idempotency_key(key)?, &body.name];
                 Ok::<_, Error>(Idempotency {
                     key: digest(&ledger, scope.into_iter().chain(counter.parts()))?,
                     content: digest(&ledger, [codec::encode(&adjustment)])?,
+                    cost: 0,
+                    is_cost_stated: false,
                 })
             });
             (keys, idempotency.transpose()?)

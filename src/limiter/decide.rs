@@ -1,27 +1,22 @@
-//! Checks and reserves, with any wait for room, and the settling of reservations.
+//! Checks and reserves, and the settling of reservations.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use metrics::counter;
 
-use super::lines::Ticket;
 use super::request::{self, prepare};
 use super::{Error, Limiter, PATIENCE, Replica, deadline, unexpected};
 use crate::burst::{Step, Tentative};
 use crate::consensus::Unavailable;
 use crate::ledger::{
-    Claim, Command, CounterId, Decision, Ledger, Now, Outcome, Place, Refusal, Rejection, Request,
-    ReservationId, Settled, Settlement, Time, Verdict, claims,
+    Command, Decision, Now, Outcome, Place, Refusal, Rejection, Request, ReservationId, Settled,
+    Settlement, Time, Verdict,
 };
-use crate::policy::{Kind, MAX_COUNT};
+use crate::policy::MAX_COUNT;
 use crate::wire::CheckBody;
 
 const MAX_RESULT_BYTES: usize = 4096;
-
-/// How often the head of a line looks at its replica: not more under load, and not less when idle.
-const LOOK_AT_MOST: Duration = Duration::from_millis(3);
-const LOOK_AT_LEAST: Duration = Duration::from_millis(100);
 
 pub struct Ruled {
     pub decision: Decision,
@@ -118,7 +113,7 @@ impl Limiter {
     }
 
     /// The replica, if it still has the policy that the request was read against.
-    fn ledger_for(&self, request: &Request) -> Result<(Replica<'_>, Now), Error> {
+    pub(super) fn ledger_for(&self, request: &Request) -> Result<(Replica<'_>, Now), Error> {
         let (ledger, now) = self.proven()?;
         match ledger.policy_version() == request.policy_version {
             true => Ok((ledger, now)),
@@ -141,7 +136,11 @@ impl Limiter {
         })
     }
 
-    async fn attempt(&self, request: Request, deadline: Instant) -> Result<Ruled, Error> {
+    pub(super) async fn attempt(
+        &self,
+        request: Request,
+        deadline: Instant,
+    ) -> Result<Ruled, Error> {
         match self.begin(request)? {
             Begun::Decided(ruled) => Ok(ruled),
             // Boxed, so that a local decision does not carry the room for this around.
@@ -161,9 +160,9 @@ impl Limiter {
         let result = self.submit(Command::Decide(request), deadline).await;
         let result = result.map(|(outcome, place)| match outcome {
             Outcome::Decision(decision) => Ruled {
+                cost: decision.replay().map_or(cost, |first| first.cost),
                 decision,
                 operation,
-                cost,
                 place: Some(place),
                 now: place.at,
             },
@@ -196,109 +195,6 @@ impl Limiter {
         Ok(ruled)
     }
 
-    /// Queues the request until it is admitted, or cannot be by `until`.
-    async fn attempt_until(&self, request: Request, until: Instant) -> Result<Ruled, Error> {
-        let mut ticket: Option<Ticket> = None;
-        let mut line = self.with_claims(&request, |ledger, claims, now| {
-            self.line_ahead(ledger, &request, claims, now)
-        })?;
-        loop {
-            if let Some((counter, amount)) = line {
-                if ticket
-                    .as_ref()
-                    .is_none_or(|ticket| ticket.counter != counter)
-                {
-                    drop(ticket.take());
-                    ticket = Some(self.lines.join(counter, amount, until).await?);
-                }
-                self.wait_for_room(&request, until).await?;
-            }
-            let ruled = self
-                .attempt(request.clone(), deadline().min(until + PATIENCE))
-                .await?;
-            let Some(refusal) = ruled.refusal() else {
-                return Ok(ruled);
-            };
-            line = self.with_claims(&request, |ledger, claims, _| {
-                let claim = worth_waiting_for(ledger, claims, refusal, ruled.now, until)?;
-                Some((ledger.counter_id(claim), claim.amount))
-            })?;
-            if line.is_none() {
-                return Ok(ruled);
-            }
-        }
-    }
-
-    /// A line that a newcomer must join, because there is not room for it and all who wait there.
-    fn line_ahead(
-        &self,
-        ledger: &Ledger,
-        request: &Request,
-        claims: &[Claim],
-        now: Now,
-    ) -> Option<(CounterId, u64)> {
-        if request
-            .idempotency
-            .is_some_and(|idempotency| ledger.remembers(idempotency))
-        {
-            return None;
-        }
-        let mut burst = self.slices.burst.lock();
-        claims
-            .iter()
-            .filter(|claim| claim.amount > 0)
-            .find_map(|claim| {
-                let counter = ledger.counter_id(claim);
-                let wanted = self.lines.wanted(&counter)?;
-                let standing = burst.standing(ledger, claim, now.earliest);
-                let is_short = standing.level.remaining? < wanted.saturating_add(claim.amount);
-                let is_hopeless = burst
-                    .foresee(ledger, claims, now)
-                    .is_some_and(|refusal| refusal.retry_at.is_none());
-                (is_short && !is_hopeless).then_some((counter, claim.amount))
-            })
-    }
-
-    /// Returns when the replica shows room, or that waiting is of no use.
-    async fn wait_for_room(&self, request: &Request, until: Instant) -> Result<(), Error> {
-        let mut applied = self.consensus.applied();
-        loop {
-            if self.is_closing() {
-                return Err(Error::ShuttingDown);
-            }
-            applied.mark_unchanged();
-            let wait_ms = self.with_claims(request, |ledger, claims, now| {
-                if request
-                    .idempotency
-                    .is_some_and(|idempotency| ledger.remembers(idempotency))
-                {
-                    return None;
-                }
-                let refusal = self.slices.burst.lock().foresee(ledger, claims, now)?;
-                worth_waiting_for(ledger, claims, refusal, now.earliest, until)?;
-                Some(refusal.retry_at.unwrap_or(Time::NEVER).since(now.earliest))
-            })?;
-            let Some(wait_ms) = wait_ms else {
-                return Ok(());
-            };
-            let next_look =
-                until.min(Instant::now() + Duration::from_millis(wait_ms).min(LOOK_AT_LEAST));
-            tokio::time::sleep(LOOK_AT_MOST).await;
-            let _ = tokio::time::timeout_at(next_look.into(), applied.changed()).await;
-        }
-    }
-
-    fn with_claims<T>(
-        &self,
-        request: &Request,
-        look: impl FnOnce(&Ledger, &[Claim], Now) -> T,
-    ) -> Result<T, Error> {
-        let (ledger, now) = self.ledger_for(request)?;
-        let account = ledger.account_of(&request.keys).map(Arc::as_ref);
-        let claims = claims(ledger.policy(), account, request)?;
-        Ok(look(&ledger, &claims, now))
-    }
-
     pub async fn settle(
         &self,
         id: ReservationId,
@@ -325,30 +221,4 @@ impl Limiter {
             (other, _) => unexpected(&other),
         }
     }
-}
-
-/// The refusing claim, if it may fit by `until`: through time alone, or as reservations end.
-fn worth_waiting_for<'c, 'a>(
-    ledger: &Ledger,
-    claims: &'c [Claim<'a>],
-    refusal: Refusal,
-    now: Time,
-    until: Instant,
-) -> Option<&'c Claim<'a>> {
-    let left = until.checked_duration_since(Instant::now())?;
-    let claim = claims.iter().find(|claim| claim.index == refusal.limit)?;
-    let in_time = refusal
-        .retry_at
-        .is_some_and(|at| Duration::from_millis(at.since(now)) <= left);
-    let as_reservations_end = match claim.limit.kind {
-        Kind::Size => false,
-        Kind::Rate(_) => refusal.retry_at.is_some() && ledger.is_corrected(claim.index),
-        Kind::Quota(_) | Kind::Concurrency | Kind::Lockout(_) => {
-            let level = ledger.standing(claim, now).level;
-            level
-                .allowance
-                .is_none_or(|most| level.used - level.reserved + claim.amount <= most)
-        }
-    };
-    (in_time || as_reservations_end).then_some(claim)
 }

@@ -12,6 +12,7 @@ mod lines;
 mod read;
 mod request;
 mod upkeep;
+mod wait;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

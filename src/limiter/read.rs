@@ -12,7 +12,7 @@ use crate::ledger::{
     Claim, Command, Records, Rejection, Reservation, ReservationId, Settled, Time, Usage,
     limit_index, operation,
 };
-use crate::policy::{ACCOUNT_KEY, Kind, Policy};
+use crate::policy::{Kind, Policy};
 use crate::wire;
 
 /// A stretch of a list, and the position to go on from if there is more.
@@ -66,15 +66,9 @@ impl Limiter {
     pub async fn usage(&self, name: &str, keys: &wire::Keys) -> Result<Usage, Error> {
         let now = self.catch_up(deadline()).await?;
         let ledger = self.ledger()?;
-        let mut usage = ledger.usage(name, &counter_keys(&ledger, keys)?, now)?;
+        let mut usage = ledger.usage(name, &counter_keys(&ledger, name, keys, false)?, now)?;
         let (index, key) = (usage.standing.limit, usage.standing.key.clone());
         let claim = Claim::new(ledger.policy(), index, key, usage.account.as_deref(), 0);
-        let is_known = |name: &String| name == ACCOUNT_KEY || claim.limit.per.contains(name);
-        if let Some((stray, _)) = keys.0.iter().find(|pair| !is_known(&pair.0)) {
-            return Err(Error::Invalid(format!(
-                "the limit {name:?} does not count by the key {stray:?}"
-            )));
-        }
         usage.standing = self.slices.burst.lock().standing(&ledger, &claim, now);
         Ok(usage)
     }

@@ -6,10 +6,11 @@ use std::borrow::Cow;
 use super::Error;
 use crate::consensus::Unavailable;
 use crate::ledger::{
-    Digest, Idempotency, Keys, Ledger, Request, ReservationId, Reserve, operation,
+    Digest, Idempotency, Keys, Ledger, Request, ReservationId, Reserve, limit_index, operation,
 };
 use crate::policy::{
-    MAX_COUNT, MAX_KEY_BYTES, MAX_KEYS, MAX_TTL_MS, MAX_WAIT_MS, Operation, Routed,
+    ACCOUNT_KEY, MAX_COUNT, MAX_KEY_BYTES, MAX_KEYS, MAX_TTL_MS, MAX_WAIT_MS, Operation, Policy,
+    Routed,
 };
 use crate::wire::{self, CheckBody};
 
@@ -66,7 +67,7 @@ pub fn prepare(ledger: &Ledger, body: &CheckBody, reserves: bool) -> Result<(Req
         }),
         dry_run: body.dry_run,
         idempotency: read_idempotency(ledger, body, operation, &keys, cost)?,
-        keys,
+        keys: keys.only(|name| is_counted_by(ledger.policy(), &operation.limits, name)),
         cost,
         ..Request::default()
     };
@@ -100,9 +101,38 @@ fn pick_operation<'a>(ledger: &'a Ledger, body: &CheckBody) -> Result<Routed<'a>
     }
 }
 
-/// The keys that name a counter to look at or adjust. A secret may be given as the lists show it.
-pub fn counter_keys(ledger: &Ledger, given: &wire::Keys) -> Result<Keys, Error> {
-    read_keys(ledger, given, &[], true)
+/// Any other key is dropped on arrival: it would only be stored, and may be a misspelt secret.
+fn is_counted_by(policy: &Policy, limits: &[usize], key: &str) -> bool {
+    let counts_by = |limit: &usize| policy.limits[*limit].per.iter().any(|name| name == key);
+    key == ACCOUNT_KEY || limits.iter().any(counts_by)
+}
+
+/// The keys that name a counter of `limit`, to look at or adjust. A secret may be given as the
+/// lists show it. Unless `is_strict`, so may a whole request's keys, other limits' among them.
+pub fn counter_keys(
+    ledger: &Ledger,
+    limit: &str,
+    given: &wire::Keys,
+    is_strict: bool,
+) -> Result<Keys, Error> {
+    let policy = ledger.policy();
+    let index = limit_index(policy, short_text("name", limit)?)?;
+    let keys = read_keys(ledger, given, &[], true)?;
+    let limits = if is_strict {
+        vec![index]
+    } else {
+        (0..policy.limits.len()).collect()
+    };
+    if let Some((stray, _)) = keys
+        .iter()
+        .find(|pair| !is_counted_by(policy, &limits, pair.0))
+    {
+        let per = &policy.limits[index].per;
+        return Err(Error::Invalid(format!(
+            "the limit {limit:?} counts by {per:?}, not by the key {stray:?}"
+        )));
+    }
+    Ok(keys)
 }
 
 fn read_keys(
@@ -215,12 +245,11 @@ fn read_idempotency(
         Some(group) => ["group", group],
         None => ["operation", &operation.name],
     };
-    let cost = cost.to_string();
+
     Ok(Some(Idempotency {
         key: digest(ledger, ["decision", key].into_iter().chain(within))?,
-        content: digest(
-            ledger,
-            kin.into_iter().chain([cost.as_str()]).chain(fingerprint),
-        )?,
+        content: digest(ledger, kin.into_iter().chain(fingerprint))?,
+        cost,
+        is_cost_stated: body.cost.is_some(),
     }))
 }

@@ -40,6 +40,7 @@ impl Policy {
         let counts_alike = match (&before.kind, &after.kind) {
             (Kind::Rate(before), Kind::Rate(after)) => {
                 algorithm_name(before.algorithm) == algorithm_name(after.algorithm)
+                    && before.shared == after.shared
             }
             // What is owned has no period that could end.
             (Kind::Quota(before), Kind::Quota(after)) => {

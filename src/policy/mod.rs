@@ -33,7 +33,7 @@ pub use key::KeyRule;
 pub use limit::{
     Algorithm, Allowance, Counts, Kind, Limit, Lockout, MAX_COUNT, Period, Quota, Rate,
 };
-pub use problem::{Problem, Problems};
+pub use problem::Problems;
 pub use refusal::Facts;
 pub use responses::{RateHeaders, Responses};
 pub use suggest::closest;

@@ -17,7 +17,7 @@ impl Serialize for Keys {
 
 impl<'de> Deserialize<'de> for Keys {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Keys, D::Error> {
-        deserializer.deserialize_map(Keys::default())
+        deserializer.deserialize_any(Keys::default())
     }
 }
 
@@ -26,6 +26,11 @@ impl<'de> Visitor<'de> for Keys {
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str("an object of key names and values")
+    }
+
+    /// The usual message would quote the text, which may hold a secret.
+    fn visit_str<E: de::Error>(self, _: &str) -> Result<Keys, E> {
+        Err(E::invalid_type(de::Unexpected::Other("string"), &self))
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Keys, A::Error> {

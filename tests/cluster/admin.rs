@@ -199,3 +199,34 @@ fn open_reservations_are_listed_oldest_first_in_pages() {
             {"state": "open", "operation": "create", "keys": {"account": "b"}, "units": 1},
         ]}));
 }
+
+#[test]
+fn a_key_that_does_not_belong_is_refused_or_not_kept() {
+    let policy = r#"
+        limits.all = { kind = "quota", limit = 9, period = "year" }
+        limits.each = { kind = "quota", limit = 9, period = "year", per = ["user"] }
+        operations.call.limits = ["all", "each"]"#;
+    let cluster = Cluster::start(1, policy);
+    let node = &cluster[0];
+    let reserved = node
+        .reserve(&json!({"operation": "call", "keys": {"user": "u", "apikey": "sk_live"}}))
+        .is(200);
+    assert!(
+        !node
+            .get("/v1/reservations")
+            .is(200)
+            .text
+            .contains("sk_live")
+    );
+    node.confirm(&reserved).is(200);
+
+    node.post("/v1/reset", &json!({"name": "all", "keys": {"user": "u"}}))
+        .fails(400, "invalid_request");
+    node.get("/v1/usage/all?usr=u")
+        .fails(400, "invalid_request");
+    node.usage("all?user=u").has(json!({"used": 1}));
+    let refused = node
+        .check(&json!({"operation": "call", "keys": "apikey=sk_live"}))
+        .is(400);
+    assert!(!refused.text.contains("sk_live"), "{refused:?}");
+}

@@ -1,6 +1,4 @@
 //! `wait_ms`: requests that queue until they fit.
-//!
-//! A queue cannot be seen from outside, so a test gives each caller time to join it.
 
 use std::io::Write;
 use std::net::TcpStream;
@@ -11,25 +9,34 @@ use serde_json::{Value, json};
 
 use crate::common::{costing, request, with};
 use crate::support::cluster::Cluster;
+use crate::support::node::Node;
+use crate::support::wait_until;
 
 const POLICY: &str = r#"
 [limits]
 slot = { kind = "concurrency", limit = 1, per = ["account"] }
 second = { kind = "rate", limit = 1, window = "1s", per = ["account"] }
+shared_slots = { kind = "concurrency", limit = 2 }
+half_minute = { kind = "rate", limit = 1, window = "30s" }
 units = { kind = "quota", limit = 10, period = "year", per = ["account"] }
 
 [operations]
 run = { limits = ["slot"] }
 tick = { limits = ["second"] }
 spend = { limits = ["units"] }
+share = { limits = ["shared_slots", "slot"] }
+paced_spend = { limits = ["half_minute", "units"] }
 "#;
 
 fn patient(body: &Value) -> Value {
     with(body, json!({"wait_ms": 20_000}))
 }
 
-fn let_it_queue() {
-    thread::sleep(Duration::from_millis(250));
+fn wait_for_queue(node: &Node, length: u64) {
+    let gauge = format!("quorate_waiting_requests {length}");
+    wait_until(&gauge, || {
+        node.get("/metrics").text.lines().any(|line| line == gauge)
+    });
 }
 
 #[test]
@@ -39,16 +46,16 @@ fn waiters_are_served_in_the_order_that_they_came() {
     let body = patient(&request("run", "a"));
     let holder = leader.reserve(&body).is(200);
     let served: Vec<_> = thread::scope(|scope| {
-        let join_queue = |_| {
+        let join_queue = |length| {
             let waiter = scope.spawn(|| {
                 let reserved = followers[0].reserve(&body).is(200);
                 followers[1].confirm(&reserved).is(200);
                 reserved.number("/log_index")
             });
-            let_it_queue();
+            wait_for_queue(followers[0], length);
             waiter
         };
-        let waiters: Vec<_> = (0..5).map(join_queue).collect();
+        let waiters: Vec<_> = (1..=5).map(join_queue).collect();
         leader.confirm(&holder).is(200);
         waiters
             .into_iter()
@@ -64,9 +71,9 @@ fn a_small_waiter_does_not_overtake_a_large_one() {
     let node = &cluster[0];
     let holder = node.reserve(&costing("spend", "a", 8)).is(200);
     thread::scope(|scope| {
-        let [large, small] = [9, 1].map(|cost| {
+        let [large, small] = [(9, 1), (1, 2)].map(|(cost, length)| {
             let waiter = scope.spawn(move || node.check(&patient(&costing("spend", "a", cost))));
-            let_it_queue();
+            wait_for_queue(node, length);
             waiter
         });
         node.settle(&holder, "release", &json!({})).is(200);
@@ -96,11 +103,12 @@ fn a_caller_that_hangs_up_leaves_the_queue() {
     quitter
         .write_all(format!("{head}\r\n\r\n{body}").as_bytes())
         .unwrap();
-    let_it_queue();
+    wait_for_queue(node, 1);
     thread::scope(|scope| {
         let stayer = scope.spawn(|| node.reserve(&body));
+        wait_for_queue(node, 2);
         drop(quitter);
-        let_it_queue();
+        wait_for_queue(node, 1);
         node.confirm(&holder).is(200);
         let id = stayer.join().unwrap().is(200).string("/reservation/id");
         node.get("/v1/reservations")
@@ -142,10 +150,44 @@ fn a_waiter_is_answered_when_its_node_stops_or_loses_the_quorum() {
     thread::scope(|scope| {
         let stopped = scope.spawn(|| followers[0].reserve(&body));
         let stranded = scope.spawn(|| followers[1].reserve(&body));
-        let_it_queue();
+        followers.iter().for_each(|node| wait_for_queue(node, 1));
         followers[0].stop();
         stopped.join().unwrap().fails(503, "shutting_down");
         leader.kill();
         stranded.join().unwrap().fails(503, "no_quorum");
     });
+}
+
+#[test]
+fn a_waiter_that_needs_another_counter_does_not_hold_up_the_line() {
+    let cluster = Cluster::start(1, POLICY);
+    let node = &cluster[0];
+    let reserve = |account| node.reserve(&patient(&request("share", account))).is(200);
+    let holders = ["x", "y"].map(reserve);
+    thread::scope(|scope| {
+        let [first, second, other] = [("u", 1), ("u", 2), ("v", 3)].map(|(account, length)| {
+            let waiter = scope.spawn(move || reserve(account));
+            wait_for_queue(node, length);
+            waiter
+        });
+        holders
+            .iter()
+            .for_each(|held| drop(node.confirm(held).is(200)));
+        let other = other.join().unwrap();
+        assert!(!second.is_finished());
+        node.confirm(&first.join().unwrap()).is(200);
+        assert!(other.number("/log_index") < second.join().unwrap().number("/log_index"));
+    });
+}
+
+#[test]
+fn a_spent_quota_ends_the_wait_for_a_window() {
+    let cluster = Cluster::start(1, POLICY);
+    let body = with(&costing("paced_spend", "a", 10), json!({"wait_ms": 60_000}));
+    cluster[0].check(&body).is(200);
+    // Had it waited for the window, the quota would be the one to refuse.
+    cluster[0]
+        .check(&body)
+        .is(429)
+        .has(json!({"refused_by": "half_minute"}));
 }

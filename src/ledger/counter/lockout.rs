@@ -69,18 +69,20 @@ impl Strikes {
             unreachable!("a limit's counters are dropped when its kind changes");
         };
         let was_standing = self.open.remove(&id);
-        self.failures.drain(..self.forgotten(now));
         match ending {
             Ending::Used if lockout.clear_on_confirm => self.clear(self.locked_until),
-            Ending::Unused { strike: true } if was_standing => {
-                let until = now.plus(lockout.window_ms);
+            Ending::Unused {
+                failed_at: Some(at),
+            } if was_standing => {
+                self.failures.drain(..self.forgotten(at));
+                let until = at.plus(lockout.window_ms);
                 let index = self.failures.partition_point(|other| *other <= until);
                 self.failures.insert(index, until);
                 if claim
                     .allowance
                     .is_some_and(|allowance| self.failures.len() as u64 >= allowance)
                 {
-                    self.clear(now.plus(lockout.lock_ms));
+                    self.clear(at.plus(lockout.lock_ms));
                 }
             }
             _ => {}

@@ -75,8 +75,8 @@ pub struct Stake {
 pub enum Ending {
     /// The work was done, and came to the claim's amount.
     Used,
-    /// The work was not done. A lockout counts that as a failure if `strike` is set.
-    Unused { strike: bool },
+    /// The work was not done. A lockout counts that as a failure if it is given a time.
+    Unused { failed_at: Option<Time> },
 }
 
 impl Counter {
@@ -198,7 +198,7 @@ impl Counter {
             Counter::Window(window) => window.correct(claim, now, stake, amount),
             Counter::Sliding(sliding) => sliding.correct(now, stake, amount),
             Counter::Bucket(bucket) => bucket.correct(claim, now, stake, amount),
-            Counter::Quota(periods) => periods.settle(claim, now, stake, amount),
+            Counter::Quota(periods) => periods.settle(claim, stake, amount),
             Counter::Lockout(strikes) => strikes.settle(claim, now, stake.id, ending),
             Counter::Slots(slots) => drop(slots.remove(&stake.id)),
         }

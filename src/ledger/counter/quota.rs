@@ -85,7 +85,8 @@ impl Periods {
     }
 
     fn keep_for_history(&mut self, calendar: &Calendar, end: Time) {
-        self.keep_until = end.plus(HISTORY as u64 * calendar.longest_period_ms());
+        let until = end.plus(HISTORY as u64 * calendar.longest_period_ms());
+        self.keep_until = self.keep_until.max(until);
     }
 
     /// The latest closed periods, newest first.
@@ -104,8 +105,8 @@ impl Periods {
     }
 
     pub(super) fn fits_more(&self, claim: &Claim, mark: Mark) -> bool {
-        let tab = self.tabs.iter().find(|tab| tab.start == mark.start);
-        tab.copied().unwrap_or_default().has_room(claim)
+        let tab = self.position(mark).map(|index| self.tabs[index]);
+        tab.unwrap_or_default().has_room(claim)
     }
 
     pub(super) fn level(&self, claim: &Claim, now: Time) -> Level {
@@ -125,7 +126,7 @@ impl Periods {
     }
 
     /// Puts `amount` in the stake's place, in the period of the reserve.
-    pub(super) fn settle(&mut self, claim: &Claim, now: Time, stake: Stake, amount: u64) {
+    pub(super) fn settle(&mut self, claim: &Claim, stake: Stake, amount: u64) {
         let change = |tab: &mut Tab| {
             let held = if stake.open {
                 &mut tab.reserved
@@ -135,15 +136,31 @@ impl Periods {
             *held = held.saturating_sub(stake.amount);
             tab.confirmed = add(tab.confirmed, amount);
         };
-        match self
-            .tabs
-            .iter_mut()
-            .find(|tab| tab.start == stake.mark.start)
-        {
-            Some(tab) => change(tab),
-            // A `forever` quota that holds nothing is not stored.
-            None if stake.mark.end == Time::NEVER => drop(self.change_open(claim, now, change)),
-            None => {}
+        let index = self.position(stake.mark).unwrap_or_else(|index| {
+            // A counter that holds nothing is not stored, though a stake of 0 may belong to it.
+            let Mark { start, end } = stake.mark;
+            let last_limit = claim.allowance;
+            self.tabs.insert(
+                index,
+                Tab {
+                    start,
+                    end,
+                    last_limit,
+                    ..Tab::default()
+                },
+            );
+            self.keep_for_history(&calendar(claim), end);
+            index
+        });
+        change(&mut self.tabs[index]);
+    }
+
+    /// Where the period of a mark is, or would go.
+    fn position(&self, mark: Mark) -> Result<usize, usize> {
+        let index = self.tabs.partition_point(|tab| tab.end <= mark.start);
+        match self.tabs.get(index).is_some_and(|tab| tab.start < mark.end) {
+            true => Ok(index),
+            false => Err(index),
         }
     }
 
@@ -185,7 +202,7 @@ impl Periods {
     }
 
     pub(super) fn is_void(&self) -> bool {
-        let is_blank = |tab: &Tab| tab.end == Time::NEVER && tab.used() == 0 && tab.top_up == 0;
+        let is_blank = |tab: &Tab| tab.used() == 0 && tab.top_up == 0;
         self.tabs.iter().all(is_blank)
     }
 }

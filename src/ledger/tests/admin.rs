@@ -155,3 +155,47 @@ fn expired_state_is_freed_in_bounded_steps() {
         (0, None)
     );
 }
+
+#[test]
+fn a_confirm_gives_nothing_back_to_a_counter_that_was_reset() {
+    for rule in [
+        "align = false",
+        "align = true",
+        "algorithm = 'sliding'",
+        "algorithm = 'token_bucket'",
+    ] {
+        let mut scene = Scene::with(&[&format!("{RATE}, counts = 'units', {rule}")]);
+        let old = scene.reserve(3);
+        scene.adjust(Adjustment::Reset).unwrap();
+        assert_eq!(scene.check(3), Yes);
+        scene.confirm(old, 0).unwrap();
+        assert_eq!(scene.used("a"), 3, "{rule}");
+    }
+}
+
+#[test]
+fn a_quota_that_holds_nothing_takes_no_room() {
+    let mut scene = Scene::with(&[QUOTA]);
+    let (released, estimated_at_0) = (scene.reserve(4), scene.reserve_for(0, 30 * DAY));
+    scene.release(released).unwrap();
+    assert_eq!(scene.ledger.records().counters, 0);
+    assert_eq!(scene.wait(25 * DAY).check(1), Yes);
+    scene.confirm(estimated_at_0, 6).unwrap();
+    assert_eq!(
+        (scene.used("a"), scene.usage("a").history[0].confirmed),
+        (1, 6)
+    );
+}
+
+#[test]
+fn an_account_on_a_plan_that_is_gone_can_still_be_changed() {
+    let mut scene = Scene::new(&format!("{}[plans.big]\na = 99", policy_of(&[QUOTA])));
+    let big = Account {
+        plan: Some("big".to_owned()),
+        ..account()
+    };
+    scene.set_account(big.clone());
+    scene.set_policy(&[QUOTA], false).unwrap();
+    scene.set_account(Account { seats: 2, ..big });
+    assert_eq!(scene.level("a").allowance, Some(10));
+}

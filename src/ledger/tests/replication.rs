@@ -119,6 +119,8 @@ fn any_command(random: &mut StdRng, scene: &Scene) -> Command {
     let idempotency = random.random_ratio(1, 4).then(|| Idempotency {
         key: [random.random_range(0..9); 16],
         content: [0; 16],
+        cost: units,
+        is_cost_stated: false,
     });
     match random.random_range(0..40) {
         0 => Command::SetPolicy {

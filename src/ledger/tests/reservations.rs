@@ -156,6 +156,8 @@ fn repeat(scene: &mut Scene, content: u8) -> Result<Verdict, Rejection> {
     let idempotency = Some(Idempotency {
         key: [7; 16],
         content: [content; 16],
+        cost: 3,
+        is_cost_stated: true,
     });
     Ok(scene
         .decide(Request {
@@ -181,6 +183,7 @@ fn a_repeat_costs_rate_but_no_units_or_slots() {
     ]);
     let first = admission(repeat(&mut scene, 1));
     let replay = Some(Replay {
+        cost: 3,
         state: State::Open,
         result: None,
     });
@@ -206,6 +209,7 @@ fn a_repeat_costs_rate_but_no_units_or_slots() {
     assert_eq!(
         admission(repeat(&mut scene, 1)).replay,
         Some(Replay {
+            cost: 3,
             state: State::Confirmed,
             result
         })
@@ -225,4 +229,37 @@ fn a_release_or_an_expiry_frees_the_key() {
     assert_eq!(admission(repeat(&mut scene, 2)).replay, None);
     assert_eq!(admission(repeat(scene.wait(MINUTE), 3)).replay, None);
     assert_eq!(scene.used("a"), 3);
+}
+
+#[test]
+fn a_repeat_outlasts_a_change_of_the_default_cost() {
+    let mut scene = Scene::with(&[QUOTA]);
+    let mut first_cost = |cost, is_cost_stated| {
+        let idempotency = Some(Idempotency {
+            key: [7; 16],
+            content: [0; 16],
+            cost,
+            is_cost_stated,
+        });
+        let decision = scene.decide(Request {
+            idempotency,
+            ..scene.request(cost)
+        });
+        decision.map(|decision| decision.replay().map(|first| first.cost))
+    };
+    assert_eq!(first_cost(1, false), Ok(None));
+    assert_eq!(
+        [first_cost(2, false), first_cost(1, true)],
+        [Ok(Some(1)), Ok(Some(1))]
+    );
+    assert_eq!(first_cost(2, true), Err(Rejection::IdempotencyConflict));
+}
+
+#[test]
+fn an_abandoned_attempt_fails_when_it_expires_however_late_that_is_noticed() {
+    let mut scene = Scene::with(&[LOCKOUT]);
+    for _ in 0..3 {
+        scene.reserve(1);
+    }
+    assert_eq!(scene.wait(6 * MINUTE).try_reserve(1), Wait(10 * MINUTE));
 }

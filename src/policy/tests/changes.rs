@@ -19,6 +19,7 @@ fn counters_are_kept_unless_their_meaning_changes() {
         (monthly, forever, true),
         (forever, monthly, false),
         (rate, bucket, false),
+        (rate, &format!("{rate}, shared = false"), false),
         (rate, &rate.replace("'a', 'b'", "'b', 'a'"), false),
         (monthly, "kind = 'concurrency', limit = 5", false),
     ] {

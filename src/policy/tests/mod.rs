@@ -11,7 +11,7 @@ mod values;
 
 use proptest::test_runner::{Config, RngSeed};
 
-use super::{Limit, Policy, Problem};
+use super::{Limit, Policy, problem::Problem};
 
 const SEATS: &str = include_str!("../../../cluster/policies/seats.toml");
 const ENDPOINTS: &str = include_str!("../../../cluster/policies/endpoints.toml");

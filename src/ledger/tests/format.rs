@@ -1,0 +1,151 @@
+//! Pins what is stored, and what applying it computes.
+//!
+//! If this fails, existing data directories would no longer open or would replay differently. Do
+//! not change the hashes: add a new command or item instead, or a new `FORMAT` with a migration.
+
+use super::*;
+use crate::policy::Allowance;
+
+const POLICY: &str = "[limits]
+fixed = { kind = 'rate', limit = 36, window = '10s', counts = 'units', on_exceed = 'delay', per = ['account'] }
+sliding = { kind = 'rate', limit = 90, window = '10s', algorithm = 'sliding', counts = 'units' }
+bucket = { kind = 'rate', limit = 90, window = '10s', algorithm = 'token_bucket', counts = 'units' }
+quota = { kind = 'quota', limit = 99, period = 'month', overage = 'record', per = ['account'] }
+slots = { kind = 'concurrency', limit = 9 }
+lockout = { kind = 'lockout', limit = 9, lock = '1h' }
+[operations]
+op.limits = ['fixed', 'sliding', 'bucket', 'quota', 'slots']
+login.limits = ['lockout']";
+
+#[test]
+fn format_1_is_unchanged() {
+    let mut scene = Scene::new(POLICY);
+    let per_seat = Allowance::PerSeat {
+        per_seat: 50,
+        min: Some(1),
+        max: None,
+    };
+    let overrides = [
+        ("quota", per_seat),
+        ("slots", Allowance::Unlimited),
+        ("lockout", Allowance::Exactly(5)),
+    ];
+    let account = Account {
+        seats: 2,
+        overrides: overrides
+            .map(|(name, allowance)| (name.to_owned(), allowance))
+            .into(),
+        time_zone: Some("Asia/Tokyo".to_owned()),
+        billing_day: Some(31),
+        ..account()
+    };
+    let id = |number| ReservationId(1, number);
+    let reserve = |operation: &str, number: u64, ttl_ms| {
+        Command::Decide(Request {
+            operation: operation.into(),
+            reserve: Some(Reserve {
+                id: id(number),
+                ttl_ms,
+            }),
+            idempotency: (number == 1).then_some(Idempotency {
+                key: [1; 16],
+                content: [2; 16],
+                cost: 12,
+                is_cost_stated: true,
+            }),
+            ..scene.request(if number == 3 { 20 } else { 11 })
+        })
+    };
+    let adjust = |adjustment| Command::Adjust {
+        limit: "quota".to_owned(),
+        keys: scene.request(0).keys,
+        adjustment,
+        idempotency: None,
+    };
+    let counter = CounterId {
+        book: BookId(0),
+        key: Key::from_iter(["acme"]),
+    };
+    let commands = [
+        Command::Seed {
+            policy: String::new(),
+            salt: [9; 32],
+        },
+        Command::SetAccount {
+            id: "acme".into(),
+            account: Some(account.into()),
+            only_if: Some(None),
+        },
+        Command::Decide(Request {
+            borrow: true,
+            size: Some(1),
+            ..scene.request(1)
+        }),
+        Command::Report(vec![Report {
+            counter,
+            slice: SliceId(6),
+            spent: 2,
+            hand_back: false,
+        }]),
+        adjust(Adjustment::Reset),
+        reserve("op", 1, MINUTE),
+        reserve("op", 2, 1),
+        reserve("op", 3, MINUTE),
+        reserve("login", 4, MINUTE),
+        reserve("login", 5, MINUTE),
+        Command::Settle(
+            id(1),
+            Settlement::Confirm {
+                units: Some(4),
+                result: Some("{}".into()),
+            },
+        ),
+        Command::Settle(id(3), Settlement::Extend { ttl_ms: DAY }),
+        Command::Settle(id(4), Settlement::Release { strike: true }),
+        adjust(Adjustment::TopUp { units: 5 }),
+        adjust(Adjustment::Refund {
+            units: 1,
+            at: Some(scene.now),
+        }),
+        Command::SetPolicy {
+            text: POLICY.to_owned(),
+            force: false,
+        },
+    ];
+
+    let mut log = blake3::Hasher::new();
+    for (sequence, command) in (1..).zip(commands) {
+        let now = scene.wait(100).now;
+        let proposals = vec![Proposal {
+            process: ProcessId(2),
+            sequence,
+            deadline: now,
+            commands: vec![command],
+        }];
+        let batch = Batch {
+            stamp: now.into(),
+            sweep: true,
+            proposals,
+        };
+        log.update(&codec::encode(&batch));
+        let answer = scene
+            .ledger
+            .apply(sequence, &batch, ProcessId(2))
+            .answers
+            .remove(0);
+        let outcome = answer.outcomes.unwrap().remove(0).outcome;
+        assert!(
+            !matches!(outcome, Outcome::Rejected(_) | Outcome::Recalled),
+            "{sequence}: {outcome:?}"
+        );
+    }
+    let hashes = (
+        &log.finalize().to_hex()[..32],
+        scene.ledger.freeze().digest(),
+    );
+    let pinned = (
+        "a1488d5077b2a3be828195533f5ddd86",
+        316343123576516939634552540455281981955,
+    );
+    assert_eq!(hashes, pinned);
+}
