@@ -15,7 +15,7 @@ use super::codec::{self, Error};
 use super::counter::Counter;
 use super::idempotency::Memo;
 use super::reservation::Ended;
-use super::table::Shard;
+use super::table::View;
 use super::{Account, BookId, Digest, Key, Ledger, Reservation, ReservationId, Stamp};
 use crate::policy::Policy;
 
@@ -37,20 +37,20 @@ struct Head {
 #[derive(Serialize, Deserialize)]
 enum Item<'a> {
     Head(Cow<'a, Head>),
-    Counter(BookId, Cow<'a, (Key, Counter)>),
-    Account(Cow<'a, (Arc<str>, Arc<Account>)>),
-    Open(Cow<'a, (ReservationId, Arc<Reservation>)>),
-    Ended(Cow<'a, (ReservationId, Ended)>),
-    Memo(Cow<'a, (Digest, Memo)>),
+    Counter(BookId, Cow<'a, Key>, Cow<'a, Counter>),
+    Account(Cow<'a, Arc<str>>, Cow<'a, Arc<Account>>),
+    Open(ReservationId, Cow<'a, Arc<Reservation>>),
+    Ended(ReservationId, Cow<'a, Ended>),
+    Memo(Digest, Cow<'a, Memo>),
 }
 
 enum Part {
     Head(Head),
-    Counters(BookId, Shard<Key, Counter>),
-    Accounts(Shard<Arc<str>, Arc<Account>>),
-    Open(Shard<ReservationId, Arc<Reservation>>),
-    Ended(Shard<ReservationId, Ended>),
-    Memos(Shard<Digest, Memo>),
+    Counters(BookId, View<Key, Counter>),
+    Accounts(View<Arc<str>, Arc<Account>>),
+    Open(View<ReservationId, Arc<Reservation>>),
+    Ended(View<ReservationId, Ended>),
+    Memos(View<Digest, Memo>),
 }
 
 impl Part {
@@ -58,21 +58,32 @@ impl Part {
         use Cow::Borrowed;
         match self {
             Part::Head(head) => visit(Item::Head(Borrowed(head))),
-            Part::Counters(book, shard) => shard
+            Part::Counters(book, view) => view
                 .iter()
-                .for_each(|it| visit(Item::Counter(*book, Borrowed(it)))),
-            Part::Accounts(shard) => shard
+                .map(|(key, it)| Item::Counter(*book, Borrowed(key), Borrowed(it)))
+                .for_each(visit),
+            Part::Accounts(view) => view
                 .iter()
-                .for_each(|it| visit(Item::Account(Borrowed(it)))),
-            Part::Open(shard) => shard.iter().for_each(|it| visit(Item::Open(Borrowed(it)))),
-            Part::Ended(shard) => shard.iter().for_each(|it| visit(Item::Ended(Borrowed(it)))),
-            Part::Memos(shard) => shard.iter().for_each(|it| visit(Item::Memo(Borrowed(it)))),
+                .map(|(id, it)| Item::Account(Borrowed(id), Borrowed(it)))
+                .for_each(visit),
+            Part::Open(view) => view
+                .iter()
+                .map(|(id, it)| Item::Open(*id, Borrowed(it)))
+                .for_each(visit),
+            Part::Ended(view) => view
+                .iter()
+                .map(|(id, it)| Item::Ended(*id, Borrowed(it)))
+                .for_each(visit),
+            Part::Memos(view) => view
+                .iter()
+                .map(|(key, it)| Item::Memo(*key, Borrowed(it)))
+                .for_each(visit),
         }
     }
 }
 
-/// The ledger at one moment. It shares its shards with the live ledger until either side changes
-/// or has written them, so the state is never held twice.
+/// The ledger at one moment. It shares its shards with the live ledger until it has
+/// written them, so the state is never held twice.
 pub struct Frozen {
     parts: VecDeque<Part>,
     ready: VecDeque<Vec<u8>>,
@@ -136,13 +147,13 @@ impl Ledger {
             records: self.records().total() as u64,
         })]);
         for book in self.books.all() {
-            let shards = book.counters.view().shards();
+            let shards = book.counters.view().pieces();
             parts.extend(shards.map(|shard| Part::Counters(book.cover.id, shard)));
         }
-        parts.extend(self.accounts.view().shards().map(Part::Accounts));
-        parts.extend(self.open.view().shards().map(Part::Open));
-        parts.extend(self.ended.view().shards().map(Part::Ended));
-        parts.extend(self.memos.view().shards().map(Part::Memos));
+        parts.extend(self.accounts.view().pieces().map(Part::Accounts));
+        parts.extend(self.open.view().pieces().map(Part::Open));
+        parts.extend(self.ended.view().pieces().map(Part::Ended));
+        parts.extend(self.memos.view().pieces().map(Part::Memos));
         Frozen {
             parts,
             ready: VecDeque::new(),
@@ -165,17 +176,17 @@ impl Loader {
             let ledger = &mut self.ledger;
             match codec::take(&mut chunk)? {
                 Item::Head(head) => self.start(head.into_owned())?,
-                Item::Counter(book, record) => {
+                Item::Counter(book, key, counter) => {
                     let index = ledger.books.position(book);
                     let index =
                         index.ok_or_else(|| inconsistent("a counter belongs to no limit"))?;
-                    let (key, counter) = record.into_owned();
+                    let counter = counter.into_owned();
                     ledger.books.edit(index, &key, |slot| *slot = Some(counter));
                 }
-                Item::Account(record) => ledger.accounts.extend([record.into_owned()]),
-                Item::Open(record) => ledger.open.extend([record.into_owned()]),
-                Item::Ended(record) => ledger.ended.extend([record.into_owned()]),
-                Item::Memo(record) => ledger.memos.extend([record.into_owned()]),
+                Item::Account(id, it) => ledger.accounts.insert(&id, it.into_owned()),
+                Item::Open(id, it) => ledger.open.insert(&id, it.into_owned()),
+                Item::Ended(id, it) => ledger.ended.insert(&id, it.into_owned()),
+                Item::Memo(key, it) => ledger.memos.insert(&key, it.into_owned()),
             }
         }
         Ok(())
