@@ -23,6 +23,7 @@ pub async fn status(State(limiter): Shared) -> Response {
         name: member.name,
         address: member.address,
         voter: member.voter,
+        reachable: member.reachable,
         lag: member.lag,
     });
     json::answer(&wire::Status {

@@ -51,7 +51,7 @@ fn headline(status: &Status) -> String {
 fn members(status: &Status) -> String {
     // Only the leader knows how far behind each member is.
     let knows_lag = status.members.iter().any(|member| member.lag.is_some());
-    let mut header = vec!["MEMBER", "ROLE", "PEER ADDRESS"];
+    let mut header = vec!["MEMBER", "ROLE", "PEER ADDRESS", "REACHABLE"];
     header.extend(knows_lag.then_some("ENTRIES BEHIND"));
     let row = |member: &Member| {
         let role = match member.voter {
@@ -60,7 +60,13 @@ fn members(status: &Status) -> String {
             false => "learner",
         };
         let address = or_blank(Some(&member.address).filter(|it| !it.is_empty()));
-        let mut row = vec![member.name.clone(), role.to_owned(), address];
+        let reachable = if member.reachable { "yes" } else { "no" };
+        let mut row = vec![
+            member.name.clone(),
+            role.to_owned(),
+            address,
+            reachable.to_owned(),
+        ];
         row.extend(knows_lag.then(|| or_blank(member.lag)));
         row
     };

@@ -144,8 +144,11 @@ pub async fn keep_links_warm(core: Arc<Core>) {
     loop {
         sleep(WARM_EVERY).await;
         if core.me.cluster.get().is_some() {
-            let peers = core.peers.iter();
-            join_all(peers.map(|peer| peer.call(&Request::Probe, WARM_EVERY))).await;
+            let probes = core.peers.iter().map(async |peer| {
+                let reply = peer.call(&Request::Probe, WARM_EVERY).await;
+                peer.missed_probe.store(reply.is_err(), Ordering::Relaxed);
+            });
+            join_all(probes).await;
         }
     }
 }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -104,6 +104,7 @@ impl Peers {
             dialing: Arc::default(),
             outage: Mutex::default(),
             hold: Mutex::default(),
+            missed_probe: AtomicBool::default(),
         };
         let others = addresses.iter().filter(|(name, _)| *name != me.name);
         Peers {
@@ -134,6 +135,8 @@ pub struct Peer {
     pub address: String,
     /// The last index that the peer has said it stores, and to which leader.
     pub acknowledged: Mutex<Option<(Ballot, u64)>>,
+    /// A paused peer keeps its connections, so only an unanswered call shows it.
+    pub missed_probe: AtomicBool,
     me: Arc<Me>,
     idle: Mutex<Vec<Connection>>,
     /// Held while connecting, so that a silent peer gets one attempt at a time.
@@ -262,6 +265,10 @@ impl Peer {
         if let Some(outage) = &mut *self.outage.lock() {
             outage.failed = None;
         }
+    }
+
+    pub fn is_reachable(&self) -> bool {
+        self.outage.lock().is_none() && !self.missed_probe.load(Ordering::Relaxed)
     }
 
     /// Whether the last attempt to connect was turned away, rather than left unanswered.

@@ -12,7 +12,7 @@ pub struct Status {
     pub role: &'static str,
     /// The last leader that this node knew of. Without a quorum, it may lead no more.
     pub leader: Option<String>,
-    pub has_quorum: bool,
+
     pub cluster_id: Option<String>,
     pub term: u64,
     pub applied_index: u64,
@@ -26,6 +26,8 @@ pub struct Member {
     pub name: String,
     pub address: String,
     pub voter: bool,
+    /// From this node, in the last second or two.
+    pub reachable: bool,
     /// How many of the leader's entries it has not yet stored. Known only at the leader.
     pub lag: Option<u64>,
 }
@@ -63,6 +65,10 @@ pub(super) fn of(core: &Core) -> Status {
                 .clone(),
             // While the cluster forms, everyone in `--peers` is a voter to be.
             voter: node.is_none_or(|node| membership.voter_ids().any(|voter| voter == node)),
+            reachable: core
+                .peers
+                .by_name(name)
+                .is_none_or(|peer| peer.is_reachable()),
             lag: matched.map(|matched| last.saturating_sub(matched.map_or(0, |id| id.index))),
         }
     };
@@ -72,7 +78,7 @@ pub(super) fn of(core: &Core) -> Status {
         leader: leader
             .and_then(|leader| me.name_of(leader.node))
             .map(str::to_owned),
-        has_quorum: core.replica.proofs.now().is_some(),
+
         cluster_id: me
             .cluster
             .get()

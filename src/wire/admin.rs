@@ -145,6 +145,8 @@ pub struct Member {
     pub name: String,
     pub address: String,
     pub voter: bool,
+    /// From the node that answers, in the last second or two.
+    pub reachable: bool,
     /// Entries behind the leader, which alone knows it.
     pub lag: Option<u64>,
 }

@@ -198,8 +198,8 @@ impl Cluster {
 
     pub async fn leader(&self) -> usize {
         let leads = |node: &Node| {
-            let status = node.running.as_ref().map(Consensus::status);
-            status.is_some_and(|status| status.role == "leader" && status.has_quorum)
+            let running = node.running.as_ref();
+            running.is_some_and(|node| node.status().role == "leader" && node.proof().is_some())
         };
         until("a node leads", || self.nodes.iter().position(leads)).await
     }

@@ -50,8 +50,8 @@ async fn a_wiped_node_halts_and_the_others_serve_on() {
         cluster.start(wiped).await;
         assert!(cluster.halted(wiped).await.contains("is new, but"));
         spend_one(&cluster, 2).await;
-        let status = cluster.node(wiped).status();
-        assert_eq!((status.term, status.has_quorum), (0, false));
+        let node = cluster.node(wiped);
+        assert_eq!((node.status().term, node.proof()), (0, None));
     }
 }
 

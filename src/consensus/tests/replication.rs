@@ -187,7 +187,7 @@ async fn a_leader_and_one_follower_of_five_lose_their_proofs_and_recover() {
             node.catch_up(deadline()).await.unwrap_err(),
             Unavailable::NoQuorum
         );
-        assert!(!node.status().has_quorum);
+        assert_eq!(node.proof(), None);
     }
     let load = Load::start(cluster.node(outsider), 2);
     load.advance(10).await;

@@ -24,6 +24,11 @@ fn status_shows_the_members_and_fails_without_a_quorum() {
     wait_until("the quorum to lapse", || {
         survivor.status()["has_quorum"] == false
     });
+    wait_until("the dead to show as such", || {
+        let status = survivor.status();
+        let mut members = status["members"].as_array().unwrap().iter();
+        members.all(|member| member["reachable"] == (member["name"] == survivor.name))
+    });
     let urls = format!("{},{}", leader.address, survivor.address);
     run(command("status").env("QUORATE_URL", urls))
         .exits(1)
