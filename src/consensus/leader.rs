@@ -20,9 +20,9 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::clock::{self, Moment};
 use super::link::Peer;
 use super::message::{Reply, Request};
-use super::time::{LeaderClock, Reading};
+use super::time::{self, LeaderClock, Reading};
 use super::{Core, election, proof};
-use crate::ledger::{Batch, Command, ProcessId, Proposal, codec};
+use crate::ledger::{Batch, Command, ProcessId, Proposal};
 use crate::storage::{Ballot, EncodedBatch, Types};
 
 /// A heavier proposal gets an entry to itself.
@@ -31,6 +31,7 @@ const MAX_INBOX_BYTES: usize = 32 << 20;
 const MAX_INBOX_PROCESSES: usize = 1024;
 const SWEEP_CHECK_EVERY: Duration = Duration::from_millis(50);
 const STEER_EVERY: Duration = Duration::from_millis(250);
+const CLOCKS_DISAGREE: Duration = Duration::from_secs(5);
 const RETRY_AFTER: Duration = Duration::from_millis(10);
 const WALL_TIMEOUT: Duration = Duration::from_millis(400);
 /// How long the voters beyond a majority get to give their time.
@@ -109,9 +110,18 @@ pub async fn prove(core: &Core) -> Reply {
             .await
             .ok()?;
         let last = confirmed.read_log_id();
-        (last.committed_leader_id().term == office.ballot.term).then(|| Reply::Proof {
+        if last.committed_leader_id().term != office.ballot.term {
+            return None;
+        }
+        let now = Moment::now();
+        let time = office.clock.lock().time(now);
+        // A jump that only this process knew of would be undone by its restart.
+        if core.replica.last_stamp().has_missed_jump(time, now) {
+            commit(core, &office, Batch::default()).await;
+        }
+        Some(Reply::Proof {
             index: last.index(),
-            time: office.clock.lock().time(Moment::now()),
+            time,
         })
     };
     let proof = timeout(proof::CALL_TIMEOUT, prove).await;
@@ -177,10 +187,19 @@ async fn take_office(core: &Core, ballot: Ballot) -> Option<Arc<Office>> {
 }
 
 async fn steer(core: &Core, office: &Office) {
+    let mut disagreed = false;
     loop {
         sleep(STEER_EVERY).await;
         let (walls, majority) = read_walls(core, WALL_GRACE).await;
         office.clock.lock().steer(&walls, majority, Moment::now());
+        let spread = time::spread(&walls, Moment::now());
+        if spread > CLOCKS_DISAGREE && !disagreed {
+            tracing::warn!(
+                "the nodes' clocks are {} s apart; set them right",
+                spread.as_secs()
+            );
+        }
+        disagreed = spread > CLOCKS_DISAGREE;
     }
 }
 
@@ -267,7 +286,7 @@ async fn commit(core: &Core, office: &Office, mut batch: Batch) {
     let leader_id = VoteOf::<Types>::from(office.ballot).leader_id;
     loop {
         batch.stamp = office.clock.lock().stamp(Moment::now());
-        let entry = EncodedBatch(codec::encode(&batch).into());
+        let entry = EncodedBatch(batch.encode().into());
         let (responder, applied) = ProgressResponder::complete_only();
         let write = core
             .raft

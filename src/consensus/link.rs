@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -104,6 +105,7 @@ impl Peers {
             dialing: Arc::default(),
             outage: Mutex::default(),
             hold: Mutex::default(),
+            last_found: Mutex::default(),
             missed_probe: AtomicBool::default(),
         };
         let others = addresses.iter().filter(|(name, _)| *name != me.name);
@@ -142,6 +144,8 @@ pub struct Peer {
     /// Held while connecting, so that a silent peer gets one attempt at a time.
     dialing: Arc<tokio::sync::Mutex<()>>,
     outage: Mutex<Option<Outage>>,
+    /// Where the peer last answered, so that a resolver that is down costs no connection.
+    last_found: Mutex<Option<SocketAddr>>,
     /// The peer will need the entries after this index, until this time.
     hold: Mutex<Option<(u64, Instant)>>,
 }
@@ -211,17 +215,42 @@ impl Peer {
 
     async fn dial(&self) -> io::Result<Connection> {
         let (mut connection, hello) = self.greet().await?;
-        self.me.admit(&hello).map_err(mismatch)?;
+        if let Err(cause) = self.me.admit(&hello) {
+            // A namesake from another cluster may have taken the address.
+            self.last_found.lock().take();
+            return Err(mismatch(cause));
+        }
         connection.trust();
         Ok(connection)
     }
 
     /// Exchanges hellos with whoever has the peer's name at the peer's address.
     pub async fn greet(&self) -> io::Result<(Connection, Hello)> {
-        let addresses = timeout(LOOKUP_TIMEOUT, lookup_host(&self.address)).await??;
-        let addresses: Vec<_> = addresses.collect();
+        let known = *self.last_found.lock();
+        let mut greeted = Err(io::Error::other("its name has no address"));
+        if let Some(address) = known {
+            greeted = self.greet_at(address).await;
+            if greeted.is_ok() {
+                return greeted;
+            }
+        }
+        let found = match timeout(LOOKUP_TIMEOUT, lookup_host(&self.address)).await {
+            Err(_) | Ok(Err(_)) if known.is_some() => return greeted,
+            found => found??,
+        };
+        for address in found.filter(|address| Some(*address) != known) {
+            greeted = self.greet_at(address).await;
+            if greeted.is_ok() {
+                *self.last_found.lock() = Some(address);
+                break;
+            }
+        }
+        greeted
+    }
+
+    async fn greet_at(&self, address: SocketAddr) -> io::Result<(Connection, Hello)> {
         let greet = async {
-            let mut connection = Connection::new(TcpStream::connect(&*addresses).await?)?;
+            let mut connection = Connection::new(TcpStream::connect(address).await?)?;
             connection.send(&self.me.hello(&self.name)).await?;
             let hello: Hello = connection.receive().await?;
             match hello.name == self.name {

@@ -161,7 +161,7 @@ pub async fn compact(core: Arc<Core>, every_entries: u64, every_bytes: u64) {
         let latest = index_of(metrics.borrow_watched().snapshot);
         if latest > checkpointed {
             // Half of the log since the checkpoint before stays, for a peer that is a little behind.
-            purgeable = latest - (latest - checkpointed).min(every_entries) / 2;
+            purgeable = latest - (latest - checkpointed) / 2;
             checkpointed = latest;
         }
         let needed = core.peers.iter().filter_map(|peer| peer.needs_log_after());

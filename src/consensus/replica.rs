@@ -81,7 +81,7 @@ impl Replica {
     pub fn apply(&self, record: &Record) -> Result<(), codec::Error> {
         let index = record.position.index;
         let batch: Option<Batch> = match &record.content {
-            Content::Batch(encoded) => Some(codec::decode(&encoded.0)?),
+            Content::Batch(encoded) => Some(Batch::decode(&encoded.0)?),
             Content::Blank | Content::Roster(_) => None,
         };
         let mut answers = Vec::new();

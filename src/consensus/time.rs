@@ -28,6 +28,8 @@ const SLEW_PERCENT: u32 = 2;
 /// Wall clocks this close to cluster time agree with it.
 const TOLERANCE: Duration = Duration::from_millis(5);
 
+/// Jumps that add up to less are not worth a write on an idle cluster.
+const UNRECORDED_JUMPS: Duration = Duration::from_secs(1);
 const MILLISECOND: Duration = Duration::from_millis(1);
 
 /// The least that cluster time advances while `elapsed` passes on some node.
@@ -109,6 +111,22 @@ impl Proof {
 pub struct LastStamp {
     pub stamp: Stamp,
     pub applied: Moment,
+}
+
+impl LastStamp {
+    /// Whether `time` is well ahead of where the log alone would put the clock.
+    pub fn has_missed_jump(self, time: Time, now: Moment) -> bool {
+        exact(time) > exact(self.stamp.now) + now.since(self.applied) + UNRECORDED_JUMPS
+    }
+}
+
+/// How far apart the clocks are that were read.
+pub fn spread(walls: &[Reading], now: Moment) -> Duration {
+    let ahead = walls.iter().map(|wall| wall.earliest(now)).max();
+    let behind = walls.iter().map(|wall| wall.latest(now)).min();
+    ahead
+        .unwrap_or_default()
+        .saturating_sub(behind.unwrap_or_default())
 }
 
 #[derive(Debug)]

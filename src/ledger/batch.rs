@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Command, Outcome, Recall, Stamp, Time};
+use super::{Command, Outcome, Recall, Stamp, Time, codec};
 
 /// One start of one node, drawn at random. Slices and proposals belong to it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -22,6 +22,18 @@ pub struct Batch {
     /// Frees a bounded number of expired records first. See [`super::Ledger::next_due`].
     pub sweep: bool,
     pub proposals: Vec<Proposal>,
+}
+
+impl Batch {
+    /// The format goes inside, because nodes of other versions store and pass these bytes on.
+    pub fn encode(&self) -> Vec<u8> {
+        codec::encode(&(codec::FORMAT, self))
+    }
+
+    pub fn decode(mut bytes: &[u8]) -> Result<Batch, codec::Error> {
+        codec::take_format(&mut bytes)?;
+        codec::decode(bytes)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! The ledger as a stream of chunks, and back. A chunk is a run of whole items.
+//! The ledger as a stream of chunks, and back. The stream is the format and then whole items.
 //!
 //! Items come in hash order, which differs from node to node. The digest is a sum over items, so it
 //! does not depend on the order.
@@ -157,7 +157,7 @@ impl Ledger {
         Frozen {
             parts,
             ready: VecDeque::new(),
-            filling: Vec::new(),
+            filling: codec::encode(&codec::FORMAT),
         }
     }
 }
@@ -172,6 +172,9 @@ pub struct Loader {
 
 impl Loader {
     pub fn push(&mut self, mut chunk: &[u8]) -> Result<(), Error> {
+        if self.expected.is_none() {
+            codec::take_format(&mut chunk)?;
+        }
         while !chunk.is_empty() {
             let ledger = &mut self.ledger;
             match codec::take(&mut chunk)? {

@@ -18,6 +18,8 @@ use super::recovery::{Note, read_entry};
 use super::shelf::{Row, Shelf};
 use super::{Ballot, Checkpoint, Fault, Position, Record, Types, seal};
 
+/// A candidate waits no longer for a vote.
+const SLOW_VOTE: Duration = Duration::from_millis(150);
 const FLOOR_SYNC_EVERY: Duration = Duration::from_secs(1);
 
 /// sled takes its own flush for durable, and reuses a segment of 512 KiB soon after it has
@@ -120,7 +122,8 @@ impl Writer {
     /// Returns whether to go on.
     fn work(&mut self, jobs: Vec<Job>) -> Result<bool, Fault> {
         let (mut appends, mut barriers) = (Vec::new(), Vec::new());
-        let (mut open, mut changed) = (true, false);
+        let (mut open, mut changed, mut voted) = (true, false, false);
+        let started = Instant::now();
         for job in jobs {
             changed |= matches!(
                 job,
@@ -130,6 +133,7 @@ impl Writer {
                 Job::Vote(vote) => {
                     self.note(Note::Vote, &vote)?;
                     self.next_floor.vote = Some(vote);
+                    voted = true;
                 }
                 Job::Append {
                     records,
@@ -154,6 +158,12 @@ impl Writer {
         }
         if changed {
             self.sync()?;
+        }
+        if voted && started.elapsed() >= SLOW_VOTE {
+            tracing::warn!(
+                "a vote took {} ms to reach the disk; a majority this slow cannot elect a leader",
+                started.elapsed().as_millis()
+            );
         }
         self.floor.write(self.next_floor)?;
         for done in appends {

@@ -266,3 +266,23 @@ fn one_wrong_clock_cannot_move_cluster_time_and_none_can_turn_it_back() {
     cluster.crash_and_restart();
     assert_steady();
 }
+
+#[test]
+fn a_jump_that_only_a_read_has_seen_outlasts_a_restart() {
+    let travellers = Travellers::start_at("2031-03-10T00:00:00Z");
+    let cluster = &travellers.cluster;
+    let set_all = |time| {
+        cluster
+            .nodes
+            .iter()
+            .for_each(|node| travellers.set_clock(node, time))
+    };
+    let is_may = || monthly(&cluster[0]).string("/reset_at") == "2031-06-01T00:00:00+09:00";
+    set_all("2031-05-10T00:00:00Z");
+    wait_until("a read to show the jump", is_may);
+
+    cluster.nodes.iter().for_each(Node::kill);
+    set_all("2031-03-10T00:00:00Z");
+    cluster.start_stopped();
+    assert!(is_may());
+}

@@ -127,7 +127,7 @@ fn format_1_is_unchanged() {
             sweep: true,
             proposals,
         };
-        log.update(&codec::encode(&batch));
+        log.update(&batch.encode());
         let answer = scene
             .ledger
             .apply(sequence, &batch, ProcessId(2))
@@ -144,7 +144,7 @@ fn format_1_is_unchanged() {
         scene.ledger.freeze().digest(),
     );
     let pinned = (
-        "a1488d5077b2a3be828195533f5ddd86",
+        "4a6bab6b2db60a0a6a6f481cd41cb222",
         316343123576516939634552540455281981955,
     );
     assert_eq!(hashes, pinned);
