@@ -38,6 +38,7 @@ pub async fn set_policy(
         applied: change.place.is_some(),
         changes: change.changes,
         drops: failure::dropped(change.drops),
+        orphans: change.orphans,
         warnings: change.warnings,
         place: change.place.map(text::place),
     }))

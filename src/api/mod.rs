@@ -54,7 +54,11 @@ pub fn router(limiter: Arc<Limiter>, metrics: PrometheusHandle) -> Router {
             get(async move |limiter: Shared| observe::metrics(&limiter, &metrics)),
         )
         .fallback(async || {
-            Failure::new(StatusCode::NOT_FOUND, "not_found", "there is no such route")
+            Failure::new(
+                StatusCode::NOT_FOUND,
+                "not_found",
+                "there is no such endpoint; decisions are at POST /v1/check",
+            )
         })
         .method_not_allowed_fallback(async || {
             let message =

@@ -57,14 +57,15 @@ impl InvalidPolicy {
 /// What is wrong in the text comes as an [`InvalidPolicy`].
 pub fn read_policy(path: &Path) -> anyhow::Result<Policy> {
     let text = read_text(path, MAX_POLICY_BYTES)?;
-    // It would load, as a policy with no operation, but is far more likely a save that failed.
-    let is_empty = text.trim_start_matches('\u{feff}').trim().is_empty();
-    ensure!(!is_empty, "{} is empty", name(path));
-    Policy::parse(&text).map_err(|problems| {
-        anyhow!(InvalidPolicy {
-            name: name(path),
-            text,
-            problems,
-        })
-    })
+    let policy = Policy::parse(&text).map_err(|problems| InvalidPolicy {
+        name: name(path),
+        text,
+        problems,
+    })?;
+    ensure!(
+        !policy.is_empty(),
+        "{} is empty: it has no limit and no operation",
+        name(path)
+    );
+    Ok(policy)
 }

@@ -144,5 +144,17 @@ fn describe(change: &PolicyChange) -> String {
         let counters = counted(dropped.counters, "live counter");
         format!("  {}: {counters}", clean(&dropped.limit))
     }));
+    if !change.orphans.is_empty() {
+        lines.push(
+            "\nWarning: these are not in the policy, so their accounts get the limits' own values:"
+                .to_owned(),
+        );
+    }
+    lines.extend(
+        change
+            .orphans
+            .iter()
+            .map(|line| format!("  {}", clean(line))),
+    );
     lines.join("\n")
 }

@@ -11,6 +11,7 @@ use std::process::ExitCode;
 use anyhow::{bail, ensure};
 use clap::{Arg, ArgMatches, value_parser};
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::LevelFilter;
 
 use super::output::stderr_has_color;
 use super::{file, misuse, values, variable_name};
@@ -214,6 +215,11 @@ fn positive_size_bytes(text: &str) -> Result<u64, String> {
 
 pub fn log_filter(text: &str) -> Result<String, String> {
     EnvFilter::try_new(text).map_err(|error| error.to_string())?;
+    // Any other word would be taken for a target, and silence everything else.
+    let mut bare_words = text.split(',').filter(|part| !part.contains('='));
+    if bare_words.any(|word| word.trim().parse::<LevelFilter>().is_err()) {
+        return Err("a level is off, error, warn, info, debug or trace".to_owned());
+    }
     Ok(text.to_owned())
 }
 

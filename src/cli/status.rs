@@ -45,6 +45,11 @@ fn headline(status: &Status) -> String {
         return format!("{verdict} {node} has a quorum, and the leader is {leader}.");
     }
     let verdict = paint("No quorum:", BAD);
+    if status.role == "forming" {
+        return format!(
+            "{verdict} {node} is in a new cluster, which forms once all its members are up."
+        );
+    }
     format!("{verdict} {node} answers 503 to every decision until it can reach a majority.")
 }
 

@@ -8,6 +8,7 @@ use super::connection::Connection;
 use super::output::{clean, fields, or_blank, or_unlimited, shell_line, show_keys, table};
 use super::values;
 use crate::client::Page;
+use crate::policy::ACCOUNT_KEY;
 use crate::wire::{Counters, Keys, PastPeriod, Reservation, Reservations, Usage};
 
 const DEFAULT_ROWS: u16 = 20;
@@ -23,7 +24,7 @@ pub struct Args {
     /// Another way to give a key
     #[arg(long, value_name = "KEY=VALUE", conflicts_with_all = ["spent", "rows", "cursor", "reservations"])]
     key: Vec<String>,
-    /// List only the counters that are refusing requests
+    /// List only the counters with nothing left
     #[arg(long, conflicts_with_all = ["keys", "reservations"])]
     spent: bool,
     /// List the open reservations, oldest first
@@ -118,6 +119,20 @@ fn describe_counter(usage: &Usage) -> String {
     format!("{}\n\n{history}", fields(lines))
 }
 
+/// A plan can raise a limit that is counted by other keys, and the counter does not know of it.
+fn unknown_account(counters: &[Usage]) -> &'static str {
+    let seems_over = |usage: &Usage| {
+        usage.limit.is_some_and(|limit| usage.used > limit)
+            && usage.keys.0.iter().all(|(name, _)| name != ACCOUNT_KEY)
+    };
+    match counters.iter().any(seems_over) {
+        true => {
+            "\n\nAn account's plan may allow more than is shown. To see, give a counter's keys and account=ID."
+        }
+        false => "",
+    }
+}
+
 fn list_counters(page: &Counters) -> String {
     let row = |usage: &Usage| {
         vec![
@@ -130,7 +145,9 @@ fn list_counters(page: &Counters) -> String {
         ]
     };
     let header = ["KEYS", "USED", "OF", "RESERVED", "REMAINING", "RESETS"];
-    table(&header, page.counters.iter().map(row)) + &more(page.next_cursor.as_deref())
+    table(&header, page.counters.iter().map(row))
+        + &more(page.next_cursor.as_deref())
+        + unknown_account(&page.counters)
 }
 
 fn list_reservations(page: &Reservations) -> String {

@@ -67,7 +67,11 @@ impl Connection {
 
     pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         let closed = || io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection");
-        let garbled = || mismatch("it does not speak Quorate's peer protocol".into());
+        let garbled = || {
+            mismatch(
+                "it does not speak Quorate's peer protocol; is that its --peer-listen port?".into(),
+            )
+        };
         let frame = match self.0.next().await.ok_or_else(closed)? {
             Err(error) if error.kind() == io::ErrorKind::InvalidData => return Err(garbled()),
             frame => frame?,

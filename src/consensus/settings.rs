@@ -61,7 +61,8 @@ impl Settings {
             };
             bail!(
                 "the data directory {directory} belongs to a cluster of {}, but --peers {given}. \
-                 Name the same members on every start; only their addresses may change",
+                 Name the same members on every start; only their addresses may change. \
+                 For another cluster, use a new directory",
                 stored.join(", ")
             );
         }

@@ -148,7 +148,7 @@ pub enum Rejection {
     #[error("size is missing, and the limit {0:?} caps it")]
     MissingSize(Arc<str>),
     #[error(
-        "the lockout {0:?} must learn how the attempt ended: use /v1/reserve, then confirm or release"
+        "the lockout {0:?} must learn how the attempt ended: use /v1/reserve (or --reserve), then confirm or release"
     )]
     ReservationRequired(Arc<str>),
     #[error(

@@ -15,6 +15,7 @@ use crate::wire::AdjustBody;
 pub struct PolicyChange {
     pub changes: Vec<String>,
     pub drops: Vec<(Arc<str>, usize)>,
+    pub orphans: Vec<String>,
     pub warnings: Vec<String>,
     /// `None` for a dry run.
     pub place: Option<Place>,
@@ -27,10 +28,13 @@ pub enum Adjusting {
     Reset,
 }
 
-/// What stored accounts name that `policy` lacks. They fall back to the limits' own values.
-fn strays<'a>(policy: &Policy, accounts: impl Iterator<Item = &'a Account>) -> Vec<String> {
-    let mut counts = BTreeMap::<_, u64>::new();
-    for account in accounts {
+/// What stored accounts name that `policy` lacks, with one of those accounts.
+fn orphans<'a>(
+    policy: &Policy,
+    accounts: impl Iterator<Item = (&'a Arc<str>, &'a Arc<Account>)>,
+) -> Vec<String> {
+    let mut found = BTreeMap::new();
+    for (id, account) in accounts {
         let plan = account
             .plan
             .iter()
@@ -39,17 +43,17 @@ fn strays<'a>(policy: &Policy, accounts: impl Iterator<Item = &'a Account>) -> V
             .overrides
             .keys()
             .filter(|name| policy.limit_index(name).is_none());
-        for stray in plan
-            .map(|name| ("are on the plan", name))
-            .chain(overrides.map(|name| ("override the limit", name)))
-        {
-            *counts.entry(stray).or_default() += 1;
+        let plan = plan.map(|name| ("the plan", name));
+        for lacking in plan.chain(overrides.map(|name| ("the overridden limit", name))) {
+            let (count, first) = found.entry(lacking).or_insert((0_u64, id));
+            (*count, *first) = (*count + 1, id.min(first));
         }
     }
-    let line = |((what, name), count)| {
-        format!("{count} account(s) {what} {name:?}, which this policy lacks")
+    let line = |((what, name), (count, first))| match count {
+        1 => format!("{what} {name:?} of the account {first:?}"),
+        _ => format!("{what} {name:?} of {count} accounts, such as {first:?}"),
     };
-    counts.into_iter().map(line).collect()
+    found.into_iter().map(line).collect()
 }
 
 impl Limiter {
@@ -59,25 +63,18 @@ impl Limiter {
         force: bool,
         dry_run: bool,
     ) -> Result<PolicyChange, Error> {
-        if text.trim().is_empty() {
-            return Err(Error::Invalid(
-                "the body is empty: send the policy's TOML text".to_owned(),
-            ));
-        }
         self.catch_up(deadline()).await?;
         let accounts = self.ledger()?.accounts();
         let checked = self.scan(move || {
             let new = Policy::parse(&text).map_err(Error::BadPolicy)?;
-            let mut warnings: Vec<_> = new
-                .warnings
-                .to_string()
-                .lines()
-                .map(str::to_owned)
-                .collect();
-            warnings.extend(strays(&new, accounts.iter().map(|(_, account)| &**account)));
-            Ok::<_, Error>((new, warnings))
+            if new.is_empty() {
+                let message = "the policy is empty; if you sent a file with curl, use --data-binary, since -d joins its lines";
+                return Err(Error::Invalid(message.to_owned()));
+            }
+            Ok((orphans(&new, accounts.iter()), new))
         });
-        let (new, warnings) = checked.await??;
+        let (orphans, new) = checked.await??;
+        let warnings = new.warnings.0.iter().map(ToString::to_string).collect();
         let (mut old, drops) = {
             let ledger = self.ledger()?;
             (ledger.policy().clone(), ledger.dropped_by(&new))
@@ -102,6 +99,7 @@ impl Limiter {
         Ok(PolicyChange {
             changes,
             drops,
+            orphans,
             warnings,
             place,
         })

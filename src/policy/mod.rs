@@ -96,6 +96,11 @@ impl Default for Policy {
 }
 
 impl Policy {
+    /// Such a text loads, but is far more likely a save or an upload that went wrong.
+    pub fn is_empty(&self) -> bool {
+        self.limits.is_empty() && self.operations.is_empty()
+    }
+
     /// A limit's position in [`Policy::limits`], which holds for this policy alone.
     pub fn limit_index(&self, name: &str) -> Option<usize> {
         self.limit_indexes.get(name).copied()

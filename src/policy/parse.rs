@@ -116,6 +116,18 @@ fn read_sections<'a>(report: &mut Report, document: &'a DeTable<'a>) -> (Policy,
     )
 }
 
+/// What people put in a plan, for which the nearest limit's name would be a harmful hint.
+const MISPLACED_IN_PLAN: [(&str, &str); 2] = [
+    (
+        "seats",
+        "seats belong to an account: `quorate account set ID --seats N`",
+    ),
+    (
+        "limits",
+        "put the limits' values directly under `[plans.NAME]`",
+    ),
+];
+
 fn read_plan(
     report: &mut Report,
     plan: &Entry,
@@ -124,8 +136,18 @@ fn read_plan(
 ) -> BTreeMap<usize, Allowance> {
     let mut allowances = BTreeMap::new();
     for entry in plan.children(report).unwrap_or_default() {
-        limit_names.check(report, entry.name, entry.name_span.clone());
-        if let Some(index) = policy.limit_index(entry.name) {
+        let index = policy.limit_index(entry.name);
+        match MISPLACED_IN_PLAN
+            .iter()
+            .find(|(name, _)| index.is_none() && *name == entry.name)
+        {
+            Some((name, fix)) => report.add(
+                entry.name_span.clone(),
+                Fault::new(format!("unknown limit `{name}`")).fix(*fix),
+            ),
+            None => drop(limit_names.check(report, entry.name, entry.name_span.clone())),
+        }
+        if let Some(index) = index {
             let kind = &policy.limits[index].kind;
             let allowance = entry.read(report, |value| Allowance::read(value, kind));
             allowances.extend(allowance.map(|allowance| (index, allowance)));

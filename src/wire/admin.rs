@@ -103,6 +103,8 @@ pub struct PolicyChange {
     pub applied: bool,
     pub changes: Vec<String>,
     pub drops: Vec<Dropped>,
+    /// The plans and overridden limits that stored accounts name and the policy lacks.
+    pub orphans: Vec<String>,
     pub warnings: Vec<String>,
     #[serde(flatten)]
     pub place: Option<Place>,

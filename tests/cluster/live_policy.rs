@@ -148,3 +148,14 @@ fn a_bad_policy_lists_every_problem_and_the_running_one_stays() {
         assert_eq!(node.get("/v1/policy").text, POLICY);
     }
 }
+
+#[test]
+fn a_policy_that_lost_its_line_breaks_does_not_replace_the_running_one() {
+    let cluster = Cluster::start(1, POLICY);
+    let one_comment = format!("# Our limits{}", POLICY.replace('\n', ""));
+    let refused = cluster[0]
+        .send("PUT", "/v1/policy?force=true", one_comment)
+        .fails(400, "invalid_request");
+    assert!(refused.text.contains("--data-binary"), "{refused:?}");
+    assert_eq!(cluster[0].get("/v1/policy").text, POLICY);
+}

@@ -53,7 +53,7 @@ fn a_file_that_cannot_be_read_says_why() {
         .exits(1)
         .complains("policy.toml is empty");
     let padded = |size_bytes: usize| format!("#{}", " ".repeat(size_bytes - 1));
-    validate(padded(4 << 20), "").exits(0);
+    validate(padded(4 << 20), "").exits(1).complains("is empty");
     validate(padded((4 << 20) + 1), "")
         .exits(1)
         .complains("over the limit of 4 MiB");
@@ -111,4 +111,33 @@ fn only_force_drops_live_counters() {
         .has(json!({"used": 1}));
     apply("--force").exits(0).prints("This dropped");
     cluster[0].get("/v1/usage/units?account=acme").is(404);
+}
+
+#[test]
+fn apply_warns_of_accounts_whose_plan_is_gone() {
+    let policy = |plan| {
+        format!(
+            "limits.a = {{ kind = 'concurrency', limit = 1 }}\noperations.op.limits = ['a']\nplans.{plan}.a = 9"
+        )
+    };
+    let cluster = Cluster::start(1, &policy("pro"));
+    for id in ["zeta", "acme"] {
+        cluster[0].put_account(id, &json!({"plan": "pro"})).is(200);
+    }
+    let dir = tempfile::tempdir().unwrap();
+    let file = write(dir.path(), "renamed.toml", policy("professional"));
+    run_at(&cluster[0], &format!("policy apply {file} --dry-run"))
+        .exits(0)
+        .prints(r#"the plan "pro" of 2 accounts, such as "acme""#);
+}
+
+#[test]
+fn seats_in_a_plan_are_not_taken_for_a_slip() {
+    validate(
+        "limits.slots = { kind = 'concurrency', limit = 1 }\nplans.pro.seats = 5",
+        "",
+    )
+    .exits(1)
+    .complains("seats belong to an account")
+    .never_says("did you mean");
 }
