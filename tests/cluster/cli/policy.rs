@@ -52,8 +52,9 @@ fn a_file_that_cannot_be_read_says_why() {
     validate("\u{feff}\r\n", "")
         .exits(1)
         .complains("policy.toml is empty");
-    let padded = |size_bytes: usize| format!("#{}", " ".repeat(size_bytes - 1));
-    validate(padded(4 << 20), "").exits(1).complains("is empty");
+    let start = "operations.op.limits = [] #";
+    let padded = |size_bytes: usize| start.to_owned() + &" ".repeat(size_bytes - start.len());
+    validate(padded(4 << 20), "").exits(0);
     validate(padded((4 << 20) + 1), "")
         .exits(1)
         .complains("over the limit of 4 MiB");
