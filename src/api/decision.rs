@@ -5,6 +5,7 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::server::RequestId;
@@ -54,6 +55,7 @@ async fn decide(
 
 fn describe(ruled: &Ruled, request_id: &str, dry_run: bool) -> wire::Decision {
     let decision = &ruled.decision;
+    let (operation, cost) = ruled.parts[0].clone();
     let limits = decision.standings.iter().map(|standing| {
         let (limit, level) = (&decision.policy.limits[standing.limit], standing.level);
         wire::LimitState {
@@ -63,7 +65,7 @@ fn describe(ruled: &Ruled, request_id: &str, dry_run: bool) -> wire::Decision {
             used: level.used,
             reset_at: level
                 .reset_at
-                .map(|at| text::boundary(at, limit, decision.account.as_deref())),
+                .map(|at| text::boundary(at, limit, decision.account(standing.part))),
             shadow: limit.shadow,
             would_refuse: standing.would_refuse,
         }
@@ -73,8 +75,8 @@ fn describe(ruled: &Ruled, request_id: &str, dry_run: bool) -> wire::Decision {
         request_id: request_id.to_owned(),
         decided: ruled.place.map_or(Decider::Local, |_| Decider::Leader),
         place: ruled.place.map(text::place),
-        operation: ruled.operation.clone(),
-        cost: ruled.cost,
+        operation,
+        cost,
         dry_run,
         limits: limits.collect(),
         reservation: None,
@@ -108,23 +110,38 @@ fn describe_admission(answer: &mut wire::Decision, admission: &Admission) {
 }
 
 fn describe_refusal(answer: &mut wire::Decision, ruled: &Ruled, refusal: Refusal) -> StatusCode {
-    let policy = &ruled.decision.policy;
-    let limit = &policy.limits[refusal.limit];
-    let state = answer.limits.iter().find(|state| state.name == limit.name);
-    let account_type = Account::type_of(ruled.decision.account.as_deref());
-    let retry_after_ms = ruled.retry_after_ms();
-    let facts = Facts {
-        request_id: &answer.request_id,
-        scope: &limit.scope_for(account_type),
-        account_type,
-        limit: state.and_then(|state| state.limit),
-        remaining: state.and_then(|state| state.remaining),
-        reset_at: state.and_then(|state| state.reset_at.as_deref()),
-        retry_after_ms,
-    };
-    answer.error = Some(policy.refusal(refusal.limit, &facts));
+    let limit = &ruled.decision.policy.limits[refusal.limit];
+    let (status, error) = explain(ruled, refusal, &answer.request_id);
+    answer.error = Some(error);
     answer.refused_by = Some(limit.name.clone());
     answer.kind = Some(limit.kind.name().to_owned());
-    answer.retry_after_ms = Some(retry_after_ms);
-    StatusCode::from_u16(limit.status).expect("the policy allows only real statuses")
+    answer.retry_after_ms = Some(ruled.retry_after_ms());
+    status
+}
+
+/// The status and the `error` object of a refusal.
+pub fn explain(ruled: &Ruled, refusal: Refusal, request_id: &str) -> (StatusCode, Value) {
+    let decision = &ruled.decision;
+    let (limit, account) = (
+        &decision.policy.limits[refusal.limit],
+        decision.account(refusal.part),
+    );
+    let standing = decision
+        .standings
+        .iter()
+        .find(|standing| refusal.is_by(standing));
+    let level = standing.map(|standing| standing.level).unwrap_or_default();
+    let reset_at = level.reset_at.map(|at| text::boundary(at, limit, account));
+    let account_type = Account::type_of(account);
+    let facts = Facts {
+        request_id,
+        scope: &limit.scope_for(account_type),
+        account_type,
+        limit: level.allowance,
+        remaining: level.remaining,
+        reset_at: reset_at.as_deref(),
+        retry_after_ms: ruled.retry_after_ms(),
+    };
+    let status = StatusCode::from_u16(limit.status).expect("the policy allows only real statuses");
+    (status, decision.policy.refusal(refusal.limit, &facts))
 }

@@ -37,7 +37,7 @@ pub fn write(headers: &mut HeaderMap, ruled: &Ruled) {
     if let (Some(prefix), Some((limit, standing))) =
         (&ruled.decision.policy.responses.subject_prefix, subject)
     {
-        let scope = limit.scope_for(Account::type_of(ruled.decision.account.as_deref()));
+        let scope = limit.scope_for(Account::type_of(ruled.decision.account(standing.part)));
         put(
             headers,
             prefix,
@@ -67,7 +67,7 @@ fn shown<'a, T>(
     let refuses = |standing: &Standing| {
         ruled
             .refusal()
-            .is_some_and(|refusal| refusal.limit == standing.limit)
+            .is_some_and(|refusal| refusal.is_by(standing))
     };
     let picked = ruled.decision.standings.iter().filter_map(|standing| {
         let limit = &ruled.decision.policy.limits[standing.limit];
@@ -94,7 +94,7 @@ fn write_rate(
     // The limit that refuses points at the same moment as `Retry-After`.
     let retry_at = ruled
         .refusal()
-        .filter(|refusal| refusal.limit == standing.limit)
+        .filter(|refusal| refusal.is_by(standing))
         .and_then(|refusal| refusal.retry_at);
     let reset_at = retry_at.or(level.reset_at).unwrap_or(ruled.now);
     let (reset_s, window_s) = (
@@ -167,7 +167,7 @@ fn write_quota(
     set(
         "cost",
         if quota.counts == Counts::Units {
-            ruled.cost
+            ruled.parts[standing.part].1
         } else {
             1
         }
@@ -176,7 +176,11 @@ fn write_quota(
     if let Some(at) = level.reset_at {
         set(
             "reset",
-            value(text::boundary(at, limit, ruled.decision.account.as_deref())),
+            value(text::boundary(
+                at,
+                limit,
+                ruled.decision.account(standing.part),
+            )),
         );
     }
 }

@@ -69,13 +69,12 @@ impl Burst {
         now: Now,
     ) -> Result<Step, Rejection> {
         self.tick(ledger, now);
-        let account = ledger.account_of(&request.keys);
-        let claims = claims(ledger.policy(), account.map(AsRef::as_ref), request)?;
+        let accounts = ledger.accounts_of(request);
+        let claims = claims(ledger.policy(), &accounts, request)?;
         let decided = |standings, verdict| {
-            let (policy, account) = (ledger.policy().clone(), account.cloned());
             Ok(Step::Decided(Decision {
-                policy,
-                account,
+                policy: ledger.policy().clone(),
+                accounts: accounts.clone(),
                 standings,
                 verdict,
             }))
@@ -110,9 +109,9 @@ impl Burst {
             }
             (_, Ruling::Lent(_)) => unreachable!("only the ledger's windows are lent"),
         };
-        let tentative =
-            self.private
-                .charge(ledger, &claims, self.clock.into(), start, request.dry_run)?;
+        let tentative = self
+            .private
+            .charge(ledger, &claims, self.clock.into(), start)?;
         let delay_ms = start.since(self.clock);
         if !is_covered {
             request.min_delay_ms = delay_ms;
@@ -124,7 +123,7 @@ impl Burst {
         let mut private = self.private.keep(ledger, tentative, self.clock).into_iter();
         let standings = claims.iter().filter_map(|claim| match claim.is_private() {
             true => private.next(),
-            false => Some(self.spend(ledger, claim, request.dry_run)),
+            false => Some(self.spend(ledger, claim)),
         });
         decided(
             standings.collect(),
@@ -207,15 +206,15 @@ impl Burst {
             self.spendable(ledger, claim)
                 .map_or(0, |slice| self.tallies.left(slice))
         };
-        is_decided_here(claim) || claim.amount <= left()
+        is_decided_here(claim) || claim.in_turn().amount <= left()
     }
 
-    fn spend(&mut self, ledger: &Ledger, claim: &Claim, dry_run: bool) -> Standing {
+    fn spend(&mut self, ledger: &Ledger, claim: &Claim) -> Standing {
         let mut standing = self.standing(ledger, claim, self.clock);
         match self.spendable(ledger, claim) {
             Some(slice) if claim.amount > 0 => {
                 standing.level.add(claim.amount);
-                if !dry_run {
+                if !claim.dry_run {
                     self.tallies.of(slice, || ledger.counter_id(claim)).spent += claim.amount;
                 }
             }

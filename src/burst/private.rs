@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use crate::ledger::{
     Account, BookId, Claim, Counter, CounterId, Ending, Key, Ledger, Rejection, ReservationId,
-    Stake, Stamp, Standing, Table, Time,
+    Stake, Stamp, Standing, Table, Time, new_counters,
 };
 
 const SWEEP_STEP: usize = 8192;
@@ -21,8 +21,15 @@ pub struct Private {
 /// Charges that may yet be taken back.
 #[derive(Debug, Default)]
 pub struct Tentative {
+    charges: Vec<Charge>,
+}
+
+#[derive(Debug)]
+struct Charge {
+    counter: CounterId,
     account: Option<Account>,
-    charges: Vec<(CounterId, Option<Stake>, Standing)>,
+    stake: Option<Stake>,
+    standing: Standing,
 }
 
 impl Tentative {
@@ -38,14 +45,16 @@ impl Private {
             .get(&claim.key)
     }
 
-    fn has_room(&self, ledger: &Ledger, claim: &Claim) -> bool {
+    fn needs_counter(&self, ledger: &Ledger, claim: &Claim) -> bool {
+        claim.is_counted() && self.counter(ledger, claim).is_none()
+    }
+
+    fn has_room(&self, ledger: &Ledger, claim: &Claim, more: usize) -> bool {
         let counters = self
             .books
             .get(&ledger.book_id(claim.index))
             .map_or(0, Table::len);
-        (counters as u64) < claim.limit.max_keys
-            || !claim.is_counted()
-            || self.counter(ledger, claim).is_some()
+        (counters + more) as u64 <= claim.limit.max_keys
     }
 
     pub fn charge(
@@ -54,12 +63,16 @@ impl Private {
         claims: &[Claim],
         stamp: Stamp,
         start: Time,
-        dry_run: bool,
     ) -> Result<Tentative, Rejection> {
         let claims = claims.iter().filter(|claim| claim.is_private());
-        if let Some(full) = claims
-            .clone()
-            .find(|claim| !claim.limit.shadow && !self.has_room(ledger, claim))
+        let new = new_counters(
+            claims
+                .clone()
+                .filter(|claim| self.needs_counter(ledger, claim)),
+        );
+        if let Some((full, _)) = new
+            .iter()
+            .find(|(claim, more)| !self.has_room(ledger, claim, *more))
         {
             return Err(Rejection::LimitFull(full.limit.name.clone()));
         }
@@ -70,7 +83,9 @@ impl Private {
             let counter = ledger.counter_id(claim);
             let charge =
                 |slot: &mut Option<Counter>| Counter::charge(slot, claim, stamp, start, Some(id));
-            let is_written = !dry_run && claim.is_counted() && self.has_room(ledger, claim);
+            let is_crowded_out =
+                self.needs_counter(ledger, claim) && !self.has_room(ledger, claim, 1);
+            let is_written = !claim.dry_run && claim.is_counted() && !is_crowded_out;
             let (standing, mark) = match is_written {
                 true => self
                     .books
@@ -85,8 +100,12 @@ impl Private {
                 amount: claim.amount,
                 open: true,
             });
-            tentative.account = claim.account.cloned();
-            tentative.charges.push((counter, stake, standing));
+            tentative.charges.push(Charge {
+                counter,
+                account: claim.account.cloned(),
+                stake,
+                standing,
+            });
         }
         Ok(tentative)
     }
@@ -106,25 +125,34 @@ impl Private {
         now: Time,
         is_kept: bool,
     ) -> Vec<Standing> {
-        let account = tentative.account.as_ref();
-        let settled = tentative
-            .charges
-            .into_iter()
-            .filter_map(|(counter, stake, standing)| {
-                let index = ledger.limit_of(counter.book)?;
-                let amount = stake.filter(|_| is_kept).map_or(0, |stake| stake.amount);
-                let claim = Claim::new(ledger.policy(), index, counter.key, account, amount);
-                if let (Some(stake), Some(book)) = (stake, self.books.get_mut(&counter.book)) {
-                    book.edit(&claim.key, |slot| {
-                        Counter::settle(slot, &claim, now, stake, Ending::Used)
-                    });
-                }
-                Some(if is_kept {
-                    standing
-                } else {
-                    claim.standing(self.counter(ledger, &claim), now)
-                })
-            });
+        let settled = tentative.charges.into_iter().filter_map(|charge| {
+            let Charge {
+                counter,
+                account,
+                stake,
+                standing,
+            } = charge;
+            let index = ledger.limit_of(counter.book)?;
+            let amount = stake.filter(|_| is_kept).map_or(0, |stake| stake.amount);
+            let mut claim = Claim::new(
+                ledger.policy(),
+                index,
+                counter.key,
+                account.as_ref(),
+                amount,
+            );
+            claim.part = standing.part;
+            if let (Some(stake), Some(book)) = (stake, self.books.get_mut(&counter.book)) {
+                book.edit(&claim.key, |slot| {
+                    Counter::settle(slot, &claim, now, stake, Ending::Used)
+                });
+            }
+            Some(if is_kept {
+                standing
+            } else {
+                claim.standing(self.counter(ledger, &claim), now)
+            })
+        });
         settled.collect()
     }
 

@@ -203,8 +203,7 @@ impl World {
         let now = then.plus(self.ms - taken);
         let mut request = Request {
             policy_version: 1,
-            operation: "op".into(),
-            cost,
+            first: crate::ledger::tests::part("op", &[], cost),
             ..Request::default()
         };
         let now = Now {

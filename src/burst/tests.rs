@@ -61,7 +61,10 @@ impl Node {
     }
 
     fn check_at(&mut self, scene: &mut Scene, stamp: Stamp) -> Got {
-        let mut request = scene.request(1);
+        self.ask(scene, stamp, scene.request(1))
+    }
+
+    fn ask(&mut self, scene: &mut Scene, stamp: Stamp, mut request: Request) -> Got {
         let now = Now {
             earliest: stamp.now,
             latest: stamp.now,
@@ -162,7 +165,7 @@ fn a_reset_waits_for_what_holders_have_spent() {
     );
     let reset = Command::Adjust {
         limit: "a".to_owned(),
-        keys: scene.request(0).keys,
+        keys: scene.request(0).first.keys,
         adjustment: Adjustment::Reset,
         idempotency: None,
     };
@@ -235,5 +238,24 @@ fn the_ledgers_refusal_takes_an_unshared_charge_back() {
             (2, Got::RefusedLocally),
             "{algorithm}"
         );
+    }
+}
+
+#[test]
+fn two_parts_on_one_counter_never_overdraw_a_slice_or_an_unshared_limit() {
+    for sharing in ["true", "false"] {
+        let limit = format!("kind = 'rate', limit = 101, window = '60s', shared = {sharing}");
+        let (mut scene, mut node) = (Scene::with(&[&limit]), Node::new(7));
+        let mut twice = scene.request(1);
+        twice.others.push(twice.first.clone());
+        let stamp = scene.now.into();
+        let answers = [(); 60].map(|()| node.ask(&mut scene, stamp, twice.clone()));
+        let count = |is: fn(&Got) -> bool| answers.iter().filter(|got| is(got)).count();
+        assert_eq!(
+            count(|got| matches!(got, Got::Local(_) | Got::Leader(_))),
+            50
+        );
+        assert!(count(|got| matches!(got, Got::Local(_))) > 35);
+        assert_eq!(node.drain(&mut scene).0, 1);
     }
 }

@@ -108,7 +108,7 @@ impl Ledger {
             }),
             Adjustment::TopUp { units } => {
                 if opens_counter {
-                    self.make_room_in(&claim)?;
+                    self.make_room_in(&claim, 1)?;
                 }
                 self.books.edit(index, &claim.key, |slot| {
                     Counter::periods(slot).top_up(&claim, now, units)

@@ -2,13 +2,14 @@
 //!
 //! The leader and the nodes both decide with [`weigh`], so there is one rule for what fits.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::counter::{Counter, Fit};
-use super::{Account, Key, Keys, Ledger, Refusal, Rejection, Request, Stamp, Standing, Time};
-use crate::policy::{self, ACCOUNT_KEY, Counts, Kind, Limit, Operation, Policy};
+use super::{Account, Key, Keys, Ledger, Part, Refusal, Rejection, Request, Stamp, Standing, Time};
+use crate::policy::{self, ACCOUNT_KEY, Counts, Kind, Limit, MAX_COUNT, Operation, Policy};
 
 /// A demand on one counter.
 #[derive(Debug, Clone)]
@@ -21,7 +22,16 @@ pub struct Claim<'a> {
     /// `None` when there is no limit.
     pub allowance: Option<u64>,
     pub amount: u64,
+    /// The number of the request's part that makes it.
+    pub part: usize,
+    /// What the request's earlier parts take from the same counter.
+    pub ahead: u64,
+    pub dry_run: bool,
+    is_immediate: bool,
 }
+
+/// The account of each part of a request.
+pub type Accounts = SmallVec<[Option<Arc<Account>>; 1]>;
 
 pub type Claims<'a> = SmallVec<[Claim<'a>; 4]>;
 
@@ -40,7 +50,27 @@ impl<'a> Claim<'a> {
             account,
             allowance: Account::allowance(account, policy, index),
             amount,
+            part: 0,
+            ahead: 0,
+            dry_run: false,
+            is_immediate: false,
         }
+    }
+
+    /// The claim that has to fit: this one on top of the earlier parts'.
+    pub fn in_turn(&self) -> Cow<'_, Claim<'a>> {
+        match self.ahead {
+            0 => Cow::Borrowed(self),
+            ahead => Cow::Owned(Claim {
+                amount: (self.amount + ahead).min(MAX_COUNT + 1),
+                ahead: 0,
+                ..self.clone()
+            }),
+        }
+    }
+
+    pub fn shares_counter_with(&self, other: &Claim) -> bool {
+        self.index == other.index && self.key == other.key
     }
 
     /// Whether each node counts this for itself, outside the ledger.
@@ -68,7 +98,7 @@ impl<'a> Claim<'a> {
 
     pub fn max_delay_ms(&self) -> u64 {
         match &self.limit.kind {
-            Kind::Rate(rate) if !self.limit.shadow => rate.max_delay_ms,
+            Kind::Rate(rate) if !self.limit.shadow && !self.is_immediate => rate.max_delay_ms,
             _ => 0,
         }
     }
@@ -76,6 +106,7 @@ impl<'a> Claim<'a> {
     pub fn standing(&self, counter: Option<&Counter>, now: Time) -> Standing {
         Standing {
             limit: self.index,
+            part: self.part,
             key: self.key.clone(),
             level: Counter::level(counter, self, now),
             would_refuse: false,
@@ -120,46 +151,100 @@ pub fn counter_key(limit: &Limit, keys: &Keys) -> Result<Key, Rejection> {
         })
 }
 
-/// The claims of a request, in the order of deciding.
+/// The claims of a request, part by part in the order of deciding.
 pub fn claims<'a>(
     policy: &'a Policy,
-    account: Option<&'a Account>,
+    accounts: &'a Accounts,
     request: &Request,
 ) -> Result<Claims<'a>, Rejection> {
     let mut claims = Claims::new();
-    for &index in &operation(policy, &request.operation)?.limits {
-        let limit = &policy.limits[index];
-        if matches!(limit.kind, Kind::Lockout(_)) && !limit.shadow {
-            if request.idempotency.is_some() {
-                return Err(Rejection::IdempotencyUnsupported(limit.name.clone()));
+    for (number, (part, account)) in request.parts().zip(accounts).enumerate() {
+        let (earlier, reserves) = (claims.len(), number == 0 && request.reserve.is_some());
+        for &index in &operation(policy, &part.operation)?.limits {
+            let limit = &policy.limits[index];
+            if matches!(limit.kind, Kind::Lockout(_)) && !limit.shadow {
+                if request.idempotency.is_some() {
+                    return Err(Rejection::IdempotencyUnsupported(limit.name.clone()));
+                }
+                if !reserves && !part.dry_run {
+                    return Err(Rejection::ReservationRequired(limit.name.clone()));
+                }
             }
-            if request.reserve.is_none() && !request.dry_run {
-                return Err(Rejection::ReservationRequired(limit.name.clone()));
-            }
-        }
-        if request.keys.exempts_any(&limit.per) {
-            continue;
-        }
-        let amount = match limit.kind {
-            Kind::Size => request
-                .size
-                .ok_or_else(|| Rejection::MissingSize(limit.name.clone())),
-            _ if counts_units(limit) => Ok(request.cost),
-            _ => Ok(1),
-        };
-        match (counter_key(limit, &request.keys), amount) {
-            (Ok(key), Ok(amount)) => claims.push(Claim::new(policy, index, key, account, amount)),
-            // A limit in shadow must not turn away a caller who does not send its key yet.
-            _ if limit.optional || limit.shadow => {}
-            (Err(missing), _) | (_, Err(missing)) => return Err(missing),
+            let Some((key, amount)) = demand(limit, part)? else {
+                continue;
+            };
+            let mut claim = Claim {
+                part: number,
+                dry_run: part.dry_run,
+                is_immediate: request.is_immediate,
+                ..Claim::new(policy, index, key, account.as_deref(), amount)
+            };
+            let takes_first = |other: &&Claim| {
+                other.shares_counter_with(&claim) && other.is_counted() && !other.dry_run
+            };
+            claim.ahead = claims[..earlier]
+                .iter()
+                .rfind(takes_first)
+                .map_or(0, |other| other.in_turn().amount);
+            claims.push(claim);
         }
     }
     Ok(claims)
 }
 
+/// Which of a limit's counters a part asks, and for how much, unless the limit skips it.
+fn demand(limit: &Limit, part: &Part) -> Result<Option<(Key, u64)>, Rejection> {
+    if part.keys.exempts_any(&limit.per) {
+        return Ok(None);
+    }
+    let amount = match limit.kind {
+        Kind::Size => part
+            .size
+            .ok_or_else(|| Rejection::MissingSize(limit.name.clone())),
+        _ if counts_units(limit) => Ok(part.cost),
+        _ => Ok(1),
+    };
+    match (counter_key(limit, &part.keys), amount) {
+        (Ok(key), Ok(amount)) => Ok(Some((key, amount))),
+        // A limit in shadow must not turn away a caller who does not send its key yet.
+        _ if limit.optional || limit.shadow => Ok(None),
+        (Err(missing), _) | (_, Err(missing)) => Err(missing),
+    }
+}
+
+/// Of claims that have no counter yet, those that may be refused for the lack of room: one for each
+/// counter, with how many its limit has gained by then.
+pub fn new_counters<'c, 'a>(
+    claims: impl Iterator<Item = &'c Claim<'a>>,
+) -> SmallVec<[(&'c Claim<'a>, usize); 4]> {
+    let mut new = SmallVec::<[(&Claim, usize); 4]>::new();
+    for claim in claims.filter(|claim| !claim.limit.shadow) {
+        // Only a later part can name a limit again.
+        let earlier = if claim.part > 0 { &new[..] } else { &[] };
+        if !earlier
+            .iter()
+            .any(|(other, _)| other.shares_counter_with(claim))
+        {
+            let before = earlier
+                .iter()
+                .filter(|(other, _)| other.index == claim.index)
+                .count();
+            new.push((claim, before + 1));
+        }
+    }
+    new
+}
+
 impl Ledger {
     pub fn account_of(&self, keys: &Keys) -> Option<&Arc<Account>> {
         self.account(keys.get(ACCOUNT_KEY)?)
+    }
+
+    pub fn accounts_of(&self, request: &Request) -> Accounts {
+        request
+            .parts()
+            .map(|part| self.account_of(&part.keys).cloned())
+            .collect()
     }
 }
 
@@ -193,11 +278,12 @@ pub fn weigh<'c, 'a: 'c>(
                 if refusal.is_none_or(|other| wait(retry_at) > wait(other.retry_at)) {
                     refusal = Some(Refusal {
                         limit: claim.index,
+                        part: claim.part,
                         retry_at,
                     });
                 }
             };
-            match Counter::fit(counter, claim, stamp, from) {
+            match Counter::fit(counter, &claim.in_turn(), stamp, from) {
                 Fit::At(at) if at <= from => {}
                 Fit::At(Time::NEVER) => refuse(None),
                 Fit::At(at) if at.since(stamp.now) <= max_delay_ms => agreed = agreed.max(at),

@@ -41,7 +41,12 @@ impl Command {
         let reports = |reports: &[Report]| reports.iter().map(Report::weight).sum::<usize>();
         64 + match self {
             Command::Seed { policy: text, .. } | Command::SetPolicy { text, .. } => text.len(),
-            Command::Decide(request) => request.keys.size() + reports(&request.reports),
+            Command::Decide(request) => {
+                let parts = request
+                    .parts()
+                    .map(|part| part.operation.len() + part.keys.size());
+                parts.sum::<usize>() + reports(&request.reports)
+            }
             Command::Settle(_, Settlement::Confirm { result, .. }) => {
                 result.as_deref().map_or(0, str::len)
             }
@@ -58,12 +63,9 @@ impl Command {
 pub struct Request {
     /// The policy that the route, the defaults and the keys were read against.
     pub policy_version: u64,
-    pub operation: Arc<str>,
-    pub keys: Keys,
-    pub cost: u64,
-    pub size: Option<u64>,
+    /// The operation that a reservation or an idempotency key is for.
+    pub first: Part,
     pub reserve: Option<Reserve>,
-    pub dry_run: bool,
     pub idempotency: Option<Idempotency>,
     /// A delay that the asking node's own limits have already set.
     pub min_delay_ms: u64,
@@ -71,6 +73,28 @@ pub struct Request {
     pub borrow: bool,
     /// What the asking node has spent of these windows, counted before the request is.
     pub reports: Vec<Report>,
+    /// Nobody would wait out a delay, so a limit that would set one refuses.
+    pub is_immediate: bool,
+    /// Further operations that stand or fall with the first. They are never reserved.
+    pub others: Vec<Part>,
+}
+
+impl Request {
+    /// A part's number is its position here.
+    pub fn parts(&self) -> impl Iterator<Item = &Part> + Clone {
+        std::iter::once(&self.first).chain(&self.others)
+    }
+}
+
+/// One operation of a request.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    pub operation: Arc<str>,
+    pub keys: Keys,
+    pub cost: u64,
+    pub size: Option<u64>,
+    /// It must fit, and is not charged.
+    pub dry_run: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use super::idempotency::Memo;
 use super::reservation::{Hold, Reservation};
 use super::{
     Admission, Claim, Decision, Ledger, Outcome, ProcessId, Rejection, Request, Ruling, Standing,
-    Time, Verdict, claims, operation, weigh,
+    Time, Verdict, claims, new_counters, operation, weigh,
 };
 use crate::policy::Kind;
 
@@ -23,8 +23,8 @@ impl Ledger {
         }
         let now = self.stamp.now;
         let policy = self.policy.clone();
-        let account = self.account_of(&request.keys).cloned();
-        let mut claims = claims(&policy, account.as_deref(), request)?;
+        let accounts = self.accounts_of(request);
+        let mut claims = claims(&policy, &accounts, request)?;
         claims.retain(|claim| !claim.is_private());
 
         let repeated = self.recall_memo(request.idempotency)?.map(Memo::replay);
@@ -54,8 +54,11 @@ impl Ledger {
                 let is_first = repeated.is_none();
                 self.make_room_for(binding, request, is_first)?;
                 let (standings, holds) = self.charge(&claims, binds, request, is_first, start);
-                if request.borrow && !request.dry_run {
-                    claims.iter().for_each(|claim| self.lend(claim, asker));
+                for claim in claims
+                    .iter()
+                    .filter(|claim| request.borrow && !claim.dry_run)
+                {
+                    self.lend(claim, asker);
                 }
                 let admission = match repeated {
                     Some(admission) => admission,
@@ -67,7 +70,7 @@ impl Ledger {
         drop(claims);
         Ok(Outcome::Decision(Decision {
             policy,
-            account,
+            accounts,
             standings,
             verdict,
         }))
@@ -85,17 +88,16 @@ impl Ledger {
             records +=
                 usize::from(request.reserve.is_some()) + usize::from(request.idempotency.is_some());
         }
-        for claim in
-            claims.filter(|claim| !claim.limit.shadow && self.needs_counter(claim, request))
-        {
-            self.make_room_in(claim)?;
-            records += 1;
+        let new = new_counters(claims.filter(|claim| self.needs_counter(claim, request)));
+        for (claim, counters) in &new {
+            self.make_room_in(claim, *counters)?;
         }
-        self.make_room(records)
+        self.make_room(records + new.len())
     }
 
     fn needs_counter(&self, claim: &Claim, request: &Request) -> bool {
-        let only_looks = claim.limit.kind == Kind::Concurrency && request.reserve.is_none();
+        let only_looks =
+            claim.limit.kind == Kind::Concurrency && (claim.part > 0 || request.reserve.is_none());
         claim.is_counted() && !only_looks && self.counter(claim).is_none()
     }
 
@@ -121,15 +123,16 @@ impl Ledger {
             }
             // Only units can turn out otherwise, so a rate that counts requests has nothing to settle.
             let is_rate = matches!(claim.limit.kind, Kind::Rate(_));
-            let id =
-                reservation.filter(|_| claim.is_counted() && (!is_rate || claim.counts_units()));
+            let id = reservation.filter(|_| {
+                claim.part == 0 && claim.is_counted() && (!is_rate || claim.counts_units())
+            });
             let charge =
                 |slot: &mut Option<Counter>| Counter::charge(slot, claim, stamp, start, id);
             // A limit in shadow that is out of room goes uncounted, as it may not refuse.
             let is_crowded_out = claim.limit.shadow
                 && self.counter(claim).is_none()
-                && self.make_room_in(claim).and(self.make_room(1)).is_err();
-            if request.dry_run || is_crowded_out || !claim.is_counted() {
+                && self.make_room_in(claim, 1).and(self.make_room(1)).is_err();
+            if claim.dry_run || is_crowded_out || !claim.is_counted() {
                 standings.push(charge(&mut self.counter(claim).cloned()).0);
                 continue;
             }
@@ -166,18 +169,19 @@ impl Ledger {
             delay_ms: start.since(now),
             ..Admission::default()
         };
-        if request.dry_run {
+        let part = &request.first;
+        if part.dry_run {
             return Ok(admission);
         }
         if let Some(reserve) = request.reserve {
             let expires_at = start.plus(reserve.ttl_ms);
             let reservation = Reservation {
-                operation: request.operation.clone(),
-                keys: request.keys.clone(),
-                units: request.cost,
+                operation: part.operation.clone(),
+                keys: part.keys.clone(),
+                units: part.cost,
                 starts_at: start,
                 expires_at,
-                confirm_on_expiry: operation(&self.policy, &request.operation)?.confirm_on_expiry,
+                confirm_on_expiry: operation(&self.policy, &part.operation)?.confirm_on_expiry,
                 memo: request.idempotency.map(|idempotency| idempotency.key),
                 holds,
             };
@@ -185,7 +189,7 @@ impl Ledger {
             admission.reservation = Some((reserve.id, expires_at));
         }
         if let Some(idempotency) = request.idempotency {
-            let memo = Memo::new(idempotency, request.cost, &admission, now);
+            let memo = Memo::new(idempotency, part.cost, &admission, now);
             self.memos.insert(&idempotency.key, memo);
         }
         Ok(admission)

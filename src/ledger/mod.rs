@@ -34,9 +34,11 @@ pub use self::batch::{Answer, Applied, Batch, Decided, Place, ProcessId, Proposa
 use self::books::Books;
 pub use self::books::{BookId, CounterId};
 pub use self::calendar::Calendar;
-pub use self::claim::{Claim, Ruling, claims, counter_key, limit_index, operation, weigh};
+pub use self::claim::{
+    Accounts, Claim, Ruling, claims, counter_key, limit_index, new_counters, operation, weigh,
+};
 pub use self::command::{
-    Adjustment, Command, Digest, Idempotency, Report, Request, Reserve, Settlement,
+    Adjustment, Command, Digest, Idempotency, Part, Report, Request, Reserve, Settlement,
 };
 pub use self::counter::{Counter, Ending, Slice, SliceId, Stake};
 use self::idempotency::Memo;
@@ -276,8 +278,8 @@ impl Ledger {
         }
     }
 
-    fn make_room_in(&self, claim: &Claim) -> Result<(), Rejection> {
-        match (self.books.counters(claim.index).len() as u64) < claim.limit.max_keys {
+    fn make_room_in(&self, claim: &Claim, counters: usize) -> Result<(), Rejection> {
+        match (self.books.counters(claim.index).len() + counters) as u64 <= claim.limit.max_keys {
             true => Ok(()),
             false => Err(Rejection::LimitFull(claim.limit.name.clone())),
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Account, Key, ReservationId, State, Time, Usage};
+use super::{Account, Accounts, Key, ReservationId, State, Time, Usage};
 use crate::policy::Policy;
 
 #[derive(Debug)]
@@ -25,12 +25,16 @@ pub enum Outcome {
 pub struct Decision {
     /// The policy that the standings and the verdict refer to.
     pub policy: Arc<Policy>,
-    pub account: Option<Arc<Account>>,
+    pub accounts: Accounts,
     pub standings: Vec<Standing>,
     pub verdict: Verdict,
 }
 
 impl Decision {
+    pub fn account(&self, part: usize) -> Option<&Account> {
+        self.accounts[part].as_deref()
+    }
+
     pub fn replay(&self) -> Option<&Replay> {
         match &self.verdict {
             Verdict::Admitted(admission) => admission.replay.as_ref(),
@@ -65,8 +69,16 @@ pub struct Replay {
 pub struct Refusal {
     /// A position in the policy's limits.
     pub limit: usize,
+    /// The number of the request's part that it refused.
+    pub part: usize,
     /// `None` when waiting cannot help.
     pub retry_at: Option<Time>,
+}
+
+impl Refusal {
+    pub fn is_by(self, standing: &Standing) -> bool {
+        (self.limit, self.part) == (standing.limit, standing.part)
+    }
 }
 
 /// Where one counter stands.
@@ -74,6 +86,7 @@ pub struct Refusal {
 pub struct Standing {
     /// A position in the policy's limits.
     pub limit: usize,
+    pub part: usize,
     pub key: Key,
     pub level: Level,
     /// The limit is in shadow, and would have refused the request.

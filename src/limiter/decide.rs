@@ -4,24 +4,27 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use metrics::counter;
+use smallvec::SmallVec;
 
-use super::request::{self, prepare};
+use super::request::{self, Prepared, prepare};
 use super::{Error, Limiter, PATIENCE, Replica, deadline, unexpected};
 use crate::burst::{Step, Tentative};
 use crate::consensus::Unavailable;
 use crate::ledger::{
-    Command, Decision, Now, Outcome, Place, Refusal, Rejection, Request, ReservationId, Settled,
-    Settlement, Time, Verdict,
+    Command, Decision, Ledger, Now, Outcome, Place, Refusal, Rejection, Request, ReservationId,
+    Settled, Settlement, Time, Verdict,
 };
 use crate::policy::MAX_COUNT;
 use crate::wire::CheckBody;
 
 const MAX_RESULT_BYTES: usize = 4096;
 
+type Costs = SmallVec<[(Arc<str>, u64); 1]>;
+
 pub struct Ruled {
     pub decision: Decision,
-    pub operation: Arc<str>,
-    pub cost: u64,
+    /// The operation and the cost of each of the request's parts.
+    pub parts: Costs,
     /// `None` if this node decided alone.
     pub place: Option<Place>,
     /// The time that waits are counted from.
@@ -59,8 +62,9 @@ impl Ruled {
         } else {
             "admitted"
         };
-        let operation = self.operation.clone();
-        counter!("quorate_decisions_total", "operation" => operation, "outcome" => outcome, "decided" => decided).increment(1);
+        for (operation, _) in &self.parts {
+            counter!("quorate_decisions_total", "operation" => operation.clone(), "outcome" => outcome, "decided" => decided).increment(1);
+        }
         if let Some(refusal) = self.refusal() {
             counter!("quorate_refusals_total", "limit" => name(refusal.limit)).increment(1);
         }
@@ -75,6 +79,13 @@ impl Ruled {
     }
 }
 
+fn costs(request: &Request) -> Costs {
+    request
+        .parts()
+        .map(|part| (part.operation.clone(), part.cost))
+        .collect()
+}
+
 /// What one look at the replica makes of a request.
 enum Begun {
     Decided(Ruled),
@@ -83,14 +94,27 @@ enum Begun {
 
 impl Limiter {
     pub async fn decide(&self, body: &CheckBody, reserves: bool) -> Result<Ruled, Error> {
+        self.decide_by(|ledger| prepare(ledger, body, reserves))
+            .await
+    }
+
+    /// Decides the request that `read` makes of the policy, and reads it again if that changes.
+    pub(super) async fn decide_by(
+        &self,
+        mut read: impl FnMut(&Ledger) -> Result<Prepared, Error>,
+    ) -> Result<Ruled, Error> {
         let started = Instant::now();
         let mut deadline = started + PATIENCE;
         let mut has_caught_up = false;
         loop {
-            let prepared = prepare(&*self.ledger()?, body, reserves);
+            let prepared = read(&*self.ledger()?);
+            let is_dry = prepared.as_ref().is_ok_and(Prepared::is_dry);
             let result = match prepared {
-                Ok((request, 0)) => self.attempt(request, deadline).await,
-                Ok((request, wait_ms)) => {
+                // A dry run says what would happen now; waiting would only hold up real requests.
+                Ok(Prepared { request, wait_ms }) if wait_ms == 0 || is_dry => {
+                    self.attempt(request, deadline).await
+                }
+                Ok(Prepared { request, wait_ms }) => {
                     let until = started + Duration::from_millis(wait_ms);
                     deadline = until + PATIENCE;
                     Box::pin(self.attempt_until(request, until)).await
@@ -106,7 +130,7 @@ impl Limiter {
                     self.consensus.catch_up(deadline).await?;
                     has_caught_up = true;
                 }
-                Ok(ruled) if body.dry_run => return Ok(ruled),
+                Ok(ruled) if is_dry => return Ok(ruled),
                 result => return result.inspect(Ruled::count),
             }
         }
@@ -128,8 +152,7 @@ impl Limiter {
             Step::Ask(tentative) => Begun::Ask(request, tentative),
             Step::Decided(decision) => Begun::Decided(Ruled {
                 decision,
-                operation: request.operation,
-                cost: request.cost,
+                parts: costs(&request),
                 place: None,
                 now: burst.clock(),
             }),
@@ -156,16 +179,20 @@ impl Limiter {
         tentative: Tentative,
         deadline: Instant,
     ) -> Result<Ruled, Error> {
-        let (operation, cost) = (request.operation.clone(), request.cost);
+        let mut parts = costs(&request);
         let result = self.submit(Command::Decide(request), deadline).await;
         let result = result.map(|(outcome, place)| match outcome {
-            Outcome::Decision(decision) => Ruled {
-                cost: decision.replay().map_or(cost, |first| first.cost),
-                decision,
-                operation,
-                place: Some(place),
-                now: place.at,
-            },
+            Outcome::Decision(decision) => {
+                if let Some(first) = decision.replay() {
+                    parts[0].1 = first.cost;
+                }
+                Ruled {
+                    decision,
+                    parts,
+                    place: Some(place),
+                    now: place.at,
+                }
+            }
             other => unexpected(&other),
         });
         if tentative.is_empty() {
@@ -187,10 +214,14 @@ impl Limiter {
             policy, standings, ..
         } = &mut ruled.decision;
         if Arc::ptr_eq(policy, ledger.policy()) {
-            let order = &policy.operations[&ruled.operation].limits;
             standings.extend(private);
-            standings
-                .sort_by_key(|standing| order.iter().position(|limit| *limit == standing.limit));
+            standings.sort_by_key(|standing| {
+                let order = &policy.operations[&ruled.parts[standing.part].0].limits;
+                (
+                    standing.part,
+                    order.iter().position(|limit| *limit == standing.limit),
+                )
+            });
         }
         Ok(ruled)
     }

@@ -6,7 +6,8 @@ use std::borrow::Cow;
 use super::Error;
 use crate::consensus::Unavailable;
 use crate::ledger::{
-    Digest, Idempotency, Keys, Ledger, Request, ReservationId, Reserve, limit_index, operation,
+    Digest, Idempotency, Keys, Ledger, Part, Request, ReservationId, Reserve, limit_index,
+    operation,
 };
 use crate::policy::{
     ACCOUNT_KEY, MAX_COUNT, MAX_KEY_BYTES, MAX_KEYS, MAX_TTL_MS, MAX_WAIT_MS, Operation, Policy,
@@ -42,8 +43,27 @@ pub fn short_text<'a>(field: &str, text: &'a str) -> Result<&'a str, Error> {
     }
 }
 
-/// The request, and how long it may wait for room.
-pub fn prepare(ledger: &Ledger, body: &CheckBody, reserves: bool) -> Result<(Request, u64), Error> {
+pub struct Prepared {
+    pub request: Request,
+    /// How long it may wait for room.
+    pub wait_ms: u64,
+}
+
+impl Prepared {
+    pub fn is_dry(&self) -> bool {
+        self.request.parts().all(|part| part.dry_run)
+    }
+}
+
+pub fn reserve(ttl_ms: u64) -> Reserve {
+    let (high, low) = ulid::Ulid::generate().into();
+    Reserve {
+        id: ReservationId(high, low),
+        ttl_ms,
+    }
+}
+
+pub fn prepare(ledger: &Ledger, body: &CheckBody, reserves: bool) -> Result<Prepared, Error> {
     let (operation, parameters) = pick_operation(ledger, body)?;
     let keys = read_keys(ledger, &body.keys, &parameters, false)?;
     let cost = count("cost", body.cost.unwrap_or(operation.cost))?;
@@ -56,23 +76,18 @@ pub fn prepare(ledger: &Ledger, body: &CheckBody, reserves: bool) -> Result<(Req
     )?;
     let request = Request {
         policy_version: ledger.policy_version(),
-        operation: operation.name.clone(),
-        size: body.size.map(|size| count("size", size)).transpose()?,
-        reserve: reserves.then(|| {
-            let (high, low) = ulid::Ulid::generate().into();
-            Reserve {
-                id: ReservationId(high, low),
-                ttl_ms,
-            }
-        }),
-        dry_run: body.dry_run,
+        reserve: reserves.then(|| reserve(ttl_ms)),
         idempotency: read_idempotency(ledger, body, operation, &keys, cost)?,
-        keys: keys.only(|name| is_counted_by(ledger.policy(), &operation.limits, name)),
-        cost,
+        first: Part {
+            operation: operation.name.clone(),
+            keys: keys.only(|name| is_counted_by(ledger.policy(), &operation.limits, name)),
+            cost,
+            size: body.size.map(|size| count("size", size)).transpose()?,
+            dry_run: body.dry_run,
+        },
         ..Request::default()
     };
-    // A dry run says what would happen now; waiting would only hold up real requests.
-    Ok((request, if body.dry_run { 0 } else { wait_ms }))
+    Ok(Prepared { request, wait_ms })
 }
 
 fn pick_operation<'a>(ledger: &'a Ledger, body: &CheckBody) -> Result<Routed<'a>, Error> {

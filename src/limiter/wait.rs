@@ -1,6 +1,5 @@
 //! A request with `wait_ms`: it watches the replica for room, and asks only when it sees some.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::lines::Ticket;
@@ -79,8 +78,8 @@ impl Limiter {
         let Some(left) = until.checked_duration_since(Instant::now()) else {
             return Ok(Outlook::Hopeless);
         };
-        let account = ledger.account_of(&request.keys).map(Arc::as_ref);
-        let mut claims = claims(ledger.policy(), account, request)?;
+        let accounts = ledger.accounts_of(request);
+        let mut claims = claims(ledger.policy(), &accounts, request)?;
         if request
             .idempotency
             .is_some_and(|idempotency| ledger.remembers(idempotency))
@@ -89,7 +88,7 @@ impl Limiter {
         }
         let wait_for = |claim: &Claim, wait_ms| Outlook::Wait {
             line: ledger.counter_id(claim),
-            amount: claim.amount,
+            amount: claim.in_turn().amount,
             wait_ms,
         };
 
@@ -113,7 +112,9 @@ impl Limiter {
             return Ok(ahead.map_or(Outlook::Room, |claim| wait_for(claim, 1)));
         };
         let wait_ms = refusal.retry_at.unwrap_or(Time::NEVER).since(now);
-        let refusing = claims.iter().find(|claim| claim.index == refusal.limit);
+        let refusing = claims
+            .iter()
+            .find(|claim| (claim.index, claim.part) == (refusal.limit, refusal.part));
         let may_fit = |claim: &&Claim| {
             Duration::from_millis(wait_ms) <= left
                 || fits_as_reservations_end(&ledger, claim, refusal, now)
@@ -133,7 +134,7 @@ fn fits_as_reservations_end(ledger: &Ledger, claim: &Claim, refusal: Refusal, no
             let unreserved = level.used - level.reserved;
             level
                 .allowance
-                .is_none_or(|most| unreserved + claim.amount <= most)
+                .is_none_or(|most| unreserved + claim.in_turn().amount <= most)
         }
     }
 }

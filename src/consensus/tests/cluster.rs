@@ -268,9 +268,7 @@ pub fn spend(
 ) -> impl Future<Output = Result<Decided, Unavailable>> + use<> {
     let request = Request {
         policy_version: 1,
-        operation: "spend".into(),
-        keys: keys(user),
-        cost,
+        first: crate::ledger::tests::part("spend", &[("user", user)], cost),
         ..Request::default()
     };
     node.propose(Command::Decide(request), deadline())

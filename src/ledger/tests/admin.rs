@@ -104,10 +104,11 @@ fn a_reset_leaves_later_settlements_harmless() {
 }
 
 fn check_as(scene: &mut Scene, user: usize) -> Result<Decision, Rejection> {
-    scene.decide(Request {
-        keys: keys(&[("user", &user.to_string())]),
-        ..scene.request(1)
-    })
+    scene.decide(
+        scene
+            .request(1)
+            .with(|part| part.keys = keys(&[("user", &user.to_string())])),
+    )
 }
 
 #[test]
@@ -140,10 +141,9 @@ fn expired_state_is_freed_in_bounded_steps() {
         "kind = 'lockout', limit = 1, lock = '1m', per = ['user']",
     ]);
     for user in 0..5000 {
-        let request = Request {
-            keys: keys(&[("user", &user.to_string())]),
-            ..scene.reserving(1, SECOND)
-        };
+        let request = scene
+            .reserving(1, SECOND)
+            .with(|part| part.keys = keys(&[("user", &user.to_string())]));
         assert_eq!(scene.ask(request), Yes);
     }
     assert_eq!(scene.ledger.records().total(), 30_000);

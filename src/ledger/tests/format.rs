@@ -41,24 +41,26 @@ fn format_1_is_unchanged() {
     };
     let id = |number| ReservationId(1, number);
     let reserve = |operation: &str, number: u64, ttl_ms| {
-        Command::Decide(Request {
-            operation: operation.into(),
-            reserve: Some(Reserve {
-                id: id(number),
-                ttl_ms,
-            }),
-            idempotency: (number == 1).then_some(Idempotency {
-                key: [1; 16],
-                content: [2; 16],
-                cost: 12,
-                is_cost_stated: true,
-            }),
-            ..scene.request(if number == 3 { 20 } else { 11 })
-        })
+        Command::Decide(
+            Request {
+                reserve: Some(Reserve {
+                    id: id(number),
+                    ttl_ms,
+                }),
+                idempotency: (number == 1).then_some(Idempotency {
+                    key: [1; 16],
+                    content: [2; 16],
+                    cost: 12,
+                    is_cost_stated: true,
+                }),
+                ..scene.request(if number == 3 { 20 } else { 11 })
+            }
+            .with(|part| part.operation = operation.into()),
+        )
     };
     let adjust = |adjustment| Command::Adjust {
         limit: "quota".to_owned(),
-        keys: scene.request(0).keys,
+        keys: scene.request(0).first.keys,
         adjustment,
         idempotency: None,
     };
@@ -78,8 +80,12 @@ fn format_1_is_unchanged() {
         },
         Command::Decide(Request {
             borrow: true,
-            size: Some(1),
-            ..scene.request(1)
+            is_immediate: true,
+            others: vec![Part {
+                dry_run: true,
+                ..part("login", &[], 1)
+            }],
+            ..scene.request(1).with(|part| part.size = Some(1))
         }),
         Command::Report(vec![Report {
             counter,
@@ -144,7 +150,7 @@ fn format_1_is_unchanged() {
         scene.ledger.freeze().digest(),
     );
     let pinned = (
-        "4a6bab6b2db60a0a6a6f481cd41cb222",
+        "cef7e79dc6e62b7112a9375b5b5d6771",
         316343123576516939634552540455281981955,
     );
     assert_eq!(hashes, pinned);

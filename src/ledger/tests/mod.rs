@@ -3,6 +3,7 @@
 mod admin;
 mod format;
 mod model;
+mod parts;
 mod quotas;
 mod rates;
 mod replication;
@@ -23,6 +24,22 @@ pub fn time(text: &str) -> Time {
 
 pub fn keys(pairs: &[(&str, &str)]) -> Keys {
     Keys::new(pairs.iter().copied(), Vec::new())
+}
+
+pub fn part(operation: &str, pairs: &[(&str, &str)], cost: u64) -> Part {
+    Part {
+        operation: operation.into(),
+        keys: keys(pairs),
+        cost,
+        ..Part::default()
+    }
+}
+
+impl Request {
+    pub fn with(mut self, change: impl FnOnce(&mut Part)) -> Request {
+        change(&mut self.first);
+        self
+    }
 }
 
 pub fn account() -> Account {
@@ -147,9 +164,7 @@ impl Scene {
     pub fn request(&self, cost: u64) -> Request {
         Request {
             policy_version: self.ledger.policy_version(),
-            operation: "op".into(),
-            keys: keys(&[("account", "acme")]),
-            cost,
+            first: part("op", &[("account", "acme")], cost),
             ..Request::default()
         }
     }
@@ -236,7 +251,7 @@ impl Scene {
     }
 
     pub fn adjust_limit(&mut self, limit: &str, adjustment: Adjustment) -> Result<u64, Rejection> {
-        let keys = self.request(0).keys;
+        let keys = self.request(0).first.keys;
         match self.run(Command::Adjust {
             limit: limit.to_owned(),
             keys,
@@ -268,7 +283,7 @@ impl Scene {
 
     pub fn usage(&self, limit: &str) -> Usage {
         self.ledger
-            .usage(limit, &self.request(0).keys, self.now)
+            .usage(limit, &self.request(0).first.keys, self.now)
             .unwrap()
     }
 

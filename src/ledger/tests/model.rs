@@ -240,7 +240,7 @@ proptest! {
     #[test]
     fn a_size_decides_as_the_model_does(limit in 0..9_u64, size in 0..9_u64) {
         let mut scene = Scene::with(&[&format!("kind = 'size', limit = {limit}")]);
-        let said = scene.ask(Request { size: Some(size), ..scene.request(1) });
+        let said = scene.ask(scene.request(1).with(|part| part.size = Some(size)));
         prop_assert_eq!(said, if size <= limit { Said::Yes } else { Said::Never });
     }
 }

@@ -172,10 +172,9 @@ fn a_new_billing_day_only_ever_lengthens_the_open_period() {
         let mut scene = Scene::with(&[&format!(
             "kind = 'quota', limit = 10, period = 'month', per = {per}"
         )]);
-        let request = Request {
-            keys: keys(&[("account", "acme"), ("user", "u")]),
-            ..scene.request(10)
-        };
+        let request = scene
+            .request(10)
+            .with(|part| part.keys = keys(&[("account", "acme"), ("user", "u")]));
         let assert_ends = |scene: &mut Scene, end| {
             assert_eq!(scene.ask(request.clone()), Wait(time(end).since(scene.now)))
         };

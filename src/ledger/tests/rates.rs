@@ -19,10 +19,9 @@ fn limits_with_equal_fields_count_apart() {
         "limits = {{ a = {fields}, b = {fields} }}\noperations = {{ op.limits = ['a'], other.limits = ['b'] }}"
     ));
     assert_eq!(scene.admitted(4), 3);
-    let other = Request {
-        operation: "other".into(),
-        ..scene.request(1)
-    };
+    let other = scene
+        .request(1)
+        .with(|part| part.operation = "other".into());
     assert_eq!(
         [(); 4].map(|()| scene.ask(other.clone())),
         [Yes, Yes, Yes, Wait(MINUTE)]
@@ -204,10 +203,7 @@ fn a_dry_run_answers_the_same_and_spends_nothing() {
     for _ in 0..3 {
         let before = scene.ledger.records();
         let dry = scene
-            .decide(Request {
-                dry_run: true,
-                ..scene.request(2)
-            })
+            .decide(scene.request(2).with(|part| part.dry_run = true))
             .unwrap();
         assert_eq!(scene.ledger.records(), before);
         let real = scene.decide(scene.request(2)).unwrap();
@@ -234,12 +230,8 @@ fn a_shadow_limit_reports_and_never_refuses() {
 #[test]
 fn a_size_is_capped_and_must_be_given() {
     let mut scene = Scene::with(&["kind = 'size', limit = '1KiB'"]);
-    let said = [0, 1024, 1025].map(|size| {
-        scene.ask(Request {
-            size: Some(size),
-            ..scene.request(1)
-        })
-    });
+    let said =
+        [0, 1024, 1025].map(|size| scene.ask(scene.request(1).with(|part| part.size = Some(size))));
     assert_eq!(said, [Yes, Yes, Never]);
     assert_eq!(
         scene.decide(scene.request(1)).unwrap_err(),
@@ -276,10 +268,11 @@ fn key_values_cannot_be_cut_another_way_to_meet() {
         ("ab", ""),
     ] {
         assert_eq!(
-            scene.ask(Request {
-                keys: keys(&[("x", x), ("y", y)]),
-                ..scene.request(1)
-            }),
+            scene.ask(
+                scene
+                    .request(1)
+                    .with(|part| part.keys = keys(&[("x", x), ("y", y)]))
+            ),
             Yes
         );
     }

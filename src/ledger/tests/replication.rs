@@ -61,10 +61,11 @@ fn cluster_time_never_goes_back() {
 fn a_snapshot_that_lacks_a_chunk_does_not_load() {
     let mut scene = Scene::with(&["kind = 'rate', limit = 1, window = '1h', per = ['user']"]);
     for user in 0..1000 {
-        scene.ask(Request {
-            keys: keys(&[("user", &format!("{user:1000}"))]),
-            ..scene.request(1)
-        });
+        scene.ask(
+            scene
+                .request(1)
+                .with(|part| part.keys = keys(&[("user", &format!("{user:1000}"))])),
+        );
     }
     let chunks: Vec<_> = scene.ledger.freeze().collect();
     assert!(chunks.len() > 2);
@@ -162,8 +163,12 @@ fn any_command(random: &mut StdRng, scene: &Scene) -> Command {
         13..17 => Command::Settle(recent, Settlement::Release { strike: true }),
         17 => Command::Settle(recent, Settlement::Extend { ttl_ms: SECOND }),
         draw => Command::Decide(Request {
-            operation: format!("op{}", random.random_range(0..8)).into(),
-            keys,
+            first: Part {
+                operation: format!("op{}", random.random_range(0..8)).into(),
+                keys,
+                cost: units,
+                ..Part::default()
+            },
             idempotency,
             ..if draw < 25 {
                 scene.request(units)

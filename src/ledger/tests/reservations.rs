@@ -139,10 +139,7 @@ fn a_lockout_needs_a_reserve_and_takes_no_idempotency_key() {
         Rejection::ReservationRequired("a".into())
     );
     assert_eq!(
-        scene.ask(Request {
-            dry_run: true,
-            ..scene.request(1)
-        }),
+        scene.ask(scene.request(1).with(|part| part.dry_run = true)),
         Yes
     );
     assert_eq!(
