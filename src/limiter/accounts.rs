@@ -5,10 +5,8 @@ use std::sync::Arc;
 use super::request::{count, in_range, short_text};
 use super::{Error, Limiter, deadline, unexpected};
 use crate::ledger::{Account, Command, Outcome, Place, Rejection, limit_index};
-use crate::policy::{self, ACCOUNT_KEY, Allowance, Policy};
+use crate::policy::{self, ACCOUNT_KEY, Allowance, MAX_ACCOUNT_TYPE_BYTES, Policy};
 use crate::wire::AccountBody;
-
-const MAX_TYPE_BYTES: usize = 64;
 
 /// The id as requests will give it in the `account` key.
 fn canonical_id(policy: &Policy, id: &str) -> Result<Arc<str>, Error> {
@@ -36,9 +34,9 @@ fn read_account(
     let account_type = body
         .account_type
         .unwrap_or_else(|| Account::DEFAULT_TYPE.to_owned());
-    if !(1..=MAX_TYPE_BYTES).contains(&account_type.len()) {
+    if !(1..=MAX_ACCOUNT_TYPE_BYTES).contains(&account_type.len()) {
         return Err(Error::Invalid(format!(
-            "type: must be 1 to {MAX_TYPE_BYTES} bytes"
+            "type: must be 1 to {MAX_ACCOUNT_TYPE_BYTES} bytes"
         )));
     }
     if let Some(zone) = &body.time_zone {

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+use super::gateway::REFUSES_UNMATCHED;
 use super::key::KEY_TYPES;
 use super::read_limit::{COUNTS, DELAYS, PERIODS, RECORDS_OVERAGE};
 use super::read_operation::CONFIRMS_ON_EXPIRY;
@@ -126,7 +127,23 @@ impl Policy {
             .entry("state".to_owned())
             .or_default()
             .set("max_records", self.max_records);
+        tables.insert("gateway".to_owned(), self.gateway_settings());
         tables
+    }
+
+    fn gateway_settings(&self) -> Settings {
+        let mut settings = Settings::default();
+        settings.set(
+            "unmatched",
+            word_for(self.gateway.refuses_unmatched, REFUSES_UNMATCHED),
+        );
+        for network in self.gateway.trusted_proxies.iter() {
+            settings.set(&format!("trusted proxy {network}"), "");
+        }
+        for operation in self.operations.values().filter(|it| it.gateway_reserves) {
+            settings.set(&format!("reserve {}", operation.name), "");
+        }
+        settings
     }
 
     fn operation_settings(&self, operation: &Operation) -> Settings {

@@ -17,6 +17,12 @@ use super::{ACCOUNT_KEY, MAX_KEY_BYTES};
 
 pub(super) const KEY_TYPES: &Choices<KeyType> = &[("email", KeyType::Email), ("ip", KeyType::Ip)];
 
+const FORWARD_AUTH_HEADERS: [&str; 3] = [
+    "x-forwarded-method",
+    "x-forwarded-uri",
+    "x-forwarded-content-length",
+];
+
 /// The rule of a key that `[keys]` does not list.
 pub(super) static PLAIN_KEY: KeyRule = KeyRule {
     secret: false,
@@ -45,6 +51,10 @@ pub(super) enum KeyType {
 }
 
 impl KeyRule {
+    pub fn is_address(&self) -> bool {
+        self.key_type == Some(KeyType::Ip)
+    }
+
     /// The form in which a value is counted. An error reads on from the key's name.
     pub fn canonical<'a>(&self, value: &'a str) -> Result<Cow<'a, str>, String> {
         match self.key_type {
@@ -79,7 +89,7 @@ impl KeyRule {
         let key_type = fields.read("type", None, |value| choice(value, KEY_TYPES).map(Some));
         let mut rule = KeyRule {
             secret: fields.read_or("secret", false, boolean),
-            header: fields.read_or("header", None, |value| read_header(value).map(Some)),
+            header: fields.read_or("header", None, |value| read_key_header(value).map(Some)),
             key_type: key_type.flatten(),
             ..PLAIN_KEY.clone()
         };
@@ -142,6 +152,16 @@ fn canonical_email(value: &str) -> Result<Cow<'_, str>, String> {
         return Ok(Cow::Borrowed(email));
     }
     Ok(Cow::Owned(email.to_lowercase()))
+}
+
+fn read_key_header(value: &Value) -> Result<String, Fault> {
+    let name = read_header(value)?;
+    let folded = name.to_ascii_lowercase();
+    if folded.starts_with("quorate-") || FORWARD_AUTH_HEADERS.contains(&folded.as_str()) {
+        let message = format!("{} cannot hold a key: forward-auth uses it", quote(&name));
+        return Err(Fault::new(message).fix("choose another header, such as `X-User-Id`"));
+    }
+    Ok(name)
 }
 
 /// A header's name, or the start of one. HTTP allows more signs, but gateways drop them.

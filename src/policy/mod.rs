@@ -7,6 +7,8 @@ mod address;
 mod allowance;
 mod changes;
 mod fields;
+mod gateway;
+mod header_room;
 mod key;
 mod limit;
 mod names;
@@ -29,6 +31,8 @@ mod warnings;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+pub use gateway::Gateway;
+pub use header_room::{MAX_HEAD_BYTES, MAX_SUBJECT_BYTES};
 pub use key::KeyRule;
 pub use limit::{
     Algorithm, Allowance, Counts, Kind, Limit, Lockout, MAX_COUNT, Period, Quota, Rate,
@@ -51,6 +55,8 @@ pub const MAX_WAIT_MS: u64 = value::MINUTE_MS;
 pub const MAX_KEYS: usize = 32;
 /// The longest value of a key.
 pub const MAX_KEY_BYTES: usize = 1024;
+/// The longest `type` of an account.
+pub const MAX_ACCOUNT_TYPE_BYTES: usize = 64;
 const DEFAULT_MAX_RECORDS: u64 = 20_000_000;
 
 /// The key whose value picks the account.
@@ -66,9 +72,10 @@ pub struct Policy {
     /// The cap on live records in the ledger.
     pub max_records: u64,
     pub responses: Responses,
+    pub gateway: Gateway,
     pub warnings: Problems,
     limit_indexes: HashMap<Arc<str>, usize>,
-    keys: HashMap<String, KeyRule>,
+    keys: BTreeMap<String, KeyRule>,
     errors: HashMap<String, Template>,
     router: Router,
 }
@@ -86,9 +93,10 @@ impl Default for Policy {
             plans: BTreeMap::new(),
             max_records: DEFAULT_MAX_RECORDS,
             responses: Responses::default(),
+            gateway: Gateway::default(),
             warnings: Problems::default(),
             limit_indexes: HashMap::new(),
-            keys: HashMap::new(),
+            keys: BTreeMap::new(),
             errors: HashMap::new(),
             router: Router::default(),
         }
@@ -109,6 +117,11 @@ impl Policy {
     /// The rule of any key, whether `[keys]` lists it or not.
     pub fn key(&self, name: &str) -> &KeyRule {
         self.keys.get(name).unwrap_or(&key::PLAIN_KEY)
+    }
+
+    /// The keys that `[keys]` lists, in the order of their names.
+    pub fn key_rules(&self) -> impl Iterator<Item = (&str, &KeyRule)> {
+        self.keys.iter().map(|(name, rule)| (name.as_str(), rule))
     }
 
     /// The operation of the most specific route that matches. An error says why the request is bad.
@@ -142,4 +155,6 @@ pub struct Operation {
     /// Sorted. `None` stands for all of the request's keys.
     pub idempotency_per: Option<Vec<String>>,
     pub idempotency_group: Option<Arc<str>>,
+    /// Whether a gateway's request reserves, for the upstream to settle.
+    pub gateway_reserves: bool,
 }

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use toml::de::DeTable;
 
 use super::fields::{Entry, Fields, entries};
+use super::gateway::read_gateway;
+use super::header_room::check_header_room;
 use super::names::Names;
 use super::problem::{Fault, Report, Severity};
 use super::read_limit::read_limit;
@@ -37,6 +39,9 @@ impl Policy {
         } else if let Some(document) = read_toml(&mut report, text) {
             let (mut policy, declarations) = read_sections(&mut report, &document);
             if report.is_empty() {
+                check_header_room(&mut report, &policy, &declarations.limits);
+            }
+            if report.is_empty() {
                 policy.text = text.to_owned();
                 policy.warnings =
                     find_warnings(&policy, &declarations).finish(text, Severity::Warning);
@@ -55,9 +60,9 @@ fn read_sections<'a>(report: &mut Report, document: &'a DeTable<'a>) -> (Policy,
         entries(document),
         &SECTIONS,
     );
-    root.refuse_unsupported("gateway");
     root.refuse_unsupported("notify");
     let limit_names = Names::declared_in(&root, "limits", "limit");
+    let operation_names = Names::declared_in(&root, "operations", "operation");
     let error_names = Names::declared_in(&root, "errors", "error");
     let [limits, operations, plans, keys, errors] =
         ["limits", "operations", "plans", "keys", "errors"].map(|section| {
@@ -97,6 +102,10 @@ fn read_sections<'a>(report: &mut Report, document: &'a DeTable<'a>) -> (Policy,
             policy.operations.insert(operation.name.clone(), operation);
         }
     }
+    let gateway = root.entry("gateway");
+    if let Some(entry) = &gateway {
+        read_gateway(root.report, entry, &operation_names, &mut policy);
+    }
     if let Some(entry) = root.entry("responses") {
         policy.responses = Responses::read(root.report, &entry).unwrap_or_default();
     }
@@ -112,6 +121,7 @@ fn read_sections<'a>(report: &mut Report, document: &'a DeTable<'a>) -> (Policy,
             operations,
             keys,
             errors,
+            has_gateway: gateway.is_some(),
         },
     )
 }

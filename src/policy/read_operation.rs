@@ -75,6 +75,7 @@ pub(super) fn read_operation(
         idempotency_group: fields.read_or("idempotency_group", None, |value| {
             Ok(Some(value::name(value)?.into()))
         }),
+        gateway_reserves: false,
     })
 }
 

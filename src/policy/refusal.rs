@@ -85,7 +85,7 @@ fn rate(kind: &Kind, facts: &Facts) -> Option<String> {
     }
 }
 
-fn built_in(limit: &Limit, facts: &Facts) -> Value {
+pub(super) fn built_in(limit: &Limit, facts: &Facts) -> Value {
     let amount = rate(&limit.kind, facts).or_else(|| facts.limit.map(|count| count.to_string()));
     let of = |unit: &str| {
         amount

@@ -9,10 +9,8 @@ use toml::de::DeValue;
 use super::fields::{Entry, Node, entries, to_json};
 use super::problem::{Fault, Report, one_of, quote};
 use super::suggest::closest;
-use super::value::{Choices, MAX_NAME_BYTES};
+use super::value::Choices;
 
-/// Behind nginx the object travels in a header, and all the headers together must fit 4 KiB.
-const MAX_ERROR_BYTES: usize = 3 * 1024;
 pub(super) const ACCOUNT_TYPE: &str = "{account_type}";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -66,44 +64,14 @@ impl Template {
         entry.children(report)?;
         // This also bounds the depth of the recursion below.
         let source = entry.read(report, |source| Ok(source.clone()))?;
-        let template = Template {
+        Some(Template {
             source,
             shape: Shape::compile(report, entry.node),
-        };
-        let bytes = template.longest_ascii_bytes();
-        if bytes > MAX_ERROR_BYTES {
-            let fault = Fault::new(format!(
-                "error {} can come to {bytes} bytes, and a header has room for {MAX_ERROR_BYTES}",
-                quote(entry.name)
-            ));
-            report.add(entry.name_span.clone(), fault.fix("shorten it"));
-        }
-        Some(template)
+        })
     }
 
     pub fn fill(&self, value_of: &impl Fn(Placeholder) -> Value) -> Value {
         self.shape.fill(value_of)
-    }
-
-    /// The size as JSON with everything outside ASCII escaped, and long values filled in.
-    fn longest_ascii_bytes(&self) -> usize {
-        let filled = self.fill(&|placeholder| {
-            let bytes = match placeholder {
-                Placeholder::RequestId | Placeholder::Scope | Placeholder::AccountType => {
-                    MAX_NAME_BYTES
-                }
-                _ => 32,
-            };
-            "x".repeat(bytes).into()
-        });
-        let escaped_bytes = |c: char| {
-            if c.is_ascii() {
-                1
-            } else {
-                c.len_utf16() * r"\u0000".len()
-            }
-        };
-        filled.to_string().chars().map(escaped_bytes).sum()
     }
 }
 

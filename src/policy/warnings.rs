@@ -23,6 +23,7 @@ pub(super) struct Declarations<'a> {
     pub operations: Vec<Entry<'a>>,
     pub keys: Vec<Entry<'a>>,
     pub errors: Vec<Entry<'a>>,
+    pub has_gateway: bool,
 }
 
 pub(super) fn find_warnings(policy: &Policy, declarations: &Declarations) -> Report {
@@ -33,6 +34,9 @@ pub(super) fn find_warnings(policy: &Policy, declarations: &Declarations) -> Rep
     check_keys(&mut report, policy, &declarations.keys);
     check_key_spelling(&mut report, policy, declarations);
     check_errors(&mut report, policy, &declarations.errors);
+    if declarations.has_gateway {
+        check_lockouts(&mut report, policy, &declarations.operations);
+    }
     for target in policy
         .router
         .targets
@@ -122,6 +126,27 @@ fn most_units(limit: &Limit) -> Option<u64> {
         (Counts::Requests, _) | (_, Allowance::Unlimited) => None,
         (Counts::Units, Allowance::Exactly(count)) => burst.or(Some(count)),
         (Counts::Units, Allowance::PerSeat { max, .. }) => burst.or(max),
+    }
+}
+
+fn check_lockouts(report: &mut Report, policy: &Policy, operations: &[Entry]) {
+    let targets = policy.router.targets.iter();
+    let routed: HashSet<&str> = targets.map(|target| &*target.operation).collect();
+    for entry in operations.iter().filter(|it| routed.contains(it.name)) {
+        let operation = &policy.operations[entry.name];
+                let mut limits = operation.limits.iter().map(|index| &policy.limits[*index]);
+        let is_lockout = |limit: &&Limit| matches!(limit.kind, Kind::Lockout(_)) && !limit.shadow;
+        if let Some(lockout) = limits.find(is_lockout)
+
+            && !operation.gateway_reserves
+        {
+            let cause = format!(
+                "has the lockout {}, which needs a reservation, and a gateway only checks it",
+                quote(&lockout.name)
+            );
+            let fix = "add it to `reserve` under `[gateway]`";
+            warn(report, "operation", entry, &cause, fix);
+        }
     }
 }
 

@@ -363,7 +363,6 @@ fn a_plan_is_read_by_the_kind_of_each_limit() {
 #[test]
 fn what_is_not_built_is_refused_by_name() {
     for (text, name) in [
-        ("[gateway]\nunmatched = 'refuse'", "gateway"),
         ("[notify]\nurl = 'http://localhost'", "notify"),
         ("[operations.op]\ndescriptors = []", "descriptors"),
         ("[operations.op]\nreplaces = []", "replaces"),

@@ -192,10 +192,6 @@ fn a_bad_template_is_refused() {
             &format!("{}{}", "[".repeat(17), "]".repeat(17)),
             "nested more than 16 deep",
         ),
-        (
-            &format!("'{}'", "語".repeat(512)),
-            "a header has room for 3072",
-        ),
     ] {
         refused(&format!("[errors.rate]\nit = {value}"), why);
     }
