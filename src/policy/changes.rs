@@ -99,6 +99,16 @@ impl Policy {
                 .or_default();
             operation.set(&format!("route {}", target.route), "");
         }
+        for target in &self.descriptors.targets {
+            let operation = tables
+                .entry(format!("operation {}", target.operation))
+                .or_default();
+            operation.set(&format!("descriptor {}", target.descriptor), "");
+        }
+        let wildcards = tables.entry("wildcards".to_owned()).or_default();
+        for (place, order) in self.descriptors.wildcard_orders() {
+            wildcards.set(&format!("order after {place}"), list(order));
+        }
         for (name, allowances) in &self.plans {
             let plan = tables.entry(format!("plan {name}")).or_default();
             for (index, allowance) in allowances {
@@ -169,6 +179,9 @@ impl Policy {
             operation.idempotency_per.as_ref().map(list),
         );
         settings.set_some("idempotency_group", operation.idempotency_group.as_ref());
+        for replaced in &operation.replaces {
+            settings.set(&format!("replaces {replaced}"), "");
+        }
         settings
     }
 }

@@ -6,6 +6,8 @@
 mod address;
 mod allowance;
 mod changes;
+mod describe;
+mod descriptors;
 mod fields;
 mod gateway;
 mod header_room;
@@ -13,6 +15,7 @@ mod key;
 mod limit;
 mod names;
 mod parse;
+mod pattern;
 mod problem;
 mod read_limit;
 mod read_operation;
@@ -31,6 +34,7 @@ mod warnings;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+pub use describe::Described;
 pub use gateway::Gateway;
 pub use header_room::{MAX_HEAD_BYTES, MAX_SUBJECT_BYTES};
 pub use key::KeyRule;
@@ -43,6 +47,7 @@ pub use responses::{RateHeaders, Responses};
 pub use suggest::closest;
 pub use value::time_zone;
 
+use descriptors::Descriptors;
 use router::Router;
 use template::Template;
 
@@ -78,6 +83,7 @@ pub struct Policy {
     keys: BTreeMap<String, KeyRule>,
     errors: HashMap<String, Template>,
     router: Router,
+    descriptors: Descriptors,
 }
 
 /// The operation that a route picked, and the keys that the path's parameters gave.
@@ -99,6 +105,7 @@ impl Default for Policy {
             keys: BTreeMap::new(),
             errors: HashMap::new(),
             router: Router::default(),
+            descriptors: Descriptors::default(),
         }
     }
 }
@@ -157,4 +164,7 @@ pub struct Operation {
     pub idempotency_group: Option<Arc<str>>,
     /// Whether a gateway's request reserves, for the upstream to settle.
     pub gateway_reserves: bool,
+    /// The operations that do not apply to a request of Envoy's that also picks this one. Sorted.
+    replaces: Vec<Arc<str>>,
+    has_descriptors: bool,
 }

@@ -98,7 +98,13 @@ fn read_sections<'a>(report: &mut Report, document: &'a DeTable<'a>) -> (Policy,
         policy.plans.insert(entry.name.to_owned(), plan);
     }
     for entry in &operations {
-        if let Some(operation) = read_operation(root.report, entry, &limit_names, &mut policy) {
+        if let Some(operation) = read_operation(
+            root.report,
+            entry,
+            &limit_names,
+            &operation_names,
+            &mut policy,
+        ) {
             policy.operations.insert(operation.name.clone(), operation);
         }
     }

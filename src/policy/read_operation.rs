@@ -1,8 +1,9 @@
-//! Reads one `[operations.NAME]`, and adds its routes to the router.
+//! Reads one `[operations.NAME]`, and adds its routes and descriptors to their trees.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::descriptors::{Descriptor, Target};
 use super::fields::{Entry, Fields};
 use super::names::Names;
 use super::problem::{Fault, Report, quote};
@@ -32,11 +33,10 @@ pub(super) fn read_operation(
     report: &mut Report,
     entry: &Entry,
     limit_names: &Names,
+    operation_names: &Names,
     policy: &mut Policy,
 ) -> Option<Operation> {
     let mut fields = Fields::open(report, "operation", entry, &FIELDS)?;
-    fields.refuse_unsupported("descriptors");
-    fields.refuse_unsupported("replaces");
     let name: Arc<str> = entry.name.into();
 
     let limits = read_limits(&mut fields, limit_names, policy);
@@ -53,6 +53,17 @@ pub(super) fn read_operation(
 
     for (route, span) in fields.list("routes", |value| Route::parse(value::text(value)?)) {
         let result = policy.router.insert(route, name.clone(), span.clone());
+        fields.report.check(span, result);
+    }
+
+    let descriptors = fields.list("descriptors", Descriptor::read);
+    let has_descriptors = !descriptors.is_empty();
+    for (descriptor, span) in descriptors {
+        let result = policy.descriptors.insert(Target {
+            descriptor,
+            operation: name.clone(),
+            span: span.clone(),
+        });
         fields.report.check(span, result);
     }
 
@@ -76,6 +87,8 @@ pub(super) fn read_operation(
             Ok(Some(value::name(value)?.into()))
         }),
         gateway_reserves: false,
+        replaces: read_replaces(&mut fields, entry.name, operation_names),
+        has_descriptors,
     })
 }
 
@@ -93,6 +106,20 @@ fn read_limits(fields: &mut Fields, limit_names: &Names, policy: &Policy) -> Vec
         Kind::Quota(_) => 4,
     });
     limits
+}
+
+fn read_replaces(fields: &mut Fields, own_name: &str, operation_names: &Names) -> Vec<Arc<str>> {
+    let names = fields.list("replaces", |value| match value::text(value)? {
+        name if name == own_name => Err(Fault::new("an operation cannot replace itself")),
+        name => Ok(Arc::<str>::from(name)),
+    });
+    let mut replaced = Vec::new();
+    for (name, span) in names {
+        operation_names.check(fields.report, &name, span);
+        replaced.push(name);
+    }
+    replaced.sort_unstable();
+    replaced
 }
 
 fn check_size(limits: &[usize], policy: &Policy) -> Result<(), Fault> {

@@ -2,7 +2,8 @@
 //!
 //! These are looked for only in a policy with no errors, where nothing is missing by accident.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use super::fields::Entry;
 use super::problem::{Fault, Report, quote};
@@ -34,6 +35,8 @@ pub(super) fn find_warnings(policy: &Policy, declarations: &Declarations) -> Rep
     check_keys(&mut report, policy, &declarations.keys);
     check_key_spelling(&mut report, policy, declarations);
     check_errors(&mut report, policy, &declarations.errors);
+    check_descriptors(&mut report, policy);
+    check_replaces(&mut report, policy, &declarations.operations);
     if declarations.has_gateway {
         check_lockouts(&mut report, policy, &declarations.operations);
     }
@@ -134,10 +137,9 @@ fn check_lockouts(report: &mut Report, policy: &Policy, operations: &[Entry]) {
     let routed: HashSet<&str> = targets.map(|target| &*target.operation).collect();
     for entry in operations.iter().filter(|it| routed.contains(it.name)) {
         let operation = &policy.operations[entry.name];
-                let mut limits = operation.limits.iter().map(|index| &policy.limits[*index]);
+        let mut limits = operation.limits.iter().map(|index| &policy.limits[*index]);
         let is_lockout = |limit: &&Limit| matches!(limit.kind, Kind::Lockout(_)) && !limit.shadow;
         if let Some(lockout) = limits.find(is_lockout)
-
             && !operation.gateway_reserves
         {
             let cause = format!(
@@ -146,6 +148,54 @@ fn check_lockouts(report: &mut Report, policy: &Policy, operations: &[Entry]) {
             );
             let fix = "add it to `reserve` under `[gateway]`";
             warn(report, "operation", entry, &cause, fix);
+        }
+    }
+}
+
+fn check_descriptors(report: &mut Report, policy: &Policy) {
+    let mut needed: HashMap<&str, BTreeSet<&String>> = HashMap::new();
+    for target in &policy.descriptors.targets {
+        if let Some(pattern) = policy.descriptors.hidden_entry(&target.descriptor) {
+            let entry = quote(&pattern.to_string());
+            let message = format!("the entry {entry} never matches: a wildcard takes it first");
+            let fix = "write the narrower wildcard first, or remove one";
+            report.add(target.span.clone(), Fault::new(message).fix(fix));
+        }
+        let keys = needed.entry(&target.operation).or_insert_with(|| {
+            let indexes = &policy.operations[&target.operation].limits;
+            let limits = indexes.iter().map(|index| &policy.limits[*index]);
+            let required = limits.filter(|limit| !limit.optional);
+            required.flat_map(|limit| &limit.per).collect()
+        });
+        let is_missing = |key: &&&String| policy.depth_of(key, &target.descriptor).is_none();
+        if let Some(key) = keys.iter().find(is_missing) {
+            let message = format!(
+                "this descriptor has no entry for the key {}, which operation {} counts by",
+                quote(key),
+                quote(&target.operation)
+            );
+            let fix = "add the entry, or make the limit `optional`";
+            report.add(target.span.clone(), Fault::new(message).fix(fix));
+        }
+    }
+}
+
+fn check_replaces(report: &mut Report, policy: &Policy, operations: &[Entry]) {
+    for entry in operations {
+        let Operation { name, replaces, .. } = &policy.operations[entry.name];
+        let is_mutual = |other: &&Arc<str>| {
+            name < *other
+                && policy.operations[*other]
+                    .replaces
+                    .binary_search(name)
+                    .is_ok()
+        };
+        if let Some(other) = replaces.iter().find(is_mutual) {
+            let cause = format!(
+                "and {} replace each other, so neither limits a request that picks both",
+                quote(other)
+            );
+            warn(report, "operation", entry, &cause, "keep one `replaces`");
         }
     }
 }

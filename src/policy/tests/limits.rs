@@ -362,11 +362,6 @@ fn a_plan_is_read_by_the_kind_of_each_limit() {
 
 #[test]
 fn what_is_not_built_is_refused_by_name() {
-    for (text, name) in [
-        ("[notify]\nurl = 'http://localhost'", "notify"),
-        ("[operations.op]\ndescriptors = []", "descriptors"),
-        ("[operations.op]\nreplaces = []", "replaces"),
-    ] {
-        refused(text, &format!("`{name}` is not supported by this version"));
-    }
+    let text = "[notify]\nurl = 'http://localhost'";
+    refused(text, "`notify` is not supported by this version");
 }

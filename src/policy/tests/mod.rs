@@ -1,6 +1,7 @@
 //! The policy language, tested from the outside: text in, meaning or problems out.
 
 mod changes;
+mod descriptors;
 mod gateway;
 mod keys;
 mod limits;

@@ -1,0 +1,211 @@
+//! From the descriptors that Envoy sends to operations and keys.
+//!
+//! No message here repeats an entry's value, which may be a secret.
+
+use std::collections::HashSet;
+
+use super::descriptors::Descriptor;
+use super::problem::quote;
+use super::{ACCOUNT_KEY, Kind, MAX_COUNT, MAX_KEY_BYTES, MAX_KEYS, Operation, Policy};
+
+pub(super) const OPERATION_ENTRY: &str = "operation";
+const ADDRESS_ENTRY: &str = "remote_address";
+const METHOD_ENTRY: &str = "method";
+const PATH_ENTRY: &str = "path";
+const SIZE_ENTRY: &str = "size";
+
+type Entries<'a> = [(&'a str, &'a str)];
+type Keys = Vec<(String, String)>;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Described<'a> {
+    Operation {
+        operation: &'a Operation,
+        /// Only `account` and the keys that the operation's limits count by, each once.
+        keys: Vec<(String, String)>,
+        size: Option<u64>,
+    },
+    Unmatched,
+    /// It picked an operation that another descriptor's operation `replaces`.
+    Replaced,
+}
+
+impl<'a> Described<'a> {
+    fn operation(&self) -> Option<&'a Operation> {
+        match self {
+            Described::Operation { operation, .. } => Some(operation),
+            Described::Unmatched | Described::Replaced => None,
+        }
+    }
+}
+
+impl Policy {
+    /// What each descriptor of one request stands for. An error says why the request is bad.
+    pub fn describe(
+        &self,
+        domain: &str,
+        descriptors: &[Vec<(&str, &str)>],
+    ) -> Result<Vec<Described<'_>>, String> {
+        let describe = |(position, entries): (usize, &Vec<_>)| {
+            let described = self.describe_one(domain, entries);
+            described.map_err(|why| format!("descriptor {}: {why}", position + 1))
+        };
+        let described = descriptors.iter().enumerate().map(describe);
+        let mut described = described.collect::<Result<Vec<_>, _>>()?;
+        let operations = described.iter().filter_map(Described::operation);
+        let replaced: HashSet<_> = operations.flat_map(|it| &it.replaces).collect();
+        for one in &mut described {
+            if (one.operation()).is_some_and(|it| replaced.contains(&it.name)) {
+                *one = Described::Replaced;
+            }
+        }
+        Ok(described)
+    }
+
+    fn describe_one(&self, domain: &str, entries: &Entries) -> Result<Described<'_>, String> {
+        // What is wrong with the entries, unless a pattern takes them as ordinary keys.
+        let mut fault = None;
+        if let Some(name) = first(entries, OPERATION_ENTRY) {
+            let is_ordinary = self.descriptors.has_operation_key(domain);
+            match self.operations.get(name) {
+                // An ordinary key's value is the client's, who could name an unlimited operation.
+                Some(operation) if !(is_ordinary && operation.has_descriptors) => {
+                    return self.by_name(operation, Vec::new(), entries, &[OPERATION_ENTRY]);
+                }
+                _ if is_ordinary => {}
+                _ => fault = Some("its `operation` entry names no operation".to_owned()),
+            }
+        }
+        if fault.is_none()
+            && !self.router.targets.is_empty()
+            && let Some((method, path)) =
+                first(entries, METHOD_ENTRY).zip(first(entries, PATH_ENTRY))
+        {
+            match self.route(method, path) {
+                Ok(Some((operation, parameters))) => {
+                    let used = [OPERATION_ENTRY, METHOD_ENTRY, PATH_ENTRY];
+                    return self.by_name(operation, parameters, entries, &used);
+                }
+                Ok(None) => {}
+                // A malformed URL must not step around its route.
+                Err(why) if path.starts_with('/') => return Err(why),
+                Err(why) => fault = Some(why),
+            }
+        }
+        match self.descriptors.find(domain, entries) {
+            Some(target) => {
+                let operation = &self.operations[&target.operation];
+                self.by_pattern(operation, &target.descriptor, entries)
+            }
+            None => fault.map_or(Ok(Described::Unmatched), Err),
+        }
+    }
+
+    /// Takes each entry as the key of its name, but for `size` and those `used` to pick `operation`.
+    fn by_name<'a>(
+        &'a self,
+        operation: &'a Operation,
+        mut keys: Keys,
+        entries: &Entries,
+        used: &[&str],
+    ) -> Result<Described<'a>, String> {
+        for name in used {
+            only(entries, name)?;
+        }
+        let wanted = self.wanted_keys(operation);
+        keys.retain(|(name, _)| wanted.contains(&name.as_str()));
+        for name in wanted {
+            if name == SIZE_ENTRY || used.contains(&name) || keys.iter().any(|it| it.0 == name) {
+                continue;
+            }
+            let value = match only(entries, name)? {
+                None if self.key(name).is_address() => only(entries, ADDRESS_ENTRY)?,
+                value => value,
+            };
+            keys.extend(value.map(|value| (name.to_owned(), value.to_owned())));
+        }
+        if keys.len() > MAX_KEYS {
+            return Err(format!("it gives more than {MAX_KEYS} keys"));
+        }
+        Ok(Described::Operation {
+            operation,
+            keys,
+            size: read_size(entries)?,
+        })
+    }
+
+    /// Takes each entry as the key of the pattern that it matched, even if its value is empty.
+    fn by_pattern<'a>(
+        &'a self,
+        operation: &'a Operation,
+        descriptor: &Descriptor,
+        entries: &Entries,
+    ) -> Result<Described<'a>, String> {
+        let mut keys = Vec::new();
+        for name in self.wanted_keys(operation) {
+            if let Some(depth) = self.depth_of(name, descriptor) {
+                let mut value = descriptor.patterns[depth].value_of(entries[depth]);
+                // envoyproxy/ratelimit counts by tokens and URLs of any length.
+                if value.len() > MAX_KEY_BYTES && self.key(name).key_type.is_none() {
+                    value = format!("blake3:{}", blake3::hash(value.as_bytes()));
+                }
+                keys.push((name.to_owned(), value));
+            }
+        }
+        if keys.len() > MAX_KEYS {
+            return Err(format!("it gives more than {MAX_KEYS} keys"));
+        }
+        let is_size = |index: &usize| self.limits[*index].kind == Kind::Size;
+        let size = match operation.limits.iter().any(is_size) {
+            true => read_size(entries)?,
+            false => read_size(entries).unwrap_or_default(),
+        };
+        Ok(Described::Operation {
+            operation,
+            keys,
+            size,
+        })
+    }
+
+    /// Which of a descriptor's entries fills the key `name`.
+    pub(super) fn depth_of(&self, name: &str, descriptor: &Descriptor) -> Option<usize> {
+        let depth = |name: &str| descriptor.key_names.iter().position(|it| it == name);
+        depth(name).or_else(|| depth(ADDRESS_ENTRY).filter(|_| self.key(name).is_address()))
+    }
+
+    /// In the order of their names.
+    fn wanted_keys(&self, operation: &Operation) -> Vec<&str> {
+        let limits = operation.limits.iter().map(|index| &self.limits[*index]);
+        let counted = limits.flat_map(|limit| &limit.per).map(String::as_str);
+        let mut names: Vec<&str> = counted.chain([ACCOUNT_KEY]).collect();
+        names.sort_unstable();
+        names.dedup();
+        names
+    }
+}
+
+/// An entry with an empty value is absent.
+fn values<'a>(entries: &Entries<'a>, name: &str) -> impl Iterator<Item = &'a str> {
+    let named = entries.iter().filter(move |entry| entry.0 == name);
+    named.map(|entry| entry.1).filter(|value| !value.is_empty())
+}
+
+fn first<'a>(entries: &Entries<'a>, name: &str) -> Option<&'a str> {
+    values(entries, name).next()
+}
+
+fn only<'a>(entries: &Entries<'a>, name: &str) -> Result<Option<&'a str>, String> {
+    let mut values = values(entries, name);
+    match (values.next(), values.next()) {
+        (value, None) => Ok(value),
+        _ => Err(format!("it has two {} entries", quote(name))),
+    }
+}
+
+fn read_size(entries: &Entries) -> Result<Option<u64>, String> {
+    let read = |text: &str| {
+        let size = text.parse().ok().filter(|size| *size <= MAX_COUNT);
+        size.ok_or_else(|| format!("its `size` entry is not a number from 0 to {MAX_COUNT}"))
+    };
+    only(entries, SIZE_ENTRY)?.map(read).transpose()
+}
