@@ -40,10 +40,11 @@ pub fn read_text(path: &Path, max_bytes: usize) -> anyhow::Result<String> {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{name} is not a valid policy")]
+#[error("{name} {verdict}")]
 pub struct InvalidPolicy {
-    name: String,
-    text: String,
+    pub name: String,
+    pub verdict: &'static str,
+    pub text: String,
     pub problems: Problems,
 }
 
@@ -59,6 +60,7 @@ pub fn read_policy(path: &Path) -> anyhow::Result<Policy> {
     let text = read_text(path, MAX_POLICY_BYTES)?;
     let policy = Policy::parse(&text).map_err(|problems| InvalidPolicy {
         name: name(path),
+        verdict: "is not a valid policy",
         text,
         problems,
     })?;

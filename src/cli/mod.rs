@@ -9,6 +9,7 @@ mod connection;
 mod dev;
 mod file;
 mod import;
+mod import_envoy;
 mod output;
 mod policy;
 mod serve;
@@ -45,7 +46,7 @@ enum Command {
     Usage(usage::Args),
     /// Read, change or import accounts
     Account(account::Args),
-    /// Validate a policy, apply it, or print the running one
+    /// Validate, apply or import a policy, or print the running one
     Policy(policy::Args),
 }
 

@@ -8,8 +8,8 @@ use clap::Subcommand;
 use serde_json::json;
 
 use super::connection::Connection;
-use super::file;
 use super::output::{clean, counted, note, print, print_line, problems_json, stderr_has_color};
+use super::{file, import_envoy};
 use crate::policy::Policy;
 use crate::wire::PolicyChange;
 
@@ -41,6 +41,8 @@ enum Action {
     },
     /// Print the running policy, as it was written
     Show,
+    /// Print the policy that envoyproxy/ratelimit's YAML stands for. It needs no cluster
+    ImportEnvoy(import_envoy::Args),
 }
 
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
@@ -52,6 +54,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
             force,
             dry_run,
         } => apply(connection, file, *force, *dry_run).await?,
+        Action::ImportEnvoy(args) => import_envoy::run(args, connection.json)?,
         Action::Show => {
             let text = connection.client()?.policy().await?;
             if connection.json {

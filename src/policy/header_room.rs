@@ -14,7 +14,7 @@ use super::template::{Placeholder, Template};
 use super::{Facts, Limit, MAX_ACCOUNT_TYPE_BYTES, MAX_COUNT, Policy, RateHeaders};
 
 /// The most that an answer's status line and headers may come to.
-pub const MAX_HEAD_BYTES: usize = 4096;
+const MAX_HEAD_BYTES: usize = 4096;
 /// The most that forward-auth sends as the value of the `-Subject` header.
 pub const MAX_SUBJECT_BYTES: usize = 512;
 

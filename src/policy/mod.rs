@@ -3,11 +3,16 @@
 //! The text is what the cluster stores, so a text that loaded once must load, with the same
 //! meaning, in every later build. Nothing here does I/O.
 
+// Until the gateways' front ends use this module.
+#![expect(unused_imports)]
+#![cfg_attr(not(test), expect(dead_code))]
+
 mod address;
 mod allowance;
 mod changes;
 mod describe;
 mod descriptors;
+mod envoy;
 mod fields;
 mod gateway;
 mod header_room;
@@ -35,8 +40,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 pub use describe::Described;
+pub use envoy::{ImportError, Imported, MAX_YAML_BYTES, YamlFile, import_envoy};
 pub use gateway::Gateway;
-pub use header_room::{MAX_HEAD_BYTES, MAX_SUBJECT_BYTES};
+pub use header_room::MAX_SUBJECT_BYTES;
 pub use key::KeyRule;
 pub use limit::{
     Algorithm, Allowance, Counts, Kind, Limit, Lockout, MAX_COUNT, Period, Quota, Rate,

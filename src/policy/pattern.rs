@@ -56,6 +56,15 @@ impl Pattern {
         Ok(Pattern { key, value })
     }
 
+    /// In envoyproxy/ratelimit every `*` is a wildcard, and an empty value is none.
+    pub fn from_envoy(key: &str, value: &str) -> Pattern {
+        let split = |text: &str| text.split('*').map(str::to_owned).collect();
+        Pattern {
+            key: split(key),
+            value: (!value.is_empty()).then(|| split(value)),
+        }
+    }
+
     /// The texts around the wildcards of the key and the value joined.
     pub fn parts(&self) -> Vec<String> {
         let mut parts = self.key.clone();

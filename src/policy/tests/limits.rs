@@ -275,6 +275,9 @@ fn an_operation_has_defaults_and_decides_its_limits_by_kind() {
         wait_ms: 0,
         idempotency_per: None,
         idempotency_group: None,
+        gateway_reserves: false,
+        replaces: Vec::new(),
+        has_descriptors: false,
     };
     let full = Operation {
         name: "full".into(),
@@ -285,6 +288,9 @@ fn an_operation_has_defaults_and_decides_its_limits_by_kind() {
         wait_ms: 60_000,
         idempotency_per: Some(vec!["account".into(), "user".into()]),
         idempotency_group: Some("send".into()),
+        gateway_reserves: false,
+        replaces: Vec::new(),
+        has_descriptors: false,
     };
     assert_eq!(
         [&policy.operations["plain"], &policy.operations["full"]],

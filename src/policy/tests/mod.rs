@@ -2,6 +2,8 @@
 
 mod changes;
 mod descriptors;
+mod envoy;
+mod envoy_model;
 mod gateway;
 mod keys;
 mod limits;

@@ -5,6 +5,7 @@ mod check;
 mod dev;
 mod failover;
 mod import;
+mod import_envoy;
 mod policy;
 mod serve;
 mod status;

@@ -1,0 +1,63 @@
+//! `quorate policy import-envoy`: envoyproxy/ratelimit's YAML in, a policy out.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::file::{self, InvalidPolicy};
+use super::output::{counted, note, print, print_line, problems_json, stderr_has_color};
+use crate::policy::{ImportError, Imported, MAX_YAML_BYTES, YamlFile, import_envoy};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// YAML files, one for each domain; `-` reads stdin
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Let several files add to one domain, as MERGE_DOMAIN_CONFIG does
+    #[arg(long)]
+    merge_domains: bool,
+}
+
+pub fn run(args: &Args, as_json: bool) -> anyhow::Result<()> {
+    let mut files = Vec::new();
+    for path in &args.files {
+        files.push(YamlFile {
+            name: file::name(path),
+            text: file::read_text(path, MAX_YAML_BYTES)?,
+        });
+    }
+    let Imported { policy, warnings } = match import_envoy(&files, args.merge_domains) {
+        Err(ImportError::Rejected { file, problems }) => {
+            let YamlFile { name, text } = files.swap_remove(file);
+            let invalid = InvalidPolicy {
+                name,
+                verdict: "cannot be imported",
+                text,
+                problems,
+            };
+            return Err(invalid.into());
+        }
+        imported => imported?,
+    };
+    let warnings = (files.iter().zip(&warnings)).filter(|(_, problems)| !problems.0.is_empty());
+    if as_json {
+        let warnings: Vec<_> = warnings
+            .map(|(file, problems)| json!({"file": file.name, "problems": problems_json(problems)}))
+            .collect();
+        return print_line(&json!({"policy": policy.text, "warnings": warnings}).to_string());
+    }
+    for (file, problems) in warnings {
+        note(&(problems.render(&file.name, &file.text, stderr_has_color()) + "\n"));
+    }
+    print(&policy.text)?;
+    note(&format!(
+        "Imported {} and {}. Unlike in ratelimit, a refused request does not count.",
+        counted(policy.limits.len(), "limit"),
+        counted(policy.operations.len(), "operation"),
+    ));
+    if !policy.warnings.0.is_empty() {
+        let warnings = counted(policy.warnings.0.len(), "warning");
+        note(&format!("`quorate policy validate` has {warnings} on it."));
+    }
+    Ok(())
+}

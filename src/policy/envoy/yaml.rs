@@ -1,0 +1,216 @@
+//! A YAML document as a tree that keeps each scalar's spelling and each map's order.
+//!
+//! envoyproxy/ratelimit reads YAML 1.1 with Go's `yaml.v2`. There `value: 010` is the text `010`,
+//! `requests_per_unit: 010` is 8, and a merge overwrites the fields above it. Serde's model of a
+//! value has lost all that, so the tree is built from the parser's events.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use serde_saphyr::granit_parser::{self, Event, Parser, ScalarStyle, Tag};
+
+use super::Findings;
+use crate::policy::problem::{Fault, Span};
+
+/// Bounds every recursion over the tree, and leaves room for the deepest descriptors.
+const MAX_DEPTH: usize = 100;
+const MAX_EXPANDED_BYTES: usize = 16 << 20;
+/// What a node counts as besides its text, so that empty ones are bounded too.
+const NODE_BYTES: usize = 8;
+
+#[derive(Debug)]
+pub(super) struct Node {
+    pub content: Content,
+    pub span: Span,
+    /// Both with aliases expanded.
+    bytes: usize,
+    depth: usize,
+}
+
+#[derive(Debug)]
+pub(super) enum Content {
+    Scalar(String, Meaning),
+    List(Vec<Rc<Node>>),
+    /// Keys and values in turn.
+    Map(Vec<Rc<Node>>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Meaning {
+    Null,
+    Boolean(bool),
+    Integer(i64),
+    /// A fraction, or an integer beyond 64 bits with a sign.
+    OtherNumber,
+    Merge,
+    Text,
+}
+
+/// A list or a map whose end is still to come.
+struct Open {
+    anchor: usize,
+    span: Span,
+    children: Vec<Rc<Node>>,
+}
+
+/// The first document, which is null if there is none.
+pub(super) fn read(findings: &mut Findings, text: &str) -> Option<Rc<Node>> {
+    let mut events = Parser::new_from_str(text).map(|event| match event {
+        Ok((event, span)) => Ok((event, span.byte_range().unwrap_or_default())),
+        Err(error) => Err(syntax_fault(&error)),
+    });
+    let document = build(&mut events);
+    let document = document.map_err(|(span, fault)| findings.errors.add(span, fault));
+    let has_content = |(event, _): &(Event, Span)| matches!(event, Event::MappingStart { .. });
+    if let Some((_, span)) = events.map_while(Result::ok).find(has_content) {
+        let fault = Fault::new("only a file's first document is read, here as in ratelimit");
+        let fault = fault.fix("give each domain a file of its own");
+        findings.warnings.add(span, fault);
+    }
+    document.ok()
+}
+
+fn syntax_fault(error: &granit_parser::ScanError) -> (Span, Fault) {
+    let at = error.marker().byte_offset().unwrap_or(0);
+    let cause = error.kind().to_string().replace(char::is_control, " ");
+    (at..at + 1, Fault::new(format!("not valid YAML: {cause}")))
+}
+
+fn build<'a>(
+    events: &mut impl Iterator<Item = Result<(Event<'a>, Span), (Span, Fault)>>,
+) -> Result<Rc<Node>, (Span, Fault)> {
+    let mut open: Vec<Open> = Vec::new();
+    let mut anchors: HashMap<usize, Rc<Node>> = HashMap::new();
+    for event in events {
+        let (event, span) = event?;
+        let (node, anchor) = match event {
+            Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
+                open.push(Open {
+                    anchor: anchor_id,
+                    span,
+                    children: Vec::new(),
+                });
+                continue;
+            }
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
+                let ended = open.pop().expect("the parser pairs starts and ends");
+                let content = match event {
+                    Event::SequenceEnd { .. } => Content::List(ended.children),
+                    _ => Content::Map(ended.children),
+                };
+                (Node::new(content, ended.span)?, Some(ended.anchor))
+            }
+            Event::Scalar {
+                value,
+                style,
+                anchor_id,
+                tag,
+                ..
+            } => {
+                let meaning = resolve(&value, &style, tag.as_deref());
+                let meaning = meaning.map_err(|fault| (span.clone(), fault))?;
+                let content = Content::Scalar(value.into_owned(), meaning);
+                (Node::new(content, span)?, Some(anchor_id))
+            }
+            Event::Alias { anchor_id, .. } => match anchors.get(&anchor_id) {
+                Some(node) => (node.clone(), None),
+                None => return Err((span, Fault::new("this alias is inside its own anchor"))),
+            },
+            _ => continue,
+        };
+        anchors.extend(anchor.map(|anchor| (anchor, node.clone())));
+        match open.last_mut() {
+            Some(parent) => parent.children.push(node),
+            None => return Ok(node),
+        }
+    }
+    Node::new(Content::Scalar(String::new(), Meaning::Null), 0..0)
+}
+
+impl Node {
+    fn new(content: Content, span: Span) -> Result<Rc<Node>, (Span, Fault)> {
+        let (bytes, depth) = match &content {
+            Content::Scalar(text, _) => (text.len(), 0),
+            Content::List(children) | Content::Map(children) => (
+                (children.iter()).fold(0, |sum, it| it.bytes.saturating_add(sum)),
+                1 + children.iter().map(|it| it.depth).max().unwrap_or(0),
+            ),
+        };
+        if depth > MAX_DEPTH {
+            let message = format!("nested more than {MAX_DEPTH} deep");
+            return Err((span, Fault::new(message)));
+        }
+        if bytes > MAX_EXPANDED_BYTES {
+            let message = "over the limit of 16 MiB once its aliases are expanded";
+            return Err((span, Fault::new(message)));
+        }
+        Ok(Rc::new(Node {
+            content,
+            span,
+            bytes: bytes + NODE_BYTES,
+            depth,
+        }))
+    }
+
+    pub fn meaning(&self) -> Option<Meaning> {
+        match self.content {
+            Content::Scalar(_, meaning) => Some(meaning),
+            Content::List(_) | Content::Map(_) => None,
+        }
+    }
+}
+
+fn resolve(text: &str, style: &ScalarStyle, tag: Option<&Tag>) -> Result<Meaning, Fault> {
+    let name = tag.and_then(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:"));
+    match (name.as_deref(), resolve_plain(text)) {
+        (None, plain) if tag.is_none() && matches!(style, ScalarStyle::Plain { .. }) => Ok(plain),
+        (Some("null"), meaning @ Meaning::Null)
+        | (Some("bool"), meaning @ Meaning::Boolean(_))
+        | (Some("int"), meaning @ Meaning::Integer(_))
+        | (Some("merge"), meaning @ Meaning::Merge) => Ok(meaning),
+        (Some("float"), Meaning::Integer(_) | Meaning::OtherNumber) => Ok(Meaning::OtherNumber),
+        (Some(name @ ("null" | "bool" | "int" | "float" | "binary")), _) => {
+            Err(Fault::new(format!("cannot read this as `!!{name}`")).fix("write it plainly"))
+        }
+        _ => Ok(Meaning::Text),
+    }
+}
+
+fn resolve_plain(text: &str) -> Meaning {
+    match text {
+        "" | "~" | "null" | "Null" | "NULL" => Meaning::Null,
+        "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "true" | "True" | "TRUE" => {
+            Meaning::Boolean(true)
+        }
+        "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "false" | "False" | "FALSE" => {
+            Meaning::Boolean(false)
+        }
+        ".nan" | ".NaN" | ".NAN" => Meaning::OtherNumber,
+        "<<" => Meaning::Merge,
+        _ if text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => {
+            resolve_number(&text.replace('_', ""))
+        }
+        _ => Meaning::Text,
+    }
+}
+
+fn resolve_number(text: &str) -> Meaning {
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let (radix, digits) = match unsigned.as_bytes() {
+        [b'0', b'x' | b'X', ..] => (16, &unsigned[2..]),
+        [b'0', b'o' | b'O', ..] => (8, &unsigned[2..]),
+        [b'0', b'b' | b'B', ..] => (2, &unsigned[2..]),
+        [b'0', ..] => (8, unsigned),
+        _ => (10, unsigned),
+    };
+    let magnitude = u64::from_str_radix(digits, radix).ok();
+    if let Some(magnitude) = magnitude.filter(|_| !digits.starts_with('+')) {
+        let sign = if text.starts_with('-') { -1 } else { 1 };
+        let integer = i64::try_from(sign * i128::from(magnitude));
+        return integer.map_or(Meaning::OtherNumber, Meaning::Integer);
+    }
+    if text.parse().is_ok_and(f64::is_finite) || [".inf", ".Inf", ".INF"].contains(&unsigned) {
+        return Meaning::OtherNumber;
+    }
+    Meaning::Text
+}
