@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
+use futures_util::future::{FutureExt, OptionFuture};
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
@@ -24,6 +25,8 @@ const COUNT_BUCKETS: &[f64] = &[1.0, 4.0, 16.0, 64.0, 256.0, 1024.0, 4096.0];
 
 pub struct Settings {
     pub listen: SocketAddr,
+    pub envoy_listen: Option<SocketAddr>,
+    pub tokens: api::Tokens,
     /// Seeds a cluster that has no policy yet.
     pub policy: Option<(PathBuf, Policy)>,
     pub consensus: consensus::Settings,
@@ -35,12 +38,23 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let metrics = install_metrics()?;
     allow_all_open_files();
 
-    // The port comes first, so that a start that cannot serve leaves the data directory alone.
-    let listener = listen(settings.listen)?;
+    // The ports come first, so that a start that cannot serve leaves the data directory alone.
+    let listener = listen("--listen", settings.listen)?;
+    let envoy_listener = settings
+        .envoy_listen
+        .map(|address| listen("--envoy-listen", address))
+        .transpose()?;
     let (policy_file, policy) = settings.policy.unzip();
     let seed_text = policy.map(|policy| policy.text).unwrap_or_default();
     let limiter = Limiter::start(settings.consensus, seed_text).await?;
     tracing::info!("serving the API on http://{}", listener.local_addr()?);
+    if let Some(listener) = &envoy_listener {
+        tracing::info!("serving Envoy's gRPC on {}", listener.local_addr()?);
+    }
+    let tokens = Arc::new(settings.tokens);
+    if !tokens.is_empty() {
+        tracing::info!("accepting {tokens}");
+    }
 
     tokio::spawn(seed(limiter.clone(), policy_file));
     let reporter = limiter.clone();
@@ -53,13 +67,26 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         }
         tracing::info!("stopping");
         limiter.begin_closing().await;
-    };
-    api::serve(listener, api::router(limiter.clone(), metrics), stop).await;
+    }
+    .shared();
+    let envoy = envoy_listener.map(|listener| {
+        api::serve(
+            listener,
+            api::envoy_router(limiter.clone(), tokens.clone()),
+            stop.clone(),
+        )
+    });
+    let http = api::serve(
+        listener,
+        api::router(limiter.clone(), tokens, metrics),
+        stop,
+    );
+    tokio::join!(http, OptionFuture::from(envoy));
     limiter.close().await;
     Ok(())
 }
 
-fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
+fn listen(flag: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
     let bind = || {
         let socket = if address.is_ipv4() {
             TcpSocket::new_v4()
@@ -72,9 +99,9 @@ fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
     };
     bind().map_err(|error| match error.kind() {
         ErrorKind::AddrInUse => {
-            anyhow!("the API address {address} is already in use: stop what listens there, or choose another with --listen")
+            anyhow!("the API address {address} is already in use: stop what listens there, or choose another with {flag}")
         }
-        _ => anyhow!("cannot listen on {address}: {error}; choose another address with --listen"),
+        _ => anyhow!("cannot listen on {address}: {error}; choose another address with {flag}"),
     })
 }
 

@@ -1,12 +1,16 @@
 //! The policy, and refunds, top-ups and resets.
 
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
+use serde_json::json;
 
+use super::access::{self, Detail};
+use super::tokens::{Holder, Role};
 use super::{Failure, Shared, failure, json, text, usage};
 use crate::limiter::{Adjusting, Limiter};
 use crate::policy::MAX_POLICY_BYTES;
@@ -44,24 +48,40 @@ pub async fn set_policy(
     }))
 }
 
-pub async fn refund(State(limiter): Shared, body: Body) -> Result<Response, Failure> {
+/// An application gives back what its users own; any other refund is an admin's.
+pub async fn refund(
+    State(limiter): Shared,
+    Extension(holder): Extension<Holder>,
+    body: Body,
+) -> Result<Response, Failure> {
+    let body: wire::AdjustBody = json::read(body).await?;
+    if holder.role < Role::Admin && !limiter.counts_forever(&body.name).await? {
+        return Err(access::forbidden());
+    }
     adjust(&limiter, Adjusting::Refund, body).await
 }
 
 pub async fn top_up(State(limiter): Shared, body: Body) -> Result<Response, Failure> {
-    adjust(&limiter, Adjusting::TopUp, body).await
+    adjust(&limiter, Adjusting::TopUp, json::read(body).await?).await
 }
 
 pub async fn reset(State(limiter): Shared, body: Body) -> Result<Response, Failure> {
-    adjust(&limiter, Adjusting::Reset, body).await
+    adjust(&limiter, Adjusting::Reset, json::read(body).await?).await
 }
 
-async fn adjust(limiter: &Limiter, adjusting: Adjusting, body: Body) -> Result<Response, Failure> {
-    let (adjusted, place) = limiter.adjust(adjusting, json::read(body).await?).await?;
-    Ok(json::answer(&wire::Adjusted {
+async fn adjust(
+    limiter: &Limiter,
+    adjusting: Adjusting,
+    body: wire::AdjustBody,
+) -> Result<Response, Failure> {
+    let (adjusted, place) = limiter.adjust(adjusting, body).await?;
+    let answer = wire::Adjusted {
         units: adjusted.units,
         replayed: adjusted.replayed,
         usage: usage::describe(&adjusted.usage),
         place: text::place(place),
-    }))
+    };
+    let detail =
+        json!({"name": answer.usage.name, "keys": answer.usage.keys, "units": answer.units});
+    Ok((Extension(Detail(detail.to_string())), json::answer(&answer)).into_response())
 }

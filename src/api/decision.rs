@@ -8,7 +8,7 @@ use axum::response::Response;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::server::RequestId;
+use super::server::{Caller, RequestId};
 use super::{Failure, Shared, headers, json, text};
 use crate::ledger::{Account, Admission, Refusal, Verdict};
 use crate::limiter::{Limiter, Ruled};
@@ -17,18 +17,18 @@ use crate::wire::{self, CheckBody, Decider};
 
 pub async fn check(
     State(limiter): Shared,
-    Extension(id): Extension<RequestId>,
+    Extension(caller): Extension<Caller>,
     body: Body,
 ) -> Result<Response, Failure> {
-    decide(&limiter, id, body, false).await
+    decide(&limiter, caller.request_id, body, false).await
 }
 
 pub async fn reserve(
     State(limiter): Shared,
-    Extension(id): Extension<RequestId>,
+    Extension(caller): Extension<Caller>,
     body: Body,
 ) -> Result<Response, Failure> {
-    decide(&limiter, id, body, true).await
+    decide(&limiter, caller.request_id, body, true).await
 }
 
 async fn decide(
@@ -49,7 +49,7 @@ async fn decide(
     };
     let mut response = json::answer(&answer);
     *response.status_mut() = status;
-    headers::write(response.headers_mut(), &ruled);
+    headers::write(response.headers_mut(), &ruled, usize::MAX);
     Ok(response)
 }
 

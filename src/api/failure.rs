@@ -5,8 +5,8 @@ use std::sync::Arc;
 use axum::Extension;
 use axum::body::Body;
 use axum::extract::rejection::{PathRejection, QueryRejection};
-use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
-use axum::http::{HeaderValue, StatusCode};
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 
 use super::{json, text};
@@ -18,9 +18,9 @@ use crate::wire;
 /// The server writes the body, once it can add the request id.
 #[derive(Debug, Clone)]
 pub struct Failure {
-    status: StatusCode,
+    pub status: StatusCode,
     cause: Box<wire::Cause>,
-    may_have_applied: bool,
+    pub may_have_applied: bool,
     place: Option<Place>,
 }
 
@@ -47,6 +47,22 @@ impl Failure {
         Failure::new(StatusCode::SERVICE_UNAVAILABLE, code, message)
     }
 
+    /// Counts the failure, and gives what the caller is told.
+    pub fn report(self) -> wire::Cause {
+        metrics::counter!("quorate_errors_total", "code" => self.cause.code.clone()).increment(1);
+        *self.cause
+    }
+
+    pub fn headers(&self) -> HeaderMap {
+        HeaderMap::from_iter(match self.status {
+            StatusCode::SERVICE_UNAVAILABLE => Some((RETRY_AFTER, HeaderValue::from(1))),
+            StatusCode::UNAUTHORIZED => {
+                Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")))
+            }
+            _ => None,
+        })
+    }
+
     pub fn body(self, request_id: &str) -> Body {
         let is_unavailable = self.status == StatusCode::SERVICE_UNAVAILABLE;
         let outcome = if self.may_have_applied {
@@ -54,28 +70,26 @@ impl Failure {
         } else {
             "not_applied"
         };
-        metrics::counter!("quorate_errors_total", "code" => self.cause.code.clone()).increment(1);
+
         json::body(&wire::Failure {
             allowed: is_unavailable.then_some(false),
             request_id: request_id.to_owned(),
             outcome: is_unavailable.then(|| outcome.to_owned()),
             place: self.place.map(text::place),
-            error: *self.cause,
+            error: self.report(),
         })
     }
 }
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let status = self.status;
-        let mut response =
-            (status, [(CONTENT_TYPE, json::MEDIA_TYPE)], Extension(self)).into_response();
-        if status == StatusCode::SERVICE_UNAVAILABLE {
-            response
-                .headers_mut()
-                .insert(RETRY_AFTER, HeaderValue::from(1));
-        }
-        response
+        (
+            self.status,
+            self.headers(),
+            [(CONTENT_TYPE, json::MEDIA_TYPE)],
+            Extension(self),
+        )
+            .into_response()
     }
 }
 
@@ -84,6 +98,11 @@ impl From<Error> for Failure {
         match error {
             Error::Invalid(message) => Failure::invalid(message),
             Error::NoRoute(message) => Failure::new(StatusCode::BAD_REQUEST, "no_route", message),
+            Error::Unmatched { .. } => Failure::new(
+                StatusCode::FORBIDDEN,
+                "no_route",
+                "no operation takes this request, and the policy refuses such requests",
+            ),
             Error::UnknownAccount => Failure::new(
                 StatusCode::NOT_FOUND,
                 "unknown_account",

@@ -14,7 +14,7 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 /// Commas part a subject's values, and spaces at either end would be lost.
 const ESCAPED_IN_LIST: &AsciiSet = &ESCAPED.add(b',').add(b' ');
 
-pub fn write(headers: &mut HeaderMap, ruled: &Ruled) {
+pub fn write(headers: &mut HeaderMap, ruled: &Ruled, max_subject_bytes: usize) {
     headers.reserve(16);
     if let Some(wait_ms) = ruled.retry_after_ms() {
         headers.insert(RETRY_AFTER, wait_ms.div_ceil(1000).into());
@@ -48,13 +48,9 @@ pub fn write(headers: &mut HeaderMap, ruled: &Ruled) {
             .key
             .parts()
             .map(|part| utf8_percent_encode(part, ESCAPED_IN_LIST).to_string());
-        if !limit.per.is_empty() {
-            put(
-                headers,
-                prefix,
-                "subject",
-                value(values.collect::<Vec<_>>().join(",")),
-            );
+        let subject = values.collect::<Vec<_>>().join(",");
+        if !limit.per.is_empty() && subject.len() <= max_subject_bytes {
+            put(headers, prefix, "subject", value(subject));
         }
     }
 }

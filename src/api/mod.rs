@@ -1,52 +1,77 @@
-//! HTTP. It only translates: every decision is the limiter's.
+//! HTTP and gRPC. It only translates: every decision is the limiter's.
 
+mod access;
 mod accounts;
 mod admin;
 mod decision;
+mod envoy;
 mod failure;
+mod gateway;
 mod headers;
 mod json;
 mod observe;
 mod reservations;
 mod server;
 mod text;
+mod tokens;
 mod usage;
 
 use std::sync::Arc;
 
 use axum::Router;
 use axum::http::StatusCode;
+use axum::middleware::from_fn_with_state;
 use axum::routing::{get, post};
 use metrics_exporter_prometheus::PrometheusHandle;
 
+pub use self::envoy::router as envoy_router;
 use self::failure::Failure;
+use self::gateway::Gate;
 pub use self::server::serve;
+use self::tokens::Role;
+pub use self::tokens::Tokens;
 use crate::limiter::Limiter;
 
 type Shared = axum::extract::State<Arc<Limiter>>;
 
-pub fn router(limiter: Arc<Limiter>, metrics: PrometheusHandle) -> Router {
-    let account = get(accounts::get)
-        .put(accounts::put)
-        .patch(accounts::patch)
-        .delete(accounts::delete);
-    Router::new()
+pub fn router(limiter: Arc<Limiter>, tokens: Arc<Tokens>, metrics: PrometheusHandle) -> Router {
+    let mut checks = Router::new()
         .route("/v1/check", post(decision::check))
         .route("/v1/reserve", post(decision::reserve))
-        .route("/v1/reservations", get(reservations::list))
         .route("/v1/reservations/{id}", get(reservations::get))
         .route("/v1/reservations/{id}/confirm", post(reservations::confirm))
         .route("/v1/reservations/{id}/release", post(reservations::release))
         .route("/v1/reservations/{id}/extend", post(reservations::extend))
         .route("/v1/usage/{name}", get(usage::usage))
+        .route("/v1/status", get(observe::status));
+    if !tokens.is_empty() {
+        checks = checks.route_layer(from_fn_with_state(tokens.clone(), access::guard));
+    }
+    let audited = |role| from_fn_with_state((tokens.clone(), role), access::guard_and_audit);
+    let account = get(accounts::get)
+        .put(accounts::put)
+        .patch(accounts::patch)
+        .delete(accounts::delete);
+    let admin = Router::new()
+        .route("/v1/reservations", get(reservations::list))
         .route("/v1/counters/{name}", get(usage::counters))
         .route("/v1/accounts/{id}", account)
         .route("/v1/policy", get(admin::policy).put(admin::set_policy))
-        .route("/v1/refund", post(admin::refund))
         .route("/v1/top-up", post(admin::top_up))
         .route("/v1/reset", post(admin::reset))
-        .route("/v1/status", get(observe::status))
         .route("/v1/digest", get(observe::digest))
+        .route_layer(audited(Role::Admin));
+    let gate = Arc::new(Gate {
+        limiter: limiter.clone(),
+        tokens: tokens.clone(),
+    });
+    checks
+        .merge(admin)
+        .merge(gateway::router(gate))
+        .route(
+            "/v1/refund",
+            post(admin::refund).route_layer(audited(Role::Check)),
+        )
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(observe::ready))
         .route(

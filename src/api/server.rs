@@ -1,12 +1,13 @@
 //! The listener: HTTP/1.1 and cleartext HTTP/2, a request id on every answer, and a clean drain.
 
 use std::convert::Infallible;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use axum::http::header::CONTENT_LENGTH;
-use axum::http::{HeaderName, HeaderValue, Request};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Request};
 use axum::response::Response;
 use hyper::body::Incoming;
 use hyper::service::{Service, service_fn};
@@ -26,16 +27,23 @@ const MAX_HEAD_BYTES: usize = 128 << 10;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(130);
 /// Every request under way is answered within 2 s.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(2200);
-const X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+pub const X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+
+/// What the listener knows of a request, among its extensions.
+#[derive(Clone)]
+pub struct Caller {
+    pub request_id: RequestId,
+    pub address: IpAddr,
+}
 
 #[derive(Clone)]
-pub struct RequestId(HeaderValue);
+pub struct RequestId(pub HeaderValue);
 
 impl RequestId {
     /// The caller's own if it is short and plain enough to be safe anywhere, else a new one.
-    fn of<B>(request: &Request<B>) -> RequestId {
+    pub fn of(headers: &HeaderMap) -> RequestId {
         let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:/+=@".contains(byte);
-        let given = request.headers().get(X_REQUEST_ID);
+        let given = headers.get(X_REQUEST_ID);
         let sane =
             given.filter(|id| (1..=128).contains(&id.len()) && id.as_bytes().iter().all(is_plain));
         RequestId(sane.cloned().unwrap_or_else(|| {
@@ -58,12 +66,18 @@ pub async fn serve(listener: TcpListener, router: Router, stop: impl Future<Outp
         .header_read_timeout(HEAD_TIMEOUT)
         .max_buf_size(MAX_HEAD_BYTES);
     let router = TowerToHyperService::new(router);
-    let service = service_fn(move |mut request: Request<Incoming>| {
-        let id = RequestId::of(&request);
-        request.extensions_mut().insert(id.clone());
-        let answer = router.call(request);
-        async move { Ok::<_, Infallible>(with_id(answer.await?, id)) }
-    });
+    let service_for = |peer: SocketAddr| {
+        let router = router.clone();
+        service_fn(move |mut request: Request<Incoming>| {
+            let id = RequestId::of(request.headers());
+            request.extensions_mut().insert(Caller {
+                request_id: id.clone(),
+                address: peer.ip().to_canonical(),
+            });
+            let answer = router.call(request);
+            async move { Ok::<_, Infallible>(with_id(answer.await?, id)) }
+        })
+    };
 
     let (room, draining) = (
         Arc::new(Semaphore::new(MAX_CONNECTIONS)),
@@ -72,10 +86,10 @@ pub async fn serve(listener: TcpListener, router: Router, stop: impl Future<Outp
     let accept = async {
         while let Ok(place) = room.clone().acquire_owned().await {
             match listener.accept().await {
-                Ok((stream, _)) => {
+                Ok((stream, peer)) => {
                     let _ = stream.set_nodelay(true);
                     let connection =
-                        builder.serve_connection(TokioIo::new(stream), service.clone());
+                        builder.serve_connection(TokioIo::new(stream), service_for(peer));
                     let connection = draining.watch(connection.into_owned());
                     tokio::spawn(async move { (connection.await, drop(place)) });
                 }

@@ -12,6 +12,7 @@ mod import;
 mod import_envoy;
 mod output;
 mod policy;
+mod secrets;
 mod serve;
 mod status;
 mod usage;

@@ -14,6 +14,7 @@ use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
 use super::output::stderr_has_color;
+use super::secrets::Secrets;
 use super::{file, misuse, values, variable_name};
 use crate::client::is_loopback_host;
 use crate::consensus::Settings;
@@ -24,14 +25,9 @@ const MAX_NAME_BYTES: usize = 64;
 
 /// Flags for what this version cannot do. To ignore one would leave a node open that its operator
 /// takes for guarded.
-const UNSUPPORTED: [&str; 11] = [
+const UNSUPPORTED: [&str; 6] = [
     "join",
-    "envoy-listen",
     "certs",
-    "check-token",
-    "check-token-file",
-    "admin-token",
-    "admin-token-file",
     "cluster-secret",
     "cluster-secret-file",
     "webhook-secret",
@@ -52,13 +48,16 @@ pub struct Args {
     /// The address of the HTTP API
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7400", value_parser = values::listen_address)]
     listen: SocketAddr,
+    /// An address for Envoy's gRPC: its rate limit service, ext_authz and health checks
+    #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
+    envoy_listen: Option<SocketAddr>,
     /// The address that the other nodes connect to [default: 127.0.0.1:7500]
     #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
     peer_listen: Option<SocketAddr>,
     /// Every node, this one included, the same on all of them. Without it, a cluster of one
     #[arg(long, value_name = "NAME=HOST:PORT,...", value_delimiter = ',', value_parser = peer)]
     peers: Vec<(String, String)>,
-    /// Listen off loopback, although whoever can connect can then do anything
+    /// Listen off loopback with no token or secret, although whoever can connect can then do anything
     #[arg(long)]
     insecure: bool,
     /// Write a checkpoint after this many log entries
@@ -71,6 +70,8 @@ pub struct Args {
     #[arg(long, value_name = "FILTER", default_value = "info,openraft=off,sled=off", value_parser = log_filter)]
     log: String,
     #[command(flatten)]
+    secrets: Secrets,
+    #[command(flatten)]
     unsupported: Unsupported,
 }
 
@@ -82,9 +83,20 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     args.check_peers()?;
     let default_peer_listen = (Ipv4Addr::LOCALHOST, DEFAULT_PEER_PORT).into();
     let peer_listen = args.peer_listen.unwrap_or(default_peer_listen);
-    args.check_exposure("--listen", args.listen)?;
+    let tokens = args.secrets.tokens()?;
+    if tokens.is_empty() {
+        let remedy = "set --check-token and --admin-token, or add";
+        args.check_exposure("--listen", args.listen, remedy)?;
+        if let Some(address) = args.envoy_listen {
+            args.check_exposure("--envoy-listen", address, remedy)?;
+        }
+    }
     if !args.peers.is_empty() {
-        args.check_exposure("--peer-listen", peer_listen)?;
+        args.check_exposure(
+            "--peer-listen",
+            peer_listen,
+            "peers have no authentication in this version; add",
+        )?;
     }
     let policy = match &args.policy {
         Some(path) => Some((path.clone(), file::read_policy(path)?)),
@@ -105,6 +117,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
     let settings = node::Settings {
         listen: args.listen,
+        envoy_listen: args.envoy_listen,
+        tokens,
         policy,
         consensus: Settings {
             data_dir: args.data_dir.clone(),
@@ -153,12 +167,11 @@ impl Args {
         own.map(|(_, address)| &**address)
     }
 
-    fn check_exposure(&self, flag: &str, address: SocketAddr) -> anyhow::Result<()> {
+    fn check_exposure(&self, flag: &str, address: SocketAddr, remedy: &str) -> anyhow::Result<()> {
         ensure!(
             self.insecure || address.ip().to_canonical().is_loopback(),
-            "{flag} {address} is off loopback, and this version has no authentication, so \
-             whoever can connect could change any limit; add --insecure if only trusted \
-             machines can reach it"
+            "{flag} {address} is off loopback and unprotected, so whoever can connect could change \
+             any limit; {remedy} --insecure if only trusted machines can reach it"
         );
         Ok(())
     }

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::request::{count, counter_keys, digest, idempotency_key};
+use super::request::{count, counter_keys, digest, idempotency_key, short_text};
 use super::{Error, Limiter, deadline, unexpected};
 use crate::ledger::{
     Account, Adjusted, Adjustment, Command, Idempotency, Outcome, Place, Time, codec, counter_key,
     limit_index,
 };
-use crate::policy::Policy;
+use crate::policy::{Kind, Period, Policy};
 use crate::wire::AdjustBody;
 
 pub struct PolicyChange {
@@ -103,6 +103,12 @@ impl Limiter {
             warnings,
             place,
         })
+    }
+
+    pub async fn counts_forever(&self, limit: &str) -> Result<bool, Error> {
+        let policy = self.policy().await?;
+        let kind = &policy.limits[limit_index(&policy, short_text("name", limit)?)?].kind;
+        Ok(matches!(kind, Kind::Quota(quota) if quota.period == Period::Forever))
     }
 
     pub async fn adjust(

@@ -8,6 +8,7 @@
 mod accounts;
 mod admin;
 mod decide;
+mod gateway;
 mod lines;
 mod read;
 mod request;
@@ -23,8 +24,10 @@ use tokio::sync::{Notify, Semaphore};
 
 pub use self::admin::Adjusting;
 pub use self::decide::Ruled;
+pub use self::gateway::Picked;
 use self::lines::Lines;
 pub use self::read::Status;
+pub use self::request::is_counted_by;
 use crate::burst::Burst;
 use crate::consensus::{self, Consensus, Notice, Unavailable};
 use crate::ledger::{Command, Decided, Ledger, Now, Outcome, Place, ProcessId, Rejection};
@@ -40,6 +43,10 @@ pub enum Error {
     /// The message names the field.
     Invalid(String),
     NoRoute(String),
+    /// No operation takes a gateway's request.
+    Unmatched {
+        is_refused: bool,
+    },
     UnknownAccount,
     BadPolicy(Problems),
     /// With a place if the ledger, and not this node, rejected it.

@@ -117,7 +117,7 @@ fn pick_operation<'a>(ledger: &'a Ledger, body: &CheckBody) -> Result<Routed<'a>
 }
 
 /// Any other key is dropped on arrival: it would only be stored, and may be a misspelt secret.
-fn is_counted_by(policy: &Policy, limits: &[usize], key: &str) -> bool {
+pub fn is_counted_by(policy: &Policy, limits: &[usize], key: &str) -> bool {
     let counts_by = |limit: &usize| policy.limits[*limit].per.iter().any(|name| name == key);
     key == ACCOUNT_KEY || limits.iter().any(counts_by)
 }
@@ -150,7 +150,7 @@ pub fn counter_keys(
     Ok(keys)
 }
 
-fn read_keys(
+pub fn read_keys(
     ledger: &Ledger,
     given: &wire::Keys,
     parameters: &[(String, String)],

@@ -93,7 +93,7 @@ impl Desk {
 #[test]
 fn dev_works_from_an_empty_folder_and_leaves_nothing() {
     let desk = Desk::new();
-    // A node would refuse to start with either of these.
+    // A node would demand a token with the first, and refuse to start with the second.
     let variables = [
         ("QUORATE_ADMIN_TOKEN", "t"),
         ("QUORATE_CHECKPOINT_BYTES", "0"),

@@ -59,6 +59,7 @@ fn a_listener_off_loopback_needs_insecure() {
     for flags in [
         "--listen 0.0.0.0:0",
         "--listen [::]:0",
+        "--envoy-listen 0.0.0.0:0",
         &format!("--peer-listen 0.0.0.0:0 {peers}"),
     ] {
         start_with(flags).exits(1).complains("add --insecure");
@@ -66,19 +67,37 @@ fn a_listener_off_loopback_needs_insecure() {
         assert_flags_pass(start_with(&format!("{flags} --insecure")));
         assert_flags_pass(start(flags, |it| it.env("QUORATE_INSECURE", "1")));
     }
+    assert_flags_pass(start_with(
+        "--listen 0.0.0.0:0 --envoy-listen 0.0.0.0:0 --admin-token t",
+    ));
     // With no peers, that port is never opened.
     assert_flags_pass(start_with("--listen localhost:0 --peer-listen 0.0.0.0:0"));
 }
 
 #[test]
+fn a_token_that_is_empty_or_cannot_be_sent_stops_the_start() {
+    start_with("--check-token=")
+        .exits(2)
+        .complains("--check-token is empty");
+    start_with("--admin-token-file /dev/null")
+        .exits(2)
+        .complains("is empty");
+    start_with("--admin-token-file absent")
+        .exits(1)
+        .complains("cannot read absent");
+    start("", |it| it.env("QUORATE_ADMIN_TOKEN", "Bearer s3cret"))
+        .exits(2)
+        .complains("no space")
+        .never_says("s3cret");
+    run(command("serve --help").env("QUORATE_ADMIN_TOKEN", "s3cret"))
+        .exits(0)
+        .never_says("s3cret");
+}
+
+#[test]
 fn what_is_not_supported_is_refused_without_its_value() {
-    let secrets = [
-        "check-token",
-        "admin-token",
-        "cluster-secret",
-        "webhook-secret",
-    ];
-    let flags = secrets.iter().chain(&["join", "envoy-listen", "certs"]);
+    let secrets = ["cluster-secret", "webhook-secret"];
+    let flags = secrets.iter().chain(&["join", "certs"]);
     let files = secrets.map(|secret| format!("{secret}-file"));
     for flag in flags.copied().chain(files.iter().map(String::as_str)) {
         let variable = format!("QUORATE_{}", flag.to_uppercase().replace('-', "_"));

@@ -1,0 +1,155 @@
+//! `/v1/auth`, `/v1/auth/{*path}` and `/v1/auth-request`.
+
+use std::fmt::Write;
+use std::sync::{Arc, Once};
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::http::request::Parts;
+use axum::http::{HeaderName, HeaderValue, StatusCode};
+use axum::response::Response;
+use axum::routing::any;
+
+use super::forwarded::{FORWARDED_FOR, only};
+use super::{Answer, Forwarded, Gate, QUORATE_RESERVATION, size};
+use crate::api::server::Caller;
+use crate::api::{access, json};
+use crate::limiter::{Error, Ruled};
+
+const AUTH: &str = "/v1/auth";
+const QUORATE_STATUS: HeaderName = HeaderName::from_static("quorate-status");
+const QUORATE_ERROR: HeaderName = HeaderName::from_static("quorate-error");
+
+/// Where the client's method and path are.
+#[derive(Clone, Copy)]
+enum Target {
+    InHeaders,
+    /// The request's own method, and its path after [`AUTH`].
+    Own,
+}
+
+pub fn router<S>(gate: Arc<Gate>) -> Router<S> {
+    let route = |target, respond: fn(Answer) -> Response| {
+        any(async move |State(gate): State<Arc<Gate>>, request: Parts| {
+            respond(answer(&gate, &request, target).await)
+        })
+    };
+    Router::new()
+        .route(AUTH, route(Target::InHeaders, plainly))
+        .route("/v1/auth/", route(Target::Own, plainly))
+        .route("/v1/auth/{*path}", route(Target::Own, plainly))
+        .route("/v1/auth-request", route(Target::InHeaders, in_headers))
+        .with_state(gate)
+}
+
+async fn answer(gate: &Gate, request: &Parts, target: Target) -> Answer {
+    if let Err(failure) = access::admit_gateway(&gate.tokens, &request.headers) {
+        return failure.into();
+    }
+    let caller: &Caller = request.extensions.get().expect("the listener adds it");
+    Answer::of(
+        decide(gate, request, target, caller).await,
+        &caller.request_id,
+    )
+}
+
+async fn decide(
+    gate: &Gate,
+    request: &Parts,
+    target: Target,
+    caller: &Caller,
+) -> Result<Ruled, Error> {
+    let headers = &request.headers;
+    let required = |name| {
+        only(headers, name)?.ok_or_else(|| {
+            Error::Invalid(format!(
+                "the header {name} is missing: the gateway must set it"
+            ))
+        })
+    };
+    let (method, path) = match target {
+        Target::InHeaders => (
+            required("X-Forwarded-Method")?,
+            required("X-Forwarded-Uri")?,
+        ),
+        Target::Own => (request.method.as_str(), &request.uri.path()[AUTH.len()..]),
+    };
+    // With no client named, all of a gateway's clients would share the gateway's own counter.
+    let names_client = headers
+        .get_all(FORWARDED_FOR)
+        .iter()
+        .any(|line| !line.is_empty());
+    let gateway = names_client.then(|| caller.address.to_string());
+    let forwarded = Forwarded {
+        method,
+        path,
+        size: size(headers, "X-Forwarded-Content-Length")?,
+        headers,
+        last_hop: gateway.as_deref(),
+    };
+    let ruled = gate.limiter.decide_picked(|policy| {
+        let picked = forwarded.pick(policy)?;
+        let is_gateway = |(name, value): &(String, String)| policy.key(name).is_address() && Some(value) == gateway.as_ref();
+        if !caller.address.is_loopback() && picked[0].keys.iter().any(is_gateway) {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| tracing::warn!("{} forwards requests and is counted as their client; if it is a gateway, add it to `trusted_proxies` under [gateway]", caller.address));
+        }
+        Ok(picked)
+    });
+    ruled.await
+}
+
+fn bodiless(status: StatusCode, answer: Answer) -> Response {
+    let mut response = Response::new(Body::empty());
+    *response.status_mut() = status;
+    *response.headers_mut() = answer.headers;
+    response
+        .headers_mut()
+        .extend(answer.reservation.map(|id| (QUORATE_RESERVATION, id)));
+    response
+}
+
+fn plainly(mut answer: Answer) -> Response {
+    let refusal = answer.refusal.take();
+    let mut response = bodiless(answer.status, answer);
+    if let Some(refusal) = refusal {
+        response
+            .headers_mut()
+            .insert(CONTENT_TYPE, json::MEDIA_TYPE);
+        *response.body_mut() = refusal.into();
+    }
+    response
+}
+
+/// nginx takes only 2xx, 401 and 403 from `auth_request`, and drops the connection after a body.
+fn in_headers(mut answer: Answer) -> Response {
+    answer
+        .headers
+        .insert(QUORATE_STATUS, answer.status.as_u16().into());
+    let status = match answer.refusal.take() {
+        None => StatusCode::OK,
+        Some(refusal) => {
+            answer.headers.insert(QUORATE_ERROR, ascii(&refusal));
+            if answer.is_unready {
+                answer.status
+            } else {
+                StatusCode::FORBIDDEN
+            }
+        }
+    };
+    bodiless(status, answer)
+}
+
+/// The same JSON in printable ASCII. Anything else can only stand inside its strings.
+fn ascii(json: &str) -> HeaderValue {
+    let mut text = String::with_capacity(json.len());
+    for unit in json.encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte @ b' '..=b'~') => text.push(byte.into()),
+            _ => write!(text, "\\u{unit:04x}").expect("a string takes any text"),
+        }
+    }
+    text.try_into().expect("it is printable ASCII")
+}

@@ -1,0 +1,89 @@
+//! A client's request as a gateway describes it, and the operation and keys that it comes to.
+//!
+//! No message here quotes a header's value, which may be a secret.
+
+use axum::http::HeaderMap;
+
+use crate::limiter::{Error, Picked, is_counted_by};
+use crate::policy::{Operation, Policy};
+
+pub const FORWARDED_FOR: &str = "X-Forwarded-For";
+
+pub struct Forwarded<'a> {
+    pub method: &'a str,
+    pub path: &'a str,
+    pub size: Option<u64>,
+    pub headers: &'a HeaderMap,
+    /// The address that the request came from, which goes after those in `X-Forwarded-For`.
+    pub last_hop: Option<&'a str>,
+}
+
+impl Forwarded<'_> {
+    pub fn pick<'p>(&self, policy: &'p Policy) -> Result<Vec<Picked<'p>>, Error> {
+        let routed = policy
+            .route(self.method, self.path)
+            .map_err(Error::Invalid)?;
+        let (operation, mut keys) = routed.ok_or(Error::Unmatched {
+            is_refused: policy.gateway.refuses_unmatched,
+        })?;
+        self.add_keys(policy, operation, &mut keys)?;
+        Ok(vec![Picked {
+            operation,
+            keys,
+            cost: operation.cost,
+            size: self.size,
+            dry_run: false,
+        }])
+    }
+
+    fn add_keys(
+        &self,
+        policy: &Policy,
+        operation: &Operation,
+        keys: &mut Vec<(String, String)>,
+    ) -> Result<(), Error> {
+        for (name, rule) in policy.key_rules() {
+            if !is_counted_by(policy, &operation.limits, name)
+                || keys.iter().any(|key| key.0 == name)
+            {
+                continue;
+            }
+            let header = rule.header.as_deref();
+            let value = if rule.is_address()
+                && header.is_none_or(|it| it.eq_ignore_ascii_case(FORWARDED_FOR))
+            {
+                self.client_address(policy)
+            } else {
+                header.map_or(Ok(None), |header| only(self.headers, header))?
+            };
+            keys.extend(value.map(|value| (name.to_owned(), value.to_owned())));
+        }
+        Ok(())
+    }
+
+    fn client_address(&self, policy: &Policy) -> Option<&str> {
+        // A client may write anything to the left of what the proxies add, and it must not matter.
+        let lines = self.headers.get_all(FORWARDED_FOR).iter();
+        let entries = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b','));
+        let entries = entries.map(|entry| str::from_utf8(entry).map_or("?", str::trim));
+        policy.gateway.client_address(entries.chain(self.last_hop))
+    }
+}
+
+/// The value of a header that may come once. An empty one is absent.
+pub fn only<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, Error> {
+    let invalid = |why| Error::Invalid(format!("the header {name} {why}"));
+    let mut values = headers.get_all(name).iter();
+    match (values.next(), values.next()) {
+        (_, Some(_)) => Err(invalid("is repeated")),
+        (Some(value), None) if !value.is_empty() => str::from_utf8(value.as_bytes())
+            .map(Some)
+            .map_err(|_| invalid("is not UTF-8")),
+        _ => Ok(None),
+    }
+}
+
+pub fn size(headers: &HeaderMap, name: &str) -> Result<Option<u64>, Error> {
+    let size = only(headers, name)?.map(str::parse).transpose();
+    size.map_err(|_| Error::Invalid(format!("the header {name} is not a number of bytes")))
+}

@@ -1,0 +1,380 @@
+//! The gRPC services, with messages that a well-configured Envoy would not send among them.
+//! tests/gateways/ checks the messages' layout against Envoy itself.
+
+#[path = "../../src/api/envoy/messages.rs"]
+#[expect(dead_code, reason = "the server's constructors")]
+mod messages;
+
+use http_body_util::BodyExt;
+use prost::Message;
+use serde_json::{Value, json};
+use tonic::{Code as Grpc, Status};
+
+use self::messages::*;
+use crate::support::cluster::Cluster;
+use crate::support::machine::Ports;
+use crate::support::wait_until;
+
+const POLICY: &str = r#"
+[keys]
+account = { header = "X-Account-Id" }
+ip = { type = "ip" }
+[gateway]
+reserve = ["generate"]
+[limits]
+by_ip = { kind = "rate", limit = 2, window = "1h", per = ["ip"] }
+units = { kind = "quota", limit = 100, period = "month", per = ["account"], status = 402 }
+huge = { kind = "rate", limit = 9_000_000_000, window = "1m" }
+bytes = { kind = "size", limit = 10 }
+[operations]
+visit = { routes = ["GET /"], limits = ["by_ip"] }
+read = { cost = 3, routes = ["GET /read"], limits = ["units"] }
+generate = { cost = 20, routes = ["POST /generate"], limits = ["units"] }
+upload = { routes = ["PUT /upload"], limits = ["bytes"] }
+bulk = { limits = ["huge"] }
+"#;
+const RATE_LIMIT: &str = "envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
+const AUTHORIZATION: &str = "envoy.service.auth.v3.Authorization/Check";
+const HEALTH: &str = "grpc.health.v1.Health/Check";
+const READ: &str = "operation=read account=a";
+const VISIT: &str = "method=GET path=/?x remote_address=192.0.2.1";
+
+/// A cluster whose first node serves gRPC.
+struct Served {
+    cluster: Cluster,
+    ports: Ports,
+}
+
+impl Served {
+    fn start(size: usize) -> Served {
+        let ports = Ports::claim();
+        let cluster = Cluster::new(size, POLICY).with_command(|name, command| {
+            command.push("--check-token=t".to_owned());
+            command.extend((name == "n1").then(|| format!("--envoy-listen={}", ports.address(0))));
+        });
+        Served {
+            cluster: cluster.started(),
+            ports,
+        }
+    }
+
+    fn call<Out: Message + Default>(
+        &self,
+        method: &str,
+        token: &str,
+        message: &[u8],
+    ) -> Result<Out, Grpc> {
+        let length = u32::try_from(message.len()).unwrap().to_be_bytes();
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .http2_prior_knowledge();
+        let request = client
+            .build()
+            .unwrap()
+            .post(format!("http://{}/{method}", self.ports.address(0)));
+        let request = request
+            .header("content-type", "application/grpc")
+            .header("quorate-token", token);
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let response = request
+                .body([&[0], &length[..], message].concat())
+                .send()
+                .await
+                .unwrap();
+            if let Some(status) = Status::from_header_map(response.headers()) {
+                return Err(status.code());
+            }
+            let body = reqwest::Body::from(response).collect().await.unwrap();
+            assert_eq!(body.trailers().unwrap()["grpc-status"], "0");
+            Ok(Out::decode(&body.to_bytes()[5..]).unwrap())
+        })
+    }
+
+    fn limit_by(
+        &self,
+        hits_addend: u32,
+        descriptors: Vec<Descriptor>,
+    ) -> Result<RateLimitResponse, Grpc> {
+        let request = RateLimitRequest {
+            domain: "edge".to_owned(),
+            descriptors,
+            hits_addend,
+        };
+        self.call(RATE_LIMIT, "t", &request.encode_to_vec())
+    }
+
+    fn limit(&self, descriptors: &[&str]) -> RateLimitResponse {
+        self.limit_by(0, descriptors.iter().copied().map(descriptor).collect())
+            .unwrap()
+    }
+
+    fn authorize(&self, call: &str, headers: &[(&str, &str)]) -> CheckResponse {
+        let mut request = CheckRequest::default();
+        request.attributes.source.address.socket_address = Some(SocketAddress {
+            address: "192.0.2.1".to_owned(),
+        });
+        let http = &mut request.attributes.request.http;
+        (http.method, http.path) = call
+            .split_once(' ')
+            .map(|(a, b)| (a.to_owned(), b.to_owned()))
+            .unwrap();
+        let all = [(":path", "/other")].iter().chain(headers);
+        http.header_map
+            .headers
+            .extend(all.map(|&(key, value)| Header {
+                key: key.to_owned(),
+                value: String::new(),
+                raw_value: value.into(),
+            }));
+        self.call(AUTHORIZATION, "t", &request.encode_to_vec())
+            .unwrap()
+    }
+
+    fn health(&self) -> Serving {
+        self.call::<HealthResponse>(HEALTH, "", &[])
+            .unwrap()
+            .status()
+    }
+
+    fn usage(&self, counter: &str) -> (u64, u64) {
+        let path = format!("/v1/usage/{counter}");
+        let usage = self.cluster[0]
+            .client()
+            .send("GET", &path, &[("quorate-token", "t")], "")
+            .unwrap();
+        (usage.number("/used"), usage.number("/reserved"))
+    }
+}
+
+/// Entries as in `operation=read account=a`.
+fn descriptor(entries: &str) -> Descriptor {
+    let pairs = entries
+        .split(' ')
+        .map(|entry| entry.split_once('=').unwrap());
+    let entries = pairs.map(|(key, value)| Entry {
+        key: key.to_owned(),
+        value: value.to_owned(),
+    });
+    Descriptor {
+        entries: entries.collect(),
+        ..Descriptor::default()
+    }
+}
+
+fn hitting(entries: &str, hits: u64) -> Descriptor {
+    Descriptor {
+        hits_addend: Some(hits),
+        ..descriptor(entries)
+    }
+}
+
+/// The real status, which must agree with the overall code.
+#[track_caller]
+fn status(response: &RateLimitResponse) -> u16 {
+    let kind = &response.dynamic_metadata.as_ref().unwrap().fields["status"].kind;
+    let Some(prost_types::value::Kind::NumberValue(status)) = kind else {
+        panic!("{response:?}")
+    };
+    let code = if *status == 200.0 {
+        Code::Ok
+    } else {
+        Code::OverLimit
+    };
+    assert_eq!(response.overall_code, i32::from(code));
+    *status as u16
+}
+
+fn codes(response: &RateLimitResponse) -> Vec<i32> {
+    response.statuses.iter().map(|status| status.code).collect()
+}
+
+fn header<'a>(headers: impl IntoIterator<Item = &'a Header>, name: &str) -> Option<&'a str> {
+    headers
+        .into_iter()
+        .find(|header| header.key == name)
+        .map(|header| &*header.value)
+}
+
+#[test]
+fn descriptors_are_one_decision_with_a_status_each_in_order() {
+    let served = Served::start(3);
+    let all = ["other=x", READ, VISIT, "operation=bulk"];
+    let admitted = served.limit(&all);
+    assert_eq!((status(&admitted), codes(&admitted)), (200, vec![1; 4]));
+    let shown = admitted.statuses.iter().map(|status| {
+        let limit = status.current_limit.as_ref()?;
+        Some((
+            &*limit.name,
+            limit.requests_per_unit,
+            limit.unit,
+            status.limit_remaining,
+        ))
+    });
+    let (month, hour, minute) = (Unit::Month.into(), Unit::Hour.into(), Unit::Minute.into());
+    assert_eq!(
+        shown.collect::<Vec<_>>(),
+        [
+            None,
+            Some(("units", 100, month, 97)),
+            Some(("by_ip", 2, hour, 1)),
+            Some(("huge", u32::MAX, minute, u32::MAX))
+        ]
+    );
+    assert_eq!(
+        header(&admitted.response_headers_to_add, "ratelimit-remaining"),
+        Some("1")
+    );
+
+    assert_eq!(status(&served.limit(&[VISIT, VISIT])), 429);
+    assert_eq!(status(&served.limit(&[VISIT])), 200);
+    let refused = served.limit(&all);
+    assert_eq!((status(&refused), codes(&refused)), (429, vec![1, 1, 2, 1]));
+    let body: Value = serde_json::from_slice(&refused.raw_body).unwrap();
+    assert_eq!(body["error"]["code"], "rate_limited");
+    assert!(header(&refused.response_headers_to_add, "retry-after").is_some());
+    assert_eq!(served.usage("units?account=a"), (3, 0));
+}
+
+#[test]
+fn the_cost_is_the_descriptors_then_the_requests_then_the_operations() {
+    let served = Served::start(1);
+    let spend = |hits, descriptor| {
+        let status = status(&served.limit_by(hits, vec![descriptor]).unwrap());
+        (status, served.usage("units?account=a").0)
+    };
+    assert_eq!(spend(0, descriptor(READ)), (200, 3));
+    assert_eq!(spend(10, descriptor(READ)), (200, 13));
+    assert_eq!(spend(10, hitting(READ, 0)), (200, 13));
+    assert_eq!(spend(10, hitting(READ, 86)), (200, 99));
+    assert_eq!(spend(0, hitting(READ, 0)), (402, 99));
+}
+
+#[test]
+fn bad_input_is_over_limit_and_spends_nothing() {
+    let served = Served::start(1);
+    let generate = || descriptor("operation=generate account=a");
+    for bad in [
+        vec![descriptor("operation=read")],
+        vec![descriptor("operation=raed account=a")],
+        vec![descriptor("operation=upload size=big")],
+        vec![hitting(READ, u64::MAX)],
+        vec![Descriptor {
+            is_negative_hits: true,
+            ..descriptor(READ)
+        }],
+        vec![Descriptor {
+            limit: Some(()),
+            ..descriptor(READ)
+        }],
+        vec![descriptor(&["k=v"; 33].join(" "))],
+        vec![generate(), generate()],
+        (0..64).map(|_| descriptor("k=v")).collect(),
+    ] {
+        let descriptors: Vec<_> = bad.into_iter().chain([descriptor(READ)]).collect();
+        let count = descriptors.len();
+        let response = served.limit_by(0, descriptors).unwrap();
+        assert_eq!((status(&response), codes(&response)), (400, vec![2; count]));
+    }
+    assert_eq!(status(&served.limit(&[])), 400);
+    assert_eq!(served.usage("units?account=a"), (0, 0));
+
+    let raw =
+        |method, token, message: &[u8]| served.call::<()>(method, token, message).unwrap_err();
+    assert_eq!(raw(RATE_LIMIT, "wrong", &[]), Grpc::Unauthenticated);
+    assert_eq!(raw(AUTHORIZATION, "", &[]), Grpc::Unauthenticated);
+    assert_eq!(raw(RATE_LIMIT, "t", &[0xff; 9]), Grpc::Internal);
+    assert_eq!(
+        raw(RATE_LIMIT, "t", &vec![0; 1 << 20]),
+        Grpc::ResourceExhausted
+    );
+    assert_eq!(
+        raw("grpc.health.v1.Health/Watch", "t", &[]),
+        Grpc::Unimplemented
+    );
+}
+
+#[test]
+fn one_descriptor_may_reserve_wherever_it_stands() {
+    let served = Served::start(1);
+    let admitted = served.limit(&[VISIT, READ, "operation=generate account=a"]);
+    assert!(header(&admitted.request_headers_to_add, "quorate-reservation").is_some());
+    assert_eq!(
+        admitted.statuses[0].current_limit.as_ref().unwrap().name,
+        "by_ip"
+    );
+    assert_eq!(served.usage("units?account=a"), (23, 20));
+}
+
+#[test]
+fn ext_authz_decides_as_forward_auth_does() {
+    let served = Served::start(1);
+    let denied = |call, headers: &[_]| {
+        served
+            .authorize(call, headers)
+            .denied_response
+            .map(|it| it.status.code)
+    };
+    let visits = ["192.0.2.7", "192.0.2.8", "192.0.2.9"]
+        .map(|forged| denied("GET /", &[("x-forwarded-for", forged)]));
+    assert_eq!(visits, [None, None, Some(429)]);
+    assert_eq!(denied("PUT /upload", &[("content-length", "10")]), None);
+    assert_eq!(
+        denied(
+            "PUT /upload",
+            &[
+                ("content-length", "11"),
+                ("x-forwarded-content-length", "1")
+            ]
+        ),
+        Some(413)
+    );
+    assert_eq!(
+        denied("GET /read", &[("x-account-id", "a"), ("x-account-id", "b")]),
+        Some(400)
+    );
+    assert_eq!(denied("GET /read", &[("x-account-id", "a\nb")]), Some(400));
+
+    let allowed = |call| {
+        served
+            .authorize(call, &[("x-account-id", "a")])
+            .ok_response
+            .unwrap()
+    };
+    let read = allowed("GET /read");
+    assert_eq!(read.headers_to_remove, ["quorate-reservation"]);
+    assert_eq!(
+        header(
+            read.response_headers_to_add.iter().map(|it| &it.header),
+            "quota-used"
+        ),
+        Some("3")
+    );
+    assert_eq!(
+        allowed("POST /generate").headers[0].header.key,
+        "quorate-reservation"
+    );
+    assert_eq!(served.usage("units?account=a"), (23, 20));
+}
+
+#[test]
+fn without_a_quorum_every_service_fails_closed() {
+    let served = Served::start(3);
+    assert!(matches!(served.health(), Serving::Yes));
+    served.cluster[1].kill();
+    served.cluster[2].kill();
+    wait_until("the quorum to be lost", || {
+        matches!(served.health(), Serving::No)
+    });
+    for entries in [READ, "other=x"] {
+        assert_eq!(
+            served.limit_by(0, vec![descriptor(entries)]).unwrap_err(),
+            Grpc::Unavailable
+        );
+    }
+    let denied = served.authorize("GET /", &[]).denied_response.unwrap();
+    let body: Value = denied.body.parse().unwrap();
+    assert_eq!(
+        (denied.status.code, &body["error"]["code"]),
+        (503, &json!("no_quorum"))
+    );
+}
