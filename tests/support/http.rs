@@ -1,6 +1,7 @@
 //! A blocking HTTP client, and answers that assert on themselves.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::ops::Index;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -20,8 +21,14 @@ pub struct Client {
 
 impl Client {
     pub fn new(address: &str) -> Client {
+        Client::from_source(address, None)
+    }
+
+    /// Connects from `source`, which may be any address in 127.0.0.0/8.
+    pub fn from_source(address: &str, source: Option<IpAddr>) -> Client {
         let builder = reqwest::Client::builder()
             .no_proxy()
+            .local_address(source)
             .pool_idle_timeout(Duration::from_secs(2))
             .timeout(super::PATIENCE * 2);
         Client {

@@ -1,0 +1,178 @@
+# Envoy in front of an application, with limits from three Quorate nodes, as its rate limit service.
+# Written for cluster/policies/seats.toml; docs/gateways.md explains the rest.
+# Run it with `envoy -c FILE`, and change what is marked CHANGE:
+#   1. the addresses of the nodes, the application and the listener
+#   2. the token
+#   3. the stand-in for your authentication
+#   4. the header names, if your policy has other [keys]
+#
+# To keep descriptors that you already have, put your own `rate_limits` and `domain` in place of these.
+
+static_resources:
+  listeners:
+    - name: web
+      address:
+        socket_address: { address: 127.0.0.1, port_value: 8080 } # CHANGE 1
+      filter_chains:
+        - filters:
+            - name: envoy.filters.network.http_connection_manager
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+                stat_prefix: web
+                # Without this, Envoy believes the client's X-Forwarded-For.
+                use_remote_address: true
+                # The application must route the path that Quorate charged for.
+                normalize_path: true
+                merge_slashes: true
+                path_with_escaped_slashes_action: REJECT_REQUEST
+
+                route_config:
+                  virtual_hosts:
+                    - name: application
+                      domains: ["*"]
+                      routes:
+                        - match: { prefix: / }
+                          route: { cluster: application }
+                      # One descriptor: the method and path pick the operation, and the rest are its keys.
+                      # Without skip_if_absent a missing header drops the descriptor, and nothing is checked.
+                      rate_limits:
+                        - actions:
+                            - request_headers: { header_name: ":method", descriptor_key: method }
+                            - request_headers: { header_name: ":path", descriptor_key: path }
+                            - request_headers: { header_name: content-length, descriptor_key: size, skip_if_absent: true }
+                            - remote_address: {}
+                            # CHANGE 4
+                            - request_headers: { header_name: x-account-id, descriptor_key: account, skip_if_absent: true }
+                            - request_headers: { header_name: x-actor-id, descriptor_key: actor, skip_if_absent: true }
+                            - request_headers: { header_name: x-api-key, descriptor_key: api_key, skip_if_absent: true }
+                      # For browsers on another origin, remove each "#cors ".
+                      #cors response_headers_to_add:
+                      #cors   - header: { key: Access-Control-Allow-Origin, value: "https://app.example.com" }
+                      #cors     append_action: OVERWRITE_IF_EXISTS_OR_ADD
+                      #cors   - header: { key: Access-Control-Expose-Headers, value: "*" }
+
+                http_filters:
+                  - name: strip
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
+                      mutations:
+                        request_mutations:
+                          - remove: x-account-id # CHANGE 4
+                          - remove: x-actor-id
+                          - remove: x-api-key
+                          - remove: quorate-reservation
+                          - remove: quorate-token
+
+                  # CHANGE 3. A stand-in for your authentication, such as jwt_authn with claim_to_headers.
+                  # An unknown caller has no keys, and is refused wherever a limit needs one.
+                  - name: authenticate
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+                      default_source_code:
+                        inline_string: |
+                          local callers = {
+                            ["Bearer demo-ann"] = { ["x-account-id"] = "acme", ["x-actor-id"] = "ann", ["x-api-key"] = "key_1" },
+                            ["Bearer demo-bob"] = { ["x-account-id"] = "globex", ["x-actor-id"] = "bob", ["x-api-key"] = "key_2" },
+                          }
+                          function envoy_on_request(request)
+                            for name, value in pairs(callers[request:headers():get("authorization")] or {}) do
+                              request:headers():replace(name, value)
+                            end
+                          end
+
+                  - name: envoy.filters.http.ratelimit
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
+                      domain: quorate
+                      # By default, Envoy admits a request after 20 ms and on any error.
+                      failure_mode_deny: true
+                      status_on_error: { code: ServiceUnavailable }
+                      # A node answers within 2 s. Add the longest `wait` of an operation with routes.
+                      timeout: 3s
+                      rate_limit_service:
+                        transport_api_version: V3
+                        grpc_service:
+                          envoy_grpc:
+                            cluster_name: quorate
+                            # Another node is tried only if the call never left.
+                            retry_policy:
+                              retry_on: connect-failure
+                              num_retries: 2
+                          initial_metadata:
+                            - { key: quorate-token, value: replace-with-the-check-token } # CHANGE 2
+
+                  - name: envoy.filters.http.router
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+
+                local_reply_config:
+                  mappers:
+                    # Envoy makes every refusal a 429. Quorate puts the real status in the metadata.
+                    - status_code: 400
+                      filter:
+                        metadata_filter:
+                          match_if_key_not_found: false
+                          matcher: { filter: envoy.filters.http.ratelimit, path: [{ key: status }], value: { double_match: { exact: 400 } } }
+                    - status_code: 402
+                      filter:
+                        metadata_filter:
+                          match_if_key_not_found: false
+                          matcher: { filter: envoy.filters.http.ratelimit, path: [{ key: status }], value: { double_match: { exact: 402 } } }
+                    - status_code: 403
+                      filter:
+                        metadata_filter:
+                          match_if_key_not_found: false
+                          matcher: { filter: envoy.filters.http.ratelimit, path: [{ key: status }], value: { double_match: { exact: 403 } } }
+                    - status_code: 413
+                      filter:
+                        metadata_filter:
+                          match_if_key_not_found: false
+                          matcher: { filter: envoy.filters.http.ratelimit, path: [{ key: status }], value: { double_match: { exact: 413 } } }
+                    - status_code: 423
+                      filter:
+                        metadata_filter:
+                          match_if_key_not_found: false
+                          matcher: { filter: envoy.filters.http.ratelimit, path: [{ key: status }], value: { double_match: { exact: 423 } } }
+                    # No node decided.
+                    - filter:
+                        response_flag_filter: { flags: [RLSE] }
+                      body:
+                        inline_string: '{"error":{"code":"limiter_unavailable","message":"the rate limiter did not answer"}}'
+                      body_format_override:
+                        text_format_source: { inline_string: "%LOCAL_REPLY_BODY%" }
+                        content_type: application/json
+                      headers_to_add:
+                        - header: { key: Retry-After, value: "1" }
+
+  clusters:
+    - name: application
+      load_assignment:
+        cluster_name: application
+        endpoints:
+          - lb_endpoints:
+              - endpoint: { address: { socket_address: { address: 127.0.0.1, port_value: 9000 } } } # CHANGE 1
+
+    - name: quorate
+      connect_timeout: 1s
+      load_assignment:
+        cluster_name: quorate
+        endpoints:
+          # CHANGE 1. Each node's --envoy-listen. For host names, give the cluster `type: STRICT_DNS`.
+          - lb_endpoints:
+              - endpoint: { address: { socket_address: { address: 127.0.0.1, port_value: 7600 } } }
+              - endpoint: { address: { socket_address: { address: 127.0.0.1, port_value: 7601 } } }
+              - endpoint: { address: { socket_address: { address: 127.0.0.1, port_value: 7602 } } }
+      typed_extension_protocol_options:
+        envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+          "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+          explicit_http_config: { http2_protocol_options: {} }
+      health_checks:
+        - grpc_health_check: {}
+          interval: 1s
+          no_traffic_interval: 1s
+          timeout: 1s
+          unhealthy_threshold: 1
+          healthy_threshold: 1
+      # By default, Envoy ignores the checks once half of the nodes fail them.
+      common_lb_config:
+        healthy_panic_threshold: { value: 0 }
