@@ -80,6 +80,7 @@ static_resources:
                           - exact: x-actor-id
                           - exact: x-api-key
                           - exact: content-length
+                          - exact: x-forwarded-for
                       grpc_service:
                         envoy_grpc:
                           cluster_name: quorate
