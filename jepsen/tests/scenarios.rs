@@ -195,6 +195,27 @@ async fn a_follower_catches_up_through_a_snapshot_that_outlasts_checkpoints() {
 
 #[tokio::test]
 #[ignore = "runs a cluster"]
+async fn a_follower_that_is_always_too_slow_does_not_keep_the_leader_from_purging() {
+    let stage = Stage::start(3, 20).await;
+    let (leader, follower) = stage.roles().await;
+    // Fast enough that no call times out, which would end the stream of entries by itself.
+    stage.network.link(leader, follower).set(Condition {
+        bytes_per_s: Some(80_000),
+        ..Condition::default()
+    });
+    let name = "a".repeat(1000);
+    let outrun = async || {
+        join_all((0..20).map(|_| spend(&stage.api, leader, "large", &name, 1))).await;
+        let purged = stage.index(leader, "purged_index").await;
+        purged > stage.index(follower, "applied_index").await + 40
+    };
+    eventually("the leader purges what the follower lacks", outrun).await;
+    stage.network.cut(&[]).unwrap();
+    stage.assert_replicas_agree().await;
+}
+
+#[tokio::test]
+#[ignore = "runs a cluster"]
 async fn a_node_refuses_a_checkpoint_with_a_flipped_bit() {
     let mut stage = Stage::start(3, 20).await;
     stage.admit(&[0, 1, 2], 42).await;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -21,6 +21,7 @@ use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
 use super::identity::Me;
 use super::message::{Hello, Reply, Request};
+use super::retention::Retention;
 use crate::ledger::codec::{FORMAT, MAX_BYTES};
 use crate::storage::{Ballot, Fault, NodeId, seal};
 
@@ -96,6 +97,8 @@ pub struct Peers {
     by_name: BTreeMap<String, Arc<Peer>>,
     /// While set, no heartbeat is sent.
     pub hushed: AtomicBool,
+    /// Raft has been asked to purge the log up to this index.
+    pub purge_asked: AtomicU64,
 }
 
 impl Peers {
@@ -108,7 +111,7 @@ impl Peers {
             idle: Mutex::default(),
             dialing: Arc::default(),
             outage: Mutex::default(),
-            hold: Mutex::default(),
+            retention: Mutex::default(),
             last_found: Mutex::default(),
             missed_probe: AtomicBool::default(),
         };
@@ -119,6 +122,7 @@ impl Peers {
                 .collect(),
             me,
             hushed: AtomicBool::new(false),
+            purge_asked: AtomicU64::new(0),
         }
     }
 
@@ -143,6 +147,7 @@ pub struct Peer {
     pub acknowledged: Mutex<Option<(Ballot, u64)>>,
     /// A paused peer keeps its connections, so only an unanswered call shows it.
     pub missed_probe: AtomicBool,
+    pub retention: Mutex<Retention>,
     me: Arc<Me>,
     idle: Mutex<Vec<Connection>>,
     /// Held while connecting, so that a silent peer gets one attempt at a time.
@@ -150,8 +155,6 @@ pub struct Peer {
     outage: Mutex<Option<Outage>>,
     /// Where the peer last answered, so that a resolver that is down costs no connection.
     last_found: Mutex<Option<SocketAddr>>,
-    /// The peer will need the entries after this index, until this time.
-    hold: Mutex<Option<(u64, Instant)>>,
 }
 
 struct Outage {
@@ -310,15 +313,5 @@ impl Peer {
         outage
             .as_ref()
             .is_some_and(|outage| outage.cause != io::ErrorKind::TimedOut)
-    }
-
-    /// Keeps the entries after `index` from being purged for a while.
-    pub fn hold_log_after(&self, index: u64, duration: Duration) {
-        *self.hold.lock() = Some((index, Instant::now() + duration));
-    }
-
-    pub fn needs_log_after(&self) -> Option<u64> {
-        let (index, until) = (*self.hold.lock())?;
-        (Instant::now() < until).then_some(index)
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::{Stream, TryStreamExt};
 use openraft::async_runtime::WatchReceiver;
@@ -155,7 +155,7 @@ pub async fn compact(core: Arc<Core>, every_entries: u64, every_bytes: u64) {
     let index_of = |id: Option<LogIdOf<Types>>| id.map_or(0, |id| id.index);
     let metrics = core.raft.data_metrics();
     let mut checkpointed = index_of(metrics.borrow_watched().purged);
-    let (mut purgeable, mut purge_asked) = (0, 0);
+    let mut purgeable = 0;
     loop {
         tokio::time::sleep(Duration::from_millis(50)).await;
         let latest = index_of(metrics.borrow_watched().snapshot);
@@ -164,11 +164,12 @@ pub async fn compact(core: Arc<Core>, every_entries: u64, every_bytes: u64) {
             purgeable = latest - (latest - checkpointed) / 2;
             checkpointed = latest;
         }
-        let needed = core.peers.iter().filter_map(|peer| peer.needs_log_after());
+        let (peers, now) = (core.peers.iter(), Instant::now());
+        let needed = peers.filter_map(|peer| peer.retention.lock().needs_log_after(now));
         let purge = needed.fold(purgeable, u64::min);
-        if purge > purge_asked {
+        if purge > core.peers.purge_asked.load(Ordering::Relaxed) {
             core.raft.trigger().purge_log(purge).await.ok();
-            purge_asked = purge;
+            core.peers.purge_asked.store(purge, Ordering::Relaxed);
         }
 
         let entries = core.replica.applied_index().saturating_sub(checkpointed);

@@ -19,6 +19,7 @@ mod network;
 mod proof;
 mod proposer;
 mod replica;
+mod retention;
 mod server;
 mod settings;
 mod snapshot;

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, RPCOption};
@@ -112,7 +112,13 @@ impl RaftNetworkV2<Types> for Client {
         if records.is_empty() && self.peers.hushed.load(Ordering::Relaxed) {
             return Err(Unreachable::from_string("heartbeats are held back").into());
         }
-        let last = records.last().map(|last| last.position.index).or(previous);
+        // Only a failure ends a stream of entries. Raft then purges, and sends a snapshot.
+        let purge_asked = self.peers.purge_asked.load(Ordering::Relaxed);
+        if !records.is_empty() && previous.unwrap_or(0) < purge_asked {
+            return Err(Unreachable::from_string("it is too far behind for entries").into());
+        }
+        let newest = records.last().map(|last| last.position.index);
+        let committed = request.leader_commit.map_or(0, |id| id.index);
         let bytes = records.iter().map(Record::weight).sum();
         let append = Append {
             ballot,
@@ -121,9 +127,17 @@ impl RaftNetworkV2<Types> for Client {
             committed: request.leader_commit.map(Into::into),
             is_acknowledged,
         };
-        match self.call(Request::Append(append), bytes).await? {
+        let reply = self.call(Request::Append(append), bytes).await;
+        if let Some(newest) = newest {
+            let mut retention = self.peer.retention.lock();
+            match reply {
+                Ok(Reply::Done) => retention.stored(newest, committed, Instant::now()),
+                _ => retention.stream_broke(),
+            }
+        }
+        match reply? {
             Reply::Done => {
-                self.acknowledge(ballot, last);
+                self.acknowledge(ballot, newest.or(previous));
                 Ok(AppendEntriesResponse::Success)
             }
             // openraft must never see a peer deny what it has acknowledged. That peer stops itself.

@@ -14,13 +14,12 @@ use super::Core;
 use super::link::{Peer, allowance};
 use super::machine::on_disk;
 use super::message::{Reply, Request, Step};
+use super::retention::PATIENCE;
 use crate::storage::{Ballot, Checkpoint, Draft};
 
 const STEP_TIMEOUT: Duration = Duration::from_secs(5);
 /// The slowest that a peer is expected to load a checkpoint.
 const LOAD_BYTES_PER_MS: u64 = 2000;
-/// How long the log is kept for the peer after a step. Once it reads the log, Raft keeps it.
-const HOLD: Duration = Duration::from_secs(10);
 const ABANDONED_AFTER: Duration = Duration::from_secs(300);
 
 /// `Done` means installed.
@@ -36,6 +35,10 @@ pub async fn send(
     };
     let summary = checkpoint.summary().clone();
     let (index, chunks) = (summary.index(), checkpoint.chunks());
+    let keep_log = |duration| {
+        let until = Instant::now() + duration;
+        peer.retention.lock().sending_snapshot(index, until);
+    };
     let mut reply = call(Step::Begin { ballot, summary }, STEP_TIMEOUT).await?;
 
     for number in 0..=chunks {
@@ -51,9 +54,9 @@ pub async fn send(
             let load = Duration::from_millis(checkpoint.bytes() / LOAD_BYTES_PER_MS);
             (Step::Install { ballot, chunks }, STEP_TIMEOUT + load)
         };
-        peer.hold_log_after(index, limit);
+        keep_log(limit);
         let result = call(step, limit).await;
-        peer.hold_log_after(index, HOLD);
+        keep_log(PATIENCE);
         reply = result?;
     }
     Ok(reply)
