@@ -14,5 +14,6 @@ pub mod nemesis;
 pub mod planted;
 pub mod report;
 pub mod run;
+pub mod soak;
 pub mod watch;
 pub mod workload;

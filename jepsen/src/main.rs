@@ -9,7 +9,7 @@ use clap::Parser;
 use jepsen::check::{Verdict, check};
 use jepsen::cluster::namespaces;
 use jepsen::history::{self, History};
-use jepsen::{planted, report, run};
+use jepsen::{planted, report, run, soak};
 
 /// Tries to break Quorate's guarantees with real processes and injected faults
 #[derive(Parser)]
@@ -23,6 +23,8 @@ enum Command {
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
+    /// Load a local cluster for long, and judge whether its memory and disk use stay flat
+    Soak(soak::Options),
     /// Build the product with each planted bug, and exit 0 only if the suite catches them all
     Planted(planted::Options),
 }
@@ -31,6 +33,7 @@ fn main() -> ExitCode {
     let verdict = match Command::parse() {
         Command::Run(options) => run_and_judge(&options),
         Command::Check { folder } => judge(&folder),
+        Command::Soak(options) => soak(&options),
         Command::Planted(options) => planted::hunt(&options).map(|all_caught| match all_caught {
             true => Verdict::Valid,
             false => Verdict::Invalid,
@@ -49,6 +52,10 @@ fn run_and_judge(options: &run::Options) -> Result<Verdict> {
     }
     tokio::runtime::Runtime::new()?.block_on(run::run(options))?;
     judge(&options.out)
+}
+
+fn soak(options: &soak::Options) -> Result<Verdict> {
+    tokio::runtime::Runtime::new()?.block_on(soak::soak(options))
 }
 
 fn judge(folder: &Path) -> Result<Verdict> {

@@ -64,13 +64,7 @@ pub fn hunt(options: &Options) -> Result<bool> {
 fn try_to_catch(bug: &str, source: &Path, out: &Path) -> Result<Option<String>> {
     let path = std::path::absolute(format!("{PATCHES}/{bug}.patch"))?;
     let text = fs::read_to_string(&path).context("there is no such patch")?;
-    let field = |name: &str| {
-        let line = text.lines().find_map(|line| line.strip_prefix(name));
-        let words = line.with_context(|| format!("the patch has no line `{name}`"))?;
-        anyhow::Ok(Vec::from_iter(words.split_whitespace()))
-    };
-    let (arguments, checkers) = (field("Run:")?, field("Caught by:")?);
-    let mut options = RunLine::try_parse_from([vec!["run"], arguments].concat())?.options;
+    let (mut options, checkers) = heading(&text)?;
     options.binary = Some(build(source, &path)?);
     options.out = out.join(bug);
     for seed in 1..=SEEDS {
@@ -93,18 +87,41 @@ fn try_to_catch(bug: &str, source: &Path, out: &Path) -> Result<Option<String>> 
     Ok(None)
 }
 
-fn build(source: &Path, patch: &Path) -> Result<PathBuf> {
-    let apply = |direction| {
-        let mut command = Command::new("patch");
-        command.args([direction, "--strip=1", "--batch", "--no-backup-if-mismatch"]);
-        execute(command.arg("--input").arg(patch).current_dir(source))
+/// The run that shows a patch's bug, and the checkers that should see it.
+fn heading(patch: &str) -> Result<(run::Options, Vec<&str>)> {
+    let field = |name: &str| {
+        let line = patch.lines().find_map(|line| line.strip_prefix(name));
+        let words = line.with_context(|| format!("the patch has no line `{name}`"))?;
+        anyhow::Ok(Vec::from_iter(words.split_whitespace()))
     };
-    apply("--forward").context("the patch no longer fits the source")?;
+    let line = RunLine::try_parse_from([vec!["run"], field("Run:")?].concat())?;
+    Ok((line.options, field("Caught by:")?))
+}
+
+fn apply(source: &Path, patch: &Path, flags: &[&str]) -> Result<String> {
+    let mut command = Command::new("patch");
+    command.args([
+        "--strip=1",
+        "--fuzz=0",
+        "--batch",
+        "--no-backup-if-mismatch",
+    ]);
+    execute(
+        command
+            .args(flags)
+            .arg("--input")
+            .arg(patch)
+            .current_dir(source),
+    )
+}
+
+fn build(source: &Path, patch: &Path) -> Result<PathBuf> {
+    apply(source, patch, &["--forward"]).context("the patch no longer fits the source")?;
     let mut cargo = Command::new("cargo");
     cargo.args(["build", "--quiet", "--bin=quorate", "--target-dir=target"]);
     // A planted bug may leave code unused, which must not fail the build.
     execute(cargo.env_remove("RUSTFLAGS").current_dir(source))?;
-    apply("--reverse")?;
+    apply(source, patch, &["--reverse"])?;
     Ok(source.join("target/debug/quorate"))
 }
 
@@ -116,4 +133,23 @@ fn execute(command: &mut Command) -> Result<String> {
     let [out, errors] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
     ensure!(output.status.success(), "{program} failed:\n{out}{errors}");
     Ok(out.into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_patch_fits_the_source_and_names_its_run() {
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+        let patches = files(&source.join(PATCHES)).unwrap();
+        assert!(patches.len() >= 8);
+        for patch in patches {
+            let fits = apply(&source, &patch, &["--forward", "--dry-run"]);
+            let text = fs::read_to_string(&patch).unwrap();
+            if let Err(error) = fits.and_then(|_| heading(&text)) {
+                panic!("{}: {error:#}", patch.display());
+            }
+        }
+    }
 }

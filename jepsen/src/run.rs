@@ -24,7 +24,7 @@ use crate::nemesis::Nemesis;
 use crate::workload::{self, MIDNIGHT_MS, PER_SEAT, Workload};
 use crate::{report, watch};
 
-const NODES_FOLDER: &str = "nodes";
+pub(crate) const NODES_FOLDER: &str = "nodes";
 
 #[derive(Debug, Clone, clap::Args)]
 pub struct Options {
@@ -69,7 +69,7 @@ fn cluster_size() -> impl TypedValueParser<Value = usize> {
     PossibleValuesParser::new(["1", "3", "5"]).try_map(|size| size.parse::<usize>())
 }
 
-fn duration(text: &str) -> Result<Duration> {
+pub(crate) fn duration(text: &str) -> Result<Duration> {
     let time: jiff::SignedDuration = text.parse().context("expected a time such as 30s or 2m")?;
     ensure!((1..=7200).contains(&time.as_secs()), "expected 1s to 2h");
     Ok(time.unsigned_abs())
@@ -124,21 +124,23 @@ impl Options {
         ];
         Vec::from_iter(words.into_iter().flatten()).join(" ")
     }
+}
 
-    fn binary(&self) -> Result<PathBuf> {
-        let beside = std::env::current_exe()?.with_file_name("quorate");
-        let path = self.binary.as_ref().unwrap_or(&beside);
-        path.canonicalize().with_context(|| {
-            let path = path.display();
-            format!("there is no {path}; `cargo build --release --workspace` builds both programs")
-        })
-    }
+pub(crate) fn binary(given: Option<&Path>) -> Result<PathBuf> {
+    let beside = std::env::current_exe()?.with_file_name("quorate");
+    let path = given.unwrap_or(&beside);
+    path.canonicalize().with_context(|| {
+        let path = path.display();
+        format!("there is no {path}; `cargo build --release --workspace` builds both programs")
+    })
 }
 
 /// Leaves a history in `options.out`.
 pub async fn run(options: &Options) -> Result<()> {
-    let (workloads, faults, binary) = (options.workloads(), options.faults()?, options.binary()?);
-    clear(&options.out).with_context(|| format!("cannot use {}", options.out.display()))?;
+    let (workloads, faults) = (options.workloads(), options.faults()?);
+    let binary = binary(options.binary.as_deref())?;
+    clear(&options.out, &[history::FILE, report::FILE])
+        .with_context(|| format!("cannot use {}", options.out.display()))?;
     let half_ms = options.time.as_millis() as i64 / 2;
     let clock_offset_ms = MIDNIGHT_MS as i64 - half_ms - 1000 - host_clock_ms();
     let plan = Plan {
@@ -212,12 +214,12 @@ pub async fn run(options: &Options) -> Result<()> {
     })
 }
 
-fn host_clock_ms() -> i64 {
+pub(crate) fn host_clock_ms() -> i64 {
     jiff::Timestamp::now().as_millisecond()
 }
 
-/// Removes an earlier run, and nothing else.
-fn clear(out: &Path) -> Result<()> {
+/// Removes an earlier run with these files, and nothing else.
+pub(crate) fn clear(out: &Path, files: &[&str]) -> Result<()> {
     let nodes = out.join(NODES_FOLDER);
     if nodes.try_exists()? {
         let ours = nodes.join("shim.so").try_exists()?;
@@ -226,11 +228,11 @@ fn clear(out: &Path) -> Result<()> {
             "its folder `{NODES_FOLDER}` is not from an earlier run"
         );
         fs::remove_dir_all(nodes)?;
-        for name in [history::FILE, report::FILE] {
+        for name in files {
             fs::remove_file(out.join(name)).ok();
         }
     }
-    for name in [history::FILE, report::FILE] {
+    for name in files {
         let taken = out.join(name).try_exists()?;
         ensure!(!taken, "its `{name}` would be overwritten");
     }

@@ -67,7 +67,7 @@ impl Findings {
         }
     }
 
-    fn violation(&mut self, checker: &'static str, message: String, calls: &[&Call]) {
+    pub(crate) fn violation(&mut self, checker: &'static str, message: String, calls: &[&Call]) {
         let earlier = self.violations.iter().filter(|it| it.checker == checker);
         if earlier.count() < VIOLATIONS_KEPT_EACH {
             self.violations.push(Violation {
@@ -78,7 +78,7 @@ impl Findings {
         }
     }
 
-    fn count(&mut self, what: &'static str, more: usize) {
+    pub(crate) fn count(&mut self, what: &'static str, more: usize) {
         *self.counts.entry(what).or_default() += more;
     }
 }

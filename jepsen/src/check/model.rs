@@ -159,20 +159,10 @@ impl Model {
     }
 
     /// One model for each deadline that may be the next to pass, by `until` at the latest.
-    ///
-    /// An expiry may count as a failure from as late as it is noticed, so other deadlines may
-    /// overtake it.
     pub fn lapses(&self, workload: Workload, until: u64) -> Vec<Model> {
-        let is_expiry = |deadline| matches!(deadline, Deadline::Expiry(_));
-        let others = self.deadlines().filter(|it| !is_expiry(it.1));
-        let other_limit = others.map(|it| it.0.latest).fold(until, u64::min);
-        let expiry_limit = until.min(self.horizon());
-        let may_be_next = |(when, deadline): &(Span, Deadline)| match is_expiry(*deadline) {
-            true => when.earliest <= expiry_limit,
-            false => when.earliest <= other_limit,
-        };
+        let until = until.min(self.horizon());
         let mut results = Vec::new();
-        for (mut when, deadline) in self.deadlines().filter(may_be_next) {
+        for (mut when, deadline) in self.deadlines().filter(|it| it.0.earliest <= until) {
             when.latest = until;
             let mut next = self.clone();
             match deadline {

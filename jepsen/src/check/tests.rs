@@ -323,6 +323,19 @@ fn the_third_failure_locks() {
 }
 
 #[test]
+fn an_expiry_fails_when_it_is_due_and_not_when_it_is_noticed() {
+    let after_the_strike = |used| {
+        objections(Workload::Lockout, |script| {
+            script.admit(reserve(1, 10), &[1]);
+            script.now_ms = 20 + workload::STRIKE_MS;
+            script.admit(reserve(1, 10), &[used]);
+        })
+    };
+    assert_eq!(after_the_strike(1), CLEAN);
+    assert_eq!(after_the_strike(2), ["model"]);
+}
+
+#[test]
 fn a_repeat_is_replayed_and_not_charged() {
     let repeat = |lost, state: Option<&str>, used| {
         objections(Workload::Retries, |script| {

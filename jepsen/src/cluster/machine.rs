@@ -65,6 +65,15 @@ impl Machine {
         Ok(lost)
     }
 
+    /// Makes every write so far count as synced. The node may be running.
+    pub fn forget_unsynced(&self) -> io::Result<()> {
+        for journal in fs::read_dir(self.home.join(protocol::JOURNALS))? {
+            // A sync may have removed it meanwhile.
+            fs::remove_file(journal?.path()).ok();
+        }
+        Ok(())
+    }
+
     /// Copies a dead node's data aside, as if all of it had been synced.
     pub fn back_up(&self) -> io::Result<()> {
         self.lose_unsynced(|all| all)?;

@@ -204,12 +204,15 @@ impl Cluster {
         lines[lines.len().saturating_sub(4)..].join("\n")
     }
 
+    pub fn pid(&mut self, node: usize) -> Option<u32> {
+        self.is_running(node).then_some(())?;
+        self.nodes[node].process.as_ref()?.id()
+    }
+
     /// Says whether there was a process to get it.
     pub fn signal(&mut self, node: usize, signal: Signal) -> bool {
-        self.is_running(node)
-            && (self.nodes[node].process.as_ref())
-                .and_then(|process| Pid::from_raw(process.id()? as i32))
-                .is_some_and(|pid| process::kill_process(pid, signal).is_ok())
+        let pid = self.pid(node).and_then(|pid| Pid::from_raw(pid as i32));
+        pid.is_some_and(|pid| process::kill_process(pid, signal).is_ok())
     }
 
     /// Kills the nodes at the same moment and waits for their end. Says whether any was running.

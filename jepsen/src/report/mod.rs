@@ -25,6 +25,11 @@ pub fn text(history: &History, findings: &Findings) -> String {
         let faults = Vec::from_iter(history.injections.iter().map(fault));
         lines.push(format!("faults: {}", faults.join(", ")));
     }
+    outcome(lines, findings)
+}
+
+/// The findings, under some opening lines.
+pub fn outcome(mut lines: Vec<String>, findings: &Findings) -> String {
     let counts = findings.counts.iter().filter(|(_, count)| **count > 0);
     lines.extend(counts.map(|(what, count)| format!("{count:>9} {what}")));
     for violation in &findings.violations {
