@@ -47,6 +47,7 @@ async fn main() -> anyhow::Result<()> {
 pub async fn serve(options: Options) -> anyhow::Result<()> {
     let listener = TcpListener::bind(&options.listen).await?;
     let http = reqwest::Client::builder()
+        .tls_certs_only([])
         .no_proxy()
         .timeout(Duration::from_secs(3))
         .build()?;

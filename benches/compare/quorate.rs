@@ -74,7 +74,10 @@ impl Cluster {
                     ]),
             )
         });
-        let http = reqwest::Client::builder().no_proxy().build()?;
+        let http = reqwest::Client::builder()
+            .tls_certs_only([])
+            .no_proxy()
+            .build()?;
         Ok(Cluster {
             _servers: servers.collect::<Result<_>>()?,
             addresses: apis.to_vec(),

@@ -25,7 +25,9 @@ pub struct Api {
 
 impl Api {
     pub fn new(addresses: Arc<[SocketAddr]>) -> Api {
-        let builder = reqwest::Client::builder().no_proxy().timeout(TIMEOUT);
+        // The workspace builds reqwest with TLS, which would look for the machine's authorities.
+        let builder = reqwest::Client::builder().tls_certs_only([]);
+        let builder = builder.no_proxy().timeout(TIMEOUT);
         let builder = builder.retry(reqwest::retry::never());
         let builder = builder.redirect(reqwest::redirect::Policy::none());
         Api {

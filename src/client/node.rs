@@ -21,6 +21,7 @@ impl Node {
     pub fn new(address: &str, headers: HeaderMap) -> Result<Node, Error> {
         let url = parse_url(address)?;
         let mut builder = reqwest::Client::builder()
+            .tls_certs_only([])
             .user_agent(concat!("quorate/", env!("CARGO_PKG_VERSION")))
             .default_headers(headers)
             .connect_timeout(CONNECT_TIMEOUT)

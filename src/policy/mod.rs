@@ -3,9 +3,6 @@
 //! The text is what the cluster stores, so a text that loaded once must load, with the same
 //! meaning, in every later build. Nothing here does I/O.
 
-// Until the gateways' front ends use this module.
-#![expect(unused_imports)]
-#![cfg_attr(not(test), expect(dead_code))]
 
 mod address;
 mod allowance;

@@ -65,9 +65,7 @@ impl Served {
         message: &[u8],
     ) -> Result<Out, Grpc> {
         let length = u32::try_from(message.len()).unwrap().to_be_bytes();
-        let client = reqwest::Client::builder()
-            .no_proxy()
-            .http2_prior_knowledge();
+        let client = crate::support::http::builder().http2_prior_knowledge();
         let request = client
             .build()
             .unwrap()

@@ -12,6 +12,11 @@ use tokio::runtime::Runtime;
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
+/// For a client that uses no proxy, and trusts none of the machine's authorities.
+pub fn builder() -> reqwest::ClientBuilder {
+    reqwest::Client::builder().no_proxy().tls_certs_only([])
+}
+
 /// Talks to one address over kept-alive connections, never through a proxy.
 #[derive(Clone)]
 pub struct Client {
@@ -26,8 +31,7 @@ impl Client {
 
     /// Connects from `source`, which may be any address in 127.0.0.0/8.
     pub fn from_source(address: &str, source: Option<IpAddr>) -> Client {
-        let builder = reqwest::Client::builder()
-            .no_proxy()
+        let builder = builder()
             .local_address(source)
             .pool_idle_timeout(Duration::from_secs(2))
             .timeout(super::PATIENCE * 2);
