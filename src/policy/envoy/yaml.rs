@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use serde_saphyr::granit_parser::{self, Event, Parser, ScalarStyle, Tag};
+use serde_saphyr::granit_parser::{self, ErrorKind, Event, Parser, ScalarStyle, Tag};
 
 use super::Findings;
 use crate::policy::problem::{Fault, Span};
@@ -57,7 +57,7 @@ struct Open {
 pub(super) fn read(findings: &mut Findings, text: &str) -> Option<Rc<Node>> {
     let mut events = Parser::new_from_str(text).map(|event| match event {
         Ok((event, span)) => Ok((event, span.byte_range().unwrap_or_default())),
-        Err(error) => Err(syntax_fault(&error)),
+        Err(error) => Err(syntax_fault(&error, text)),
     });
     let document = build(&mut events);
     let document = document.map_err(|(span, fault)| findings.errors.add(span, fault));
@@ -70,10 +70,28 @@ pub(super) fn read(findings: &mut Findings, text: &str) -> Option<Rc<Node>> {
     document.ok()
 }
 
-fn syntax_fault(error: &granit_parser::ScanError) -> (Span, Fault) {
+fn syntax_fault(error: &granit_parser::ScanError, text: &str) -> (Span, Fault) {
     let at = error.marker().byte_offset().unwrap_or(0);
+    // The parser blames the value before the tab, which it was still reading.
+    if *error.kind() == ErrorKind::TabInPlainScalar
+        && let Some(tab) = indenting_tab(text, at)
+    {
+        let fault = Fault::new("not valid YAML: this line is indented with a tab");
+        return (tab..tab + 1, fault.fix("indent with spaces"));
+    }
     let cause = error.kind().to_string().replace(char::is_control, " ");
     (at..at + 1, Fault::new(format!("not valid YAML: {cause}")))
+}
+
+/// The first tab after `from` that indents a line with more than a comment on it.
+fn indenting_tab(text: &str, from: usize) -> Option<usize> {
+    let mut breaks = text.get(from..)?.match_indices(['\n', '\r']);
+    breaks.find_map(|(offset, _)| {
+        let rest = text[from + offset + 1..].trim_start_matches(' ');
+        let content = rest.trim_start_matches([' ', '\t']);
+        let has_content = content.starts_with(|c| !matches!(c, '\n' | '\r' | '#'));
+        (rest.starts_with('\t') && has_content).then(|| text.len() - rest.len())
+    })
 }
 
 fn build<'a>(

@@ -124,6 +124,10 @@ fn what_ratelimit_rejects_is_rejected_with_its_cause() {
         ("descriptors: []", "has no `domain`"),
         ("- domain: d", "expected a map, found a list"),
         ("domain: d\n\tdescriptors: []", "line 2: not valid YAML"),
+        (
+            "\u{feff}domain: é\r\ndescriptors:\r\n  - key: k\r\n\t\r\n  \tvalue: v",
+            "line 5: not valid YAML: this line is indented with a tab",
+        ),
         ("domain: *nowhere", "not valid YAML"),
         ("&loop { domain: *loop }", "inside its own anchor"),
         (
