@@ -63,21 +63,21 @@ impl Policy {
     }
 
     fn describe_one(&self, domain: &str, entries: &Entries) -> Result<Described<'_>, String> {
-        // What is wrong with the entries, unless a pattern takes them as ordinary keys.
-        let mut fault = None;
-        if let Some(name) = first(entries, OPERATION_ENTRY) {
-            let is_ordinary = self.descriptors.has_operation_key(domain);
-            match self.operations.get(name) {
-                // An ordinary key's value is the client's, who could name an unlimited operation.
-                Some(operation) if !(is_ordinary && operation.has_descriptors) => {
-                    return self.by_name(operation, Vec::new(), entries, &[OPERATION_ENTRY]);
-                }
-                _ if is_ordinary => {}
-                _ => fault = Some("its `operation` entry names no operation".to_owned()),
+        // An ordinary key's value is the client's, who could name an unlimited operation.
+        if !self.descriptors.has_operation_key(domain)
+            && let Some(name) = first(entries, OPERATION_ENTRY)
+        {
+            if let Some(operation) = self.operations.get(name) {
+                return self.by_name(operation, Vec::new(), entries, &[OPERATION_ENTRY]);
+            }
+            // Among patterns, as in envoyproxy/ratelimit, an entry that no rule knows is no error.
+            if !self.descriptors.has_domain(domain) {
+                return Err("its `operation` entry names no operation".to_owned());
             }
         }
-        if fault.is_none()
-            && !self.router.targets.is_empty()
+        // What is wrong with the entries, unless a pattern takes them as ordinary keys.
+        let mut fault = None;
+        if !self.router.targets.is_empty()
             && let Some((method, path)) =
                 first(entries, METHOD_ENTRY).zip(first(entries, PATH_ENTRY))
         {

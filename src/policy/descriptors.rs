@@ -151,6 +151,10 @@ impl Descriptors {
         Some(&self.targets[last?.end?])
     }
 
+    pub fn has_domain(&self, domain: &str) -> bool {
+        self.domains.contains_key(domain)
+    }
+
     /// Whether `operation` is a key like any other in this domain's patterns.
     pub fn has_operation_key(&self, domain: &str) -> bool {
         (self.domains.get(domain)).is_some_and(|domain| domain.has_operation_key)

@@ -3,7 +3,6 @@
 //! The text is what the cluster stores, so a text that loaded once must load, with the same
 //! meaning, in every later build. Nothing here does I/O.
 
-
 mod address;
 mod allowance;
 mod changes;
@@ -169,5 +168,4 @@ pub struct Operation {
     pub gateway_reserves: bool,
     /// The operations that do not apply to a request of Envoy's that also picks this one. Sorted.
     replaces: Vec<Arc<str>>,
-    has_descriptors: bool,
 }

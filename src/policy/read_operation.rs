@@ -56,9 +56,7 @@ pub(super) fn read_operation(
         fields.report.check(span, result);
     }
 
-    let descriptors = fields.list("descriptors", Descriptor::read);
-    let has_descriptors = !descriptors.is_empty();
-    for (descriptor, span) in descriptors {
+    for (descriptor, span) in fields.list("descriptors", Descriptor::read) {
         let result = policy.descriptors.insert(Target {
             descriptor,
             operation: name.clone(),
@@ -88,7 +86,6 @@ pub(super) fn read_operation(
         }),
         gateway_reserves: false,
         replaces: read_replaces(&mut fields, entry.name, operation_names),
-        has_descriptors,
     })
 }
 

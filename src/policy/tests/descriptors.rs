@@ -145,7 +145,7 @@ fn bad_entries_are_named_and_their_values_are_not() {
         ("method=GET path=/users/hush%ff/search", "not UTF-8"),
         ("method=GET path=hush user=a", "must start with `/`"),
     ] {
-        let said = describe(&policy, "edge", sent);
+        let said = describe(&policy, "other", sent);
         assert!(said.contains(why) && !said.contains("hush"), "{said}");
     }
 }
@@ -215,10 +215,31 @@ fn each_entry_has_a_key_of_its_own() {
 }
 
 #[test]
-fn where_operation_is_an_ordinary_key_its_value_picks_no_other_descriptor() {
+fn where_operation_is_an_ordinary_key_its_value_names_no_operation() {
+    let policy = load(&(tree(&["'operation=o*'", "'staff'"], &[]) + "open = { limits = [] }"));
     assert_describes(
-        &load(&tree(&["'operation=o*'", "'staff'"], &[])),
-        &[("operation=o1", "o0"), ("operation=read", "Unmatched")],
+        &policy,
+        &[
+            ("operation=o1", "o0"),
+            ("operation=open", "o0"),
+            ("operation=open user=a", "Unmatched"),
+            ("operation=read", "Unmatched"),
+        ],
+    );
+    assert_eq!(describe(&policy, "other", "operation=open"), "open");
+}
+
+#[test]
+fn in_a_domain_with_patterns_an_unknown_operation_is_no_error() {
+    assert_describes(
+        &load(POLICY),
+        &[
+            ("staff=yes | operation=nothing", "staff | Unmatched"),
+            (
+                "operation=nothing method=GET path=/users/a/search",
+                "search user=a",
+            ),
+        ],
     );
 }
 

@@ -277,7 +277,6 @@ fn an_operation_has_defaults_and_decides_its_limits_by_kind() {
         idempotency_group: None,
         gateway_reserves: false,
         replaces: Vec::new(),
-        has_descriptors: false,
     };
     let full = Operation {
         name: "full".into(),
@@ -290,7 +289,6 @@ fn an_operation_has_defaults_and_decides_its_limits_by_kind() {
         idempotency_group: Some("send".into()),
         gateway_reserves: false,
         replaces: Vec::new(),
-        has_descriptors: false,
     };
     assert_eq!(
         [&policy.operations["plain"], &policy.operations["full"]],
