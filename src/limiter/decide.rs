@@ -125,7 +125,9 @@ impl Limiter {
                 Err(Error::Rejected(Rejection::Outdated, _)) => {}
                 // Another node may just have answered for a policy that this replica has yet to apply.
                 Err(
-                    Error::NoRoute(_) | Error::Rejected(Rejection::UnknownOperation { .. }, None),
+                    Error::NoRoute(_)
+                    | Error::Unmatched { is_refused: true }
+                    | Error::Rejected(Rejection::UnknownOperation { .. }, None),
                 ) if !has_caught_up => {
                     self.consensus.catch_up(deadline).await?;
                     has_caught_up = true;

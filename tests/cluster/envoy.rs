@@ -47,8 +47,14 @@ struct Served {
 
 impl Served {
     fn start(size: usize) -> Served {
+        Served::with_policy(size, POLICY)
+    }
+
+    /// With an empty policy, the nodes are given none.
+    fn with_policy(size: usize, policy: &str) -> Served {
         let ports = Ports::claim();
-        let cluster = Cluster::new(size, POLICY).with_command(|name, command| {
+        let cluster = Cluster::new(size, policy).with_command(|name, command| {
+            command.retain(|flag| !(policy.is_empty() && flag.starts_with("--policy=")));
             command.push("--check-token=t".to_owned());
             command.extend((name == "n1").then(|| format!("--envoy-listen={}", ports.address(0))));
         });
@@ -245,6 +251,42 @@ fn the_cost_is_the_descriptors_then_the_requests_then_the_operations() {
     assert_eq!(spend(10, hitting(READ, 0)), (200, 13));
     assert_eq!(spend(10, hitting(READ, 86)), (200, 99));
     assert_eq!(spend(0, hitting(READ, 0)), (402, 99));
+}
+
+/// The two calls of `apply_on_stream_done`, and what docs/gateways.md offers in their place.
+#[test]
+fn a_late_charge_that_does_not_fit_is_lost_unless_it_settles_a_reservation() {
+    let policy = POLICY.replace("status = 402", "status = 402, overage = 'record'");
+    let served = Served::with_policy(1, &policy);
+    let hit = |hits| status(&served.limit_by(0, vec![hitting(READ, hits)]).unwrap());
+    assert_eq!([0, 101, 0].map(hit), [200, 402, 200]);
+    assert_eq!(served.usage("units?account=a"), (0, 0));
+
+    let reserved = served.limit(&["operation=generate account=a"]);
+    let id = header(&reserved.request_headers_to_add, "quorate-reservation").unwrap();
+    let (client, path) = (
+        served.cluster[0].client(),
+        format!("/v1/reservations/{id}/confirm"),
+    );
+    let confirmed = client.send(
+        "POST",
+        &path,
+        &[("quorate-token", "t")],
+        r#"{"units": 101}"#,
+    );
+    confirmed.unwrap().is(200);
+    assert_eq!(served.usage("units?account=a"), (101, 0));
+    assert_eq!(hit(0), 402);
+}
+
+#[test]
+fn without_a_policy_both_services_fail_closed() {
+    let served = Served::with_policy(1, "");
+    let failed = served.limit_by(0, vec![descriptor(VISIT)]).unwrap_err();
+    assert_eq!(failed, Grpc::Unavailable);
+    let denied = served.authorize("GET /", &[]).denied_response.unwrap();
+    assert_eq!(denied.status.code, 503);
+    assert!(denied.body.contains("no_policy"), "{}", denied.body);
 }
 
 #[test]

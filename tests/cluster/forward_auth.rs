@@ -1,11 +1,12 @@
 //! The three forward-auth routes, called as a gateway would call them.
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::cluster::Cluster;
 use crate::support::http::Answer;
 use crate::support::node::Node;
-use crate::support::wait_until;
+use crate::support::{wait_for, wait_until};
 
 const POLICY: &str = r#"
 [keys]
@@ -226,6 +227,43 @@ fn an_unmatched_request_passes_bare_unless_the_policy_refuses_it() {
     let strict = POLICY.replace("[gateway]", "[gateway]\nunmatched = 'refuse'");
     cluster[0].send("PUT", "/v1/policy", strict).is(200);
     auth(&cluster[0], "GET /logo.png", &[ACME]).fails(403, "no_route");
+}
+
+#[test]
+fn a_follower_that_lags_does_not_refuse_a_new_route() {
+    let policy = |round| {
+        format!(
+            "gateway.unmatched = 'refuse'\noperations.new = {{ routes = ['GET /{round}'], limits = [] }}"
+        )
+    };
+    let cluster = Cluster::start_alone(3, &policy(0));
+    for round in 1..=20 {
+        let (leader, followers) = cluster.roles();
+        followers[0].signal(Signal::STOP);
+        leader.send("PUT", "/v1/policy", policy(round)).is(200);
+        followers[0].signal(Signal::CONT);
+        // On a busy machine, the pause can outlast the follower's proof of a quorum.
+        let answer = wait_for("the follower to decide", || {
+            Some(auth(followers[0], &format!("GET /{round}"), &[])).filter(|it| it.status != 503)
+        });
+        answer.is(200);
+    }
+    auth(&cluster[0], "GET /0", &[]).fails(403, "no_route");
+}
+
+#[test]
+fn nothing_passes_until_the_cluster_has_a_policy() {
+    let cluster = Cluster::new(3, "")
+        .with_command(|_, command| command.retain(|flag| !flag.starts_with("--policy=")))
+        .started();
+    let refused = auth(&cluster[0], "GET /read", &[ACME]).fails(503, "no_policy");
+    assert_eq!(refused.header("retry-after"), Some("1"));
+    let for_nginx = ask(&cluster[1], "/v1/auth-request", "GET /read", &[ACME]).is(403);
+    assert_eq!(for_nginx.header("quorate-status"), Some("503"));
+
+    cluster[0].send("PUT", "/v1/policy", POLICY).is(200);
+    auth(&cluster[1], "GET /read", &[ACME]).is(200);
+    auth(&cluster[2], "GET /logo.png", &[]).is(200);
 }
 
 #[test]

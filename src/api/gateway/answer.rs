@@ -30,6 +30,9 @@ impl Answer {
         match result {
             Ok(ruled) => Answer::ruled(&ruled, request_id),
             Err(Error::Unmatched { is_refused: false }) => Answer::default(),
+            Err(Error::NoRoute(why)) => {
+                Failure::new(StatusCode::SERVICE_UNAVAILABLE, "no_policy", why).into()
+            }
             Err(error) => Answer {
                 is_unready: matches!(
                     error,
