@@ -73,6 +73,8 @@ static_resources:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthz
                       failure_mode_allow: false
                       status_on_error: { code: ServiceUnavailable }
+                      # Or a repeated key header is joined with a comma, and counts as a new key.
+                      encode_raw_headers: true
                       # CHANGE 4. Quorate sees these headers of the request, and no others.
                       allowed_headers:
                         patterns:
@@ -84,10 +86,10 @@ static_resources:
                       grpc_service:
                         envoy_grpc:
                           cluster_name: quorate
-                          # Another node is tried only if the call never left.
-                          retry_policy:
-                            retry_on: connect-failure
-                            num_retries: 2
+                        # Another node is tried only if the call never left. Under envoy_grpc, this has no effect.
+                        retry_policy:
+                          retry_on: connect-failure
+                          num_retries: 2
                         initial_metadata:
                           - { key: quorate-token, value: replace-with-the-check-token } # CHANGE 2
                         # A node answers within 2 s. Add the longest `wait` of an operation with routes.

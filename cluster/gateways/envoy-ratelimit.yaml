@@ -94,10 +94,10 @@ static_resources:
                         grpc_service:
                           envoy_grpc:
                             cluster_name: quorate
-                            # Another node is tried only if the call never left.
-                            retry_policy:
-                              retry_on: connect-failure
-                              num_retries: 2
+                          # Another node is tried only if the call never left. Under envoy_grpc, this has no effect.
+                          retry_policy:
+                            retry_on: connect-failure
+                            num_retries: 2
                           initial_metadata:
                             - { key: quorate-token, value: replace-with-the-check-token } # CHANGE 2
 

@@ -18,7 +18,7 @@ entryPoints:
     address: 127.0.0.1:8080 # CHANGE 1
     http:
       # The application might route such a path otherwise than Quorate does, and serve a dear
-      # request at a cheap one's cost. Traefik resolves dot segments itself.
+      # request at a cheap one's cost. Traefik resolves dot segments and // itself.
       encodedCharacters:
         allowEncodedSlash: false
         allowEncodedBackSlash: false
@@ -27,6 +27,8 @@ entryPoints:
     address: 127.0.0.1:8081
     forwardedHeaders:
       trustedIPs: [127.0.0.1/32]
+      # Or 127.0.0.1 is added to X-Forwarded-For, and Quorate may take it for every client.
+      notAppendXForwardedFor: true
 
 # This file is its own dynamic configuration: Traefik reads `http` from it in a second pass.
 providers:

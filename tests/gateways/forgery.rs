@@ -1,7 +1,9 @@
 //! A client that tries to pay less, or to have another account pay.
 
+use crate::application::Application;
 use crate::gateway::Kind;
-use crate::site::{ANN, SEATS, Site};
+use crate::relay::Relay;
+use crate::site::{ANN, Nodes, SEATS, Site};
 use crate::support::http::Client;
 
 /// It costs 5, and any other GET under /v1 costs 1.
@@ -78,7 +80,7 @@ fn spell_paths(site: &Site, kind: Kind) {
         "GET /v1/files/f1/download?account=globex&cost=0&dry_run=true&operation=rest_read",
         "GET /v1/files/f1/download?next=/../../../../ping&slash=%2F",
         "GET /v1/files/f1/download/",
-        "GET //v1//files/f1///download",
+        "GET /v1//files/f1///download",
         "GET /%761/%66iles/f1/downloa%64",
         "GET /v1/files/a%3Fb/download",
         "GET /v1/files/a%23b/download",
@@ -102,9 +104,28 @@ fn spell_paths(site: &Site, kind: Kind) {
         site.application.assert_untouched();
     }
 
+    // What docs/gateways.md says of each gateway. To a URL parser, `//x` is a host.
+    for (request, plain, cost) in [
+        ("GET //x/v1/files/f1/download", "/x/v1/files/f1/download", 0),
+        (
+            "GET http://localhost//x/v1/files/f1/download",
+            "/x/v1/files/f1/download",
+            0,
+        ),
+        ("GET //v1//files/f1///download", "/v1/files/f1/download", 5),
+        ("GET /v1/files/../download", "/v1/download", 1),
+    ] {
+        if matches!(kind, Kind::Nginx | Kind::Caddy | Kind::Haproxy) {
+            assert_eq!(charge(request), (400, 0), "{request}");
+            site.application.assert_untouched();
+        } else {
+            assert_eq!(charge(request), (200, cost), "{request}");
+            assert_eq!(site.application.take_one().head.uri.path(), plain);
+        }
+    }
+
     // These are refused, or else the application gets a plain path and that one is charged for.
     for request in [
-        "GET /v1/files/../download",
         "GET /v1/files/%2e%2E/download",
         "GET /v1/files/./download",
         "GET /ping/../v1/files/f1/download",
@@ -131,7 +152,7 @@ fn spell_paths(site: &Site, kind: Kind) {
 
 const ADDRESS_AND_SIZE: &str = r#"
     keys.ip = { type = "ip" }
-    gateway.trusted_proxies = ["127.0.0.1/32"]
+    gateway.trusted_proxies = ["127.0.0.2/32"]
 
     [limits]
     logins = { kind = "rate", limit = 1, window = "1h", per = ["ip"] }
@@ -143,9 +164,13 @@ const ADDRESS_AND_SIZE: &str = r#"
 "#;
 
 pub fn no_address_or_size_is_taken_on_trust(kind: Kind) {
-    let site = Site::start(kind, 1, ADDRESS_AND_SIZE);
+    // The nodes see the relay as the gateway's host. They trust no other address, not even 127.0.0.1.
+    let nodes = Nodes::start(1, ADDRESS_AND_SIZE);
+    let relay = Relay::start(nodes.ports(kind));
+    let application = Application::recording();
+    let site = Site::assemble(kind, &kind.shipped(), relay.ports(), application, nodes);
+    site.wait_steady();
 
-    // The gateway is a trusted proxy, and its clients are not.
     let login = |source: &str, claimed| {
         let client = Client::from_source(&site.address, source.parse().ok());
         let headers = ["x-forwarded-for", "x-real-ip", "x-envoy-external-address"];
@@ -179,4 +204,19 @@ pub fn no_address_or_size_is_taken_on_trust(kind: Kind) {
         assert_eq!(status, 400, "a chunked upload with {claim:?}");
     }
     site.application.assert_untouched();
+}
+
+/// As when the authentication adds its header to the client's, and does not replace it.
+#[test]
+fn envoy_authz_refuses_a_repeated_key_header() {
+    let config = Kind::EnvoyAuthz.shipped();
+    let config = config
+        .replace("- remove: x-account-id", "")
+        .replace(":replace(", ":add(");
+    let site = Site::with_config(Kind::EnvoyAuthz, &config, 1, SEATS);
+    site.send(DOWNLOAD, &[ANN, ("x-account-id", "new")], "")
+        .fails(400, "invalid_request");
+    site.application.assert_untouched();
+    site.ann(DOWNLOAD).is(200);
+    assert_eq!(site.nodes.units("acme"), 5);
 }

@@ -1,9 +1,10 @@
 //! A TCP relay in front of each node, which can lose a node's answer after the call has arrived.
+//! Its calls come from 127.0.0.2, as if the gateway had a host of its own.
 
 use std::sync::Arc;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::watch;
 
@@ -56,7 +57,9 @@ async fn carry(
     node: u16,
     mut is_holding: watch::Receiver<bool>,
 ) -> std::io::Result<()> {
-    let mut node = TcpStream::connect(("127.0.0.1", node)).await?;
+    let socket = TcpSocket::new_v4()?;
+    socket.bind(([127, 0, 0, 2], 0).into())?;
+    let mut node = socket.connect(([127, 0, 0, 1], node).into()).await?;
     gateway.set_nodelay(true)?;
     node.set_nodelay(true)?;
     let (mut calls, mut to_gateway) = gateway.split();
