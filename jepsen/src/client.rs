@@ -10,7 +10,7 @@ use std::time::Duration;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::history::{Answer, Call, Event, Handle, Level, Place, Recorder, Request};
+use crate::history::{self, Answer, Call, Event, Handle, Level, Place, Recorder, Request};
 use crate::workload::{self, Workload};
 
 /// A second more than a running node may take.
@@ -99,11 +99,11 @@ impl Client {
 
 fn failure(error: &reqwest::Error) -> Answer {
     if error.is_connect() {
-        Answer::NotApplied("no connection".into())
+        Answer::NotApplied(history::NO_CONNECTION.into())
     } else if error.is_timeout() {
-        Answer::Unknown("timeout".into())
+        Answer::Unknown(history::TIMED_OUT.into())
     } else {
-        Answer::Unknown("connection lost".into())
+        Answer::Unknown(history::CONNECTION_LOST.into())
     }
 }
 

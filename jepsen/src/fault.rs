@@ -66,6 +66,11 @@ impl Fault {
         self.needs_proxy() || matches!(self, IsolateLeader | Halves | Bridge | OneWay | Flap)
     }
 
+    /// Whether it may end or pause the processes that it aims at.
+    pub fn halts(self) -> bool {
+        !self.is_background() && self != Fault::StallDisk
+    }
+
     /// Whether it leaves processes and disks alone, so that a fault of theirs can be laid over it.
     pub fn is_background(self) -> bool {
         self.is_network() || matches!(self, Fault::Clock | Fault::ClockAll)

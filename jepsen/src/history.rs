@@ -29,6 +29,7 @@ pub enum Event {
     Fault(Injection),
     /// The suite itself, or the disk under it, was held up.
     Stall(Stall),
+    Wedge(Wedge),
     End(End),
 }
 
@@ -154,6 +155,20 @@ pub struct Injection {
     pub healed_us: u64,
 }
 
+impl Injection {
+    pub fn touches(&self, from_us: u64, to_us: u64) -> bool {
+        self.began_us <= to_us && from_us <= self.healed_us
+    }
+}
+
+/// After its fault was gone, a node neither answered nor ended, until the suite killed it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Wedge {
+    pub node: usize,
+    pub from_us: u64,
+    pub to_us: u64,
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Stall {
     pub from_us: u64,
@@ -168,7 +183,7 @@ pub struct End {
     pub clock_drift_ms: u64,
     /// Each node's last answer.
     pub digests: Vec<Option<Digest>>,
-    /// Nodes that ended with no fault to explain it, with their last words.
+    /// Nodes that ended in a way that no fault explains, with their last words.
     pub crashes: Vec<String>,
 }
 
@@ -178,7 +193,17 @@ pub struct Digest {
     pub applied_index: u64,
 }
 
+/// Why a call got no answer at all. Any other reason is the code of a 503.
+pub const NO_CONNECTION: &str = "no connection";
+pub const TIMED_OUT: &str = "timeout";
+pub const CONNECTION_LOST: &str = "connection lost";
+
 impl Call {
+    pub fn is_503(&self) -> bool {
+        matches!(&self.answer, Answer::NotApplied(why) | Answer::Unknown(why)
+            if ![NO_CONNECTION, TIMED_OUT, CONNECTION_LOST].contains(&why.as_str()))
+    }
+
     pub fn is_unknown(&self) -> bool {
         matches!(self.answer, Answer::Unknown(_) | Answer::Malformed(_))
     }
@@ -204,10 +229,17 @@ pub struct History {
     pub probes: Vec<Probe>,
     pub injections: Vec<Injection>,
     pub stalls: Vec<Stall>,
+    pub wedges: Vec<Wedge>,
     pub end: End,
 }
 
 impl History {
+    pub fn sent_between(&self, from_us: u64, to_us: u64) -> impl Iterator<Item = &Call> {
+        let first = self.calls.partition_point(|call| call.sent_us < from_us);
+        let calls = self.calls[first..].iter();
+        calls.take_while(move |call| call.sent_us <= to_us)
+    }
+
     /// Refuses a history that was cut short: the calls that it lacks could explain anything.
     pub fn read(path: &Path) -> Result<History> {
         let mut history = History::default();
@@ -229,6 +261,7 @@ impl History {
                 Event::Probe(probe) => history.probes.push(probe),
                 Event::Fault(injection) => history.injections.push(injection),
                 Event::Stall(stall) => history.stalls.push(stall),
+                Event::Wedge(wedge) => history.wedges.push(wedge),
                 Event::End(end) => (history.end, ended) = (end, true),
             }
         }

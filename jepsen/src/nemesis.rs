@@ -19,9 +19,9 @@ use crate::client::Client;
 use crate::cluster::network::{Network, between, calls};
 use crate::cluster::protocol::Word;
 use crate::cluster::proxy::{Condition, Link};
-use crate::cluster::{Cluster, POLL, machine};
+use crate::cluster::{Cluster, Exit, POLL, machine};
 use crate::fault::{COMMON_JUMP_MS, Fault};
-use crate::history::{Event, Injection, Request};
+use crate::history::{Event, Injection, Request, Wedge};
 use crate::load::Load;
 use crate::workload::{DAY_MS, Workload};
 
@@ -96,8 +96,16 @@ impl Nemesis<'_> {
         let effects = injected.iter().map(|it| episode.took_effect(&it.3));
         let effects = effects.collect::<Result<Vec<bool>>>()?;
         let healing_us = recorder.now_us();
-        episode.heal().await?;
+        let wedged = episode.heal().await?;
         let healed_us = recorder.now_us();
+        for node in wedged {
+            let (from_us, to_us) = (healing_us, healed_us);
+            recorder.record(&Event::Wedge(Wedge {
+                node,
+                from_us,
+                to_us,
+            }));
+        }
         for (injected, took_effect) in injected.into_iter().zip(effects) {
             let (fault, nodes, cut_off, _, began_us, active_us) = injected;
             recorder.record(&Event::Fault(Injection {
@@ -169,7 +177,7 @@ impl Episode<'_> {
             }
             Fault::Stop => {
                 let signalled = self.cluster.signal(victim, Signal::TERM);
-                self.cluster.nodes[victim].may_exit = true;
+                self.cluster.nodes[victim].may_exit = Some(Exit::Clean);
                 self.stopped = Some(victim);
                 Evidence::Known(signalled)
             }
@@ -255,7 +263,7 @@ impl Episode<'_> {
 
     fn break_disk(&mut self, node: usize, how: Word) -> Evidence {
         let evidence = self.watch(node, Word::DiskHits);
-        self.cluster.nodes[node].may_exit = self.cluster.is_running(node);
+        self.cluster.nodes[node].may_exit = self.cluster.is_running(node).then_some(Exit::Refusal);
         self.cluster.machine(node).set(how, 1);
         evidence
     }
@@ -281,7 +289,7 @@ impl Episode<'_> {
         }
         fs::write(path, bytes)?;
         self.cluster.start(node)?;
-        self.cluster.nodes[node].may_exit = true;
+        self.cluster.nodes[node].may_exit = Some(Exit::Refusal);
         let deadline = Instant::now() + Duration::from_secs(3);
         while self.cluster.status(node).await.is_null() {
             if !self.cluster.is_running(node) || Instant::now() > deadline {
@@ -295,7 +303,7 @@ impl Episode<'_> {
     }
 
     fn light_fuse(&mut self, node: usize) -> Evidence {
-        self.cluster.nodes[node].may_exit = self.cluster.is_running(node);
+        self.cluster.nodes[node].may_exit = self.cluster.is_running(node).then_some(Exit::Fuse);
         let calls = self.rng.i64(1..=12);
         self.cluster.machine(node).set(Word::Fuse, calls);
         Evidence::FuseBurnt(node)
@@ -326,7 +334,8 @@ impl Episode<'_> {
         })
     }
 
-    async fn heal(mut self) -> Result<()> {
+    /// Returns the nodes that had to be killed, since they neither answered nor ended.
+    async fn heal(mut self) -> Result<Vec<usize>> {
         self.agitators.abort_all();
         while let Some(ended) = self.agitators.join_next().await {
             ended.unwrap_or(Ok(()))?;
@@ -342,18 +351,23 @@ impl Episode<'_> {
             }
             cluster.signal(node, Signal::CONT);
         }
+        let mut wedged = Vec::new();
         for node in cluster.all() {
             // One that is on its way out must be gone before it can be started again.
-            if cluster.nodes[node].may_exit {
+            if cluster.nodes[node].may_exit.is_some() {
+                let deadline = Instant::now() + Duration::from_micros(RECOVERY_US);
                 sleep(Duration::from_millis(100)).await;
-                if cluster.status(node).await.is_null() {
-                    cluster.kill(&[node]).await?;
+                while cluster.is_running(node) && cluster.status(node).await.is_null() {
+                    if Instant::now() > deadline && cluster.kill(&[node]).await? {
+                        wedged.push(node);
+                    }
+                    sleep(POLL).await;
                 }
             }
             cluster.start(node)?;
-            cluster.nodes[node].may_exit = false;
+            cluster.nodes[node].may_exit = None;
         }
-        Ok(())
+        Ok(wedged)
     }
 }
 

@@ -10,10 +10,10 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use jepsen::cluster::machine;
 use jepsen::cluster::network::{Wiring, between};
 use jepsen::cluster::protocol::Word;
 use jepsen::cluster::proxy::Condition;
+use jepsen::cluster::{Exit, machine};
 use reqwest::Method;
 use rustix::process::Signal;
 use serde_json::json;
@@ -115,7 +115,7 @@ async fn a_follower_killed_in_mid_checkpoint_counts_nothing_twice() {
     let others = stage.others(&[follower]);
     for calls in [2, 5, 8, 11] {
         stage.admit(&others, 150).await;
-        stage.nodes[follower].may_exit = true;
+        stage.nodes[follower].may_exit = Some(Exit::Fuse);
         stage.machine(follower).set(Word::Fuse, calls);
         stage.admit(&others, 350).await;
         eventually("the follower dies", async || !stage.is_running(follower)).await;
@@ -236,8 +236,9 @@ async fn a_node_refuses_a_checkpoint_with_a_flipped_bit() {
     fs::write(path, bytes).unwrap();
 
     stage.cluster.start(0).unwrap();
-    stage.nodes[0].may_exit = true;
+    stage.nodes[0].may_exit = Some(Exit::Refusal);
     eventually("the node gives up", async || !stage.is_running(0)).await;
+    assert_eq!(stage.crashes, [""; 0]);
     let words = stage.last_words(0);
     assert!(
         words.contains("is damaged") && words.contains("checkpoint-"),
@@ -300,7 +301,7 @@ async fn a_leader_whose_disk_hangs_gives_way() {
     let mut stage = Stage::start(3, NO_CHECKPOINTS).await;
     let (stalled, follower) = stage.roles().await;
     let id = stage.reserve(stalled, 60_000).await;
-    stage.nodes[stalled].may_exit = true;
+    stage.nodes[stalled].may_exit = Some(Exit::Refusal);
     stage.machine(stalled).set(Word::Stalled, 1);
     let until = Instant::now() + 20 * SECOND;
     let client = async |node| {

@@ -7,11 +7,12 @@ use super::{Findings, Subjects, Timeline};
 use crate::history::{Answer, Call, History, Request};
 use crate::workload::{Limit, MAX_TTL_MS};
 
-/// By then a reservation has expired, even one that was on its way when the load ended.
+/// By then a reservation has expired, even one that was on its way when the load ended. Wrong
+/// clocks slow cluster time by 2% at most.
 const SETTLED_US: u64 = (MAX_TTL_MS + 3000) * 1000;
 
 pub fn check(history: &History, subjects: &Subjects, timeline: &Timeline, findings: &mut Findings) {
-    let (mut read, mut unread) = (0, 0);
+    let (mut read, mut unread, mut unsettled) = (0, 0, 0);
     for ((workload, _), calls) in subjects {
         let Some((_, quota)) = workload.quota() else {
             continue;
@@ -38,7 +39,6 @@ pub fn check(history: &History, subjects: &Subjects, timeline: &Timeline, findin
         read += 1;
         let (total, (sure, doubtful)) = (confirmed + earlier, spent(calls));
         let late = last.sent_us > history.end.load_ended_us + SETTLED_US
-            && timeline.clocks_right(last.answered_us)
             && !timeline.stalled(history.end.load_ended_us, last.answered_us);
         let message = match quota {
             _ if total < sure => format!("Callers spent {sure} units, but only {total} are left."),
@@ -49,11 +49,18 @@ pub fn check(history: &History, subjects: &Subjects, timeline: &Timeline, findin
                 format!("A period holds more than its limit of {limit}.")
             }
             _ if reserved > 0 && late => format!("{reserved} reserved units never came back."),
-            _ => continue,
+            _ => {
+                unsettled += usize::from(reserved > 0);
+                continue;
+            }
         };
         findings.violation("conservation", message, &[last]);
     }
     findings.count("quotas counted at the end", read);
+    if unsettled > 0 {
+        let doubt = format!("{unsettled} quotas still held reservations when last read.");
+        findings.doubts.push(doubt);
+    }
     if unread > 0 {
         let doubt = format!("{unread} quotas could not be read at the end.");
         findings.doubts.push(doubt);

@@ -1,13 +1,14 @@
 //! Judges a history. Every checker is sound: it reports only what no right cluster could have done.
 //!
 //! So an unknown call may have taken effect or not, at any time after it was sent, and a deadline
-//! counts only where the [`timeline`] shows that the suite and the node were both running.
+//! counts only where the [`timeline`] shows that neither the host nor a fault held the node up.
 
 mod availability;
 mod conservation;
 mod model;
 mod order;
 mod replay;
+mod service;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -98,8 +99,9 @@ pub fn check(history: &History) -> Findings {
     order::check(history, &timeline, &mut findings);
     replay::check(history, &subjects, &mut findings);
     conservation::check(history, &subjects, &timeline, &mut findings);
-    windows::check(&subjects, &timeline, &mut findings);
+    windows::check(history, &subjects, &timeline, &mut findings);
     availability::check(history, &timeline, &mut findings);
+    service::check(history, &timeline, &mut findings);
     replicas(history, &timeline, &mut findings);
     effort(history, &mut findings);
     findings

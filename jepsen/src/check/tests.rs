@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::fault::Fault;
-use crate::history::{Digest, Handle, Injection, Level, Place, Probe, Request, Stall};
+use crate::history::{Digest, Handle, Injection, Level, Place, Probe, Request, Stall, Wedge};
 use crate::workload::{Limit, MIDNIGHT_MS};
 
 /// Midnight comes 5 s in.
@@ -131,6 +131,18 @@ impl Script {
         self.unplaced(request, Answer::Unknown("timeout".into()))
     }
 
+    fn turn_away(&mut self, node: usize) -> &mut Call {
+        let call = self.unplaced(check_of(5), Answer::NotApplied("no_quorum".into()));
+        call.node = node;
+        call
+    }
+
+    /// The first node answers no probe in between.
+    fn silence(&mut self, from_ms: u64, to_ms: u64) {
+        let span = from_ms * 1000..to_ms * 1000;
+        (self.history.probes).retain(|it| it.node != 0 || !span.contains(&it.at_us));
+    }
+
     fn read(&mut self, request: Request, confirmed: u64, reserved: u64) -> &mut Call {
         self.unplaced(
             request,
@@ -143,18 +155,19 @@ impl Script {
         )
     }
 
-    /// Cuts the first node off.
-    fn fault(&mut self, fault: Fault, from_ms: u64, to_ms: u64) {
+    /// Aims at the first node.
+    fn fault(&mut self, fault: Fault, from_ms: u64, to_ms: u64) -> &mut Injection {
         self.history.injections.push(Injection {
             fault,
             nodes: vec![0],
-            cut_off: vec![0],
+            cut_off: Vec::from_iter((fault == Fault::IsolateLeader).then_some(0)),
             took_effect: true,
             began_us: from_ms * 1000,
             active_us: from_ms * 1000,
             healing_us: to_ms * 1000,
             healed_us: to_ms * 1000,
         });
+        self.history.injections.last_mut().unwrap()
     }
 
     fn serve_everywhere(&mut self, at_ms: u64) {
@@ -218,7 +231,8 @@ fn an_unknown_call_takes_effect_once_at_most_and_at_any_later_time() {
 #[test]
 fn a_call_that_was_not_applied_spends_nothing() {
     let found = objections(Workload::Quota, |script| {
-        script.unplaced(check_of(5), Answer::NotApplied("no_quorum".into()));
+        script.stall(0, 5);
+        script.turn_away(0);
         script.admit(check_of(1), &[6]);
     });
     assert_eq!(found, ["model"]);
@@ -497,6 +511,83 @@ fn no_window_is_over() {
 }
 
 #[test]
+fn no_slice_is_spent_once_the_next_window_has_admitted() {
+    let spends_at = |sent_us| {
+        objections(Workload::Burst, |script| {
+            script.now_ms = 1010;
+            script.admit(check_of(1), &[1]).limits[0].reset_ms = Some(CLOCK_MS + 2010);
+            admit_locally(script, 1);
+            script.history.calls[1].sent_us = sent_us;
+        })
+    };
+    assert_eq!(spends_at(1_010_500), CLEAN);
+    assert_eq!(spends_at(1_011_500), ["over"]);
+}
+
+#[test]
+fn a_lost_process_forfeits_a_third_at_most() {
+    let refuses_after = |count, more: fn(&mut Script)| {
+        objections(Workload::Burst, |script| {
+            admit_locally(script, count);
+            script.fault(Fault::Kill, 100, 1000);
+            script.now_ms = 600;
+            more(script);
+            let refusal = script.refuse(check_of(1), 0, &[45]);
+            (refusal.node, refusal.place) = (1, None);
+            script.serve_everywhere(2000);
+        })
+    };
+    assert_eq!(refuses_after(30, |_| ()), CLEAN);
+    assert_eq!(refuses_after(29, |_| ()), ["under"]);
+    assert_eq!(
+        refuses_after(29, |script| _ = script.lose(check_of(1))),
+        CLEAN
+    );
+    assert_eq!(
+        refuses_after(28, |script| _ = script.lose(check_of(1))),
+        ["under"]
+    );
+    assert_eq!(refuses_after(1, |script| _ = script.turn_away(2)), CLEAN);
+    let election = |script: &mut Script| script.history.probes[10].term = 2;
+    assert_eq!(refuses_after(1, election), CLEAN);
+}
+
+fn has_doubt(script: &Script, words: &str) -> bool {
+    let doubts = check(&script.history).doubts;
+    doubts.iter().any(|doubt| doubt.contains(words))
+}
+
+#[test]
+fn a_run_without_faults_must_judge_a_refusal() {
+    let mut script = Script::new(Workload::Burst);
+    script.history.start.workloads = vec![Workload::Burst];
+    admit_locally(&mut script, 45);
+    assert!(has_doubt(&script, "no refusal"));
+    script.refuse(check_of(1), 0, &[45]).place = None;
+    assert!(!has_doubt(&script, "no refusal"));
+    script.stall(20, 30);
+    assert!(has_doubt(&script, "no refusal"));
+}
+
+#[test]
+fn a_reservation_that_is_left_over_never_passes() {
+    let ends_with = |reserved, excuse: fn(&mut Script)| {
+        let mut script = Script::new(Workload::Quota);
+        excuse(&mut script);
+        script.now_ms = 26_000;
+        script.read(Request::FinalUsage, 0, reserved);
+        let violations = check(&script.history).violations;
+        let is_leak = violations.iter().any(|it| it.checker == "conservation");
+        (is_leak, has_doubt(&script, "still held reservations"))
+    };
+    let stall = |script: &mut Script| script.stall(21_000, 22_000);
+    let jump = |script: &mut Script| _ = script.fault(Fault::ClockAll, 100, 1000);
+    assert_eq!(ends_with(0, stall), (false, false));
+    assert_eq!(ends_with(5, stall), (false, true));
+    assert_eq!(ends_with(5, jump), (true, false));
+}
+
+#[test]
 fn no_window_is_under_while_healthy() {
     let refuses_after = |count, trouble: fn(&mut Script)| {
         objections(Workload::Burst, |script| {
@@ -548,8 +639,115 @@ fn a_running_node_answers_in_time() {
     };
     assert_eq!(times_out(|_| ()), ["deadline"]);
     assert_eq!(times_out(|script| script.stall(1000, 1500)), CLEAN);
-    let pause = |script: &mut Script| script.history.probes.retain(|it| it.at_us > 1_000_000);
-    assert_eq!(times_out(pause), CLEAN);
+    assert_eq!(times_out(|script| script.silence(0, 3000)), ["deadline"]);
+}
+
+#[test]
+fn only_a_fault_that_halts_a_node_excuses_its_silence() {
+    let times_out = |fault, victim, sent_ms: u64| {
+        objections(Workload::Slots, |script| {
+            script.fault(fault, 100, 1000).nodes = vec![victim];
+            script.silence(100, 10_000);
+            script.serve_everywhere(1100);
+            script.now_ms = sent_ms;
+            script.lose(check_of(1)).answered_us = (sent_ms + 3000) * 1000;
+        })
+    };
+    assert_eq!(times_out(Fault::Pause, 0, 200), CLEAN);
+    assert_eq!(times_out(Fault::Kill, 0, 1200), CLEAN);
+    assert_eq!(times_out(Fault::Kill, 0, 6100), ["deadline"]);
+    assert_eq!(times_out(Fault::Pause, 1, 200), ["deadline"]);
+    assert_eq!(times_out(Fault::StallDisk, 0, 200), ["deadline"]);
+    assert_eq!(times_out(Fault::Flap, 0, 200), ["deadline"]);
+}
+
+#[test]
+fn a_node_that_stays_wedged_has_not_recovered() {
+    let wedged = |stalled| {
+        objections(Workload::Slots, |script| {
+            let (node, from_us, to_us) = (0, 0, 5_000_000);
+            script.history.wedges.push(Wedge {
+                node,
+                from_us,
+                to_us,
+            });
+            if stalled {
+                script.stall(1000, 4000);
+            }
+        })
+    };
+    assert_eq!(wedged(true), CLEAN);
+    assert_eq!(wedged(false), ["recovery"]);
+}
+
+#[test]
+fn a_node_that_is_cut_off_says_so_at_once() {
+    let answers =
+        |answer: fn(String) -> Answer, sent_ms: u64, took_ms: u64, more: fn(&mut Script)| {
+            objections(Workload::Slots, |script| {
+                script.fault(Fault::IsolateLeader, 100, 2500);
+                more(script);
+                script.now_ms = sent_ms;
+                let call = script.unplaced(check_of(1), answer("no_quorum".into()));
+                call.answered_us = (sent_ms + took_ms) * 1000;
+                script.serve_everywhere(4000);
+            })
+        };
+    let stall = |script: &mut Script| script.stall(1300, 1700);
+    let pause = |script: &mut Script| _ = script.fault(Fault::Pause, 200, 2500);
+    assert_eq!(answers(Answer::NotApplied, 1200, 500, |_| ()), CLEAN);
+    assert_eq!(
+        answers(Answer::NotApplied, 1200, 700, |_| ()),
+        ["fail-closed"]
+    );
+    assert_eq!(answers(Answer::Unknown, 1200, 1, |_| ()), ["fail-closed"]);
+    assert_eq!(answers(Answer::Unknown, 1000, 700, |_| ()), CLEAN);
+    assert_eq!(answers(Answer::Unknown, 2000, 700, |_| ()), CLEAN);
+    assert_eq!(answers(Answer::NotApplied, 1200, 700, stall), CLEAN);
+    assert_eq!(answers(Answer::NotApplied, 1200, 700, pause), CLEAN);
+}
+
+#[test]
+fn the_majority_serves_through_a_fault() {
+    let fails_at = |time_ms, more: fn(&mut Script)| {
+        objections(Workload::Slots, |script| {
+            script.fault(Fault::Kill, 100, 3000);
+            more(script);
+            script.now_ms = time_ms;
+            script.turn_away(1);
+            script.serve_everywhere(4000);
+        })
+    };
+    assert_eq!(fails_at(2700, |_| ()), ["service"]);
+    assert_eq!(
+        fails_at(2700, |script| script.serve_everywhere(200)),
+        ["service"]
+    );
+    assert_eq!(
+        fails_at(2700, |script| script.serve_everywhere(2000)),
+        CLEAN
+    );
+    assert_eq!(fails_at(2500, |_| ()), CLEAN);
+    assert_eq!(fails_at(2700, |script| script.stall(500, 900)), CLEAN);
+    let no_majority = |script: &mut Script| script.fault(Fault::Halves, 100, 3000).nodes = vec![2];
+    assert_eq!(fails_at(2700, no_majority), CLEAN);
+}
+
+#[test]
+fn a_503_needs_a_cause() {
+    let fails_at = |time_ms, cause: fn(&mut Script)| {
+        objections(Workload::Slots, |script| {
+            cause(script);
+            script.serve_everywhere(1100);
+            script.now_ms = time_ms;
+            script.turn_away(1);
+        })
+    };
+    let kill: fn(&mut Script) = |script| _ = script.fault(Fault::Kill, 100, 1000);
+    for cause in [kill, |script| script.stall(500, 1000)] {
+        assert_eq!(fails_at(5900, cause), CLEAN);
+        assert_eq!(fails_at(6100, cause), ["service"]);
+    }
 }
 
 #[test]

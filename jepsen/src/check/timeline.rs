@@ -2,11 +2,14 @@
 
 use std::ops::RangeInclusive;
 
+use super::RECOVERY_US;
 use crate::fault::{COMMON_JUMP_MS, Fault};
-use crate::history::History;
+use crate::history::{History, Injection};
 
 /// A node that is silent for longer may be taken for dead by the others.
 const SILENCE_US: u64 = 350_000;
+/// How long a call waits for the slice of a node that is gone.
+const RECALL_US: u64 = 400_000;
 /// How far cluster time may be from a right clock, for the time that messages take.
 const CLOCK_SLACK_MS: u64 = 1000;
 
@@ -33,8 +36,12 @@ impl Spans {
 }
 
 pub struct Timeline {
+    injections: Vec<Injection>,
     stalls: Spans,
-    silences: Vec<Spans>,
+    /// When each node was silent because a fault had halted it, or it was starting again.
+    halts: Vec<Spans>,
+    /// When each node was silent, saw an election, or was slower than a recall explains.
+    ailments: Vec<Spans>,
     trouble: Spans,
     /// From here on, cluster time may be as wrong as all clocks once were.
     common_jump_us: u64,
@@ -46,9 +53,10 @@ impl Timeline {
     pub fn of(history: &History) -> Timeline {
         let stalls: Vec<_> = (history.stalls.iter().map(|it| (it.from_us, it.to_us))).collect();
         let mut trouble = stalls.clone();
-        let mut silences = Vec::new();
+        let (mut halts, mut ailments) = (Vec::new(), Vec::new());
         for node in 0..history.start.nodes {
             let (mut gaps, mut last_us, mut term) = (Vec::new(), 0, None);
+            let mut ailing = Vec::new();
             for probe in history.probes.iter().filter(|probe| probe.node == node) {
                 if probe.at_us > last_us + SILENCE_US {
                     gaps.push((last_us, probe.at_us));
@@ -57,13 +65,25 @@ impl Timeline {
                     .replace(probe.term)
                     .is_some_and(|old| old != probe.term)
                 {
-                    trouble.push((last_us, probe.at_us));
+                    ailing.push((last_us, probe.at_us));
                 }
                 last_us = probe.at_us;
             }
             gaps.push((last_us, u64::MAX));
-            trouble.extend(&gaps);
-            silences.push(Spans::merge(gaps));
+            halts.push(explained(&gaps, node, &history.injections));
+            ailing.extend(gaps);
+            trouble.extend(&ailing);
+            for call in history.calls.iter().filter(|call| call.node == node) {
+                let recall_us = if call.workload.is_sliced() {
+                    RECALL_US
+                } else {
+                    0
+                };
+                if !call.is_answered() || call.latency_us() > SILENCE_US + recall_us {
+                    ailing.push((call.sent_us, call.answered_us));
+                }
+            }
+            ailments.push(Spans::merge(ailing));
         }
         let calls = history.calls.iter();
         let bad = calls.filter(|call| !call.is_answered() || call.latency_us() > SILENCE_US);
@@ -73,7 +93,9 @@ impl Timeline {
         let common_jump_us = common_jumps.map(|it| it.began_us).min().unwrap_or(u64::MAX);
         Timeline {
             stalls: Spans::merge(stalls),
-            silences,
+            injections: history.injections.clone(),
+            halts,
+            ailments,
             trouble: Spans::merge(trouble),
             common_jump_us,
             clock_ms: history.start.clock_ms,
@@ -85,15 +107,33 @@ impl Timeline {
         self.stalls.touch(from_us, to_us)
     }
 
-    /// The node kept answering for its status, and the suite kept reading the answers.
+    /// Neither a fault nor the host held the node up. Its own silence is no excuse.
     pub fn running(&self, node: usize, from_us: u64, to_us: u64) -> bool {
-        let silences = self.silences.get(node);
-        silences.is_some_and(|it| !it.touch(from_us, to_us)) && !self.stalled(from_us, to_us)
+        let halts = self.halts.get(node);
+        halts.is_some_and(|it| !it.touch(from_us, to_us)) && !self.stalled(from_us, to_us)
     }
 
     /// No fault, no election, no silent node, and no call that was slow or failed.
     pub fn healthy(&self, from_us: u64, to_us: u64) -> bool {
         !self.trouble.touch(from_us, to_us) && self.clocks_right(to_us)
+    }
+
+    /// The nodes that one fault took away, if it lasted to the end and all else was well.
+    pub fn only_lost(&self, from_us: u64, to_us: u64) -> Option<&[usize]> {
+        use Fault::{Halves, IsolateLeader, Kill, Pause};
+        let mut faults = (self.injections.iter()).filter(|it| it.touches(from_us, to_us));
+        let (Some(only), None) = (faults.next(), faults.next()) else {
+            return None;
+        };
+        let is_well = |(node, ailments): (usize, &Spans)| {
+            only.nodes.contains(&node) || !ailments.touch(from_us, to_us)
+        };
+        let is_clean = matches!(only.fault, Kill | Pause | IsolateLeader | Halves)
+            && to_us < only.healing_us
+            && self.ailments.iter().enumerate().all(is_well)
+            && !self.stalled(from_us, to_us)
+            && self.clocks_right(to_us);
+        is_clean.then_some(&only.nodes)
     }
 
     /// A majority of the clocks has been right all along.
@@ -112,4 +152,15 @@ impl Timeline {
         let earliest = (self.clock_ms + from_us / 1000).saturating_sub(slack_ms);
         earliest..=self.clock_ms + to_us / 1000 + slack_ms
     }
+}
+
+/// The parts of a node's silences that began under a fault that halts it, up to a restart's length.
+fn explained(silences: &[(u64, u64)], node: usize, injections: &[Injection]) -> Spans {
+    let mut parts = Vec::new();
+    for fault in (injections.iter()).filter(|it| it.fault.halts() && it.nodes.contains(&node)) {
+        let under = silences.iter().filter(|it| fault.touches(it.0, it.1));
+        let started_us = fault.healed_us + RECOVERY_US;
+        parts.extend(under.map(|it| (it.0.max(fault.began_us), it.1.min(started_us))));
+    }
+    Spans::merge(parts)
 }

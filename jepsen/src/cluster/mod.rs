@@ -9,8 +9,9 @@ pub mod proxy;
 
 use std::fs::{self, File};
 use std::net::IpAddr;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,11 +40,32 @@ pub struct Plan {
     pub clock_offset_ms: i64,
 }
 
+/// The ways in which a process may end by itself.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Exit {
+    /// Status 0, when it was asked to.
+    Clean,
+    /// Status 1, when it cannot trust its disk.
+    Refusal,
+    /// SIGKILL, from the shim.
+    Fuse,
+}
+
+impl Exit {
+    fn explains(self, status: ExitStatus) -> bool {
+        match self {
+            Exit::Clean => status.code() == Some(0),
+            Exit::Refusal => status.code() == Some(1),
+            Exit::Fuse => status.signal() == Some(Signal::KILL.as_raw()),
+        }
+    }
+}
+
 pub struct Node {
     pub machine: Machine,
     process: Option<Child>,
-    /// A fault gives this process a reason to end by itself.
-    pub may_exit: bool,
+    /// A fault gives this process a reason to end by itself, in this way and no other.
+    pub may_exit: Option<Exit>,
 }
 
 pub struct Cluster {
@@ -81,7 +103,7 @@ impl Cluster {
             cluster.nodes.push(Node {
                 machine,
                 process: None,
-                may_exit: false,
+                may_exit: None,
             });
             cluster.start(node)?;
         }
@@ -113,7 +135,7 @@ impl Cluster {
         let started = self.command(node)?.spawn();
         let binary = self.plan.binary.display();
         self.nodes[node].process = Some(started.with_context(|| format!("cannot run {binary}"))?);
-        self.nodes[node].may_exit = false;
+        self.nodes[node].may_exit = None;
         Ok(())
     }
 
@@ -190,11 +212,15 @@ impl Cluster {
             return true;
         };
         self.nodes[node].process = None;
-        if !self.nodes[node].may_exit {
+        self.judge_exit(node, status);
+        false
+    }
+
+    fn judge_exit(&mut self, node: usize, status: ExitStatus) {
+        if !(self.nodes[node].may_exit).is_some_and(|exit| exit.explains(status)) {
             let words = self.last_words(node);
             (self.crashes).push(format!("{} ended ({status}): {words}", name(node)));
         }
-        false
     }
 
     pub fn last_words(&self, node: usize) -> String {
@@ -223,7 +249,11 @@ impl Cluster {
         }
         for &node in nodes {
             if let Some(mut process) = self.nodes[node].process.take() {
-                process.wait().await?;
+                let status = process.wait().await?;
+                // It may have been on its way out already.
+                if status.signal() != Some(Signal::KILL.as_raw()) {
+                    self.judge_exit(node, status);
+                }
             }
         }
         Ok(any)
@@ -257,5 +287,22 @@ impl Cluster {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fault_explains_one_way_to_end() {
+        let (zero, one, panic, abort, kill, segv) = (0, 1 << 8, 101 << 8, 6, 9, 11);
+        let explained = |exit: Exit| {
+            let all = [zero, one, panic, abort, kill, segv].into_iter();
+            Vec::from_iter(all.filter(|&raw| exit.explains(ExitStatus::from_raw(raw))))
+        };
+        assert_eq!(explained(Exit::Clean), [zero]);
+        assert_eq!(explained(Exit::Refusal), [one]);
+        assert_eq!(explained(Exit::Fuse), [kill]);
     }
 }

@@ -1,8 +1,10 @@
 //! Whether the samples are flat.
 //!
 //! Use rises and falls with every round of the lagging follower, so the time after the warm-up is
-//! cut in two, and the peaks of the halves are compared.
+//! cut in two, and the halves are compared. A peak is one sample, and gets much room. A leak lifts
+//! the troughs and the median together, which a round that is cut short does not, so they get less.
 
+use std::fmt;
 use std::time::Duration;
 
 use super::NODES;
@@ -19,7 +21,8 @@ pub const OLDEST_ENTRY: Duration = Duration::from_secs(60);
 /// The ledger recalls ended reservations for 5 minutes, and grows until then.
 const WARM_UP: Duration = Duration::from_secs(330);
 const SHORTEST_HALF: Duration = Duration::from_secs(130);
-const MOST_GROWTH: f64 = 1.2;
+const MOST_PEAK_GROWTH: f64 = 1.2;
+const MOST_LEVEL_GROWTH: f64 = 1.08;
 
 /// Returns the figures, a line each.
 pub fn judge(samples: &[Sample], findings: &mut Findings) -> Vec<String> {
@@ -45,20 +48,59 @@ pub fn judge(samples: &[Sample], findings: &mut Findings) -> Vec<String> {
     let memory: fn(&Sample) -> u64 = |sample| sample.memory_bytes;
     for (what, bytes) in [("memory", memory), ("disk", |sample| sample.disk_bytes)] {
         for node in 0..NODES {
-            let peak_mib = |from: Duration| {
+            let levels = |from: Duration| {
                 let is_within = |it: &&Sample| (from..=from + half).contains(&it.at);
                 let own = samples.iter().filter(|it| it.node == node);
-                own.filter(is_within).map(bytes).max().unwrap_or(0) as f64 / f64::from(1 << 20)
+                Levels::of(own.filter(is_within).map(bytes).collect())
             };
-            let (first, second, name) = (peak_mib(WARM_UP), peak_mib(WARM_UP + half), name(node));
-            let figure = format!("{name}'s peak {what}: {first:.1} MiB, then {second:.1} MiB");
-            if second > first * MOST_GROWTH {
+            let (first, second, name) = (levels(WARM_UP), levels(WARM_UP + half), name(node));
+            let figure = format!("{name}'s {what} (trough, median, peak): {first}, then {second}");
+            if second.outgrows(&first) {
                 findings.violation(what, figure.clone(), &[]);
             }
             figures.push(figure);
         }
     }
     figures
+}
+
+/// In MiB.
+struct Levels {
+    /// The first decile.
+    trough: f64,
+    median: f64,
+    peak: f64,
+}
+
+impl Levels {
+    fn of(mut bytes: Vec<u64>) -> Levels {
+        bytes.sort_unstable();
+        let percentile = |percent: usize| {
+            let sample = bytes.get(bytes.len().saturating_sub(1) * percent / 100);
+            sample.copied().unwrap_or(0) as f64 / f64::from(1 << 20)
+        };
+        Levels {
+            trough: percentile(10),
+            median: percentile(50),
+            peak: percentile(100),
+        }
+    }
+
+    fn outgrows(&self, earlier: &Levels) -> bool {
+        let is_lifted = self.trough > earlier.trough * MOST_LEVEL_GROWTH
+            && self.median > earlier.median * MOST_LEVEL_GROWTH;
+        is_lifted || self.peak > earlier.peak * MOST_PEAK_GROWTH
+    }
+}
+
+impl fmt::Display for Levels {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(
+            f,
+            "{:.1}, {:.1}, {:.1} MiB",
+            self.trough, self.median, self.peak
+        )
+    }
 }
 
 /// The longest that the leader was seen to keep an entry after it had applied it.
@@ -118,6 +160,15 @@ mod tests {
     fn steady_growth_is_a_violation() {
         assert_eq!(objection(|at, it| it.memory_bytes += at << 17), "memory");
         assert_eq!(objection(|at, it| it.disk_bytes += at << 17), "disk");
+    }
+
+    #[test]
+    fn a_slow_leak_shows_under_the_sawtooth() {
+        // It lifts the peak by less than a tenth.
+        assert_eq!(objection(|at, it| it.memory_bytes += at << 14), "memory");
+        for minutes in 10..=20 {
+            assert_eq!(judged(minutes, |_, _| {}).verdict(), Verdict::Valid);
+        }
     }
 
     #[test]
