@@ -2,6 +2,7 @@
 //! Its calls come from 127.0.0.2, as if the gateway had a host of its own.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -55,7 +56,7 @@ impl Relay {
 async fn carry(
     mut gateway: TcpStream,
     node: u16,
-    mut is_holding: watch::Receiver<bool>,
+    is_holding: watch::Receiver<bool>,
 ) -> std::io::Result<()> {
     let socket = TcpSocket::new_v4()?;
     socket.bind(([127, 0, 0, 2], 0).into())?;
@@ -64,19 +65,32 @@ async fn carry(
     node.set_nodelay(true)?;
     let (mut calls, mut to_gateway) = gateway.split();
     let (mut answers, mut to_node) = node.split();
+    // Set as the call passes: a test can see the charge, and cut, before the answer gets here.
+    let is_lost = AtomicBool::new(false);
+    let forth = async {
+        let mut buffer = [0; 8192];
+        loop {
+            let count = calls.read(&mut buffer).await?;
+            if count == 0 {
+                return Ok(());
+            }
+            is_lost.fetch_or(*is_holding.borrow(), Ordering::Relaxed);
+            to_node.write_all(&buffer[..count]).await?;
+        }
+    };
     let back = async {
         let mut buffer = [0; 8192];
         loop {
             let count = answers.read(&mut buffer).await?;
-            if count == 0 || *is_holding.borrow() {
-                let _ = is_holding.wait_for(|is_holding| !is_holding).await;
+            if count == 0 || is_lost.load(Ordering::Relaxed) {
+                let _ = is_holding.clone().wait_for(|is_holding| !is_holding).await;
                 return Ok(());
             }
             to_gateway.write_all(&buffer[..count]).await?;
         }
     };
     tokio::select! {
-        ended = tokio::io::copy(&mut calls, &mut to_node) => ended.map(drop),
+        ended = forth => ended,
         ended = back => ended,
     }
 }
