@@ -9,6 +9,7 @@
 //! | [`ledger`] | the replicated state machine |
 //! | [`burst`] | what a node decides alone |
 //! | [`storage`] | vote, log and checkpoints on disk |
+//! | [`tls`] | certificates |
 //! | [`consensus`] | Raft, cluster time and the quorum proof |
 //! | [`limiter`] | the one decision path |
 //! | [`api`] | HTTP |
@@ -26,6 +27,7 @@ mod limiter;
 mod node;
 mod policy;
 mod storage;
+mod tls;
 mod wire;
 
 #[global_allocator]

@@ -19,7 +19,7 @@ use crate::{api, consensus};
 
 const LISTEN_BACKLOG: u32 = 4096;
 const SECONDS_BUCKETS: &[f64] = &[
-    0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5,
+    0.0001, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5,
 ];
 const COUNT_BUCKETS: &[f64] = &[1.0, 4.0, 16.0, 64.0, 256.0, 1024.0, 4096.0];
 
@@ -27,6 +27,7 @@ pub struct Settings {
     pub listen: SocketAddr,
     pub envoy_listen: Option<SocketAddr>,
     pub tokens: api::Tokens,
+    pub tls: Option<tokio_rustls::TlsAcceptor>,
     /// Seeds a cluster that has no policy yet.
     pub policy: Option<(PathBuf, Policy)>,
     pub consensus: consensus::Settings,
@@ -47,7 +48,12 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let (policy_file, policy) = settings.policy.unzip();
     let seed_text = policy.map(|policy| policy.text).unwrap_or_default();
     let limiter = Limiter::start(settings.consensus, seed_text).await?;
-    tracing::info!("serving the API on http://{}", listener.local_addr()?);
+    let scheme = if settings.tls.is_some() {
+        "https"
+    } else {
+        "http"
+    };
+    tracing::info!("serving the API on {scheme}://{}", listener.local_addr()?);
     if let Some(listener) = &envoy_listener {
         tracing::info!("serving Envoy's gRPC on {}", listener.local_addr()?);
     }
@@ -64,6 +70,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
+            () = limiter.removed() => tracing::warn!("this node has been removed from its cluster"),
         }
         tracing::info!("stopping");
         limiter.begin_closing().await;
@@ -72,12 +79,14 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let envoy = envoy_listener.map(|listener| {
         api::serve(
             listener,
+            settings.tls.clone(),
             api::envoy_router(limiter.clone(), tokens.clone()),
             stop.clone(),
         )
     });
     let http = api::serve(
         listener,
+        settings.tls,
         api::router(limiter.clone(), tokens, metrics),
         stop,
     );

@@ -77,7 +77,9 @@ pub async fn guard_and_audit(
         return Err(forbidden());
     }
     request.extensions_mut().insert(holder);
-    if request.method().is_safe() || holder.role < Role::Admin {
+    // A backup changes nothing, but it takes everything away.
+    let is_read = request.method().is_safe() && request.uri().path() != "/v1/backup";
+    if is_read || holder.role < Role::Admin {
         return Ok(next.run(request).await);
     }
     // In a task of its own, so that hanging up cannot keep a change out of the log.

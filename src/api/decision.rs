@@ -39,6 +39,7 @@ async fn decide(
 ) -> Result<Response, Failure> {
     let body: CheckBody = json::read(body).await?;
     let ruled = limiter.decide(&body, reserves).await?;
+    log(&ruled, &id);
     let mut answer = describe(&ruled, id.as_str(), body.dry_run);
     let status = match &ruled.decision.verdict {
         Verdict::Admitted(admission) => {
@@ -51,6 +52,19 @@ async fn decide(
     *response.status_mut() = status;
     headers::write(response.headers_mut(), &ruled, usize::MAX);
     Ok(response)
+}
+
+/// It holds no key's value.
+pub fn log(ruled: &Ruled, request_id: &RequestId) {
+    tracing::debug!(
+        target: "decision",
+        request_id = request_id.as_str(),
+        operation = &*ruled.parts[0].0,
+        cost = ruled.parts[0].1,
+        refused_by = ruled.refusal().map(|it| &*ruled.decision.policy.limits[it.limit].name),
+        log_index = ruled.place.map(|place| place.index),
+        "decided",
+    );
 }
 
 fn describe(ruled: &Ruled, request_id: &str, dry_run: bool) -> wire::Decision {

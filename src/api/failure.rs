@@ -64,6 +64,7 @@ impl Failure {
     }
 
     pub fn body(self, request_id: &str) -> Body {
+        tracing::debug!(target: "decision", request_id, code = self.cause.code, "failed");
         let is_unavailable = self.status == StatusCode::SERVICE_UNAVAILABLE;
         let outcome = if self.may_have_applied {
             "unknown"
@@ -102,6 +103,10 @@ impl From<Error> for Failure {
                 StatusCode::FORBIDDEN,
                 "no_route",
                 "no operation takes this request, and the policy refuses such requests",
+            ),
+            Error::NoPolicy => Failure::unavailable(
+                "no_policy",
+                "the cluster has no policy yet; give it one with `quorate policy apply`",
             ),
             Error::UnknownAccount => Failure::new(
                 StatusCode::NOT_FOUND,

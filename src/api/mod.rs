@@ -3,12 +3,15 @@
 mod access;
 mod accounts;
 mod admin;
+mod backup;
 mod decision;
 mod envoy;
 mod failure;
 mod gateway;
+mod gauges;
 mod headers;
 mod json;
+mod members;
 mod observe;
 mod reservations;
 mod server;
@@ -21,7 +24,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::http::StatusCode;
 use axum::middleware::from_fn_with_state;
-use axum::routing::{get, post};
+use axum::routing::{delete, get, post};
 use metrics_exporter_prometheus::PrometheusHandle;
 
 pub use self::envoy::router as envoy_router;
@@ -60,6 +63,11 @@ pub fn router(limiter: Arc<Limiter>, tokens: Arc<Tokens>, metrics: PrometheusHan
         .route("/v1/top-up", post(admin::top_up))
         .route("/v1/reset", post(admin::reset))
         .route("/v1/digest", get(observe::digest))
+        .route("/v1/members", get(members::list).post(members::add))
+        .route("/v1/members/{name}", delete(members::remove))
+        .route("/v1/members/{name}/replace", post(members::replace))
+        .route("/v1/leader", post(members::transfer))
+        .route("/v1/backup", get(backup::backup))
         .route_layer(audited(Role::Admin));
     let gate = Arc::new(Gate {
         limiter: limiter.clone(),
@@ -76,7 +84,7 @@ pub fn router(limiter: Arc<Limiter>, tokens: Arc<Tokens>, metrics: PrometheusHan
         .route("/readyz", get(observe::ready))
         .route(
             "/metrics",
-            get(async move |limiter: Shared| observe::metrics(&limiter, &metrics)),
+            get(async move |limiter: Shared| gauges::metrics(&limiter, &metrics)),
         )
         .fallback(async || {
             Failure::new(

@@ -1,8 +1,11 @@
-//! The listener: HTTP/1.1 and cleartext HTTP/2, a request id on every answer, and a clean drain.
+//! The listener: HTTP/1.1 and HTTP/2, with TLS or without, a request id on every answer, and a
+//! clean drain.
 
 use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
@@ -13,18 +16,22 @@ use hyper::body::Incoming;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
-use hyper_util::server::graceful::GracefulShutdown;
+use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
 
 use super::Failure;
+use crate::tls::Stream;
 
 const MAX_CONNECTIONS: usize = 20_000;
 const MAX_HEAD_BYTES: usize = 128 << 10;
 /// For a request's head, idle time before it included. Longer than gateways keep a connection idle,
 /// so that they close first and never send into a closing one.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(130);
+const TLS_TIMEOUT: Duration = Duration::from_secs(10);
 /// Every request under way is answered within 2 s.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(2200);
 pub const X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -58,27 +65,27 @@ impl RequestId {
 }
 
 /// Serves until `stop`, then lets the requests under way finish.
-pub async fn serve(listener: TcpListener, router: Router, stop: impl Future<Output = ()>) {
+pub async fn serve(
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    router: Router,
+    stop: impl Future<Output = ()>,
+) {
     let mut builder = Builder::new(TokioExecutor::new());
     builder
         .http1()
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIMEOUT)
         .max_buf_size(MAX_HEAD_BYTES);
-    let router = TowerToHyperService::new(router);
-    let service_for = |peer: SocketAddr| {
-        let router = router.clone();
-        service_fn(move |mut request: Request<Incoming>| {
-            let id = RequestId::of(request.headers());
-            request.extensions_mut().insert(Caller {
-                request_id: id.clone(),
-                address: peer.ip().to_canonical(),
-            });
-            let answer = router.call(request);
-            async move { Ok::<_, Infallible>(with_id(answer.await?, id)) }
-        })
-    };
-
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(HEAD_TIMEOUT);
+    let server = Arc::new(Server {
+        builder,
+        tls,
+        router: TowerToHyperService::new(router),
+    });
     let (room, draining) = (
         Arc::new(Semaphore::new(MAX_CONNECTIONS)),
         GracefulShutdown::new(),
@@ -87,11 +94,10 @@ pub async fn serve(listener: TcpListener, router: Router, stop: impl Future<Outp
         while let Ok(place) = room.clone().acquire_owned().await {
             match listener.accept().await {
                 Ok((stream, peer)) => {
-                    let _ = stream.set_nodelay(true);
-                    let connection =
-                        builder.serve_connection(TokioIo::new(stream), service_for(peer));
-                    let connection = draining.watch(connection.into_owned());
-                    tokio::spawn(async move { (connection.await, drop(place)) });
+                    let (server, watcher) = (server.clone(), draining.watcher());
+                    tokio::spawn(async move {
+                        (server.attend(stream, peer, watcher).await, drop(place))
+                    });
                 }
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
@@ -105,7 +111,45 @@ pub async fn serve(listener: TcpListener, router: Router, stop: impl Future<Outp
         () = stop => {}
     }
     drop(listener);
-    let _ = tokio::time::timeout(DRAIN_TIMEOUT, draining.shutdown()).await;
+    let _ = timeout(DRAIN_TIMEOUT, draining.shutdown()).await;
+}
+
+struct Server {
+    builder: Builder<TokioExecutor>,
+    tls: Option<TlsAcceptor>,
+    router: TowerToHyperService<Router>,
+}
+
+impl Server {
+    async fn attend(&self, stream: TcpStream, peer: SocketAddr, watcher: Watcher) {
+        let _ = stream.set_nodelay(true);
+        let stream: Box<dyn Stream> = match &self.tls {
+            None => Box::new(stream),
+            Some(tls) => match Box::pin(timeout(TLS_TIMEOUT, tls.accept(stream))).await {
+                Ok(Ok(stream)) => Box::new(stream),
+                _ => return,
+            },
+        };
+        let (router, has_asked) = (self.router.clone(), AtomicBool::new(false));
+        let service = service_fn(|mut request: Request<Incoming>| {
+            has_asked.store(true, Ordering::Relaxed);
+            let id = RequestId::of(request.headers());
+            request.extensions_mut().insert(Caller {
+                request_id: id.clone(),
+                address: peer.ip().to_canonical(),
+            });
+            let answer = router.call(request);
+            async move { Ok::<_, Infallible>(with_id(answer.await?, id)) }
+        });
+        let connection = self.builder.serve_connection(TokioIo::new(stream), service);
+        let mut connection = pin!(watcher.watch(connection));
+        // hyper's own timeouts start only once it knows which HTTP the caller speaks.
+        if timeout(HEAD_TIMEOUT, &mut connection).await.is_err()
+            && has_asked.load(Ordering::Relaxed)
+        {
+            connection.await.ok();
+        }
+    }
 }
 
 fn with_id(mut response: Response, id: RequestId) -> Response {

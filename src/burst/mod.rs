@@ -259,6 +259,10 @@ impl Burst {
         self.hand_back_all(ledger);
     }
 
+    pub fn slices(&self) -> usize {
+        self.tallies.count()
+    }
+
     /// Everything that the replica does not show yet. A lost report is simply made again.
     pub fn reports(&mut self, ledger: &Ledger) -> Vec<Report> {
         self.tallies.unsettled(ledger)

@@ -9,6 +9,10 @@ use crate::ledger::{CounterId, Ledger, Report, Slice, SliceId};
 pub struct Tallies(BTreeMap<SliceId, Report>);
 
 impl Tallies {
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn spent(&self, slice: &Slice) -> u64 {
         self.0
             .get(&slice.id)

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::output::print_line;
 use super::{file, misuse};
 use crate::client::{Answer, Client};
+use crate::tls;
 
 pub const DEFAULT_URL: &str = "http://127.0.0.1:7400";
 const MAX_TOKEN_FILE_BYTES: usize = 64 << 10;
@@ -13,7 +14,7 @@ const MAX_TOKEN_FILE_BYTES: usize = 64 << 10;
 #[command(next_help_heading = "Client options")]
 pub struct Connection {
     /// A node's address. Repeat it, or use commas, to fall back on other nodes
-    #[arg(long, global = true, value_delimiter = ',', default_value = DEFAULT_URL)]
+    #[arg(long, global = true, value_delimiter = ',', default_value = &DEFAULT_URL["http://".len()..])]
     url: Vec<String>,
     /// A token to send as `Authorization: Bearer`
     #[arg(long, global = true, allow_hyphen_values = true)]
@@ -21,6 +22,12 @@ pub struct Connection {
     /// A file that holds the token, if --token is not given
     #[arg(long, global = true, value_name = "FILE")]
     token_file: Option<PathBuf>,
+    /// The authority that signed the nodes' certificates. With it, a bare address means https
+    #[arg(long, global = true, value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// A folder that has that file as ca.crt, like the one that a node takes
+    #[arg(long, global = true, value_name = "DIR")]
+    certs: Option<PathBuf>,
     /// Print JSON, for errors too
     #[arg(long, global = true)]
     pub json: bool,
@@ -37,7 +44,14 @@ impl Connection {
             .map(|token| token.trim_start_matches('\u{feff}').trim());
         let urls = self.url.iter().map(|url| url.trim());
         let urls: Vec<&str> = urls.filter(|url| !url.is_empty()).collect();
-        Client::new(&urls, token).map_err(|error| misuse(error.to_string()))
+        let mut authorities = Vec::new();
+        let in_folder = self.certs.as_ref().map(|it| it.join(tls::AUTHORITY));
+        if let Some(path) = self.ca.as_ref().or(in_folder.as_ref()) {
+            for der in tls::certificates(path)? {
+                authorities.push(reqwest::Certificate::from_der(&der)?);
+            }
+        }
+        Client::new(&urls, token, &authorities).map_err(|error| misuse(error.to_string()))
     }
 
     /// Prints the node's own JSON or, for people, what `describe` makes of it.

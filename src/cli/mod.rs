@@ -4,14 +4,19 @@
 //! refusal or a failure, and 2 for a command line that cannot be acted on.
 
 mod account;
+mod backup;
+mod certs;
 mod check;
 mod connection;
 mod dev;
 mod file;
 mod import;
 mod import_envoy;
+mod logging;
+mod member;
 mod output;
 mod policy;
+mod restore;
 mod secrets;
 mod serve;
 mod status;
@@ -49,6 +54,18 @@ enum Command {
     Account(account::Args),
     /// Validate, apply or import a policy, or print the running one
     Policy(policy::Args),
+    /// List, add, remove or replace members, or pass the lead on
+    Member(member::Args),
+    /// Write a consistent copy of everything to a file, while the cluster serves
+    Backup(backup::Args),
+    /// Make a data directory for a new cluster from a backup
+    Restore(restore::RestoreArgs),
+    /// Make a new cluster of a survivor's data directory, when a majority is lost for good
+    Recover(restore::RecoverArgs),
+    /// Make the files for TLS
+    Certs(certs::Args),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// A command line that parses, yet makes no sense.
@@ -71,6 +88,12 @@ pub fn run() -> ExitCode {
         Command::Usage(args) => block_on(usage::run(args)),
         Command::Account(args) => block_on(account::run(args)),
         Command::Policy(args) => block_on(policy::run(args)),
+        Command::Member(args) => block_on(member::run(args)),
+        Command::Backup(args) => block_on(backup::run(args)),
+        Command::Restore(args) => restore::restore(args),
+        Command::Recover(args) => restore::recover(args),
+        Command::Certs(args) => certs::run(args),
+        Command::Completions { shell } => completions(*shell),
     };
     outcome.unwrap_or_else(|error| {
         output::report(&error, command.wants_json());
@@ -81,7 +104,14 @@ pub fn run() -> ExitCode {
 impl Command {
     fn wants_json(&self) -> bool {
         match self {
-            Command::Dev(_) | Command::Serve(_) => false,
+            Command::Dev(_)
+            | Command::Serve(_)
+            | Command::Certs(_)
+            | Command::Completions { .. } => false,
+            Command::Member(args) => args.connection.json,
+            Command::Backup(args) => args.connection.json,
+            Command::Restore(args) => args.json,
+            Command::Recover(args) => args.json,
             Command::Status(args) => args.connection.json,
             Command::Check(args) => args.connection.json,
             Command::Usage(args) => args.connection.json,
@@ -89,6 +119,12 @@ impl Command {
             Command::Policy(args) => args.connection.json,
         }
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "quorate", &mut script);
+    output::print(&String::from_utf8(script)?).map(|()| ExitCode::SUCCESS)
 }
 
 fn block_on(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {

@@ -6,6 +6,8 @@ use super::{file, misuse};
 use crate::api::Tokens;
 
 const MAX_FILE_BYTES: usize = 64 << 10;
+/// A node sends a proof for each.
+const MAX_CLUSTER_SECRETS: usize = 8;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Secrets (give several, repeated or with commas, to rotate them)")]
@@ -22,9 +24,29 @@ pub struct Secrets {
     /// A file of admin tokens, one a line
     #[arg(long, value_name = "FILE")]
     admin_token_file: Option<PathBuf>,
+    /// A secret that all nodes share, and prove to each other without sending it
+    #[arg(long, value_name = "SECRET", allow_hyphen_values = true)]
+    cluster_secret: Vec<String>,
+    /// A file of cluster secrets, one a line
+    #[arg(long, value_name = "FILE")]
+    cluster_secret_file: Option<PathBuf>,
 }
 
 impl Secrets {
+    pub fn cluster(&self) -> anyhow::Result<Vec<String>> {
+        let secrets = gather(
+            "cluster-secret",
+            &self.cluster_secret,
+            self.cluster_secret_file.as_deref(),
+        )?;
+        match secrets.len() <= MAX_CLUSTER_SECRETS {
+            true => Ok(secrets),
+            false => Err(misuse(format!(
+                "a node takes at most {MAX_CLUSTER_SECRETS} cluster secrets"
+            ))),
+        }
+    }
+
     pub fn tokens(&self) -> anyhow::Result<Tokens> {
         let check = gather(
             "check-token",

@@ -3,36 +3,28 @@
 //! All that can be wrong with the flags or the policy is found before the data directory is touched.
 
 use std::ffi::OsString;
-use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use clap::{Arg, ArgMatches, value_parser};
-use tracing_subscriber::EnvFilter;
-use tracing_subscriber::filter::LevelFilter;
 
-use super::output::stderr_has_color;
+use super::logging::Logging;
 use super::secrets::Secrets;
 use super::{file, misuse, values, variable_name};
 use crate::client::is_loopback_host;
-use crate::consensus::Settings;
+use crate::consensus::{Credentials, Settings};
 use crate::node;
+use crate::tls::Certs;
+use crate::wire::names;
 
-const DEFAULT_PEER_PORT: u16 = 7500;
-const MAX_NAME_BYTES: usize = 64;
+const MAX_ELECTION_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Flags for what this version cannot do. To ignore one would leave a node open that its operator
 /// takes for guarded.
-const UNSUPPORTED: [&str; 6] = [
-    "join",
-    "certs",
-    "cluster-secret",
-    "cluster-secret-file",
-    "webhook-secret",
-    "webhook-secret-file",
-];
+const UNSUPPORTED: [&str; 2] = ["webhook-secret", "webhook-secret-file"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,8 +34,8 @@ pub struct Args {
     /// The policy that a new cluster starts with. Change it later with `policy apply`
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
-    /// This node's name in --peers [default: the one it had, or the one at --peer-listen]
-    #[arg(long, value_name = "NAME", value_parser = node_name)]
+    /// This node's name [default: the one it had, or the one in --peers at --peer-listen]
+    #[arg(long, value_name = "NAME", value_parser = names::node)]
     node: Option<String>,
     /// The address of the HTTP API
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7400", value_parser = values::listen_address)]
@@ -54,9 +46,21 @@ pub struct Args {
     /// The address that the other nodes connect to [default: 127.0.0.1:7500]
     #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
     peer_listen: Option<SocketAddr>,
-    /// Every node, this one included, the same on all of them. Without it, a cluster of one
-    #[arg(long, value_name = "NAME=HOST:PORT,...", value_delimiter = ',', value_parser = peer)]
+    /// Where the other nodes find this one, if not at --peer-listen
+    #[arg(long, value_name = "HOST:PORT", value_parser = names::address, conflicts_with = "peers")]
+    advertise: Option<String>,
+    /// Every node, this one included, the same on all of them. Without it or --join, a cluster of one
+    #[arg(long, value_name = "NAME=HOST:PORT,...", value_delimiter = ',', value_parser = names::peer)]
     peers: Vec<(String, String)>,
+    /// The peer address of a member of a running cluster, which a new node asks to let it in
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',', value_parser = names::address)]
+    join: Vec<String>,
+    /// A folder with ca.crt, tls.crt and tls.key: TLS for the API, and mutual TLS for peers
+    #[arg(long, value_name = "DIR")]
+    certs: Option<PathBuf>,
+    /// Raise it, on all nodes, for slow disks or links. The other timeouts between nodes rise with it
+    #[arg(long, value_name = "DURATION", default_value = "300ms", value_parser = election_timeout)]
+    election_timeout: Duration,
     /// Listen off loopback with no token or secret, although whoever can connect can then do anything
     #[arg(long)]
     insecure: bool,
@@ -66,9 +70,8 @@ pub struct Args {
     /// Write a checkpoint after this much log, such as 16MiB
     #[arg(long, value_name = "SIZE", default_value_t = Settings::CHECKPOINT_BYTES, value_parser = positive_size_bytes)]
     checkpoint_bytes: u64,
-    /// What to log to stderr: a level, or a list of TARGET=LEVEL
-    #[arg(long, value_name = "FILTER", default_value = "info,openraft=off,sled=off", value_parser = log_filter)]
-    log: String,
+    #[command(flatten)]
+    logging: Logging,
     #[command(flatten)]
     secrets: Secrets,
     #[command(flatten)]
@@ -81,8 +84,6 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         bail!("--{flag} ({variable}) is not supported in this version; start without it");
     }
     args.check_peers()?;
-    let default_peer_listen = (Ipv4Addr::LOCALHOST, DEFAULT_PEER_PORT).into();
-    let peer_listen = args.peer_listen.unwrap_or(default_peer_listen);
     let tokens = args.secrets.tokens()?;
     if tokens.is_empty() {
         let remedy = "set --check-token and --admin-token, or add";
@@ -91,25 +92,26 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             args.check_exposure("--envoy-listen", address, remedy)?;
         }
     }
-    if !args.peers.is_empty() {
+    let secrets = args.secrets.cluster()?;
+    if let Some(address) = args
+        .peer_listen
+        .filter(|_| secrets.is_empty() && args.certs.is_none())
+    {
         args.check_exposure(
             "--peer-listen",
-            peer_listen,
-            "peers have no authentication in this version; add",
+            address,
+            "set --cluster-secret or --certs, or add",
         )?;
     }
+    let certs = args.certs.as_deref().map(Certs::load).transpose();
+    let certs = certs
+        .map_err(|error| error.context("--certs needs the files that `quorate certs` makes"))?;
     let policy = match &args.policy {
         Some(path) => Some((path.clone(), file::read_policy(path)?)),
         None => None,
     };
 
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::new(&args.log))
-        .with_writer(io::stderr)
-        .with_ansi(stderr_has_color())
-        // It would report a closed stderr on stderr, which panics.
-        .log_internal_errors(false)
-        .init();
+    args.logging.start();
     args.warn_of_unreachable_default();
     for warning in policy.iter().flat_map(|(_, policy)| &policy.warnings.0) {
         tracing::warn!(target: "policy", "{warning}");
@@ -119,14 +121,19 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         listen: args.listen,
         envoy_listen: args.envoy_listen,
         tokens,
+        tls: certs.as_ref().map(|certs| certs.api.clone()),
         policy,
         consensus: Settings {
-            data_dir: args.data_dir.clone(),
             node: args.node.clone(),
-            peer_listen,
+            peer_listen: args.peer_listen,
+            advertise: args.advertise.clone(),
+            join: args.join.clone(),
+            credentials: Credentials::new(&secrets, certs),
+            election_timeout: args.election_timeout,
             peers: args.peers.clone(),
             checkpoint_entries: args.checkpoint_entries,
             checkpoint_bytes: args.checkpoint_bytes,
+            ..Settings::new(args.data_dir.clone())
         },
     };
     let runtime = tokio::runtime::Runtime::new()?;
@@ -158,6 +165,13 @@ impl Args {
                 "--node `{name}` is not in --peers; list every node there, this one too"
             )));
         }
+        let is_nowhere = self.peer_listen.is_some_and(|it| it.ip().is_unspecified());
+        if is_nowhere && !self.join.is_empty() && self.advertise.is_none() && self.peers.is_empty()
+        {
+            return Err(misuse(
+                "--peer-listen does not say where the others find this node; add --advertise HOST:PORT",
+            ));
+        }
         Ok(())
     }
 
@@ -179,44 +193,28 @@ impl Args {
     /// Only a warning, since a tunnel may lead from the one address to the other.
     fn warn_of_unreachable_default(&self) {
         if self.peer_listen.is_none()
-            && let Some((host, port)) = self.own_address().and_then(host_and_port)
-            && !(is_loopback_host(host) && port == DEFAULT_PEER_PORT)
+            && let Some((host, port)) =
+                (self.own_address().or(self.advertise.as_deref())).and_then(names::host_and_port)
+            && !(is_loopback_host(host) && port == Settings::PEER_LISTEN.port())
         {
             tracing::warn!(
                 "the other nodes look for this one at {host}:{port}, but it listens for them on \
-                 127.0.0.1:{DEFAULT_PEER_PORT}; set --peer-listen"
+                 {}; set --peer-listen",
+                Settings::PEER_LISTEN
             );
         }
     }
 }
 
-fn is_name(text: &str) -> bool {
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    !text.is_empty() && text.chars().all(is_allowed)
-}
-
-fn node_name(text: &str) -> Result<String, String> {
-    if is_name(text) && text.len() <= MAX_NAME_BYTES {
-        return Ok(text.to_owned());
+fn election_timeout(text: &str) -> Result<Duration, String> {
+    let timeout = Duration::from_millis(values::duration_ms(text)?);
+    match (Settings::ELECTION_TIMEOUT..=MAX_ELECTION_TIMEOUT).contains(&timeout) {
+        true => Ok(timeout),
+        false => Err(format!(
+            "it must be from {:?} to {MAX_ELECTION_TIMEOUT:?}",
+            Settings::ELECTION_TIMEOUT
+        )),
     }
-    Err(format!(
-        "a node's name has 1 to {MAX_NAME_BYTES} ASCII letters, digits, `-`, `_` and `.`"
-    ))
-}
-
-fn peer(text: &str) -> Result<(String, String), String> {
-    let form = || "write each node as NAME=HOST:PORT, such as n1=10.0.0.1:7500".to_owned();
-    let (name, address) = text.split_once('=').ok_or_else(form)?;
-    let (host, port) = host_and_port(address.trim()).ok_or_else(form)?;
-    Ok((node_name(name.trim())?, format!("{host}:{port}")))
-}
-
-fn host_and_port(address: &str) -> Option<(&str, u16)> {
-    let (host, port) = address.rsplit_once(':')?;
-    let in_brackets = host.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
-    let is_host = in_brackets.map_or(is_name(host), |it| it.parse::<Ipv6Addr>().is_ok());
-    let port = port.parse().ok().filter(|port| *port != 0)?;
-    is_host.then_some((host, port))
 }
 
 fn positive_size_bytes(text: &str) -> Result<u64, String> {
@@ -224,16 +222,6 @@ fn positive_size_bytes(text: &str) -> Result<u64, String> {
         0 => Err("it must be more than 0".to_owned()),
         size_bytes => Ok(size_bytes),
     }
-}
-
-pub fn log_filter(text: &str) -> Result<String, String> {
-    EnvFilter::try_new(text).map_err(|error| error.to_string())?;
-    // Any other word would be taken for a target, and silence everything else.
-    let mut bare_words = text.split(',').filter(|part| !part.contains('='));
-    if bare_words.any(|word| word.trim().parse::<LevelFilter>().is_err()) {
-        return Err("a level is off, error, warn, info, debug or trace".to_owned());
-    }
-    Ok(text.to_owned())
 }
 
 /// The first of [`UNSUPPORTED`] that was given. Its value is never read.

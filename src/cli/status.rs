@@ -34,7 +34,11 @@ fn describe(status: &Status) -> String {
         ),
         ("Records", records(&status.records)),
     ]);
-    format!("{}\n\n{}\n\n{details}", headline(status), members(status))
+    format!(
+        "{}\n\n{}\n\n{details}",
+        headline(status),
+        members(&status.members, status.leader.as_ref())
+    )
 }
 
 fn headline(status: &Status) -> String {
@@ -50,17 +54,20 @@ fn headline(status: &Status) -> String {
             "{verdict} {node} is in a new cluster, which forms once all its members are up."
         );
     }
+    if status.role == "joining" {
+        return format!("{verdict} {node} is not a member yet. Its log says what it waits for.");
+    }
     format!("{verdict} {node} answers 503 to every decision until it can reach a majority.")
 }
 
-fn members(status: &Status) -> String {
+pub fn members(members: &[Member], leader: Option<&String>) -> String {
     // Only the leader knows how far behind each member is.
-    let knows_lag = status.members.iter().any(|member| member.lag.is_some());
-    let mut header = vec!["MEMBER", "ROLE", "PEER ADDRESS", "REACHABLE"];
+    let knows_lag = members.iter().any(|member| member.lag.is_some());
+    let mut header = vec!["MEMBER", "ROLE", "PEER ADDRESS", "REACHABLE", "VERSION"];
     header.extend(knows_lag.then_some("ENTRIES BEHIND"));
     let row = |member: &Member| {
         let role = match member.voter {
-            true if status.leader.as_ref() == Some(&member.name) => "leader",
+            true if leader == Some(&member.name) => "leader",
             true => "voter",
             false => "learner",
         };
@@ -71,11 +78,12 @@ fn members(status: &Status) -> String {
             role.to_owned(),
             address,
             reachable.to_owned(),
+            or_blank(member.version.as_ref()),
         ];
         row.extend(knows_lag.then(|| or_blank(member.lag)));
         row
     };
-    table(&header, status.members.iter().map(row))
+    table(&header, members.iter().map(row))
 }
 
 fn records(records: &Records) -> String {

@@ -5,13 +5,14 @@
 
 mod error;
 mod node;
+mod operate;
 mod routes;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
-use reqwest::{Method, StatusCode};
+use reqwest::{Certificate, Method, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -106,7 +107,12 @@ impl Reply {
 }
 
 impl Client {
-    pub fn new(urls: &[&str], token: Option<&str>) -> Result<Client, Error> {
+    /// With no `authorities`, an `https` node must be known to the machine's own.
+    pub fn new(
+        urls: &[&str],
+        token: Option<&str>,
+        authorities: &[Certificate],
+    ) -> Result<Client, Error> {
         let mut headers = HeaderMap::new();
         if let Some(token) = token {
             let mut value = HeaderValue::try_from(format!("Bearer {token}"))
@@ -117,7 +123,9 @@ impl Client {
         if urls.is_empty() {
             return Err(Error::invalid("no URL was given"));
         }
-        let nodes = urls.iter().map(|url| Node::new(url, headers.clone()));
+        let nodes = urls
+            .iter()
+            .map(|url| Node::new(url, headers.clone(), authorities));
         Ok(Client {
             nodes: nodes.collect::<Result<_, _>>()?,
             preferred: AtomicUsize::new(0),

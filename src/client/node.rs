@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::HeaderMap;
-use reqwest::{Method, RequestBuilder, Url, redirect};
+use reqwest::{Certificate, Method, RequestBuilder, Url, redirect};
 
 use super::Error;
 
@@ -18,14 +18,21 @@ pub(super) struct Node {
 }
 
 impl Node {
-    pub fn new(address: &str, headers: HeaderMap) -> Result<Node, Error> {
-        let url = parse_url(address)?;
+    pub fn new(
+        address: &str,
+        headers: HeaderMap,
+        authorities: &[Certificate],
+    ) -> Result<Node, Error> {
+        let url = parse_url(address, !authorities.is_empty())?;
         let mut builder = reqwest::Client::builder()
-            .tls_certs_only([])
             .user_agent(concat!("quorate/", env!("CARGO_PKG_VERSION")))
             .default_headers(headers)
             .connect_timeout(CONNECT_TIMEOUT)
             .redirect(redirect::Policy::none());
+        // Otherwise it loads the machine's authorities, and fails where there are none.
+        if url.scheme() == "http" || !authorities.is_empty() {
+            builder = builder.tls_certs_only(authorities.iter().cloned());
+        }
         // A proxy's loopback is not this machine's.
         if url.host_str().is_some_and(is_loopback_host) {
             builder = builder.no_proxy();
@@ -60,7 +67,7 @@ pub fn is_loopback_host(host: &str) -> bool {
     }
 }
 
-fn parse_url(address: &str) -> Result<Url, Error> {
+fn parse_url(address: &str, prefers_tls: bool) -> Result<Url, Error> {
     if address.contains('@') {
         return Err(Error::invalid("a URL takes no user name or password"));
     }
@@ -68,11 +75,12 @@ fn parse_url(address: &str) -> Result<Url, Error> {
     let url = if address.contains("://") {
         Url::parse(address)
     } else {
-        Url::parse(&format!("http://{address}"))
+        let scheme = if prefers_tls { "https" } else { "http" };
+        Url::parse(&format!("{scheme}://{address}"))
     };
     let url = url.map_err(|error| refuse(&error.to_string()))?;
-    if url.scheme() != "http" {
-        return Err(refuse("only http:// is supported"));
+    if !["http", "https"].contains(&url.scheme()) {
+        return Err(refuse("only http:// and https:// are supported"));
     }
     if url.query().is_some() || url.fragment().is_some() {
         return Err(refuse("it must end before the `?` or `#`"));

@@ -14,33 +14,35 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::{Config, Instant as _, SnapshotPolicy};
 use tokio::time::{sleep, timeout};
 
-use super::Core;
-use super::message::{Reply, Request};
-use crate::storage::{Ballot, NodeId};
+use super::message::Health;
+use super::{Core, Settings, clock};
+use crate::storage::{Ballot, NodeId, Standing};
 
+// `--election-timeout` stretches all of these but the times between two things.
 const HEARTBEAT_EVERY: Duration = Duration::from_millis(50);
-const HEARTBEAT_TIMEOUT_MS: u64 = 120;
-const ELECTION_MIN_MS: u64 = 150;
-const ELECTION_MAX_MS: u64 = 300;
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_millis(120);
+/// A candidate waits no longer for a vote.
+pub const ELECTION_MIN: Duration = Duration::from_millis(150);
 
 /// For this long after hearing from a leader, a node votes for no other.
-const LEASE: Duration = Duration::from_millis(ELECTION_MAX_MS);
+const LEASE: Duration = Settings::ELECTION_TIMEOUT;
 
 /// Longer than any follower waits before it stands for election.
-const SILENCE: Duration = Duration::from_millis(2 * ELECTION_MAX_MS + 50);
+const SILENCE: Duration = Duration::from_millis(650);
 
 const STALL: Duration = Duration::from_secs(1);
 const WARM_EVERY: Duration = Duration::from_secs(1);
 const PROBE_TIMEOUT: Duration = Duration::from_millis(200);
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub fn config() -> anyhow::Result<Arc<Config>> {
+pub fn config(settings: &Settings) -> anyhow::Result<Arc<Config>> {
+    let ms = |timeout| settings.stretch(timeout).as_millis() as u64;
     let config = Config {
         // openraft also drops a heartbeat's reply after this long, which at 50 ms would rule out
         // distant or busy peers. `keep_watch` sends the heartbeats in between.
-        heartbeat_interval: HEARTBEAT_TIMEOUT_MS,
-        election_timeout_min: ELECTION_MIN_MS,
-        election_timeout_max: ELECTION_MAX_MS,
+        heartbeat_interval: ms(HEARTBEAT_TIMEOUT),
+        election_timeout_min: ms(ELECTION_MIN),
+        election_timeout_max: ms(LEASE),
         enable_pre_vote: Some(true),
         enable_leader_restore: Some(false),
         // `keep_watch` does this too, but later: see `should_hush`.
@@ -82,7 +84,8 @@ pub async fn announce(core: Arc<Core>) {
     let announce = async |leader: Ballot| {
         if Some(leader) != stored {
             metrics::counter!("quorate_leader_changes_total").increment(1);
-            let name = core.me.name_of(leader.node).unwrap_or_default();
+            let name = core.me.name_of(leader.node);
+            let name = name.as_deref().unwrap_or("another node");
             tracing::info!("{name} is the leader in term {}", leader.term);
         }
     };
@@ -108,7 +111,7 @@ pub async fn keep_watch(core: Arc<Core>) {
         let followed = followed.map_or(*elected, |at| at.into_inner().max(*elected));
         core.peers
             .hushed
-            .store(should_hush(followed.elapsed()), Ordering::Relaxed);
+            .store(should_hush(&core, followed.elapsed()), Ordering::Relaxed);
         core.raft.trigger().heartbeat().await.ok();
     }
 }
@@ -116,16 +119,20 @@ pub async fn keep_watch(core: Arc<Core>) {
 /// A leader that reaches only a minority keeps that minority from voting for anyone else. So once it
 /// has been alone for as long as an election takes, it is silent half of the time. openraft's own
 /// setting for this falls silent after one lease, which turns a short stall into a long outage.
-fn should_hush(alone_for: Duration) -> bool {
-    (alone_for.as_millis() / SILENCE.as_millis()) % 2 == 1
+fn should_hush(core: &Core, alone_for: Duration) -> bool {
+    (alone_for.as_millis() / core.stretch(SILENCE).as_millis()) % 2 == 1
 }
 
 /// When the leader's port refuses connections, there is no point in waiting past its lease. Voters
 /// take turns, highest id first, since Raft lets that one win if two stand at once.
 fn is_my_turn(core: &Core) -> Option<bool> {
     let leader = core.store.vote().filter(|ballot| ballot.elected)?.node;
-    let overdue = core.heard_at.lock().elapsed().checked_sub(LEASE)?;
-    if overdue > LEASE || !core.peers.by_node(leader)?.is_gone() {
+    let overdue = core
+        .heard_at
+        .lock()
+        .elapsed()
+        .checked_sub(core.stretch(LEASE))?;
+    if overdue > core.stretch(LEASE) || !core.peers.by_node(leader)?.is_gone() {
         return None;
     }
     let mut voters: Vec<_> = core
@@ -134,7 +141,7 @@ fn is_my_turn(core: &Core) -> Option<bool> {
         .filter(|voter| *voter != leader)
         .collect();
     voters.sort_by(|a, b| b.cmp(a));
-    let turn = (overdue.as_millis() / HEARTBEAT_EVERY.as_millis()) as usize;
+    let turn = (overdue.as_millis() / core.stretch(HEARTBEAT_EVERY).as_millis()) as usize;
     Some(voters[turn.checked_rem(voters.len())?] == core.me.node)
 }
 
@@ -143,18 +150,34 @@ fn is_my_turn(core: &Core) -> Option<bool> {
 pub async fn keep_links_warm(core: Arc<Core>) {
     loop {
         sleep(WARM_EVERY).await;
-        if core.me.cluster.get().is_some() {
-            let probes = core.peers.iter().map(async |peer| {
-                let reply = peer.call(&Request::Probe, WARM_EVERY).await;
-                peer.missed_probe.store(reply.is_err(), Ordering::Relaxed);
-            });
-            join_all(probes).await;
+        let peers = core.peers.all();
+        let probes = peers.iter().map(async |peer| {
+            let health = peer.probe(WARM_EVERY).await;
+            let had_missed = peer.missed_probe.swap(health.is_none(), Ordering::Relaxed);
+            if let Some((node, health)) = peer.node.zip(health.as_ref()) {
+                core.me.mark(node, health.kept);
+            }
+            health.is_none() && !had_missed
+        });
+        if join_all(probes).await.contains(&true) {
+            let me = core.me.clone();
+            tokio::spawn(async move { me.store_marks().await });
         }
     }
 }
 
-pub fn wants_lead(core: &Core) -> bool {
-    !core.leaving.load(Ordering::Relaxed) && core.store.stalled_for() < STALL
+fn wants_lead(core: &Core) -> bool {
+    let is_leaving = core.leaving.load(Ordering::Relaxed) || core.me.standing() > Standing::Member;
+    !is_leaving && core.store.stalled_for() < core.stretch(STALL)
+}
+
+pub fn health(core: &Core) -> Health {
+    Health {
+        wall: clock::wall(),
+        wants_lead: wants_lead(core),
+        has_proof: core.replica.proofs.now().is_some(),
+        kept: core.store.kept(),
+    }
 }
 
 /// Takes the lead from this node while its disk stalls. Raft would let it lead for ever.
@@ -162,16 +185,20 @@ pub async fn watch_disk(core: Arc<Core>) {
     let mut was_stalled = false;
     loop {
         sleep(2 * HEARTBEAT_EVERY).await;
-        let is_stalled = core.store.stalled_for() >= STALL;
+        let is_stalled = core.store.stalled_for() >= core.stretch(STALL);
         match (was_stalled, is_stalled) {
-            (false, true) => tracing::warn!("a write to the data directory has taken over 1 s"),
+            (false, true) => tracing::warn!(
+                "a write to the data directory has taken over {:?}",
+                core.stretch(STALL)
+            ),
             (true, false) => tracing::info!("the data directory takes writes again"),
             _ => {}
         }
         was_stalled = is_stalled;
         if is_stalled {
             // If nobody's disk is ahead of this one, a change would only add to the delay.
-            pass_lead(&core, Some(matched(&core, core.me.node))).await;
+            let own = matched(&core, core.me.node);
+            pass_lead(&core, core.raft.voter_ids(), Some(own)).await;
         }
     }
 }
@@ -187,26 +214,20 @@ fn matched(core: &Core, node: NodeId) -> u64 {
     matched.map_or(0, |matched| matched.index + 1)
 }
 
-/// If this node leads, gives the lead to the willing voter with the longest log, which must be
+/// If this node leads, gives the lead to the willing one of `voters` with the longest log, which must be
 /// longer than `more_than`. A transfer cannot be undone, so the voters are asked first.
-pub async fn pass_lead(core: &Core, more_than: Option<u64>) {
+pub async fn pass_lead(
+    core: &Core,
+    voters: impl IntoIterator<Item = NodeId>,
+    more_than: Option<u64>,
+) {
     let Some(ballot) = core.own_ballot() else {
         return;
     };
-    let offers = core.raft.voter_ids().map(async |voter| {
-        let reply = core
-            .peers
-            .by_node(voter)?
-            .call(&Request::Probe, PROBE_TIMEOUT)
-            .await;
-        matches!(
-            reply,
-            Ok(Reply::Probe {
-                wants_lead: true,
-                ..
-            })
-        )
-        .then_some(voter)
+    let offers = voters.into_iter().map(async |voter| {
+        let peer = core.peers.by_node(voter)?;
+        let health = peer.probe(core.stretch(PROBE_TIMEOUT)).await?;
+        health.wants_lead.then_some(voter)
     });
     let willing = join_all(offers).await.into_iter().flatten();
     let best = willing.map(|voter| (matched(core, voter), voter)).max();
@@ -218,5 +239,5 @@ pub async fn pass_lead(core: &Core, more_than: Option<u64>) {
         let is_new = |vote: &Option<Ballot>| vote.is_some_and(|vote| vote.elected && vote > ballot);
         core.store.votes().wait_for(is_new).await.ok();
     };
-    timeout(TRANSFER_TIMEOUT, transfer).await.ok();
+    timeout(core.stretch(TRANSFER_TIMEOUT), transfer).await.ok();
 }

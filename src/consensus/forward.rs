@@ -119,11 +119,16 @@ async fn feed(core: &Core, leader: Ballot) {
 }
 
 async fn deliver(core: &Core, leader: NodeId, proposal: Arc<Proposal>) -> bool {
-    let Some(peer) = core.peers.by_node(leader) else {
+    if leader == core.me.node {
         return super::leader::offer(core, proposal);
+    }
+    let Some(peer) = core.peers.by_node(leader) else {
+        return false;
     };
     let bytes = proposal.commands.iter().map(Command::weight).sum();
     let request = Request::Propose(proposal);
-    let reply = peer.call(&request, allowance(CALL_TIMEOUT, bytes)).await;
+    let reply = peer
+        .call(&request, allowance(core.stretch(CALL_TIMEOUT), bytes))
+        .await;
     matches!(reply, Ok(Reply::Done))
 }

@@ -1,26 +1,21 @@
-//! Who this node is, whom it works with, and how a cluster forms.
+//! Who this node is, and whom it works with.
 //!
 //! Raft knows a node by the random id of its data directory, so a node that lost its data can never
-//! vote as its old self. A cluster forms once: the member whose name sorts first waits until every
-//! member says that it has none, then stores a random cluster id with all their node ids. The others
-//! take that record from any peer that names them in it, so a crash at any step loses nothing.
+//! vote as its old self. Nor can an old copy of a directory: nodes remember how much of the log each
+//! other has stored, and say so in every hello.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
-use tokio::sync::Mutex;
+use parking_lot::Mutex;
+use tokio::sync::watch;
 
-use super::Core;
-use super::link::{Peer, mismatch};
+use super::Settings;
 use super::machine::on_disk;
 use super::message::Hello;
-use crate::storage::{self, Cluster, Directory, Identity, NodeId};
-
-const FORMING_POLL: Duration = Duration::from_millis(50);
-const FORMED_POLL: Duration = Duration::from_millis(500);
+use crate::ledger::codec::FORMAT;
+use crate::storage::{Cluster, Directory, Identity, Member, NodeId, Standing, Store};
 
 /// Ends the process with a reason.
 pub type Halt = Box<dyn Fn(String) + Send + Sync>;
@@ -28,219 +23,199 @@ pub type Halt = Box<dyn Fn(String) + Send + Sync>;
 pub struct Me {
     pub node: NodeId,
     pub name: String,
-    pub address: String,
-    /// The names in `--peers`, this node's too, in order.
-    pub members: Vec<String>,
+    pub settings: Settings,
     pub directory: Arc<Directory>,
     pub halt: Halt,
-    /// Set only once it is on disk.
+    /// Set only once it is on disk, like `standing`.
     pub cluster: OnceLock<Cluster>,
-    /// Held while the identity is rewritten.
-    pub writing: Mutex<()>,
+    pub standing: watch::Sender<Standing>,
+    /// It is new, and has found a cluster that formed without it.
+    pub is_outside: AtomicBool,
+    store: Store,
+    members: Mutex<BTreeMap<NodeId, Member>>,
+    /// How many committed entries each peer has said that it stores.
+    marks: Mutex<BTreeMap<NodeId, u64>>,
+    stored: tokio::sync::Mutex<Identity>,
 }
 
-pub fn went_back(directory: &Directory) -> String {
+/// How to bring back a member whose directory is of no use.
+pub fn replacement(name: &str) -> String {
     format!(
-        "the data directory {} lacks log entries that this node had acknowledged: it is an old \
-         copy, or its disk lost synced writes. Running on it could undo decided requests. Put back \
-         the directory that the node last ran on, or leave the node stopped: a majority of the \
-         others serves without it",
-        directory.path().display()
+        "move the directory away, start the node on an empty one, and run `quorate member replace \
+         {name}`"
     )
 }
 
+/// Why a node with this identity may not run, if it may not.
+pub fn objection(directory: &Directory, identity: &Identity) -> Option<String> {
+    let (path, name) = (directory.path().display(), &identity.name);
+    match identity.standing {
+        Standing::New | Standing::Member => None,
+        Standing::WentBack => Some(format!(
+            "the data directory {path} lacks log entries that this node had acknowledged: it is an \
+             old copy, or its disk lost synced writes. Running on it could undo decided requests. \
+             Put back the directory that the node last ran on, or {}",
+            replacement(name)
+        )),
+        Standing::Removed => Some(format!(
+            "the data directory {path} belongs to {name}, which was removed from its cluster. To \
+             bring the node back, start it on an empty directory with --join, or with --peers and \
+             `quorate member add {name}`"
+        )),
+    }
+}
+
 impl Me {
-    pub fn name_of(&self, node: NodeId) -> Option<&str> {
-        let mut founders = self.cluster.get()?.founders.iter();
-        founders
-            .find(|(_, id)| **id == node)
-            .map(|(name, _)| name.as_str())
+    pub fn new(
+        identity: Identity,
+        settings: Settings,
+        directory: Arc<Directory>,
+        store: Store,
+        halt: Halt,
+    ) -> Me {
+        Me {
+            node: identity.node,
+            name: identity.name.clone(),
+            settings,
+            directory,
+            halt,
+            cluster: (identity.cluster.clone()).map_or_else(OnceLock::new, OnceLock::from),
+            standing: watch::Sender::new(identity.standing),
+            is_outside: AtomicBool::new(false),
+            store,
+            members: Mutex::default(),
+            marks: Mutex::new(identity.marks.clone()),
+            stored: identity.into(),
+        }
     }
 
-    pub fn hello(&self, recipient: &str) -> Hello {
+    /// As this node's log has them, which may not be committed yet.
+    pub fn members(&self) -> BTreeMap<NodeId, Member> {
+        self.members.lock().clone()
+    }
+
+    pub fn set_members(&self, members: BTreeMap<NodeId, Member>) {
+        (self.marks.lock()).retain(|node, _| members.contains_key(node));
+        *self.members.lock() = members;
+    }
+
+    pub fn name_of(&self, node: NodeId) -> Option<String> {
+        if let Some(member) = self.members.lock().get(&node) {
+            return Some(member.name.clone());
+        }
+        let mut founders = self.cluster.get()?.founders.iter();
+        founders.find_map(|(name, id)| (*id == node).then(|| name.clone()))
+    }
+
+    pub fn standing(&self) -> Standing {
+        *self.standing.borrow()
+    }
+
+    /// Give `node` only for a member: a new node takes it for an invitation.
+    pub fn hello(&self, recipient: &str, node: Option<NodeId>) -> Hello {
+        let members = match self.members() {
+            members if members.is_empty() => self.settings.founders(&self.name),
+            members => members.into_values().map(|member| member.name).collect(),
+        };
         Hello {
             node: self.node,
             name: self.name.clone(),
             cluster: self.cluster.get().cloned(),
-            members: self.members.clone(),
+            is_new: self.standing() == Standing::New,
+            members,
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            newest_format: FORMAT,
             recipient: recipient.to_owned(),
+            recipient_node: node,
+            recipient_mark: (node.and_then(|node| self.marks.lock().get(&node).copied()))
+                .unwrap_or(0),
             extensions: BTreeMap::new(),
         }
     }
 
-    /// Says why the sender of `hello` is not a member that means to speak to this node.
-    pub fn admit(&self, hello: &Hello) -> Result<(), String> {
-        if hello.recipient != self.name {
-            return Err(format!("it is looking for {:?}", hello.recipient));
+    /// Says why this node cannot work with the sender of `hello`. The sender need not be a member
+    /// that this node knows: a node that was away must hear from a leader that joined meanwhile.
+    pub fn admit(self: &Arc<Self>, hello: &Hello) -> Result<(), String> {
+        let is_for_another = hello.recipient_node.is_some_and(|node| node != self.node);
+        if is_for_another || !["", &self.name].contains(&&*hello.recipient) {
+            return Err(format!("it is looking for another {:?}", hello.recipient));
         }
         let Some(ours) = self.cluster.get() else {
             return Err("this node is in no cluster yet".into());
         };
         match &hello.cluster {
-            None => Err("its data directory is new, and not the one that joined".into()),
+            None => Err("its data directory is new".into()),
             Some(theirs) if theirs.id != ours.id => Err(format!(
                 "it is in cluster {:016x}, and this node in {:016x}",
                 theirs.id, ours.id
             )),
-            Some(_) if ours.founders.get(&hello.name) != Some(&hello.node) => {
-                Err("its data directory is not that of a member".into())
+            Some(_) if hello.recipient_mark > self.store.entries() => {
+                self.retire();
+                Err("this node has lost entries".into())
             }
             Some(_) => Ok(()),
         }
     }
 
-    /// Joins the cluster of a peer that counts this very node among its founders.
-    pub async fn learn(self: &Arc<Self>, hello: &Hello) {
+    /// Enters the cluster of a peer that counts this very node among its members.
+    pub async fn learn(&self, hello: &Hello) {
         if let Some(cluster) = &hello.cluster
             && self.cluster.get().is_none()
-            && cluster.founders.get(&self.name) == Some(&self.node)
-            && cluster.founders.keys().eq(&self.members)
+            && (hello.recipient_node == Some(self.node)
+                || cluster.founders.get(&self.name) == Some(&self.node))
         {
-            self.join(cluster.clone()).await;
+            self.enter(cluster.clone()).await;
         }
     }
 
-    async fn join(self: &Arc<Self>, cluster: Cluster) {
-        let _writing = self.writing.lock().await;
-        if self.cluster.get().is_none() && self.store(Some(cluster.clone()), false).await {
-            tracing::info!(
-                "formed cluster {:016x} of {}",
-                cluster.id,
-                self.members.join(", ")
-            );
-            self.cluster.get_or_init(|| cluster);
-        }
+    pub async fn enter(&self, cluster: Cluster) {
+        self.change(|identity| identity.cluster = identity.cluster.take().or(Some(cluster)))
+            .await;
+    }
+
+    pub async fn become_a(&self, standing: Standing) {
+        // Neither a removal nor a loss is ever taken back.
+        self.change(|identity| identity.standing = identity.standing.max(standing))
+            .await;
     }
 
     /// Stops a node whose log went back. The mark on disk keeps it from voting after a restart,
-    /// when the leader that knew better may be gone.
+    /// when the peer that knew better may be gone.
     pub fn retire(self: &Arc<Self>) {
         let me = self.clone();
         tokio::spawn(async move {
-            let _writing = me.writing.lock().await;
-            me.store(me.cluster.get().cloned(), true).await;
-            (me.halt)(went_back(&me.directory));
+            me.become_a(Standing::WentBack).await;
+            let reason = objection(&me.directory, &*me.stored.lock().await);
+            reason.into_iter().for_each(&me.halt);
         });
     }
 
-    async fn store(&self, cluster: Option<Cluster>, went_back: bool) -> bool {
-        let identity = Identity {
-            node: self.node,
-            name: self.name.clone(),
-            cluster,
-            went_back,
-        };
-        let directory = self.directory.clone();
-        let rewrite = move || -> Result<(), storage::Error> { directory.rewrite(&identity) };
-        on_disk(rewrite).await.is_ok()
+    pub fn mark(&self, node: NodeId, entries: u64) {
+        let mut marks = self.marks.lock();
+        let mark = marks.entry(node).or_default();
+        *mark = entries.max(*mark);
     }
 
-    fn is_founder_in_chief(&self) -> bool {
-        self.members.first() == Some(&self.name)
+    /// For when a peer has gone, and might come back on another directory.
+    pub async fn store_marks(&self) {
+        self.change(|identity| identity.marks = self.marks.lock().clone())
+            .await;
     }
-}
 
-/// Forms the cluster if need be. Returns only with the reason why this node does not belong in it.
-pub async fn belong(core: &Core) -> String {
-    let me = &core.me;
-    while me.cluster.get().is_none() {
-        if let Err(reason) = try_to_form(core).await {
-            return reason;
+    async fn change(&self, change: impl FnOnce(&mut Identity)) {
+        let mut stored = self.stored.lock().await;
+        let mut identity = stored.clone();
+        change(&mut identity);
+        let (directory, copy) = (self.directory.clone(), identity.clone());
+        if identity == *stored || on_disk(move || directory.rewrite(&copy)).await.is_err() {
+            return;
         }
-        if me.cluster.get().is_none() {
-            tokio::time::sleep(FORMING_POLL).await;
-        }
-    }
-    if let Some(cluster) = me.cluster.get().filter(|_| me.is_founder_in_chief()) {
-        let voters = cluster
-            .founders
-            .iter()
-            .map(|(name, node)| (*node, name.clone()));
-        // Refused on every start but the first, when the log is not empty.
-        core.raft
-            .initialize(voters.collect::<BTreeMap<_, _>>())
-            .await
-            .ok();
-    }
-    loop {
-        if core.replica.proofs.now().is_none()
-            && let Err(reason) = check_surroundings(core).await
+        if let Some(cluster) = &identity.cluster
+            && self.cluster.set(cluster.clone()).is_ok()
         {
-            return reason;
+            tracing::info!("{} is in cluster {:016x}", self.name, cluster.id);
         }
-        tokio::time::sleep(FORMED_POLL).await;
+        self.standing.send_replace(identity.standing);
+        *stored = identity;
     }
-}
-
-async fn try_to_form(core: &Core) -> Result<(), String> {
-    let me = &core.me;
-    let mut founders = BTreeMap::from([(me.name.clone(), me.node)]);
-    let mut hellos: FuturesUnordered<_> = core.peers.iter().map(|peer| greet(me, peer)).collect();
-    while let Some(hello) = hellos.next().await {
-        let Some(hello) = hello else { continue };
-        me.learn(&hello).await;
-        match hello.cluster {
-            _ if me.cluster.get().is_some() => return Ok(()),
-            None if hello.members == me.members => drop(founders.insert(hello.name, hello.node)),
-            Some(cluster) if cluster.founders.get(&me.name) != Some(&me.node) => {
-                return Err(format!(
-                    "the data directory {} is new, but {} is already in cluster {:016x}, which it \
-                     is no part of. If {} was a member, its data was lost, and it cannot vote \
-                     again under that name without it. Put back its directory, or leave it \
-                     stopped: a majority of the others serves without it. To start a new cluster, \
-                     empty the data directories of all its nodes",
-                    me.directory.path().display(),
-                    hello.name,
-                    cluster.id,
-                    me.name,
-                ));
-            }
-            _ => {}
-        }
-    }
-    if me.is_founder_in_chief() && founders.len() == me.members.len() {
-        let id = rand::random();
-        me.join(Cluster { id, founders }).await;
-    }
-    Ok(())
-}
-
-/// Greets a peer while forming, and tells the operator what holds the cluster up.
-async fn greet(me: &Me, peer: &Peer) -> Option<Hello> {
-    let greeted = peer.greet().await;
-    match &greeted {
-        Ok((_, hello)) if hello.members != me.members => {
-            let cause = format!(
-                "its --peers names {:?}, and ours {:?}",
-                hello.members, me.members
-            );
-            peer.note(Some(&mismatch(cause)));
-        }
-        other => peer.note(other.as_ref().err()),
-    }
-    greeted.ok().map(|(_, hello)| hello)
-}
-
-/// One stranger among the peers is that node's mistake. A majority of them is this node's.
-async fn check_surroundings(core: &Core) -> Result<(), String> {
-    let me = &core.me;
-    let ours = me.cluster.get().map_or(0, |cluster| cluster.id);
-    let mut strangers = BTreeMap::<u64, usize>::new();
-    let mut hellos: FuturesUnordered<_> = core.peers.iter().map(|peer| peer.greet()).collect();
-    while let Some(greeted) = hellos.next().await {
-        let theirs = greeted.ok().and_then(|(_, hello)| Some(hello.cluster?.id));
-        let Some(theirs) = theirs.filter(|theirs| *theirs != ours) else {
-            continue;
-        };
-        let count = strangers.entry(theirs).or_default();
-        *count += 1;
-        if *count > me.members.len() / 2 {
-            return Err(format!(
-                "the data directory {} belongs to cluster {ours:016x}, but most of --peers are in \
-                 another cluster, {theirs:016x}. Check --data-dir and --peers",
-                me.directory.path().display()
-            ));
-        }
-    }
-    Ok(())
 }

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use openraft::async_runtime::WatchReceiver;
 use openraft::impls::ProgressResponder;
 use openraft::type_config::alias::VoteOf;
 use openraft::{ReadPolicy, ServerState};
@@ -18,12 +17,11 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::clock::{self, Moment};
-use super::link::Peer;
-use super::message::{Reply, Request};
+use super::message::Reply;
 use super::time::{self, LeaderClock, Reading};
 use super::{Core, election, proof};
 use crate::ledger::{Batch, Command, ProcessId, Proposal};
-use crate::storage::{Ballot, EncodedBatch, Types};
+use crate::storage::{Ballot, EncodedBatch, NodeId, Types};
 
 /// A heavier proposal gets an entry to itself.
 const MAX_BATCH_BYTES: usize = 1 << 20;
@@ -124,7 +122,7 @@ pub async fn prove(core: &Core) -> Reply {
             time,
         })
     };
-    let proof = timeout(proof::CALL_TIMEOUT, prove).await;
+    let proof = timeout(proof::call_timeout(core), prove).await;
     proof.ok().flatten().unwrap_or(Reply::Declined)
 }
 
@@ -205,17 +203,16 @@ async fn steer(core: &Core, office: &Office) {
 
 /// Reads the wall clocks of the voters that answer, and says how many voters make a majority.
 async fn read_walls(core: &Core, grace: Duration) -> (Vec<Reading>, usize) {
-    let membership = core
-        .raft
-        .server_metrics()
-        .borrow_watched()
-        .membership_config
-        .clone();
-    let majority = membership.voter_ids().count() / 2 + 1;
-    let voters = membership
-        .voter_ids()
-        .map(|voter| core.peers.by_node(voter));
-    let mut calls: FuturesUnordered<_> = voters.map(read_wall).collect();
+    // While the voters change, time goes by the old ones: a commit needs their majority too.
+    let voters = core
+        .membership()
+        .get_joint_config()
+        .first()
+        .cloned()
+        .unwrap_or_default();
+    let majority = voters.len() / 2 + 1;
+    let calls = voters.into_iter().map(|voter| read_wall(core, voter));
+    let mut calls: FuturesUnordered<_> = calls.collect();
     let mut walls = Vec::new();
     while walls.len() < majority
         && let Some(wall) = calls.next().await
@@ -229,14 +226,17 @@ async fn read_walls(core: &Core, grace: Duration) -> (Vec<Reading>, usize) {
     (walls, majority)
 }
 
-async fn read_wall(voter: Option<&Arc<Peer>>) -> Option<Reading> {
+async fn read_wall(core: &Core, voter: NodeId) -> Option<Reading> {
     let asked = Moment::now();
-    let time = match voter {
-        None => clock::wall(),
-        Some(peer) => match peer.call(&Request::Probe, WALL_TIMEOUT).await.ok()? {
-            Reply::Probe { wall, .. } => wall,
-            _ => return None,
-        },
+    let time = match voter == core.me.node {
+        true => clock::wall(),
+        false => {
+            core.peers
+                .by_node(voter)?
+                .probe(core.stretch(WALL_TIMEOUT))
+                .await?
+                .wall
+        }
     };
     Some(Reading {
         time,

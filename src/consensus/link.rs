@@ -1,35 +1,26 @@
-//! Connections to peers: sealed frames over TCP, kept alive in a pool.
+//! One peer: finding it, and a pool of kept-alive connections to it.
 //!
 //! A call has a connection to itself, so a heartbeat never waits behind entries or a snapshot, and
 //! a reply cannot reach the wrong caller. A call that is given up takes its connection with it.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-use futures_util::{SinkExt, StreamExt};
 use parking_lot::Mutex;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::lookup_host;
 use tokio::time::timeout;
-use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
+use super::connection::{Connection, mismatch};
 use super::identity::Me;
-use super::message::{Hello, Reply, Request};
+use super::message::{Health, Hello, Reply, Request};
 use super::retention::Retention;
-use crate::ledger::codec::{FORMAT, MAX_BYTES};
-use crate::storage::{Ballot, Fault, NodeId, seal};
+use crate::storage::{Ballot, NodeId};
 
-/// Until a peer has said who it is, it gets no more memory than this.
-const MAX_HELLO_BYTES: usize = 16 << 10;
 const MAX_IDLE_CONNECTIONS: usize = 8;
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
-pub const HELLO_TIMEOUT: Duration = Duration::from_secs(1);
 /// After a failure to connect, calls fail at once for this long.
 const REDIAL_AFTER: Duration = Duration::from_millis(40);
 /// Nodes that start together miss each other at first, which is not worth a warning.
@@ -42,107 +33,14 @@ pub fn allowance(base: Duration, bytes: usize) -> Duration {
     base + Duration::from_millis(bytes as u64 / MIN_BYTES_PER_MS)
 }
 
-/// Marks a failure that waiting will not cure.
-pub fn mismatch(cause: String) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, cause)
-}
-
-pub struct Connection(Framed<TcpStream, LengthDelimitedCodec>);
-
-impl Connection {
-    pub fn new(stream: TcpStream) -> io::Result<Connection> {
-        stream.set_nodelay(true)?;
-        let mut codec = LengthDelimitedCodec::new();
-        codec.set_max_frame_length(MAX_HELLO_BYTES);
-        Ok(Connection(Framed::new(stream, codec)))
-    }
-
-    /// Allows frames of full size, once the other side is known to be a member.
-    pub fn trust(&mut self) {
-        self.0.codec_mut().set_max_frame_length(MAX_BYTES);
-    }
-
-    pub async fn send(&mut self, message: &(impl Serialize + Sync)) -> io::Result<()> {
-        self.0.send(Bytes::from(seal::encode(message))).await
-    }
-
-    pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        let closed = || io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection");
-        let garbled = || {
-            mismatch(
-                "it does not speak Quorate's peer protocol; is that its --peer-listen port?".into(),
-            )
-        };
-        let frame = match self.0.next().await.ok_or_else(closed)? {
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => return Err(garbled()),
-            frame => frame?,
-        };
-        seal::decode(&frame, &"a frame").map_err(|fault| match fault {
-            Fault::Format(format) => mismatch(format!(
-                "it uses format {format}, and this build format {FORMAT}"
-            )),
-            _ => garbled(),
-        })
-    }
-
-    async fn call(&mut self, request: &Request) -> io::Result<Reply> {
-        self.send(request).await?;
-        self.receive().await
-    }
-}
-
-/// Every member but this node.
-pub struct Peers {
-    me: Arc<Me>,
-    by_name: BTreeMap<String, Arc<Peer>>,
-    /// While set, no heartbeat is sent.
-    pub hushed: AtomicBool,
-    /// Raft has been asked to purge the log up to this index.
-    pub purge_asked: AtomicU64,
-}
-
-impl Peers {
-    pub fn new(me: Arc<Me>, addresses: &[(String, String)]) -> Peers {
-        let peer = |(name, address): &(String, String)| Peer {
-            name: name.clone(),
-            address: address.clone(),
-            acknowledged: Mutex::default(),
-            me: me.clone(),
-            idle: Mutex::default(),
-            dialing: Arc::default(),
-            outage: Mutex::default(),
-            retention: Mutex::default(),
-            last_found: Mutex::default(),
-            missed_probe: AtomicBool::default(),
-        };
-        let others = addresses.iter().filter(|(name, _)| *name != me.name);
-        Peers {
-            by_name: others
-                .map(|entry| (entry.0.clone(), Arc::new(peer(entry))))
-                .collect(),
-            me,
-            hushed: AtomicBool::new(false),
-            purge_asked: AtomicU64::new(0),
-        }
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &Arc<Peer>> {
-        self.by_name.values()
-    }
-
-    pub fn by_name(&self, name: &str) -> Option<&Arc<Peer>> {
-        self.by_name.get(name)
-    }
-
-    /// `None` for this node itself.
-    pub fn by_node(&self, node: NodeId) -> Option<&Arc<Peer>> {
-        self.by_name(self.me.name_of(node)?)
-    }
-}
-
 pub struct Peer {
+    /// Empty if any name will do.
     pub name: String,
-    pub address: String,
+    /// `None` if any data directory will do.
+    pub node: Option<NodeId>,
+    /// What it last said that it runs.
+    pub version: Mutex<Option<String>>,
+    addresses: Mutex<Vec<String>>,
     /// The last index that the peer has said it stores, and to which leader.
     pub acknowledged: Mutex<Option<(Ballot, u64)>>,
     /// A paused peer keeps its connections, so only an unanswered call shows it.
@@ -154,7 +52,7 @@ pub struct Peer {
     dialing: Arc<tokio::sync::Mutex<()>>,
     outage: Mutex<Option<Outage>>,
     /// Where the peer last answered, so that a resolver that is down costs no connection.
-    last_found: Mutex<Option<SocketAddr>>,
+    last_found: Mutex<Option<(String, SocketAddr)>>,
 }
 
 struct Outage {
@@ -167,6 +65,44 @@ struct Outage {
 }
 
 impl Peer {
+    pub fn new(
+        me: &Arc<Me>,
+        name: &str,
+        node: Option<NodeId>,
+        addresses: Vec<String>,
+    ) -> Arc<Peer> {
+        Arc::new(Peer {
+            name: name.to_owned(),
+            node,
+            version: Mutex::default(),
+            addresses: Mutex::new(addresses),
+            acknowledged: Mutex::default(),
+            me: me.clone(),
+            idle: Mutex::default(),
+            dialing: Arc::default(),
+            outage: Mutex::default(),
+            retention: Mutex::default(),
+            last_found: Mutex::default(),
+            missed_probe: AtomicBool::default(),
+        })
+    }
+
+    pub fn address(&self) -> String {
+        self.addresses.lock().first().cloned().unwrap_or_default()
+    }
+
+    pub fn move_to(&self, addresses: Vec<String>) {
+        (self.last_found.lock()).take_if(|(address, _)| !addresses.contains(address));
+        *self.addresses.lock() = addresses;
+    }
+
+    pub async fn probe(self: &Arc<Self>, limit: Duration) -> Option<Health> {
+        match self.call(&Request::Probe, limit).await.ok()? {
+            Reply::Probe(health) => Some(health),
+            _ => None,
+        }
+    }
+
     pub async fn call(self: &Arc<Self>, request: &Request, limit: Duration) -> io::Result<Reply> {
         let call = async {
             // An idle connection may have died unnoticed, which says nothing of the peer.
@@ -231,47 +167,66 @@ impl Peer {
         Ok(connection)
     }
 
-    /// Exchanges hellos with whoever has the peer's name at the peer's address.
+    /// Exchanges hellos with the peer, at the first of its addresses where it answers.
     pub async fn greet(&self) -> io::Result<(Connection, Hello)> {
-        let known = *self.last_found.lock();
-        let mut greeted = Err(io::Error::other("its name has no address"));
-        if let Some(address) = known {
-            greeted = self.greet_at(address).await;
-            if greeted.is_ok() {
-                return greeted;
+        let known = self.last_found.lock().clone();
+        let mut failure = None;
+        if let Some((address, socket)) = &known {
+            match self.greet_at(address, *socket).await {
+                Err(error) => failure = Some(error),
+                greeted => return greeted,
             }
         }
-        let found = match timeout(LOOKUP_TIMEOUT, lookup_host(&self.address)).await {
-            Err(_) | Ok(Err(_)) if known.is_some() => return greeted,
-            found => found??,
-        };
-        for address in found.filter(|address| Some(*address) != known) {
-            greeted = self.greet_at(address).await;
-            if greeted.is_ok() {
-                *self.last_found.lock() = Some(address);
-                break;
+        let addresses = self.addresses.lock().clone();
+        for address in addresses {
+            let found = timeout(LOOKUP_TIMEOUT, lookup_host(&address)).await;
+            let found = found.unwrap_or_else(|late| Err(late.into()));
+            let found = found.map_err(|error| failure = failure.take().or(Some(error)));
+            for socket in found.into_iter().flatten() {
+                if known.as_ref().is_some_and(|known| known.1 == socket) {
+                    continue;
+                }
+                match self.greet_at(&address, socket).await {
+                    Err(error) => failure = Some(error),
+                    greeted => {
+                        *self.last_found.lock() = Some((address.clone(), socket));
+                        return greeted;
+                    }
+                }
             }
         }
-        greeted
+        Err(failure.unwrap_or_else(|| io::Error::other("its name has no address")))
     }
 
-    async fn greet_at(&self, address: SocketAddr) -> io::Result<(Connection, Hello)> {
-        let greet = async {
-            let mut connection = Connection::new(TcpStream::connect(address).await?)?;
-            connection.send(&self.me.hello(&self.name)).await?;
-            let hello: Hello = connection.receive().await?;
-            match hello.name == self.name {
-                true => Ok((connection, hello)),
-                false => Err(mismatch(format!("the node there is {:?}", hello.name))),
-            }
-        };
-        let silent = |_| io::Error::new(io::ErrorKind::TimedOut, "it does not answer");
-        timeout(HELLO_TIMEOUT, greet).await.map_err(silent)?
+    async fn greet_at(&self, address: &str, socket: SocketAddr) -> io::Result<(Connection, Hello)> {
+        let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
+        let (credentials, ours) = (
+            &self.me.settings.credentials,
+            self.me.hello(&self.name, self.node),
+        );
+        let (connection, hello) = Connection::open(credentials, socket, host, &ours).await?;
+        if !self.name.is_empty() && hello.name != self.name {
+            return Err(mismatch(format!("the node there is {:?}", hello.name)));
+        }
+        if self.node.is_some_and(|node| node != hello.node) {
+            return Err(mismatch(format!(
+                "the node there has another data directory. If the member's own is lost, run \
+                 `quorate member replace {}`",
+                self.name
+            )));
+        }
+        *self.version.lock() = Some(hello.version.clone());
+        Ok((connection, hello))
     }
 
     /// Records how an attempt to connect went, and logs an outage once.
     pub fn note(&self, failure: Option<&io::Error>) {
-        let (name, address, now) = (&self.name, &self.address, Instant::now());
+        let name = if self.name.is_empty() {
+            "the node"
+        } else {
+            &self.name
+        };
+        let (address, now) = (self.address(), Instant::now());
         let mut outage = self.outage.lock();
         let Some(error) = failure else {
             if outage

@@ -15,11 +15,14 @@ use tokio::task::spawn_blocking;
 
 use super::Core;
 use super::replica::Replica;
+use super::retention::Ceiling;
 use crate::ledger::Frozen;
 use crate::storage::{self, Checkpoint, Content, Draft, Record, Store, Summary, Types};
 
 /// A checkpoint up to this size is cheap enough to write whenever the settings ask for one.
 const SMALL_CHECKPOINT_BYTES: u64 = 8 << 20;
+/// The log that is kept for peers, or four times the checkpoint if that is more.
+const MAX_HELD_BYTES: u64 = 512 << 20;
 
 pub struct Machine {
     replica: Arc<Replica>,
@@ -151,30 +154,36 @@ impl RaftSnapshotBuilder<Types> for Builder {
 }
 
 /// Asks for a checkpoint when the log has grown enough, and purges behind each one.
-pub async fn compact(core: Arc<Core>, every_entries: u64, every_bytes: u64) {
+pub async fn compact(core: Arc<Core>) {
+    let settings = &core.me.settings;
+    let (every_entries, every_bytes) = (settings.checkpoint_entries, settings.checkpoint_bytes);
     let index_of = |id: Option<LogIdOf<Types>>| id.map_or(0, |id| id.index);
     let metrics = core.raft.data_metrics();
     let mut checkpointed = index_of(metrics.borrow_watched().purged);
-    let mut purgeable = 0;
+    let (mut purgeable, mut ceiling) = (0, Ceiling::default());
     loop {
         tokio::time::sleep(Duration::from_millis(50)).await;
         let latest = index_of(metrics.borrow_watched().snapshot);
+        let logged_bytes = core.replica.logged_bytes.load(Ordering::Relaxed);
+        let last_bytes = core.store.checkpoint().map_or(0, |last| last.bytes());
         if latest > checkpointed {
+            ceiling.checkpointed(latest, logged_bytes);
             // Half of the log since the checkpoint before stays, for a peer that is a little behind.
             purgeable = latest - (latest - checkpointed) / 2;
             checkpointed = latest;
         }
-        let (peers, now) = (core.peers.iter(), Instant::now());
+        let (peers, now) = (core.peers.all().into_iter(), Instant::now());
         let needed = peers.filter_map(|peer| peer.retention.lock().needs_log_after(now));
-        let purge = needed.fold(purgeable, u64::min);
-        if purge > core.peers.purge_asked.load(Ordering::Relaxed) {
+        let purged = core.peers.purge_asked.load(Ordering::Relaxed);
+        let overdue = ceiling.must_purge(purged, logged_bytes, MAX_HELD_BYTES.max(4 * last_bytes));
+        let purge = needed.fold(purgeable, u64::min).max(overdue);
+        if purge > purged {
             core.raft.trigger().purge_log(purge).await.ok();
             core.peers.purge_asked.store(purge, Ordering::Relaxed);
         }
 
         let entries = core.replica.applied_index().saturating_sub(checkpointed);
         let bytes = core.replica.growth_bytes.load(Ordering::Relaxed);
-        let last_bytes = core.store.checkpoint().map_or(0, |last| last.bytes());
         // Rewriting a large ledger costs no more than the log that it makes needless.
         let is_worth_it = last_bytes <= SMALL_CHECKPOINT_BYTES || bytes >= last_bytes;
         if (entries >= every_entries || bytes >= every_bytes) && is_worth_it {

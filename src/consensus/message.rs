@@ -1,7 +1,7 @@
 //! What nodes say to each other. The order of fields and variants is the format.
 //!
-//! Each side of a connection opens with a [`Hello`]. Then the caller sends one [`Request`] at a
-//! time, and gets one [`Reply`]. Every request may be lost, late or repeated.
+//! Each side of a connection opens with a [`Challenge`] and a [`Greeting`]. Then the caller sends one
+//! [`Request`] at a time, and gets one [`Reply`]. Every request may be lost, late or repeated.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,18 +9,39 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::errand::{Errand, Verdict};
 use crate::ledger::{Proposal, Time};
 use crate::storage::{Ballot, Cluster, NodeId, Position, Record, Summary};
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Challenge(pub [u8; 32]);
+
+#[derive(Serialize, Deserialize)]
+pub struct Greeting {
+    /// An encoded [`Hello`].
+    pub hello: Bytes,
+    /// One for each secret that the sender has.
+    pub proofs: Vec<[u8; 32]>,
+}
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Hello {
     pub node: NodeId,
     pub name: String,
     pub cluster: Option<Cluster>,
-    /// The names in the sender's `--peers`, in order.
+    /// The sender has never decided anything.
+    pub is_new: bool,
+    /// The names of the members or, before there are any, those in `--peers` in order.
     pub members: Vec<String>,
-    /// Whom the sender means to speak to.
+    pub version: String,
+    /// A later build writes a new format only once every member has said that it reads it.
+    pub newest_format: u32,
+    /// Whom the sender means to speak to; empty for anyone.
     pub recipient: String,
+    /// Set if the sender has the recipient as a member.
+    pub recipient_node: Option<NodeId>,
+    /// How many committed entries the recipient has said that it stores.
+    pub recipient_mark: u64,
     /// Room for later builds. A name that the reader does not know is skipped.
     pub extensions: BTreeMap<String, Bytes>,
 }
@@ -46,6 +67,13 @@ pub enum Request {
         transfer: u64,
         step: Step,
     },
+    /// For the leader, to whom any other node passes it on once.
+    Errand {
+        errand: Errand,
+        is_passed_on: bool,
+    },
+    /// The leader has taken away the recipient's vote, and is about to remove it.
+    Leave(Ballot),
 }
 
 /// Log entries, or with none a heartbeat.
@@ -91,8 +119,15 @@ pub enum Reply {
         index: u64,
         time: Time,
     },
-    Probe {
-        wall: Time,
-        wants_lead: bool,
-    },
+    Probe(Health),
+    Errand(Verdict),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Health {
+    pub wall: Time,
+    pub wants_lead: bool,
+    pub has_proof: bool,
+    /// How many committed entries are on its disk.
+    pub kept: u64,
 }

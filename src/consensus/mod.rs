@@ -7,8 +7,11 @@
 //! All of it runs on one thread of its own, which never waits for a disk or the ledger. So a flood
 //! of requests cannot starve the heartbeats and cost a healthy cluster its leader.
 
+mod belonging;
 mod clock;
+mod connection;
 mod election;
+mod errand;
 mod forward;
 mod identity;
 mod leader;
@@ -16,6 +19,7 @@ mod link;
 mod machine;
 mod message;
 mod network;
+mod peers;
 mod proof;
 mod proposer;
 mod replica;
@@ -25,6 +29,7 @@ mod settings;
 mod snapshot;
 mod start;
 mod status;
+mod steward;
 #[cfg(test)]
 mod tests;
 mod time;
@@ -33,13 +38,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use openraft::Membership;
+use openraft::async_runtime::WatchReceiver;
 use parking_lot::RwLockReadGuard;
 use tokio::sync::watch;
 
+pub use self::connection::Credentials;
+pub use self::errand::{Cause, Change, Objection, Verdict};
 pub use self::settings::Settings;
 pub use self::status::Status;
 use crate::ledger::{Command, Decided, Frozen, Ledger, Now, ProcessId, Recall};
-use crate::storage::{self, Ballot, Store, Types};
+use crate::storage::{self, Ballot, Member, NodeId, Standing, Store, Types};
 
 type Raft = openraft::Raft<Types, machine::Machine>;
 
@@ -68,10 +77,12 @@ struct Core {
     raft: Raft,
     store: Store,
     me: Arc<identity::Me>,
-    peers: Arc<link::Peers>,
+    peers: Arc<peers::Peers>,
     replica: Arc<replica::Replica>,
     leadership: leader::Leadership,
     inbound: snapshot::Inbound,
+    /// Held while the membership is changed.
+    steward: Arc<tokio::sync::Mutex<()>>,
     /// When a leader was last heard from.
     heard_at: parking_lot::Mutex<Instant>,
     /// The node is about to stop, and no longer wants the lead.
@@ -79,6 +90,20 @@ struct Core {
 }
 
 impl Core {
+    /// As this node's log has it, which may not be committed yet.
+    fn membership(&self) -> Membership<NodeId, Member> {
+        let server = self.raft.server_metrics();
+        server
+            .borrow_watched()
+            .membership_config
+            .membership()
+            .clone()
+    }
+
+    fn stretch(&self, timeout: Duration) -> Duration {
+        self.me.settings.stretch(timeout)
+    }
+
     /// The vote that made this node leader, unless it has seen a later one.
     fn own_ballot(&self) -> Option<Ballot> {
         let ballot = self.store.vote();
@@ -114,6 +139,11 @@ impl Consensus {
         self.core.replica.freeze()
     }
 
+    /// The index of the last entry in the ledger, which the guard holds still.
+    pub fn index_of(&self, ledger: &RwLockReadGuard<'_, Ledger>) -> u64 {
+        self.core.replica.index_of(ledger)
+    }
+
     /// Cluster time, if this node has a quorum proof under 1 s old.
     pub fn proof(&self) -> Option<Now> {
         self.core.replica.proofs.now()
@@ -147,13 +177,26 @@ impl Consensus {
         status::of(&self.core)
     }
 
+    /// Has the leader change the membership or the lead. It goes on if the future is dropped.
+    pub async fn change(&self, change: Change) -> Result<Verdict, Unavailable> {
+        let change = errand::change(self.core.clone(), change);
+        let changed = self.thread.runtime.spawn(change).await;
+        changed.unwrap_or(Err(Unavailable::Unknown))
+    }
+
+    /// Ends when this node has been removed from its cluster, and should stop.
+    pub async fn removed(&self) {
+        let mut standing = self.core.me.standing.subscribe();
+        standing.wait_for(|it| *it == Standing::Removed).await.ok();
+    }
+
     /// Stops standing for election and, at the leader, passes the lead on. Commands still go through.
     pub async fn hand_over(&self) {
         let core = self.core.clone();
         let leave = async move {
             core.leaving.store(true, Ordering::Relaxed);
             core.raft.runtime_config().elect(false);
-            election::pass_lead(&core, None).await;
+            election::pass_lead(&core, core.raft.voter_ids(), None).await;
         };
         self.thread.runtime.spawn(leave).await.ok();
     }
@@ -162,6 +205,14 @@ impl Consensus {
     pub async fn shutdown(&self) {
         self.core.replica.proofs.withhold();
         self.core.replica.outbox.fail_all();
+        let me = self.core.me.clone();
+        let marks = self
+            .thread
+            .runtime
+            .spawn(async move { me.store_marks().await });
+        tokio::time::timeout(Duration::from_millis(200), marks)
+            .await
+            .ok();
         self.thread.stop().await;
         // Everything acknowledged is durable already, so a stalled disk is not worth waiting for.
         let close = self.core.store.close();

@@ -14,29 +14,39 @@ use openraft::raft::{
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
 
-use super::link::{Peer, Peers, allowance};
+use super::link::{Peer, allowance};
 use super::message::{Append, Candidacy, Reply, Request};
-use super::snapshot;
-use crate::storage::{Ballot, Checkpoint, NodeId, Record, Types};
+use super::peers::Peers;
+use super::{Settings, snapshot};
+use crate::storage::{Ballot, Checkpoint, Member, NodeId, Record, Types};
 
 /// openraft cuts heartbeats and votes shorter by itself.
 const CALL_TIMEOUT: Duration = Duration::from_secs(1);
 const BACKOFF: Duration = Duration::from_millis(50);
 
-pub struct Network(pub Arc<Peers>);
+pub struct Network {
+    peers: Arc<Peers>,
+    call_timeout: Duration,
+}
+
+impl Network {
+    pub fn new(peers: Arc<Peers>, settings: &Settings) -> Network {
+        Network {
+            peers,
+            call_timeout: settings.stretch(CALL_TIMEOUT),
+        }
+    }
+}
 
 impl RaftNetworkFactory<Types> for Network {
     type Network = Client;
 
     // Each call takes a connection of its own, so one kind of client serves every kind of traffic.
-    async fn new_client(&mut self, _: NodeId, name: &String) -> Client {
-        let peer = self
-            .0
-            .by_name(name)
-            .expect("a start checks --peers against the members");
+    async fn new_client(&mut self, node: NodeId, member: &Member) -> Client {
         Client {
-            peers: self.0.clone(),
-            peer: peer.clone(),
+            peers: self.peers.clone(),
+            peer: self.peers.meet(node, member),
+            call_timeout: self.call_timeout,
         }
     }
 }
@@ -44,6 +54,7 @@ impl RaftNetworkFactory<Types> for Network {
 pub struct Client {
     peers: Arc<Peers>,
     peer: Arc<Peer>,
+    call_timeout: Duration,
 }
 
 fn failed(error: io::Error) -> Unreachable<Types> {
@@ -66,7 +77,7 @@ impl Client {
     async fn call(&self, request: Request, bytes: usize) -> Result<Reply, RPCError<Types>> {
         let reply = self
             .peer
-            .call(&request, allowance(CALL_TIMEOUT, bytes))
+            .call(&request, allowance(self.call_timeout, bytes))
             .await;
         Ok(reply.map_err(failed)?)
     }
@@ -132,7 +143,7 @@ impl RaftNetworkV2<Types> for Client {
             let mut retention = self.peer.retention.lock();
             match reply {
                 Ok(Reply::Done) => retention.stored(newest, committed, Instant::now()),
-                _ => retention.stream_broke(),
+                _ => retention.stream_broke(Instant::now()),
             }
         }
         match reply? {

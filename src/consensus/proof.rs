@@ -22,7 +22,7 @@ use crate::storage::{Ballot, NodeId};
 const RENEW_EVERY: Duration = Duration::from_millis(100);
 const RETRY_AFTER: Duration = Duration::from_millis(20);
 /// Leaves time to try again on a new connection before the last proof lapses.
-pub const CALL_TIMEOUT: Duration = Duration::from_millis(400);
+const CALL_TIMEOUT: Duration = Duration::from_millis(400);
 
 #[derive(Default)]
 pub struct Proofs {
@@ -91,6 +91,11 @@ impl Proofs {
     }
 }
 
+/// However slow the links, an answer is of no use once its proof would have lapsed.
+pub fn call_timeout(core: &Core) -> Duration {
+    core.stretch(CALL_TIMEOUT).min(PROOF_LIFE)
+}
+
 pub async fn renew(core: Arc<Core>) {
     election::for_each_leader(&core, |leader| renew_from(&core, leader)).await;
 }
@@ -111,9 +116,14 @@ async fn renew_from(core: &Core, leader: Ballot) {
 
 async fn obtain(core: &Core, leader: NodeId) -> Option<Reading> {
     let asked = Moment::now();
-    let reply = match core.peers.by_node(leader) {
-        Some(peer) => peer.call(&Request::Prove, CALL_TIMEOUT).await.ok()?,
-        None => leader::prove(core).await,
+    let reply = match leader == core.me.node {
+        true => leader::prove(core).await,
+        false => core
+            .peers
+            .by_node(leader)?
+            .call(&Request::Prove, call_timeout(core))
+            .await
+            .ok()?,
     };
     let Reply::Proof { index, time } = reply else {
         return None;

@@ -22,6 +22,8 @@ pub struct Replica {
     pub proofs: Proofs,
     /// The bytes of log that were applied since the last checkpoint's view.
     pub growth_bytes: AtomicU64,
+    /// The same since the start.
+    pub logged_bytes: AtomicU64,
     ledger: RwLock<Ledger>,
     /// Changes only while the ledger is locked for writing.
     index: AtomicU64,
@@ -45,6 +47,7 @@ impl Replica {
             outbox: Outbox::new(process),
             proofs: Proofs::default(),
             growth_bytes: AtomicU64::new(0),
+            logged_bytes: AtomicU64::new(0),
             last_stamp: Mutex::new(last_stamp(&ledger)),
             ledger: RwLock::new(ledger),
             index: AtomicU64::new(index),
@@ -63,7 +66,11 @@ impl Replica {
 
     pub fn freeze(&self) -> (u64, Frozen) {
         let ledger = self.read();
-        (self.index.load(Ordering::Relaxed), ledger.freeze())
+        (self.index_of(&ledger), ledger.freeze())
+    }
+
+    pub fn index_of(&self, _: &RwLockReadGuard<'_, Ledger>) -> u64 {
+        self.index.load(Ordering::Relaxed)
     }
 
     pub fn applied(&self) -> watch::Receiver<u64> {
@@ -96,8 +103,9 @@ impl Replica {
             answers = applied.answers;
         }
         drop(ledger);
-        self.growth_bytes
-            .fetch_add(record.weight() as u64, Ordering::Relaxed);
+        for bytes in [&self.growth_bytes, &self.logged_bytes] {
+            bytes.fetch_add(record.weight() as u64, Ordering::Relaxed);
+        }
         self.applied.send_replace(index);
         self.outbox.settle(answers);
         Ok(())

@@ -4,10 +4,13 @@
 //! that never catches up would fill the leader's disk. Yet a peer that does gain must keep its
 //! entries, or one slow snapshot would only ever end in another.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 /// How long the log is kept for a peer that gets no nearer to its end.
 pub const PATIENCE: Duration = Duration::from_secs(10);
+/// How long it is kept after a call has failed, so that a reset costs no snapshot.
+const RECONNECT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Retention {
@@ -18,7 +21,9 @@ pub struct Retention {
 
 struct Stream {
     stored: u64,
+    /// Both since the peer last gained.
     least_lag: u64,
+    most_lag: u64,
     until: Instant,
 }
 
@@ -31,19 +36,24 @@ impl Retention {
     pub fn stored(&mut self, index: u64, committed: u64, now: Instant) {
         let lag = committed.saturating_sub(index);
         match &mut self.stream {
-            Some(stream) if lag > stream.least_lag => stream.stored = index,
+            Some(stream) if lag > stream.least_lag.max(stream.most_lag / 2) => {
+                (stream.stored, stream.most_lag) = (index, stream.most_lag.max(lag));
+            }
             stream => {
                 *stream = Some(Stream {
                     stored: index,
                     least_lag: lag,
+                    most_lag: lag,
                     until: now + PATIENCE,
                 });
             }
         }
     }
 
-    pub fn stream_broke(&mut self) {
-        self.stream = None;
+    pub fn stream_broke(&mut self, now: Instant) {
+        if let Some(stream) = &mut self.stream {
+            stream.until = stream.until.min(now + RECONNECT);
+        }
     }
 
     /// The entries after this index must stay.
@@ -52,6 +62,29 @@ impl Retention {
         let holds = self.snapshot.into_iter().chain(stream);
         let live = holds.filter(|(_, until)| now < *until);
         live.map(|(index, _)| index).min()
+    }
+}
+
+/// The limit on all of that: whatever a peer needs, only so many bytes of log are kept for it.
+#[derive(Default)]
+pub struct Ceiling {
+    /// The indexes of checkpoints, each with all the bytes that had been logged by then.
+    checkpoints: VecDeque<(u64, u64)>,
+}
+
+impl Ceiling {
+    pub fn checkpointed(&mut self, index: u64, logged_bytes: u64) {
+        self.checkpoints.push_back((index, logged_bytes));
+    }
+
+    /// The index up to which the log must go, of a log that is gone up to `purged`.
+    pub fn must_purge(&mut self, purged: u64, logged_bytes: u64, most_bytes: u64) -> u64 {
+        self.checkpoints.retain(|(index, _)| *index > purged);
+        let is_old = |(_, then): &&(u64, u64)| logged_bytes - then > most_bytes;
+        self.checkpoints
+            .iter()
+            .rfind(is_old)
+            .map_or(0, |(index, _)| *index)
     }
 }
 
@@ -83,6 +116,30 @@ mod tests {
     }
 
     #[test]
+    fn a_peer_that_was_level_and_has_halved_its_lag_since_is_kept() {
+        let (mut retention, began) = (Retention::default(), Instant::now());
+        for (second, index, committed) in [(0, 100, 100), (5, 200, 1000), (9, 1100, 1500)] {
+            retention.stored(index, committed, began + Duration::from_secs(second));
+        }
+        assert_eq!(retention.needs_log_after(began + PATIENCE), Some(1100));
+        retention.stream_broke(began + PATIENCE);
+        assert_eq!(retention.needs_log_after(began + PATIENCE), Some(1100));
+        assert_eq!(
+            retention.needs_log_after(began + PATIENCE + RECONNECT),
+            None
+        );
+    }
+
+    #[test]
+    fn no_peer_holds_more_than_the_ceiling() {
+        let mut ceiling = Ceiling::default();
+        (1..=5).for_each(|step| ceiling.checkpointed(10 * step, 100 * step));
+        assert_eq!(ceiling.must_purge(0, 500, 400), 0);
+        assert_eq!(ceiling.must_purge(0, 500, 250), 20);
+        assert_eq!(ceiling.must_purge(20, 500, 250), 0);
+    }
+
+    #[test]
     fn a_snapshot_gives_a_fresh_start_and_outlasts_a_broken_stream() {
         let (mut retention, now) = (Retention::default(), Instant::now());
         retention.stored(10, 10, now);
@@ -90,7 +147,7 @@ mod tests {
         retention.stored(600, 900, now + PATIENCE / 2);
         assert_eq!(retention.needs_log_after(now + PATIENCE / 2), Some(500));
         assert_eq!(retention.needs_log_after(now + PATIENCE), Some(600));
-        retention.stream_broke();
+        retention.stream_broke(now + PATIENCE / 2);
         assert_eq!(retention.needs_log_after(now + PATIENCE / 2), Some(500));
         assert_eq!(retention.needs_log_after(now + PATIENCE), None);
     }

@@ -1,6 +1,6 @@
-//! Answering peers. Nothing but a hello is read from a connection until its sender is known as a
-//! member of this cluster.
+//! Answering peers. Until a caller has shown that it is of this cluster, it can only ask to join.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,14 +10,18 @@ use openraft::raft::{
 };
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use super::link::{Connection, HELLO_TIMEOUT, mismatch};
+use super::connection::{Connection, mismatch};
+use super::errand::{self, Errand};
 use super::message::{Append, Candidacy, Hello, Reply, Request};
-use super::{Core, clock, election, leader, snapshot};
-use crate::storage::Types;
+use super::{Core, election, leader, snapshot, steward};
+use crate::storage::{Standing, Types};
 
 const MAX_CONNECTIONS: usize = 512;
+/// One more displaces the oldest, so that strangers who say nothing cannot keep a member waiting.
+const MAX_HANDSHAKES: usize = 256;
 /// Also the time that the largest frame gets to arrive.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 /// How long a heartbeat's reply waits for Raft.
@@ -25,40 +29,65 @@ const HEARTBEAT_PATIENCE: Duration = Duration::from_millis(10);
 
 pub async fn serve(core: Arc<Core>, listener: TcpListener) {
     let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(place) = room.clone().acquire_owned().await {
+    let mut handshakes = VecDeque::<JoinHandle<()>>::new();
+    loop {
         let Ok((stream, from)) = listener.accept().await else {
             // Out of file descriptors, most likely. Trying again at once would spin.
             sleep(Duration::from_millis(50)).await;
             continue;
         };
-        let core = core.clone();
-        tokio::spawn(async move {
-            if let Err(error) = converse(&core, stream).await {
-                tracing::debug!("the peer connection from {from} ended: {error}");
+        handshakes.retain(|handshake| !handshake.is_finished());
+        if handshakes.len() >= MAX_HANDSHAKES {
+            handshakes.pop_front().iter().for_each(JoinHandle::abort);
+        }
+        let (core, room) = (core.clone(), room.clone());
+        handshakes.push_back(tokio::spawn(async move {
+            let log =
+                move |error| tracing::debug!("the peer connection from {from} ended: {error}");
+            let (connection, hello) = match welcome(&core, stream).await {
+                Ok(welcomed) => welcomed,
+                Err(error) => return log(error),
+            };
+            if let Ok(place) = room.try_acquire_owned() {
+                tokio::spawn(async move {
+                    converse(&core, connection, hello).await.unwrap_or_else(log);
+                    drop(place);
+                });
             }
-            drop(place);
-        });
+        }));
+        // A flood of connections must not hold up the heartbeats on this thread.
+        tokio::task::yield_now().await;
     }
 }
 
-async fn converse(core: &Arc<Core>, stream: TcpStream) -> io::Result<()> {
-    let mut connection = Connection::new(stream)?;
-    let hello = timeout(HELLO_TIMEOUT, connection.receive::<Hello>()).await?;
-    if let Ok(hello) = &hello {
-        core.me.learn(hello).await;
+async fn welcome(core: &Arc<Core>, stream: TcpStream) -> io::Result<(Connection, Hello)> {
+    let me = core.me.clone();
+    // Even a node of another cluster gets a hello, to tell its operator what is wrong.
+    let answer = move |hello: Hello| async move {
+        me.learn(&hello).await;
+        let is_member = me.members().contains_key(&hello.node);
+        me.hello(&hello.name, is_member.then_some(hello.node))
+    };
+    // In a task of its own, so that a displaced handshake leaves no write half made.
+    let answer = move |hello| async move { tokio::spawn(answer(hello)).await.ok() };
+    Connection::accept(&core.me.settings.credentials, stream, answer).await
+}
+
+async fn converse(core: &Arc<Core>, mut connection: Connection, hello: Hello) -> io::Result<()> {
+    let is_applicant = hello.cluster.is_none() && hello.recipient.is_empty();
+    if !is_applicant {
+        core.me.admit(&hello).map_err(mismatch)?;
+        connection.trust();
     }
-    // Sent even to a stranger, who needs it to tell its operator what is wrong.
-    let caller = hello.as_ref().map_or("", |hello| &hello.name);
-    connection.send(&core.me.hello(caller)).await?;
-    let hello = hello?;
-    core.me.admit(&hello).map_err(mismatch)?;
-    connection.trust();
-    if let Some(peer) = core.peers.by_name(&hello.name) {
+    if let Some(peer) = core.peers.by_node(hello.node) {
         peer.has_called();
     }
 
     loop {
         let request = timeout(IDLE_TIMEOUT, connection.receive()).await??;
+        if is_applicant && !is_application(&request, &hello) {
+            return Err(mismatch("it is no member".into()));
+        }
         let reply = tokio::select! {
             biased;
             reply = answer(core, request) => reply.unwrap_or(Reply::Declined),
@@ -67,6 +96,10 @@ async fn converse(core: &Arc<Core>, stream: TcpStream) -> io::Result<()> {
         };
         connection.send(&reply).await?;
     }
+}
+
+fn is_application(request: &Request, hello: &Hello) -> bool {
+    matches!(request, Request::Errand { errand: Errand::Add { name, may_replace: false, .. }, .. } if *name == hello.name)
 }
 
 async fn answer(core: &Arc<Core>, request: Request) -> Option<Reply> {
@@ -85,10 +118,23 @@ async fn answer(core: &Arc<Core>, request: Request) -> Option<Reply> {
         }
         Request::Propose(proposal) => leader::offer(core, proposal).then_some(Reply::Done)?,
         Request::Prove => leader::prove(core).await,
-        Request::Probe => Reply::Probe {
-            wall: clock::wall(),
-            wants_lead: election::wants_lead(core),
-        },
+        Request::Probe => Reply::Probe(election::health(core)),
+        Request::Errand {
+            errand,
+            is_passed_on,
+        } => Reply::Errand(match is_passed_on {
+            true => steward::run(core, errand).await?,
+            false => errand::to_leader(core, errand).await?,
+        }),
+        Request::Leave(ballot) => {
+            // A later leader may have given the vote back.
+            core.store.vote().filter(|vote| *vote == ballot)?;
+            let me = core.me.clone();
+            tokio::spawn(async move { me.become_a(Standing::Removed).await })
+                .await
+                .ok()?;
+            Reply::Done
+        }
         Request::Snapshot { transfer, step } => snapshot::receive(core, transfer, step).await,
     })
 }

@@ -39,7 +39,10 @@ pub async fn send(
         let until = Instant::now() + duration;
         peer.retention.lock().sending_snapshot(index, until);
     };
-    let mut reply = call(Step::Begin { ballot, summary }, STEP_TIMEOUT).await?;
+    keep_log(STEP_TIMEOUT);
+    let begun = call(Step::Begin { ballot, summary }, STEP_TIMEOUT).await;
+    // A peer that is down is tried again and again, and must not hold the log meanwhile.
+    let mut reply = begun.inspect_err(|_| keep_log(Duration::ZERO))?;
 
     for number in 0..=chunks {
         if !matches!(reply, Reply::Done) {

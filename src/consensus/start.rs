@@ -1,23 +1,23 @@
 //! Starting a node: its data directory, its peer port, its thread and its tasks.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinSet, spawn_blocking};
 
 use super::identity::{self, Halt, Me};
-use super::link::Peers;
 use super::machine::{self, Machine};
 use super::network::Network;
+use super::peers::{self, Peers};
 use super::replica::Replica;
 use super::{Consensus, Core, Listener, Raft, Settings};
-use super::{election, forward, leader, proof, server, snapshot};
-use crate::storage::{Directory, Identity, Store};
+use super::{belonging, election, forward, leader, proof, server, snapshot, steward};
+use crate::storage::{Cluster, Directory, Identity, Store};
 
 /// The thread that runs Raft. It stops when this is dropped, and its tasks with it.
 pub struct Thread {
@@ -76,13 +76,16 @@ async fn boot(settings: Settings, notice: Listener, halt: Halt) -> anyhow::Resul
         move || open(&settings, notice, halt)
     };
     let (me, store, replica) = spawn_blocking(open).await??;
-    let peers = Arc::new(Peers::new(me.clone(), &settings.peers));
+    let peers = Arc::new(Peers::new(me.clone()));
     let machine = Machine::new(
         replica.clone(),
         store.clone(),
         me.directory.path().to_owned(),
     );
-    let (config, network) = (election::config()?, Network(peers.clone()));
+    let (config, network) = (
+        election::config(&settings)?,
+        Network::new(peers.clone(), &settings),
+    );
     let raft = Raft::build(me.node, config, network, store.clone(), machine).await;
     let raft = raft.with_context(|| {
         format!(
@@ -90,10 +93,6 @@ async fn boot(settings: Settings, notice: Listener, halt: Halt) -> anyhow::Resul
             settings.data_dir.display()
         )
     })?;
-    // Only now, so that peers are refused during a long replay instead of being left to wait.
-    let listener = listen(&settings).await?;
-    raft.run();
-
     let core = Arc::new(Core {
         raft,
         store,
@@ -102,10 +101,36 @@ async fn boot(settings: Settings, notice: Listener, halt: Halt) -> anyhow::Resul
         replica,
         leadership: Default::default(),
         inbound: Default::default(),
+        steward: Arc::default(),
         heard_at: Instant::now().into(),
         leaving: AtomicBool::new(false),
     });
-    tokio::spawn(supervise(core.clone(), settings, listener));
+    // Only now, so that peers are refused during a long replay instead of being left to wait.
+    let listener = listen(&settings).await;
+    core.raft.run();
+    let read = core
+        .raft
+        .with_raft_state(|state| state.membership_state.effective().clone());
+    core.peers.follow(read.await?.nodes());
+    let (me, is_alone) = (&core.me, belonging::is_alone(&core));
+    let is_founder = |cluster: &Cluster| cluster.founders.values().any(|it| *it == me.node);
+    let members = Vec::from_iter(me.members().into_values());
+    settings.check_members(&me.name, &members, me.cluster.get().is_some_and(is_founder))?;
+    if is_alone {
+        belonging::check_surroundings(&core)
+            .await
+            .map_err(|reason| anyhow!(reason))?;
+    }
+    let needs_no_port =
+        settings.peer_listen.is_none() && core.peers.contacts.is_empty() && members.len() <= 1;
+    let listener = match listener {
+        Err(error) if needs_no_port => {
+            tracing::info!("no other node can join this one: {error:#}");
+            None
+        }
+        listener => Some(listener?),
+    };
+    tokio::spawn(supervise(core.clone(), listener));
     Ok(core)
 }
 
@@ -117,56 +142,48 @@ fn open(
 ) -> anyhow::Result<(Arc<Me>, Store, Arc<Replica>)> {
     let (directory, stored) = Directory::claim(&settings.data_dir)?;
     let directory = Arc::new(directory);
-    let (name, members) = settings.names(stored.as_ref())?;
+    let name = settings.name(stored.as_ref())?;
     let (store, identity) = match stored {
-        Some(identity) if identity.went_back => bail!(identity::went_back(&directory)),
-        Some(identity) => (Store::open(directory.clone(), &identity)?, identity),
+        Some(identity) => match identity::objection(&directory, &identity) {
+            Some(objection) => bail!(objection),
+            None => (Store::open(directory.clone(), &identity)?, identity),
+        },
+        None if directory.is_restored() => {
+            let mut identity = Identity::new(name.clone());
+            identity.cluster = Some(Cluster {
+                id: rand::random(),
+                founders: [(name.clone(), identity.node)].into(),
+            });
+            let store = Store::restore(directory.clone(), &identity, settings.member(&name))?;
+            tracing::info!("the restored data now belongs to {name}, a new cluster of one");
+            (store, identity)
+        }
         None => {
-            let identity = Identity {
-                node: rand::random(),
-                name: name.clone(),
-                cluster: None,
-                went_back: false,
-            };
+            let identity = Identity::new(name);
             (Store::create(directory.clone(), &identity)?, identity)
         }
     };
+    store.warn_of_votes_slower_than(settings.stretch(election::ELECTION_MIN));
     let replica = match store.checkpoint() {
         Some(checkpoint) => Replica::new(checkpoint.load()?, checkpoint.summary().index(), notice),
         None => Replica::new(Default::default(), 0, notice),
     };
-    let listed = settings.peers.iter().find(|(listed, _)| *listed == name);
-    let me = Me {
-        node: identity.node,
-        address: listed.map_or(settings.peer_listen.to_string(), |(_, address)| {
-            address.clone()
-        }),
-        name,
-        members,
-        directory,
-        halt,
-        cluster: identity.cluster.map_or_else(OnceLock::new, OnceLock::from),
-        writing: Default::default(),
-    };
+    let me = Me::new(identity, settings.clone(), directory, store.clone(), halt);
     Ok((Arc::new(me), store, Arc::new(replica)))
 }
 
-async fn listen(settings: &Settings) -> anyhow::Result<Option<TcpListener>> {
-    if settings.peers.is_empty() {
-        return Ok(None);
-    }
-    let address = settings.peer_listen;
-    let listener = TcpListener::bind(address).await.with_context(|| {
+async fn listen(settings: &Settings) -> anyhow::Result<TcpListener> {
+    let address = settings.peer_socket();
+    TcpListener::bind(address).await.with_context(|| {
         format!(
             "cannot listen for peers on {address}; stop whatever uses that port, or choose another \
              address with --peer-listen"
         )
-    })?;
-    Ok(Some(listener))
+    })
 }
 
 /// None of the tasks ever ends, and the node cannot do without any of them.
-async fn supervise(core: Arc<Core>, settings: Settings, listener: Option<TcpListener>) {
+async fn supervise(core: Arc<Core>, listener: Option<TcpListener>) {
     let mut tasks = JoinSet::new();
     if let Some(listener) = listener {
         tasks.spawn(server::serve(core.clone(), listener));
@@ -180,14 +197,15 @@ async fn supervise(core: Arc<Core>, settings: Settings, listener: Option<TcpList
     tasks.spawn(election::keep_links_warm(core.clone()));
     tasks.spawn(election::watch_disk(core.clone()));
     tasks.spawn(snapshot::drop_abandoned(core.clone()));
-    let (entries, bytes) = (settings.checkpoint_entries, settings.checkpoint_bytes);
-    tasks.spawn(machine::compact(core.clone(), entries, bytes));
+    tasks.spawn(machine::compact(core.clone()));
+    tasks.spawn(peers::follow_membership(core.clone()));
+    tasks.spawn(steward::tend(core.clone()));
 
     let failure = |cause: String| {
         format!("consensus has failed: {cause}. Nothing acknowledged is lost; start the node again")
     };
     let reason = tokio::select! {
-        reason = identity::belong(&core) => reason,
+        reason = belonging::belong(&core) => reason,
         cause = raft_failure(&core.raft) => failure(cause),
         ended = tasks.join_next() => failure(format!("a task ended with {ended:?}")),
     };

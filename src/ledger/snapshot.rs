@@ -88,6 +88,7 @@ pub struct Frozen {
     parts: VecDeque<Part>,
     ready: VecDeque<Vec<u8>>,
     filling: Vec<u8>,
+    records_left: u64,
 }
 
 impl Iterator for Frozen {
@@ -99,6 +100,7 @@ impl Iterator for Frozen {
                 return Some(std::mem::take(&mut self.filling)).filter(|last| !last.is_empty());
             };
             part.for_each(|item| {
+                self.records_left -= u64::from(!matches!(item, Item::Head(_)));
                 codec::append(&mut self.filling, &item);
                 if self.filling.len() >= CHUNK_BYTES {
                     self.ready.push_back(std::mem::take(&mut self.filling));
@@ -110,6 +112,11 @@ impl Iterator for Frozen {
 }
 
 impl Frozen {
+    /// How many have yet to be encoded.
+    pub fn records_left(&self) -> u64 {
+        self.records_left
+    }
+
     /// Equal on two nodes just when their ledgers are.
     pub fn digest(self) -> u128 {
         let (mut sum, mut bytes) = (0_u128, Vec::new());
@@ -158,6 +165,7 @@ impl Ledger {
             parts,
             ready: VecDeque::new(),
             filling: codec::encode(&codec::FORMAT),
+            records_left: self.records().total() as u64,
         }
     }
 }

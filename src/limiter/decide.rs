@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use metrics::counter;
+use metrics::{counter, histogram};
 use smallvec::SmallVec;
 
 use super::request::{self, Prepared, prepare};
@@ -50,7 +50,7 @@ impl Ruled {
     }
 
     /// Labels hold only names from the policy, never a key's value.
-    fn count(&self) {
+    fn count(&self, took: Duration) {
         let name = |limit: usize| self.decision.policy.limits[limit].name.clone();
         let decided = if self.place.is_some() {
             "leader"
@@ -65,8 +65,13 @@ impl Ruled {
         for (operation, _) in &self.parts {
             counter!("quorate_decisions_total", "operation" => operation.clone(), "outcome" => outcome, "decided" => decided).increment(1);
         }
+        histogram!("quorate_decision_seconds", "decided" => decided).record(took);
         if let Some(refusal) = self.refusal() {
-            counter!("quorate_refusals_total", "limit" => name(refusal.limit)).increment(1);
+            let status = self.decision.policy.limits[refusal.limit]
+                .status
+                .to_string();
+            counter!("quorate_refusals_total", "limit" => name(refusal.limit), "status" => status)
+                .increment(1);
         }
         for standing in self
             .decision
@@ -126,6 +131,7 @@ impl Limiter {
                 // Another node may just have answered for a policy that this replica has yet to apply.
                 Err(
                     Error::NoRoute(_)
+                    | Error::NoPolicy
                     | Error::Unmatched { is_refused: true }
                     | Error::Rejected(Rejection::UnknownOperation { .. }, None),
                 ) if !has_caught_up => {
@@ -133,7 +139,7 @@ impl Limiter {
                     has_caught_up = true;
                 }
                 Ok(ruled) if is_dry => return Ok(ruled),
-                result => return result.inspect(Ruled::count),
+                result => return result.inspect(|ruled| ruled.count(started.elapsed())),
             }
         }
     }
@@ -250,7 +256,10 @@ impl Limiter {
             .submit(Command::Settle(id, settlement), deadline())
             .await?
         {
-            (Outcome::Settled(settled), place) => Ok((settled, place)),
+            (Outcome::Settled(settled), place) => {
+                counter!("quorate_settlements_total", "state" => settled.state.name()).increment(1);
+                Ok((settled, place))
+            }
             (other, _) => unexpected(&other),
         }
     }

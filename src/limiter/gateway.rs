@@ -6,8 +6,6 @@ use crate::ledger::{Ledger, Part, Request};
 use crate::policy::{Operation, Policy};
 use crate::wire;
 
-const NO_POLICY: &str = "the cluster has no policy yet; give it one with `quorate policy apply`";
-
 pub struct Picked<'a> {
     pub operation: &'a Operation,
     /// As they came. Those that the operation does not count by are dropped unread.
@@ -25,14 +23,12 @@ impl Picked<'_> {
 
 impl Limiter {
     /// Decides all that `pick` gives together. Only the first may be one that reserves.
-    ///
-    /// [`Error::NoRoute`] says that the cluster has no policy, under which all would pass unmatched.
     pub async fn decide_picked(
         &self,
         mut pick: impl FnMut(&Policy) -> Result<Vec<Picked<'_>>, Error>,
     ) -> Result<Ruled, Error> {
         let read = |ledger: &Ledger| match ledger.policy_version() {
-            0 => Err(Error::NoRoute(NO_POLICY.to_owned())),
+            0 => Err(Error::NoPolicy),
             _ => prepare(ledger, pick(ledger.policy())?),
         };
         self.decide_by(read).await

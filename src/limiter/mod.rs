@@ -10,6 +10,7 @@ mod admin;
 mod decide;
 mod gateway;
 mod lines;
+mod operate;
 mod read;
 mod request;
 mod upkeep;
@@ -43,6 +44,8 @@ pub enum Error {
     /// The message names the field.
     Invalid(String),
     NoRoute(String),
+    /// With none, all of a gateway's requests would pass unmatched.
+    NoPolicy,
     /// No operation takes a gateway's request.
     Unmatched {
         is_refused: bool,
@@ -72,6 +75,7 @@ pub struct Limiter {
     slices: Arc<Slices>,
     lines: Lines,
     scans: Arc<Semaphore>,
+    backups: Arc<Semaphore>,
     /// The policy for a cluster that has none, or empty.
     seed: String,
     is_closing: AtomicBool,
@@ -94,10 +98,15 @@ impl Limiter {
             burst,
             recalled: Notify::new(),
         });
+        metrics::counter!("quorate_slice_recalls_total").increment(0);
         let holder = slices.clone();
         let notice = move |ledger: &Ledger, notice| {
             match notice {
-                Notice::Recalls(recalls) => holder.burst.lock().hand_back(ledger, recalls),
+                Notice::Recalls(recalls) => {
+                    metrics::counter!("quorate_slice_recalls_total")
+                        .increment(recalls.len() as u64);
+                    holder.burst.lock().hand_back(ledger, recalls);
+                }
                 Notice::Replaced => holder.burst.lock().hand_back_all(ledger),
             }
             holder.recalled.notify_one();
@@ -109,6 +118,7 @@ impl Limiter {
             slices,
             lines: Lines::default(),
             scans: Arc::new(Semaphore::new(1)),
+            backups: Arc::new(Semaphore::new(2)),
             seed,
             is_closing: AtomicBool::new(false),
         };

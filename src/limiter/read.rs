@@ -170,6 +170,11 @@ impl Limiter {
         .await
     }
 
+    /// The slices from which this node has spent more than the ledger shows yet.
+    pub fn slices(&self) -> usize {
+        self.slices.burst.lock().slices()
+    }
+
     pub fn status(&self) -> Status {
         let (cluster, is_ready) = (self.consensus.status(), self.readiness().is_ok());
         let ledger = self.consensus.ledger();

@@ -7,12 +7,13 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::floor::{self, FloorFile};
-use super::{Error, Fault, NodeId, checkpoint, recovery, seal, sync_path};
+use super::{Error, Fault, Member, NodeId, checkpoint, recovery, restore, seal, sync_path};
 
 const IDENTITY: &str = "identity";
 const CREATING: &str = "identity.creating";
@@ -24,8 +25,32 @@ pub struct Identity {
     pub name: String,
     /// `None` until the cluster has formed.
     pub cluster: Option<Cluster>,
-    /// A leader found that this directory lacks entries which the node had acknowledged.
-    pub went_back: bool,
+    pub standing: Standing,
+    /// How many committed entries each peer had stored, when one of them last went away.
+    pub marks: BTreeMap<NodeId, u64>,
+}
+
+/// It only ever rises. The order is the format.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Standing {
+    /// It has never held a quorum proof.
+    New,
+    Member,
+    /// A peer found that this directory lacks entries which the node had acknowledged.
+    WentBack,
+    Removed,
+}
+
+impl Identity {
+    pub fn new(name: String) -> Identity {
+        Identity {
+            node: rand::random(),
+            name,
+            cluster: None,
+            standing: Standing::New,
+            marks: BTreeMap::new(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -59,7 +84,10 @@ impl Directory {
     fn lock(path: &Path) -> Result<Directory, Fault> {
         let path = std::path::absolute(path)?;
         let missing = path.ancestors().take_while(|path| !path.exists()).count();
-        fs::create_dir_all(&path)?;
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&path)?;
         for parent in path.ancestors().skip(1).take(missing) {
             sync_path(parent)?;
         }
@@ -77,7 +105,10 @@ impl Directory {
             let sealed = fs::read(self.path.join(IDENTITY))?;
             return seal::decode(&sealed, &format_args!("the file `{IDENTITY}`")).map(Some);
         }
-        if names.iter().any(|name| name == CREATING) {
+        if names
+            .iter()
+            .any(|name| name == CREATING || name == restore::FILE)
+        {
             return Ok(None);
         }
         let is_ours = |name: &String| {
@@ -102,15 +133,32 @@ impl Directory {
             .collect()
     }
 
-    /// Makes a new directory into a node's. Returns the log, which is open already.
-    pub(super) fn create(&self, identity: &Identity) -> Result<super::shelf::Shelf, Fault> {
+    /// The files and folders of the node, its identity first.
+    pub(super) fn own_names(&self) -> io::Result<Vec<String>> {
+        let mut names = self.names()?;
+        names.retain(|name| {
+            name.starts_with(checkpoint::PREFIX) || [floor::FILE, recovery::LOG].contains(&&**name)
+        });
+        names.insert(0, IDENTITY.to_owned());
+        Ok(names)
+    }
+
+    /// Makes a new directory into a node's, or a restored one into that of its `founder`. Returns
+    /// the log and any checkpoint, which are open already.
+    pub(super) fn create(
+        &self,
+        identity: &Identity,
+        founder: Option<Member>,
+    ) -> Result<(super::shelf::Shelf, Option<checkpoint::Checkpoint>), Fault> {
         self.write(CREATING, identity)?;
         self.lock.sync_all()?;
         FloorFile::create(&self.path, identity.node)?;
         let log = recovery::create_log(&self.path, identity.node)?;
+        let plant = |founder| restore::plant(&self.path, &log, identity.node, founder);
+        let checkpoint = founder.map(plant).transpose()?;
         self.rename(CREATING)?;
         sync_path(&self.path.join(".."))?;
-        Ok(log)
+        Ok((log, checkpoint))
     }
 
     /// Replaces the identity, durably and in one step.

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -23,7 +24,7 @@ use super::recovery::{self, Recovered};
 use super::shelf::{Shelf, guarded};
 use super::writer::{Job, Progress, Writer};
 use super::{Ballot, Checkpoint, Directory, Entry, Error, Fault, Identity, Position, Record};
-use super::{Types, halt};
+use super::{Member, Types, halt};
 
 /// How much of the log's end stays in memory.
 const TAIL_BYTES: usize = 16 << 20;
@@ -92,23 +93,39 @@ impl Tail {
 impl Store {
     /// Makes a new directory the home of `identity`. Blocks on the disk.
     pub fn create(directory: Arc<Directory>, identity: &Identity) -> Result<Store, Error> {
-        Store::start(directory, identity, |directory| directory.create(identity))
+        Store::start(directory, identity, |directory| {
+            directory.create(identity, None)
+        })
+    }
+
+    /// The same for a restored directory, of which `identity` becomes the only member.
+    pub fn restore(
+        directory: Arc<Directory>,
+        identity: &Identity,
+        member: Member,
+    ) -> Result<Store, Error> {
+        Store::start(directory, identity, |directory| {
+            directory.create(identity, Some(member))
+        })
     }
 
     /// Opens the directory that `identity` came from, and checks the whole log. Blocks on the disk.
     pub fn open(directory: Arc<Directory>, identity: &Identity) -> Result<Store, Error> {
         Store::start(directory, identity, |directory| {
-            Shelf::open(&directory.path().join(recovery::LOG))
+            Ok((Shelf::open(&directory.path().join(recovery::LOG))?, None))
         })
     }
 
     fn start(
         directory: Arc<Directory>,
         identity: &Identity,
-        shelf: impl FnOnce(&Directory) -> Result<Shelf, Fault>,
+        open: impl FnOnce(&Directory) -> Result<(Shelf, Option<Checkpoint>), Fault>,
     ) -> Result<Store, Error> {
         let root = directory.path().to_owned();
-        let recover = || recovery::recover(&directory, shelf(&directory)?, identity.node);
+        let recover = || {
+            let (shelf, made) = open(&directory)?;
+            recovery::recover(&directory, shelf, identity.node, made)
+        };
         let Recovered {
             shelf,
             floor,
@@ -168,6 +185,21 @@ impl Store {
 
     pub fn checkpoint(&self) -> Option<Arc<Checkpoint>> {
         self.0.progress.checkpoint.lock().clone()
+    }
+
+    /// How many entries this node has, in its log or its checkpoint.
+    pub fn entries(&self) -> u64 {
+        let checkpointed = self.checkpoint().and_then(|it| it.summary().last);
+        Position::index_after(self.0.tail.lock().last).max(Position::index_after(checkpointed))
+    }
+
+    /// How many of them are both committed and synced. No crash takes [`Self::entries`] below it.
+    pub fn kept(&self) -> u64 {
+        self.0.progress.kept.load(Ordering::Relaxed)
+    }
+
+    pub fn warn_of_votes_slower_than(&self, limit: Duration) {
+        *self.0.progress.slow_vote.lock() = Some(limit);
     }
 
     /// Durably makes `checkpoint` the current one, unless a later one is.

@@ -5,11 +5,13 @@
 //! history, so every record has a checksum, and a [`floor`] outside sled says how much must be
 //! there. `docs/storage.md` describes the files.
 
+pub mod backup;
 mod checkpoint;
 mod directory;
 mod floor;
 mod log;
 mod recovery;
+mod restore;
 pub mod seal;
 mod shelf;
 #[cfg(test)]
@@ -22,9 +24,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub use checkpoint::{Checkpoint, Draft};
-pub use directory::{Cluster, Directory, Identity};
+pub use directory::{Cluster, Directory, Identity, Standing};
 pub use log::Store;
-pub use types::{Ballot, Content, EncodedBatch, Entry, NodeId, Position, Record, Summary, Types};
+pub use restore::Remains;
+pub use types::{
+    Ballot, Content, EncodedBatch, Entry, Member, NodeId, Position, Record, Roster, Summary, Types,
+};
 
 use crate::ledger::codec::FORMAT;
 
@@ -44,9 +49,9 @@ pub enum Fault {
     )]
     Format(u32),
     #[error(
-        "is damaged: {0}. This node cannot vouch for what it stored, so it will not run. Leave it \
-         stopped: a majority of the other nodes serves without it. If files were moved, put them \
-         back; a cluster of one can also start from a copy of the whole directory"
+        "is damaged: {0}. This node cannot vouch for what it stored, so it will not run. If files \
+         were moved, put them back. Otherwise move the directory away, start the node on an empty \
+         one and run `quorate member replace`; a cluster of one needs `quorate restore`"
     )]
     Damaged(String),
     #[error("cannot be used: {0}. Check the path, its permissions, the free space and the disk")]

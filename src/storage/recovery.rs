@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use super::checkpoint::{self, Checkpoint, Manifest};
 use super::floor::{Floor, FloorFile};
 use super::shelf::{Row, Shelf};
-use super::{Ballot, Directory, Fault, NodeId, Position, Record, seal};
+use super::{Ballot, Directory, Fault, NodeId, Position, Record, restore, seal};
 
 pub const LOG: &str = "log";
 
@@ -51,7 +51,13 @@ pub fn create_log(root: &Path, owner: NodeId) -> Result<Shelf, Fault> {
     Ok(shelf)
 }
 
-pub fn recover(directory: &Directory, shelf: Shelf, owner: NodeId) -> Result<Recovered, Fault> {
+/// `made` is the checkpoint, if this process has just written it and still has it open.
+pub fn recover(
+    directory: &Directory,
+    shelf: Shelf,
+    owner: NodeId,
+    made: Option<Checkpoint>,
+) -> Result<Recovered, Fault> {
     let root = directory.path();
     let floor = FloorFile::open(root, owner)?;
     match read_note::<NodeId>(&shelf, Note::Owner)? {
@@ -71,7 +77,7 @@ pub fn recover(directory: &Directory, shelf: Shelf, owner: NodeId) -> Result<Rec
 
     let current = manifest.as_ref().map(Manifest::folder);
     let checkpoint = manifest
-        .map(|manifest| Checkpoint::open(root, manifest))
+        .map(|manifest| made.map_or_else(|| Checkpoint::open(root, manifest), Ok))
         .transpose()?;
 
     // What a crash left half done: an entry cut short, a checkpoint unfinished or replaced.
@@ -81,6 +87,9 @@ pub fn recover(directory: &Directory, shelf: Shelf, owner: NodeId) -> Result<Rec
         if name.starts_with(checkpoint::PREFIX) && Some(&name) != current.as_ref() {
             fs::remove_dir_all(root.join(name)).ok();
         }
+    }
+    if directory.is_restored() {
+        fs::remove_file(root.join(restore::FILE))?;
     }
     directory.sync()?;
     Ok(Recovered {

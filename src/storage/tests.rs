@@ -20,12 +20,7 @@ const VOTE: Ballot = Ballot {
 
 fn open(path: &Path) -> Result<Store, Error> {
     let (directory, stored) = Directory::claim(path)?;
-    let new = Identity {
-        node: rand::random(),
-        name: "n1".into(),
-        cluster: None,
-        went_back: false,
-    };
+    let new = Identity::new("n1".into());
     match stored {
         Some(identity) => Store::open(Arc::new(directory), &identity),
         None => Store::create(Arc::new(directory), &new),
@@ -392,11 +387,12 @@ fn the_bytes_of_format_1_stay_as_they_are() {
             id: 9,
             founders: [("n1".into(), 7)].into(),
         }),
-        went_back: false,
+        standing: Standing::Member,
+        marks: [(8, 5)].into(),
     };
     assert_eq!(
         codec::encode(&identity),
-        b"\x07\x02n1\x01\x09\x01\x02n1\x07\x00"
+        b"\x07\x02n1\x01\x09\x01\x02n1\x07\x01\x01\x08\x05"
     );
     assert_eq!(codec::encode(&record(3, 5, 2)), [3, 7, 5, 1, 2, 5, 5]);
     assert_eq!(codec::encode(&VOTE), [3, 7, 1]);

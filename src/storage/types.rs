@@ -13,9 +13,16 @@ use openraft::{EntryPayload, LogId, Membership, StoredMembership};
 use serde::{Deserialize, Serialize};
 
 openraft::declare_raft_types!(
-    /// A member's `Node` is its name. Its address comes from the settings of each start.
-    pub Types: D = EncodedBatch, R = (), Node = String
+    pub Types: D = EncodedBatch, R = (), Node = Member
 );
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub name: String,
+    pub address: String,
+    /// The address came from `--peers`, so a node that has the name in its own goes by that.
+    pub is_listed: bool,
+}
 
 /// Drawn at random when a data directory is created.
 pub type NodeId = u64;
@@ -100,26 +107,39 @@ impl From<Ballot> for VoteOf<Types> {
     }
 }
 
-/// A membership: one set of voters, or two during a change, and every member's name.
+/// A membership: one set of voters, or two during a change, and every member.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Roster {
     voters: Vec<BTreeSet<NodeId>>,
-    names: BTreeMap<NodeId, String>,
+    members: BTreeMap<NodeId, Member>,
 }
 
-impl From<&Membership<NodeId, String>> for Roster {
-    fn from(membership: &Membership<NodeId, String>) -> Roster {
-        let names = membership.nodes().map(|(id, name)| (*id, name.clone()));
+impl Roster {
+    pub fn of_one(node: NodeId, member: Member) -> Roster {
+        Roster {
+            voters: vec![[node].into()],
+            members: [(node, member)].into(),
+        }
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.members.values()
+    }
+}
+
+impl From<&Membership<NodeId, Member>> for Roster {
+    fn from(membership: &Membership<NodeId, Member>) -> Roster {
+        let members = membership.nodes().map(|(id, it)| (*id, it.clone()));
         Roster {
             voters: membership.get_joint_config().clone(),
-            names: names.collect(),
+            members: members.collect(),
         }
     }
 }
 
-impl From<Roster> for Membership<NodeId, String> {
+impl From<Roster> for Membership<NodeId, Member> {
     fn from(roster: Roster) -> Self {
-        Membership::new(roster.voters, roster.names).expect("a roster is made from a membership")
+        Membership::new(roster.voters, roster.members).expect("a roster is made from a membership")
     }
 }
 

@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -18,8 +19,6 @@ use super::recovery::{Note, read_entry};
 use super::shelf::{Row, Shelf};
 use super::{Ballot, Checkpoint, Fault, Position, Record, Types, seal};
 
-/// A candidate waits no longer for a vote.
-const SLOW_VOTE: Duration = Duration::from_millis(150);
 const FLOOR_SYNC_EVERY: Duration = Duration::from_secs(1);
 
 /// sled takes its own flush for durable, and reuses a segment of 512 KiB soon after it has
@@ -58,6 +57,8 @@ pub enum Job {
 #[derive(Default)]
 pub struct Progress {
     pub busy_since: Mutex<Option<Instant>>,
+    pub kept: AtomicU64,
+    pub slow_vote: Mutex<Option<Duration>>,
     pub checkpoint: Mutex<Option<Arc<Checkpoint>>>,
 }
 
@@ -159,13 +160,19 @@ impl Writer {
         if changed {
             self.sync()?;
         }
-        if voted && started.elapsed() >= SLOW_VOTE {
+        if voted && (self.progress.slow_vote.lock()).is_some_and(|slow| started.elapsed() >= slow) {
             tracing::warn!(
-                "a vote took {} ms to reach the disk; a majority this slow cannot elect a leader",
+                "a vote took {} ms to reach the disk; a majority this slow cannot elect a leader \
+                 unless --election-timeout is raised",
                 started.elapsed().as_millis()
             );
         }
         self.floor.write(self.next_floor)?;
+        let [last, committed] =
+            [self.next_floor.last, self.next_floor.committed].map(Position::index_after);
+        self.progress
+            .kept
+            .store(last.min(committed), Ordering::Relaxed);
         for done in appends {
             done.io_completed(Ok(()));
         }

@@ -151,6 +151,36 @@ pub struct Member {
     pub reachable: bool,
     /// Entries behind the leader, which alone knows it.
     pub lag: Option<u64>,
+    /// Of its build, once it has been heard from.
+    pub version: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Members {
+    /// In the answer to a change: `false` if all was as asked already.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changed: Option<bool>,
+    pub leader: Option<String>,
+    pub members: Vec<Member>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AddBody {
+    pub name: String,
+    pub address: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ReplaceBody {
+    pub address: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LeaderBody {
+    pub name: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -6,12 +6,13 @@
 mod admin;
 mod decision;
 mod keys;
+pub mod names;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::admin::{
-    Account, AccountBody, AdjustBody, Adjusted, Counters, Digest, Dropped, Member, PastPeriod,
-    PolicyChange, Problem, Records, Status, Usage,
+    Account, AccountBody, AddBody, AdjustBody, Adjusted, Counters, Digest, Dropped, LeaderBody,
+    Member, Members, PastPeriod, PolicyChange, Problem, Records, ReplaceBody, Status, Usage,
 };
 pub use self::decision::{
     CheckBody, ConfirmBody, Decider, Decision, ExtendBody, LimitState, Place, ReleaseBody,

@@ -177,7 +177,16 @@ fn a_wiped_node_cannot_return_as_its_old_self() {
     let (leader, followers) = cluster.roles();
     followers[0].kill();
     fs::remove_dir_all(&followers[0].data_dir).unwrap();
-    assert_refuses_to_start(followers[0], &["empty"]);
+    followers[0].spawn();
+    let advice = format!("quorate member replace {}", followers[0].name);
+    wait_until("the advice", || followers[0].log().contains(&advice));
+    followers[0]
+        .status()
+        .has(json!({"role": "joining", "term": 0}));
+    followers[0]
+        .check(&request("spend", "a"))
+        .fails(503, "no_quorum");
+    followers[0].kill();
     leader.check(&request("spend", "a")).is(200);
     followers[1]
         .usage("units?account=a")
@@ -221,7 +230,7 @@ fn a_node_on_an_old_copy_of_its_directory_is_stopped() {
     node.stop();
     fs::remove_dir_all(&node.data_dir).unwrap();
     fs::rename(copy, &node.data_dir).unwrap();
-    assert_refuses_to_start(node, &["copy"]);
+    assert_refuses_to_start(node, &["copy", "quorate member replace"]);
     leader
         .check(&request("spend", "a"))
         .is(200)

@@ -57,8 +57,8 @@ impl Cluster {
                 format!("--data-dir={}", data_dir.display()),
                 format!("--policy={}", policy_file.display()),
             ];
+            command.push(format!("--peer-listen={}", peer_address(index)));
             if size > 1 {
-                command.push(format!("--peer-listen={}", peer_address(index)));
                 command.push(format!("--peers={}", peers.join(",")));
             }
             Node {
@@ -67,6 +67,7 @@ impl Cluster {
                 client: Mutex::new(Client::new(&address)),
                 name,
                 address,
+                peer_address: peer_address(index),
                 data_dir,
                 command,
             }

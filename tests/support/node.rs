@@ -15,6 +15,7 @@ pub struct Node {
     pub name: String,
     /// Where the API listens, as `HOST:PORT`.
     pub address: String,
+    pub peer_address: String,
     pub data_dir: PathBuf,
     pub(super) log_file: PathBuf,
     /// The program and its arguments.

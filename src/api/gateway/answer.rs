@@ -30,9 +30,6 @@ impl Answer {
         match result {
             Ok(ruled) => Answer::ruled(&ruled, request_id),
             Err(Error::Unmatched { is_refused: false }) => Answer::default(),
-            Err(Error::NoRoute(why)) => {
-                Failure::new(StatusCode::SERVICE_UNAVAILABLE, "no_policy", why).into()
-            }
             Err(error) => Answer {
                 is_unready: matches!(
                     error,
@@ -44,6 +41,7 @@ impl Answer {
     }
 
     fn ruled(ruled: &Ruled, request_id: &RequestId) -> Answer {
+        decision::log(ruled, request_id);
         let mut answer = Answer::default();
         headers::write(&mut answer.headers, ruled, MAX_SUBJECT_BYTES);
         match &ruled.decision.verdict {

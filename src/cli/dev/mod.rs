@@ -22,7 +22,7 @@ use self::nodes::Nodes;
 use super::connection::DEFAULT_URL;
 use super::output::{GOOD, counted, note, paint, print_line, shell_line, table};
 use super::policy::show_warnings;
-use super::{file, serve};
+use super::{file, logging};
 use crate::client::Client;
 use crate::policy::Policy;
 
@@ -45,7 +45,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
     /// What the nodes log to stderr: a level, or a list of TARGET=LEVEL
-    #[arg(long, value_name = "FILTER", default_value = "warn,policy=off,openraft=off,sled=off", value_parser = serve::log_filter)]
+    #[arg(long, value_name = "FILTER", default_value = "warn,policy=off,openraft=off,sled=off", value_parser = logging::log_filter)]
     log: String,
 }
 
@@ -132,7 +132,7 @@ async fn supervise(
 /// Gives the policy that the cluster runs, which in a kept directory may be an earlier one.
 async fn wait_until_ready(layout: &Layout) -> anyhow::Result<Policy> {
     let urls: Vec<&str> = layout.nodes.iter().map(|node| &*node.url).collect();
-    let client = Client::new(&urls, None)?;
+    let client = Client::new(&urls, None, &[])?;
     loop {
         if client.all_ready().await
             && let Ok(text) = client.policy().await

@@ -144,12 +144,12 @@ impl Cluster {
         let node = &mut self.nodes[number];
         let peer_listen = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?;
         let settings = Settings {
-            data_dir: node.directory.clone(),
             node: Some(name(number)),
-            peer_listen,
+            peer_listen: Some(peer_listen),
             peers: node.peers.clone(),
             checkpoint_entries: self.checkpoint_entries,
             checkpoint_bytes: u64::MAX,
+            ..Settings::new(node.directory.clone())
         };
         let (noticed, halted) = (node.events.clone(), node.events.clone());
         let notice = Box::new(move |_: &_, notice| {

@@ -15,7 +15,7 @@ async fn a_cluster_forms_only_with_every_member_and_survives_restarts_meanwhile(
     cluster.start(0).await;
     cluster.start(1).await;
     let first = cluster.node(0);
-    let missing = first.core.peers.by_name("n3").unwrap();
+    let missing = &first.core.peers.contacts[1];
     until("the third is missed", || missing.is_gone().then_some(())).await;
     assert_eq!(
         (first.status().role, first.status().cluster_id),
@@ -41,14 +41,15 @@ async fn a_cluster_forms_only_with_every_member_and_survives_restarts_meanwhile(
 }
 
 #[tokio::test]
-async fn a_wiped_node_halts_and_the_others_serve_on() {
+async fn a_wiped_node_waits_and_the_others_serve_on() {
     // The first node is the one that forms clusters.
     for wiped in [0, 1] {
         let mut cluster = Cluster::seeded(3, RARELY).await;
         cluster.stop(wiped).await;
         cluster.nodes[wiped].directory = cluster.new_directory();
         cluster.start(wiped).await;
-        assert!(cluster.halted(wiped).await.contains("is new, but"));
+        let is_outside = || (cluster.node(wiped).status().role == "joining").then_some(());
+        until("the node has found the cluster", is_outside).await;
         spend_one(&cluster, 2).await;
         let node = cluster.node(wiped);
         assert_eq!((node.status().term, node.proof()), (0, None));

@@ -20,9 +20,7 @@ impl StoreBuilder<Types, Store, Machine, TempDir> for Fresh {
         let (directory, _) = Directory::claim(root.path()).unwrap();
         let identity = Identity {
             node: 0,
-            name: "n1".into(),
-            cluster: None,
-            went_back: false,
+            ..Identity::new("n1".into())
         };
         let store = Store::create(Arc::new(directory), &identity).unwrap();
         let replica = Replica::new(Default::default(), 0, Box::new(|_, _| {}));

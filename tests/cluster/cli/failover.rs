@@ -118,7 +118,7 @@ fn a_wrong_url_is_named() {
         )))
     };
     status("").exits(1).complains("not as a Quorate node");
-    status("https://").exits(2).complains("only http://");
+    status("ftp://").exits(2).complains("only http://");
     status("me:s3cret@").exits(2).never_says("s3cret");
 }
 

@@ -46,6 +46,13 @@ fn peers_are_validated() {
         ("--node a --peers a=http://localhost:1", "NAME=HOST:PORT"),
         ("--node a --peers a=::1:1", "NAME=HOST:PORT"),
         ("--node a --peers a/b=localhost:1", "a node's name"),
+        ("--node a --peers a=0.0.0.0:1", "no other node can call"),
+        ("--node a --join localhost", "HOST:PORT"),
+        (
+            "--node a --join localhost:1 --peer-listen 0.0.0.0:1",
+            "--advertise",
+        ),
+        ("--election-timeout 10ms", "from 300ms to 10s"),
     ] {
         start_with(flags).exits(2).complains(complaint);
     }
@@ -70,8 +77,10 @@ fn a_listener_off_loopback_needs_insecure() {
     assert_flags_pass(start_with(
         "--listen 0.0.0.0:0 --envoy-listen 0.0.0.0:0 --admin-token t",
     ));
-    // With no peers, that port is never opened.
-    assert_flags_pass(start_with("--listen localhost:0 --peer-listen 0.0.0.0:0"));
+    start_with("--peer-listen 0.0.0.0:0 --admin-token t")
+        .exits(1)
+        .complains("set --cluster-secret");
+    assert_flags_pass(start_with("--peer-listen 0.0.0.0:0 --cluster-secret s"));
 }
 
 #[test]
@@ -96,10 +105,7 @@ fn a_token_that_is_empty_or_cannot_be_sent_stops_the_start() {
 
 #[test]
 fn what_is_not_supported_is_refused_without_its_value() {
-    let secrets = ["cluster-secret", "webhook-secret"];
-    let flags = secrets.iter().chain(&["join", "certs"]);
-    let files = secrets.map(|secret| format!("{secret}-file"));
-    for flag in flags.copied().chain(files.iter().map(String::as_str)) {
+    for flag in ["webhook-secret", "webhook-secret-file"] {
         let variable = format!("QUORATE_{}", flag.to_uppercase().replace('-', "_"));
         for ended in [
             start_with(&format!("--{flag} -s3cret")),

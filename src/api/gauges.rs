@@ -1,0 +1,60 @@
+//! `/metrics`: what has been counted, and the gauges, which are read anew for each scrape.
+
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use metrics::gauge;
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+
+use crate::limiter::{Limiter, Status};
+
+pub fn metrics(limiter: &Limiter, counted: &PrometheusHandle) -> Response {
+    // A recorder of their own, so that those of a removed member or a lost lead disappear.
+    let gauges = PrometheusBuilder::new().build_recorder();
+    metrics::with_local_recorder(&gauges, || set_gauges(&limiter.status(), limiter.slices()));
+    let text = counted.render() + &gauges.handle().render();
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4")], text).into_response()
+}
+
+fn set_gauges(status: &Status, slices: usize) {
+    let cluster = &status.cluster;
+    gauge!("quorate_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
+    for (name, value) in [
+        ("quorate_has_quorum", status.is_ready.into()),
+        ("quorate_is_leader", (cluster.role == "leader").into()),
+        ("quorate_term", cluster.term),
+        ("quorate_applied_index", cluster.applied_index),
+        ("quorate_checkpoint_index", cluster.checkpoint_index),
+        ("quorate_records", status.records.total() as u64),
+        ("quorate_records_max", status.max_records),
+        (
+            "quorate_open_reservations",
+            status.records.open_reservations as u64,
+        ),
+        ("quorate_waiting_requests", status.waiting as u64),
+        ("quorate_slices", slices as u64),
+    ] {
+        gauge!(name).set(value as f64);
+    }
+    for member in &cluster.members {
+        let label = [("member", member.name.clone())];
+        gauge!("quorate_member_up", &label).set(u8::from(member.reachable));
+        gauge!("quorate_member_voter", &label).set(u8::from(member.voter));
+        if let Some(lag) = member.lag {
+            gauge!("quorate_member_lag_entries", &label).set(lag as f64);
+        }
+    }
+    if let Some(skew_ms) = cluster.clock_skew_ms {
+        gauge!("quorate_clock_skew_seconds").set(skew_ms as f64 / 1000.0);
+    }
+    if let Some(bytes) = resident_bytes() {
+        gauge!("quorate_resident_memory_bytes").set(bytes as f64);
+    }
+}
+
+fn resident_bytes() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmRSS:"))?;
+    Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
+}

@@ -1,0 +1,234 @@
+//! How a node gets into a cluster, and finds out that it is no longer in it.
+//!
+//! A cluster forms once: the member whose name sorts first waits until every member says that it has
+//! none, then stores a random cluster id with all their node ids. The others take that record from
+//! any peer that names them in it, so a crash at any step loses nothing. Any later node waits until
+//! a leader has put it in the log, and calls it by its id.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{sleep, timeout};
+
+use super::Core;
+use super::connection::mismatch;
+use super::errand::{self, Cause, Errand};
+use super::identity::{Me, replacement};
+use super::link::Peer;
+use super::message::{Hello, Reply, Request};
+use crate::storage::{Cluster, Member, Standing};
+
+const FORMING_POLL: Duration = Duration::from_millis(50);
+const FORMED_POLL: Duration = Duration::from_millis(500);
+
+/// Returns only with the reason why this node does not belong where it was started.
+pub async fn belong(core: &Arc<Core>) -> String {
+    let me = &core.me;
+    let mut advice = Advice::default();
+    while me.cluster.get().is_none() {
+        match me.settings.join.is_empty() {
+            true => try_to_form(core, &mut advice).await,
+            false => ask_to_join(core, &mut advice).await,
+        }
+        if me.cluster.get().is_none() {
+            let is_outside = me.is_outside.load(Ordering::Relaxed);
+            sleep(if is_outside {
+                FORMED_POLL
+            } else {
+                FORMING_POLL
+            })
+            .await;
+        }
+    }
+    initialize(core).await;
+    loop {
+        let has_proof = core.replica.proofs.now().is_some();
+        if (!has_proof || is_alone(core))
+            && let Err(reason) = check_surroundings(core).await
+        {
+            return reason;
+        }
+        match me.standing() {
+            Standing::New if has_proof => me.become_a(Standing::Member).await,
+            // The entry that added this node may have been lost with its leader.
+            Standing::New => ask_to_join(core, &mut advice).await,
+            Standing::Member if !has_proof => check_standing(core).await,
+            _ => {}
+        }
+        announce_address(core).await;
+        sleep(if me.standing() == Standing::New {
+            FORMING_POLL
+        } else {
+            FORMED_POLL
+        })
+        .await;
+    }
+}
+
+/// Tells the operator what to do, once.
+#[derive(Default)]
+struct Advice(String);
+
+impl Advice {
+    fn give(&mut self, advice: String) {
+        if self.0 != advice {
+            tracing::warn!("{advice}");
+            self.0 = advice;
+        }
+    }
+}
+
+pub fn is_alone(core: &Core) -> bool {
+    core.me.members().into_keys().eq([core.me.node])
+}
+
+async fn try_to_form(core: &Core, advice: &mut Advice) {
+    let me = &core.me;
+    let names = me.settings.founders(&me.name);
+    let mut founders = BTreeMap::from([(me.name.clone(), me.node)]);
+    let contacts = core.peers.contacts.iter();
+    let mut hellos: FuturesUnordered<_> = contacts.map(|peer| greet(peer, &names)).collect();
+    while let Some(hello) = hellos.next().await {
+        let Some(hello) = hello else { continue };
+        me.learn(&hello).await;
+        match &hello.cluster {
+            _ if me.cluster.get().is_some() => return,
+            Some(cluster) => {
+                me.is_outside.store(true, Ordering::Relaxed);
+                return advice.give(outside(me, cluster, &hello));
+            }
+            None if hello.members == names => drop(founders.insert(hello.name, hello.node)),
+            None => {}
+        }
+    }
+    if names.first() == Some(&me.name) && founders.len() == names.len() {
+        let id = rand::random();
+        me.enter(Cluster { id, founders }).await;
+    }
+}
+
+fn outside(me: &Me, cluster: &Cluster, hello: &Hello) -> String {
+    let (name, address) = (&me.name, me.settings.address(&me.name));
+    let remedy = match hello.members.contains(name) {
+        true => format!(
+            "The member {name} has lost its data, and cannot vote without it. Put its directory \
+             back, or run `quorate member replace {name}`"
+        ),
+        false => format!("To let it in, run `quorate member add {name}={address}`"),
+    };
+    format!(
+        "the data directory {} is empty, but cluster {:016x} has already formed, so this node \
+         waits and decides nothing. {remedy}",
+        me.directory.path().display(),
+        cluster.id,
+    )
+}
+
+/// Greets a peer while forming, and tells the operator what holds the cluster up.
+async fn greet(peer: &Peer, names: &[String]) -> Option<Hello> {
+    let greeted = peer.greet().await;
+    match &greeted {
+        Ok((_, hello)) if hello.cluster.is_none() && hello.members != names => {
+            let cause = format!("its --peers names {:?}, and ours {names:?}", hello.members);
+            peer.note(Some(&mismatch(cause)));
+        }
+        other => peer.note(other.as_ref().err()),
+    }
+    greeted.ok().map(|(_, hello)| hello)
+}
+
+/// Writes the first entry of the log. Raft refuses that on every start but the first.
+async fn initialize(core: &Core) {
+    let me = &core.me;
+    let founders = me.cluster.get().map(|cluster| &cluster.founders);
+    if let Some(founders) = founders.filter(|all| all.values().next() == Some(&me.node)) {
+        let member = |(name, node): (&String, &_)| (*node, me.settings.member(name));
+        let voters: BTreeMap<_, Member> = founders.iter().map(member).collect();
+        core.raft.initialize(voters).await.ok();
+    }
+}
+
+async fn ask_to_join(core: &Core, advice: &mut Advice) {
+    let me = &core.me;
+    let request = Request::Errand {
+        errand: Errand::Add {
+            name: me.name.clone(),
+            address: Some(me.settings.address(&me.name)),
+            may_replace: false,
+        },
+        is_passed_on: false,
+    };
+    for contact in core.peers.contacts.iter().filter(|it| it.name.is_empty()) {
+        me.is_outside.store(true, Ordering::Relaxed);
+        let ask = async { contact.greet().await?.0.call(&request).await };
+        let reply = timeout(errand::CALL_TIMEOUT, ask).await;
+        let reply = reply.unwrap_or_else(|late| Err(late.into()));
+        contact.note(reply.as_ref().err());
+        match reply {
+            Ok(Reply::Errand(Ok(_))) => return sleep(FORMED_POLL).await,
+            Ok(Reply::Errand(Err(objection))) => {
+                return advice.give(format!(
+                    "this node cannot join, and decides nothing: {objection}"
+                ));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// A node that was removed while it was away hears of that from nobody unless it asks.
+async fn check_standing(core: &Arc<Core>) {
+    let answer = errand::ask_around(core, Errand::Find(core.me.node)).await;
+    if matches!(answer, Some(Err(objection)) if objection.cause == Cause::UnknownMember) {
+        core.me.become_a(Standing::Removed).await;
+    }
+}
+
+/// Has the log say where this node is now, unless everyone's `--peers` does.
+async fn announce_address(core: &Arc<Core>) {
+    let me = &core.me;
+    if let Some(member) = me.members().get(&me.node)
+        && let Some(address) = me.settings.given_address(&me.name)
+        && member.address != address
+        && (!member.is_listed || me.settings.peers.is_empty())
+    {
+        errand::ask_around(core, Errand::Move(me.node, address)).await;
+    }
+}
+
+/// One stranger among the peers is that node's mistake. A majority of them is this node's, and so
+/// is any at all beside a cluster of one, which would otherwise serve with counts of its own.
+pub async fn check_surroundings(core: &Core) -> Result<(), String> {
+    let me = &core.me;
+    let ours = me.cluster.get().map_or(0, |cluster| cluster.id);
+    let tolerated = match is_alone(core) {
+        true => 0,
+        false => me.settings.peers.len() / 2,
+    };
+    let mut strangers = BTreeMap::<u64, usize>::new();
+    let contacts = core.peers.contacts.iter();
+    let mut hellos: FuturesUnordered<_> = contacts.map(|peer| peer.greet()).collect();
+    while let Some(greeted) = hellos.next().await {
+        let theirs = greeted.ok().and_then(|(_, hello)| Some(hello.cluster?.id));
+        let Some(theirs) = theirs.filter(|theirs| *theirs != ours) else {
+            continue;
+        };
+        let count = strangers.entry(theirs).or_default();
+        *count += 1;
+        if *count > tolerated {
+            return Err(format!(
+                "the data directory {} belongs to cluster {ours:016x}, but the nodes in --peers or \
+                 --join are in another cluster, {theirs:016x}. Check those flags and --data-dir. To \
+                 take the place of {} there, {}",
+                me.directory.path().display(),
+                me.name,
+                replacement(&me.name),
+            ));
+        }
+    }
+    Ok(())
+}
