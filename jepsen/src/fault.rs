@@ -50,11 +50,22 @@ pub enum Fault {
     KillCheckpoint,
     /// A follower falls behind the log's start, and dies while it receives a snapshot
     KillSnapshot,
+    /// A node loses its data, and is replaced under its name
+    Replace,
+    /// A node is removed, and is added again with no data
+    Rejoin,
+    /// The lead is passed to a follower
+    TransferLeader,
 }
 
 impl Fault {
     pub fn needs_peers(self) -> bool {
-        self.is_network() || matches!(self, Fault::Clock | Fault::KillSnapshot)
+        use Fault::{Clock, KillSnapshot, Rejoin, Replace, TransferLeader};
+        self.is_network()
+            || matches!(
+                self,
+                Clock | KillSnapshot | Replace | Rejoin | TransferLeader
+            )
     }
 
     pub fn needs_proxy(self) -> bool {
@@ -68,10 +79,10 @@ impl Fault {
 
     /// Whether it may end or pause the processes that it aims at.
     pub fn halts(self) -> bool {
-        !self.is_background() && self != Fault::StallDisk
+        !self.is_background() && !matches!(self, Fault::StallDisk | Fault::TransferLeader)
     }
 
-    /// Whether it leaves processes and disks alone, so that a fault of theirs can be laid over it.
+    /// Whether it leaves processes, disks and roles alone, so that a fault of theirs can be laid over it.
     pub fn is_background(self) -> bool {
         self.is_network() || matches!(self, Fault::Clock | Fault::ClockAll)
     }

@@ -161,10 +161,10 @@ impl Injection {
     }
 }
 
-/// After its fault was gone, a node neither answered nor ended, until the suite killed it.
+/// The faults were gone, but the suite waited in vain for a node to heal.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Wedge {
-    pub node: usize,
+    pub complaint: String,
     pub from_us: u64,
     pub to_us: u64,
 }

@@ -10,6 +10,7 @@ pub mod cluster;
 pub mod fault;
 pub mod history;
 pub mod load;
+pub mod membership;
 pub mod nemesis;
 pub mod planted;
 pub mod report;

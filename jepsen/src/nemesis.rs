@@ -19,10 +19,11 @@ use crate::client::Client;
 use crate::cluster::network::{Network, between, calls};
 use crate::cluster::protocol::Word;
 use crate::cluster::proxy::{Condition, Link};
-use crate::cluster::{Cluster, Exit, POLL, machine};
+use crate::cluster::{Cluster, Exit, POLL, machine, name};
 use crate::fault::{COMMON_JUMP_MS, Fault};
 use crate::history::{Event, Injection, Request, Wedge};
 use crate::load::Load;
+use crate::membership::{self, Change};
 use crate::workload::{DAY_MS, Workload};
 
 /// Long enough for a cut-off node to be seen past its second of grace.
@@ -66,14 +67,18 @@ impl Nemesis<'_> {
             }
             // How many numbers an episode draws depends on timing, so it gets its own generator.
             let rng = self.rng.fork();
-            self.episode(&episode, rng, until).await?;
+            if !self.episode(&episode, rng, until).await? {
+                // Another fault could now take the last copy of the data.
+                break;
+            }
             let longest_ms = if self.rng.u8(..5) == 0 { 3500 } else { 1000 };
             quiet = Duration::from_millis(self.rng.u64(300..longest_ms));
         }
         Ok(())
     }
 
-    async fn episode(&mut self, faults: &[Fault], mut rng: Rng, until: Instant) -> Result<()> {
+    /// Says whether every node healed.
+    async fn episode(&mut self, faults: &[Fault], mut rng: Rng, until: Instant) -> Result<bool> {
         let recorder = self.client.recorder.clone();
         let hold = Duration::from_millis(rng.u64(SHORTEST_HOLD_MS..2 * SHORTEST_HOLD_MS));
         let leader = self.cluster.leader().await.unwrap_or_default();
@@ -83,6 +88,7 @@ impl Nemesis<'_> {
             leader,
             until,
             stopped: None,
+            change: None,
             agitators: JoinSet::new(),
         };
         let mut injected = Vec::new();
@@ -96,12 +102,13 @@ impl Nemesis<'_> {
         let effects = injected.iter().map(|it| episode.took_effect(&it.3));
         let effects = effects.collect::<Result<Vec<bool>>>()?;
         let healing_us = recorder.now_us();
-        let wedged = episode.heal().await?;
+        let complaints = episode.heal().await?;
         let healed_us = recorder.now_us();
-        for node in wedged {
+        let is_whole = complaints.is_empty();
+        for complaint in complaints {
             let (from_us, to_us) = (healing_us, healed_us);
             recorder.record(&Event::Wedge(Wedge {
-                node,
+                complaint,
                 from_us,
                 to_us,
             }));
@@ -120,7 +127,7 @@ impl Nemesis<'_> {
             }));
         }
         self.await_service().await;
-        Ok(())
+        Ok(is_whole)
     }
 
     /// Asks each node for a decision of the leader's until it gives one, or its time is over.
@@ -149,6 +156,7 @@ struct Episode<'a> {
     until: Instant,
     /// It was asked to end, so it must not be left running.
     stopped: Option<usize>,
+    change: Option<Change>,
     /// Faults that keep acting until they are healed.
     agitators: JoinSet<Result<()>>,
 }
@@ -166,6 +174,7 @@ impl Episode<'_> {
             _ => &order[..1],
         };
         let rest = &order[nodes.len()..];
+        // With one voter removed, the smaller side of a partition is still no majority.
         let cut_off = match fault {
             Fault::IsolateLeader | Fault::Halves => nodes,
             Fault::KillMajority => rest,
@@ -197,6 +206,19 @@ impl Episode<'_> {
             Fault::FlipBit | Fault::CutFile => self.damage(victim, fault).await?,
             Fault::KillCheckpoint => self.light_fuse(victim),
             Fault::KillSnapshot => self.interrupt_snapshot(victim).await?,
+            // Healing sees both through.
+            Fault::Replace => {
+                self.change = Some(Change::replace(self.cluster, victim).await?);
+                Evidence::Known(true)
+            }
+            Fault::Rejoin => {
+                self.change = Some(Change::remove(self.cluster, victim));
+                Evidence::Known(true)
+            }
+            Fault::TransferLeader => {
+                let asked = self.rng.usize(..count);
+                Evidence::Known(membership::transfer_lead(&self.cluster.api, asked, victim).await)
+            }
         };
         Ok((nodes.to_vec(), cut_off.to_vec(), evidence))
     }
@@ -207,7 +229,7 @@ impl Episode<'_> {
         self.rng.shuffle(&mut order);
         let position = match fault {
             Fault::IsolateLeader | Fault::Clock => 0,
-            Fault::KillSnapshot => order.len(),
+            Fault::KillSnapshot | Fault::TransferLeader => order.len(),
             _ if self.rng.bool() => 0,
             _ => self.rng.usize(..=order.len()),
         };
@@ -334,8 +356,8 @@ impl Episode<'_> {
         })
     }
 
-    /// Returns the nodes that had to be killed, since they neither answered nor ended.
-    async fn heal(mut self) -> Result<Vec<usize>> {
+    /// Returns a complaint for each node that would not heal.
+    async fn heal(mut self) -> Result<Vec<String>> {
         self.agitators.abort_all();
         while let Some(ended) = self.agitators.join_next().await {
             ended.unwrap_or(Ok(()))?;
@@ -351,7 +373,10 @@ impl Episode<'_> {
             }
             cluster.signal(node, Signal::CONT);
         }
-        let mut wedged = Vec::new();
+        let mut complaints = Vec::new();
+        if let Some(change) = self.change {
+            complaints.extend(change.finish(cluster).await);
+        }
         for node in cluster.all() {
             // One that is on its way out must be gone before it can be started again.
             if cluster.nodes[node].may_exit.is_some() {
@@ -359,7 +384,10 @@ impl Episode<'_> {
                 sleep(Duration::from_millis(100)).await;
                 while cluster.is_running(node) && cluster.status(node).await.is_null() {
                     if Instant::now() > deadline && cluster.kill(&[node]).await? {
-                        wedged.push(node);
+                        let node = name(node);
+                        complaints.push(format!(
+                            "{node} neither answered nor ended in 5 s of healing."
+                        ));
                     }
                     sleep(POLL).await;
                 }
@@ -367,7 +395,7 @@ impl Episode<'_> {
             cluster.start(node)?;
             cluster.nodes[node].may_exit = None;
         }
-        Ok(wedged)
+        Ok(complaints)
     }
 }
 

@@ -13,7 +13,7 @@ use futures_util::future::join_all;
 use jepsen::cluster::network::{Wiring, between};
 use jepsen::cluster::protocol::Word;
 use jepsen::cluster::proxy::Condition;
-use jepsen::cluster::{Exit, machine};
+use jepsen::cluster::{Exit, machine, name};
 use reqwest::Method;
 use rustix::process::Signal;
 use serde_json::json;
@@ -338,7 +338,14 @@ async fn a_leader_cut_off_from_four_fails_closed_and_loses_nothing() {
     let others = stage.others(&[leader]);
     stage.admit(&[leader], 20).await;
     stage.network.cut(&between(&[leader], &others)).unwrap();
-    sleep(SECOND).await;
+    let cut_at = Instant::now();
+    // The first request comes while its proof still lives.
+    for &other in &others {
+        let path = format!("/v1/members/{}", name(other));
+        let (status, body) = send(stage.api.request(leader, Method::DELETE, &path)).await;
+        assert!([409, 503].contains(&status), "{status} {body}");
+    }
+    sleep_until(cut_at + SECOND).await;
     for _ in 0..20 {
         let (status, body) = stage.check(leader, 1).await;
         assert_eq!(
@@ -350,6 +357,15 @@ async fn a_leader_cut_off_from_four_fails_closed_and_loses_nothing() {
     stage.network.cut(&[]).unwrap();
     stage.revive().await;
     assert_eq!(stage.used(leader).await, 40);
+    for node in stage.all() {
+        let status = stage.status(node).await;
+        let members = status["members"].as_array().unwrap().iter();
+        assert_eq!(
+            members.filter(|it| it["voter"] == true).count(),
+            5,
+            "{status}"
+        );
+    }
 }
 
 #[tokio::test]

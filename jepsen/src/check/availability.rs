@@ -3,6 +3,7 @@
 
 use super::{Findings, Timeline};
 use crate::cluster::name;
+use crate::fault::Fault;
 use crate::history::{Answer, Call, History, Injection, Request};
 use crate::workload;
 
@@ -20,14 +21,8 @@ pub fn check(history: &History, timeline: &Timeline, findings: &mut Findings) {
         recovers(history, injection, timeline, findings);
     }
     for wedge in &history.wedges {
-        let node = name(wedge.node);
-        let message = format!("{node} neither answered nor ended for 5 s after its fault.");
-        unless_stalled(
-            message,
-            timeline.stalled(wedge.from_us, wedge.to_us),
-            &[],
-            findings,
-        );
+        let stalled = timeline.stalled(wedge.from_us, wedge.to_us);
+        unless_stalled(wedge.complaint.clone(), stalled, &[], findings);
     }
     for call in &history.calls {
         let due_us = call.sent_us + ANSWER_US + TRANSIT_US;
@@ -45,7 +40,7 @@ fn fails_closed(history: &History, cut: &Injection, timeline: &Timeline, finding
     let is_hit_otherwise = |node| {
         let mut others = history.injections.iter();
         others.any(|it| {
-            !it.fault.is_background()
+            (it.fault.halts() || it.fault == Fault::StallDisk)
                 && it.nodes.contains(&node)
                 && it.touches(cut.active_us, cut.healing_us)
         })

@@ -665,9 +665,9 @@ fn only_a_fault_that_halts_a_node_excuses_its_silence() {
 fn a_node_that_stays_wedged_has_not_recovered() {
     let wedged = |stalled| {
         objections(Workload::Slots, |script| {
-            let (node, from_us, to_us) = (0, 0, 5_000_000);
+            let (complaint, from_us, to_us) = ("n1 is silent.".into(), 0, 5_000_000);
             script.history.wedges.push(Wedge {
-                node,
+                complaint,
                 from_us,
                 to_us,
             });

@@ -89,6 +89,12 @@ impl Machine {
         Ok(())
     }
 
+    /// Takes all its data from a dead node.
+    pub fn wipe(&self) -> io::Result<()> {
+        self.forget_unsynced()?;
+        fs::remove_dir_all(self.data())
+    }
+
     /// Safe only if the node has promised nothing to anyone since [`Machine::back_up`].
     pub fn restore(&self) -> io::Result<()> {
         self.lose_unsynced(|all| all)?;
