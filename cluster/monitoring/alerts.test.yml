@@ -1,0 +1,191 @@
+# promtool test rules cluster/monitoring/alerts.test.yml
+#
+# Each job is a case of its own, so an alert that fires for a job not listed fails the test.
+rule_files: [alerts.yml]
+evaluation_interval: 30s
+
+tests:
+  - name: 429s add up over nodes and limits
+    interval: 1m
+    input_series:
+      - {series: 'quorate_refusals_total{job="six", instance="a", limit="x", status="429"}', values: 0+3x10}
+      - {series: 'quorate_refusals_total{job="six", instance="b", limit="y", status="429"}', values: 0+3x10}
+      - {series: 'quorate_refusals_total{job="four", instance="a", limit="x", status="429"}', values: 0+4x10}
+      - {series: 'quorate_refusals_total{job="four", instance="a", limit="z", status="413"}', values: 0+99x10}
+      - {series: 'quorate_refusals_total{job="spike", instance="a", limit="x", status="429"}', values: 0 0 0 29 58+0x6}
+      - {series: 'quorate_refusals_total{job="flood", instance="a", limit="x", status="429"}', values: 0+0x7 31+31x2}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: QuorateRefusalsHigh}
+      - eval_time: 9m
+        alertname: QuorateRefusalsHigh
+        exp_alerts:
+          - exp_labels: {job: six, severity: warning}
+            exp_annotations: {summary: six has answered more than five 429s a minute for 5 minutes.}
+      - {eval_time: 4m, alertname: QuorateRefusalsVeryHigh}
+      - eval_time: 9m
+        alertname: QuorateRefusalsVeryHigh
+        exp_alerts:
+          - exp_labels: {job: flood, severity: page}
+            exp_annotations: {summary: flood answers more than thirty 429s a minute.}
+
+  - name: a lost quorum pages, and one node without it warns
+    interval: 30s
+    input_series:
+      - {series: 'quorate_has_quorum{job="lost", instance="a"}', values: 1 0+0x9}
+      - {series: 'quorate_has_quorum{job="lost", instance="b"}', values: 1 0+0x9}
+      - {series: 'quorate_has_quorum{job="split", instance="a"}', values: 1+0x10}
+      - {series: 'quorate_has_quorum{job="split", instance="b"}', values: 1 0+0x9}
+      - {series: 'quorate_has_quorum{job="election", instance="a"}', values: 1 1 0 1+0x7}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: QuorateNoQuorum
+        exp_alerts:
+          - exp_labels: {job: lost, severity: page}
+            exp_annotations: {summary: "lost has no quorum, and answers 503 to every decision."}
+      - {eval_time: 2m, alertname: QuorateNodeNotReady}
+      - eval_time: 3m
+        alertname: QuorateNodeNotReady
+        exp_alerts:
+          - exp_labels: {job: split, instance: b, severity: warning}
+            exp_annotations: {summary: "b answers 503, though its cluster has a quorum."}
+
+  - name: a silent cluster pages, and a silent node warns
+    interval: 1m
+    input_series:
+      - {series: 'up{job="quorate-all", instance="a"}', values: 0+0x5}
+      - {series: 'up{job="quorate-all", instance="b"}', values: 0+0x5}
+      - {series: 'up{job="quorate", instance="a"}', values: 1+0x5}
+      - {series: 'up{job="quorate", instance="b"}', values: 0+0x5}
+      - {series: 'up{job="quorate", instance="restarted"}', values: 1 1 1 0 1 1}
+      - {series: 'up{job="other", instance="a"}', values: 0+0x5}
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: QuorateClusterDown
+        exp_alerts:
+          - exp_labels: {job: quorate-all, severity: page}
+            exp_annotations: {summary: Prometheus reaches no node of quorate-all.}
+      - eval_time: 3m
+        alertname: QuorateNodeDown
+        exp_alerts:
+          - exp_labels: {job: quorate, instance: b, severity: warning}
+            exp_annotations: {summary: Prometheus cannot reach b.}
+
+  - name: having no target at all pages
+    interval: 1m
+    input_series:
+      - {series: 'up{job="other", instance="a"}', values: 1+0x5}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: QuorateClusterDown
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations: {summary: Prometheus reaches no node of any Quorate cluster.}
+
+  - name: only the leader's view of members counts, through a change of leader
+    interval: 1m
+    input_series:
+      - {series: 'quorate_is_leader{job="q", instance="a"}', values: 1 1 0+0x5}
+      - {series: 'quorate_is_leader{job="q", instance="b"}', values: 0 0 1+0x5}
+      - {series: 'quorate_is_leader{job="q", instance="c"}', values: 0+0x7}
+      - {series: 'quorate_member_up{job="q", instance="a", member="n3"}', values: 0+0x7}
+      - {series: 'quorate_member_up{job="q", instance="b", member="n3"}', values: 0+0x7}
+      - {series: 'quorate_member_up{job="q", instance="b", member="n1"}', values: 1+0x7}
+      - {series: 'quorate_member_up{job="q", instance="c", member="n1"}', values: 0+0x7}
+      - {series: 'quorate_member_lag_entries{job="q", instance="a", member="n2"}', values: 5000+0x7}
+      - {series: 'quorate_member_lag_entries{job="q", instance="a", member="n3"}', values: 1001 1001 stale}
+      - {series: 'quorate_member_lag_entries{job="q", instance="b", member="n3"}', values: _ _ 2000+0x5}
+      - {series: 'quorate_member_lag_entries{job="q", instance="b", member="n1"}', values: _ _ 1000+0x5}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: QuorateMemberMissing}
+      - eval_time: 2m
+        alertname: QuorateMemberMissing
+        exp_alerts:
+          - exp_labels: {job: q, member: n3, severity: warning}
+            exp_annotations: {summary: The leader of q cannot reach n3.}
+      - {eval_time: 4m, alertname: QuorateMemberLagging}
+      - eval_time: 7m
+        alertname: QuorateMemberLagging
+        exp_alerts:
+          - exp_labels: {job: q, member: n3, severity: warning}
+            exp_annotations: {summary: n3 is 2000 entries behind the leader of q.}
+
+  - name: a rolling restart is not an unstable leader
+    interval: 1m
+    input_series:
+      - {series: 'quorate_leader_changes_total{job="rolling", instance="a"}', values: 1+1x5 6+0x9}
+      - {series: 'quorate_leader_changes_total{job="rolling", instance="b"}', values: 1+1x5 6+0x9}
+      - {series: 'quorate_leader_changes_total{job="unstable", instance="a"}', values: 1+1x7 8+0x7}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: QuorateLeaderUnstable
+        exp_alerts:
+          - exp_labels: {job: unstable, severity: warning}
+            exp_annotations: {summary: unstable changed its leader more than 6 times in 15 minutes.}
+
+  - name: slow syncs are judged node by node, and an idle node has none
+    interval: 1m
+    input_series:
+      - {series: 'quorate_storage_sync_seconds_bucket{job="q", instance="slow", le="0.1"}', values: 0+980x10}
+      - {series: 'quorate_storage_sync_seconds_bucket{job="q", instance="slow", le="0.25"}', values: 0+1000x10}
+      - {series: 'quorate_storage_sync_seconds_bucket{job="q", instance="slow", le="+Inf"}', values: 0+1000x10}
+      - {series: 'quorate_storage_sync_seconds_bucket{job="q", instance="quick", le="0.1"}', values: 0+995x10}
+      - {series: 'quorate_storage_sync_seconds_bucket{job="q", instance="quick", le="0.25"}', values: 0+1000x10}
+      - {series: 'quorate_storage_sync_seconds_bucket{job="q", instance="quick", le="+Inf"}', values: 0+1000x10}
+      - {series: 'quorate_storage_sync_seconds_bucket{job="q", instance="idle", le="0.1"}', values: 0+0x10}
+      - {series: 'quorate_storage_sync_seconds_bucket{job="q", instance="idle", le="0.25"}', values: 9+0x10}
+      - {series: 'quorate_storage_sync_seconds_bucket{job="q", instance="idle", le="+Inf"}', values: 9+0x10}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: QuorateSlowSyncs}
+      - eval_time: 7m
+        alertname: QuorateSlowSyncs
+        exp_alerts:
+          - exp_labels: {job: q, instance: slow, severity: warning}
+            exp_annotations: {summary: More than 1% of the disk syncs at slow take over 100 ms.}
+
+  - name: lasting overload warns, and bad requests do not
+    interval: 1m
+    input_series:
+      - {series: 'quorate_errors_total{job="q", instance="a", code="overloaded"}', values: 1+1x10}
+      - {series: 'quorate_errors_total{job="q", instance="b", code="overloaded"}', values: 1 500+0x9}
+      - {series: 'quorate_errors_total{job="q", instance="b", code="invalid_json"}', values: 1+9x10}
+    alert_rule_test:
+      - eval_time: 7m
+        alertname: QuorateOverloaded
+        exp_alerts:
+          - exp_labels: {job: q, instance: a, severity: warning}
+            exp_annotations: {summary: a sheds requests with 503 overloaded.}
+
+  - name: a clock may be wrong either way
+    interval: 1m
+    input_series:
+      - {series: 'quorate_clock_skew_seconds{job="q", instance="ahead"}', values: 3+0x6}
+      - {series: 'quorate_clock_skew_seconds{job="q", instance="behind"}', values: -60+0x6}
+      - {series: 'quorate_clock_skew_seconds{job="q", instance="near"}', values: 1.5+0x6}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: QuorateClockSkew}
+      - eval_time: 5m
+        alertname: QuorateClockSkew
+        exp_alerts:
+          - exp_labels: {job: q, instance: ahead, severity: warning}
+            exp_annotations: {summary: The clock of ahead is 3 s from cluster time.}
+          - exp_labels: {job: q, instance: behind, severity: warning}
+            exp_annotations: {summary: The clock of behind is 60 s from cluster time.}
+
+  - name: state warns near its cap, and pages at it
+    interval: 1m
+    input_series:
+      - {series: 'quorate_records{job="q", instance="a"}', values: 80 81+0x5 99}
+      - {series: 'quorate_records_max{job="q", instance="a"}', values: 100+0x7}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: QuorateStateNearCap}
+      - eval_time: 6m
+        alertname: QuorateStateNearCap
+        exp_alerts:
+          - exp_labels: {job: q, severity: warning}
+            exp_annotations: {summary: q holds 81% of its max_records.}
+      - {eval_time: 6m, alertname: QuorateStateAtCap}
+      - eval_time: 7m
+        alertname: QuorateStateAtCap
+        exp_alerts:
+          - exp_labels: {job: q, severity: page}
+            exp_annotations: {summary: "q holds 99% of its max_records. At the cap, new keys get 503."}

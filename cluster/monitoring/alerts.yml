@@ -1,0 +1,113 @@
+# docs/monitoring.md says what to do about each alert. A cluster is one scrape job, whose name
+# starts with `quorate`.
+groups:
+  - name: quorate
+    rules:
+      - alert: QuorateRefusalsHigh
+        expr: sum by (job) (rate(quorate_refusals_total{status="429"}[2m])) * 60 > 5
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.job }} has answered more than five 429s a minute for 5 minutes.'
+
+      - alert: QuorateRefusalsVeryHigh
+        expr: sum by (job) (rate(quorate_refusals_total{status="429"}[2m])) * 60 > 30
+        labels:
+          severity: page
+        annotations:
+          summary: '{{ $labels.job }} answers more than thirty 429s a minute.'
+
+      - alert: QuorateNoQuorum
+        expr: max by (job) (quorate_has_quorum) == 0
+        for: 30s
+        labels:
+          severity: page
+        annotations:
+          summary: '{{ $labels.job }} has no quorum, and answers 503 to every decision.'
+
+      - alert: QuorateClusterDown
+        expr: max by (job) (up{job=~"quorate.*"}) == 0 or absent(up{job=~"quorate.*"})
+        for: 1m
+        labels:
+          severity: page
+        annotations:
+          summary: 'Prometheus reaches no node of {{ or $labels.job "any Quorate cluster" }}.'
+
+      - alert: QuorateNodeDown
+        expr: up{job=~"quorate.*"} == 0 and on (job) up == 1
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Prometheus cannot reach {{ $labels.instance }}.'
+
+      - alert: QuorateNodeNotReady
+        expr: quorate_has_quorum == 0 and on (job) quorate_has_quorum == 1
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.instance }} answers 503, though its cluster has a quorum.'
+
+      - alert: QuorateMemberMissing
+        expr: min by (job, member) (quorate_member_up and on (job, instance) quorate_is_leader == 1) == 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'The leader of {{ $labels.job }} cannot reach {{ $labels.member }}.'
+
+      - alert: QuorateMemberLagging
+        expr: max by (job, member) (quorate_member_lag_entries and on (job, instance) quorate_is_leader == 1) > 1000
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.member }} is {{ $value }} entries behind the leader of {{ $labels.job }}.'
+
+      - alert: QuorateLeaderUnstable
+        expr: max by (job) (increase(quorate_leader_changes_total[15m])) > 6
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.job }} changed its leader more than 6 times in 15 minutes.'
+
+      - alert: QuorateSlowSyncs
+        expr: histogram_quantile(0.99, sum by (job, instance, le) (rate(quorate_storage_sync_seconds_bucket[2m]))) > 0.1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'More than 1% of the disk syncs at {{ $labels.instance }} take over 100 ms.'
+
+      - alert: QuorateOverloaded
+        expr: sum by (job, instance) (rate(quorate_errors_total{code="overloaded"}[2m])) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.instance }} sheds requests with 503 overloaded.'
+
+      - alert: QuorateClockSkew
+        expr: abs(quorate_clock_skew_seconds) > 2
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'The clock of {{ $labels.instance }} is {{ $value | printf "%.0f" }} s from cluster time.'
+
+      - alert: QuorateStateNearCap
+        expr: max by (job) (quorate_records / quorate_records_max) > 0.8
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.job }} holds {{ $value | humanizePercentage }} of its max_records.'
+
+      - alert: QuorateStateAtCap
+        expr: max by (job) (quorate_records / quorate_records_max) > 0.98
+        labels:
+          severity: page
+        annotations:
+          summary: '{{ $labels.job }} holds {{ $value | humanizePercentage }} of its max_records. At the cap, new keys get 503.'
