@@ -1,0 +1,193 @@
+//! cluster/monitoring/, and docs/monitoring.md, against Prometheus and a real cluster.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::process::Command;
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+
+use crate::common::{read_shipped, run, shipped};
+use crate::support::cluster::Cluster;
+use crate::support::http::Client;
+use crate::support::machine::Ports;
+use crate::support::process::Process;
+use crate::support::wait_until;
+
+const ALERTS: &str = "cluster/monitoring/alerts.yml";
+const DASHBOARD: &str = "cluster/monitoring/dashboard.json";
+const CONFIG: &str = "cluster/monitoring/prometheus.yml";
+const RULE_TESTS: &str = "cluster/monitoring/alerts.test.yml";
+
+const POLICY: &str = r#"
+[limits]
+burst = { kind = "rate", limit = 30, window = "1m", per = ["account"] }
+trial = { kind = "rate", limit = 1, window = "1h", shadow = true }
+stock = { kind = "quota", limit = 1000, period = "forever" }
+
+[operations]
+read = { limits = ["burst"] }
+take = { limits = ["trial", "stock"] }
+"#;
+
+fn alert_names() -> Vec<String> {
+    let file: Value = serde_saphyr::from_str(&read_shipped(ALERTS)).unwrap();
+    let rules = file["groups"][0]["rules"].as_array().unwrap();
+    let name = |rule: &Value| rule["alert"].as_str().unwrap().to_owned();
+    rules.iter().map(name).collect()
+}
+
+/// With Grafana's variables filled in.
+fn panel_queries() -> Vec<String> {
+    let dashboard = read_shipped(DASHBOARD)
+        .replace("$job", "quorate")
+        .replace("$__rate_interval", "1m");
+    let dashboard: Value = serde_json::from_str(&dashboard).unwrap();
+    let panels = dashboard["panels"].as_array().unwrap().iter();
+    panels
+        .filter(|panel| panel["type"] != "row")
+        .flat_map(|panel| panel["targets"].as_array().unwrap())
+        .map(|target| target["expr"].as_str().unwrap().to_owned())
+        .collect()
+}
+
+fn metric_names(text: &str) -> BTreeSet<&str> {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    words.filter(|word| word.starts_with("quorate_")).collect()
+}
+
+/// The shipped configuration, aimed at a test's cluster and scraping it quickly.
+struct Prometheus {
+    client: Client,
+    _process: Process,
+    _ports: Ports,
+}
+
+impl Prometheus {
+    fn watching(cluster: &Cluster) -> Prometheus {
+        let mut config: Value = serde_saphyr::from_str(&read_shipped(CONFIG)).unwrap();
+        config["global"] = json!({"scrape_interval": "500ms", "evaluation_interval": "500ms"});
+        let targets: Vec<_> = cluster.nodes.iter().map(|node| &node.address).collect();
+        config["scrape_configs"][0]["static_configs"] = json!([{"targets": targets}]);
+        let dir = cluster.dir.path();
+        fs::write(dir.join("prometheus.yml"), config.to_string()).unwrap();
+        fs::copy(shipped(ALERTS), dir.join("alerts.yml")).unwrap();
+
+        let ports = Ports::claim();
+        let mut command = Command::new("prometheus");
+        command
+            .args(["--config.file=prometheus.yml", "--storage.tsdb.path=series"])
+            .arg(format!("--web.listen-address={}", ports.address(0)))
+            .current_dir(dir);
+        let process = Process::spawn(&mut command, &dir.join("prometheus.log"));
+        let client = Client::new(&ports.address(0));
+        wait_until("Prometheus to start", || {
+            let answer = client.send("GET", "/-/ready", &[], "");
+            answer.is_ok_and(|answer| answer.status == 200)
+        });
+        Prometheus {
+            client,
+            _process: process,
+            _ports: ports,
+        }
+    }
+
+    /// Asserts that the query parses, and says whether it finds a number.
+    fn finds(&self, query: &str) -> bool {
+        let encoded = utf8_percent_encode(query, NON_ALPHANUMERIC);
+        let path = format!("/api/v1/query?query={encoded}");
+        let answer = self.client.send("GET", &path, &[], "").unwrap();
+        assert!(answer.status == 200, "{query}: {answer:?}");
+        let series = answer["data"]["result"].as_array().unwrap();
+        series.iter().any(|series| series["value"][1] != "NaN")
+    }
+
+    #[track_caller]
+    fn wait_finds(&self, query: &str) {
+        wait_until(query, || self.finds(query));
+    }
+}
+
+/// Admits, refuses, recalls slices, settles and fails, so that each labelled counter appears.
+fn do_everything(cluster: &Cluster) {
+    let read = json!({"operation": "read", "keys": {"account": rand::random::<u32>()}});
+    // One node borrows a slice, which the next then needs.
+    for _ in 0..5 {
+        cluster[0].check(&read).is(200);
+    }
+    wait_until("a 429", || cluster[1].check(&read).status == 429);
+    for node in &cluster.nodes {
+        let reserved = node.reserve(&json!({"operation": "take"})).is(200);
+        node.confirm(&reserved).is(200);
+        node.check(&json!({"operation": "none"})).is(400);
+    }
+}
+
+#[test]
+fn promtool_accepts_the_configuration_and_passes_the_rules_tests() {
+    let promtool = |words: [&str; 2], file| {
+        run(Command::new("promtool").args(words).arg(shipped(file)));
+    };
+    promtool(["check", "config"], CONFIG);
+    promtool(["test", "rules"], RULE_TESTS);
+}
+
+#[test]
+fn every_alert_is_tested_and_documented() {
+    let tests: Value = serde_saphyr::from_str(&read_shipped(RULE_TESTS)).unwrap();
+    let tests = tests["tests"].as_array().unwrap().iter();
+    let fired: BTreeSet<_> = tests
+        .flat_map(|test| test["alert_rule_test"].as_array().unwrap())
+        .filter(|case| case["exp_alerts"].is_array())
+        .map(|case| case["alertname"].as_str().unwrap().to_owned())
+        .collect();
+    assert_eq!(fired, alert_names().into_iter().collect());
+
+    let manual = read_shipped("docs/monitoring.md");
+    for alert in fired {
+        assert!(manual.contains(&format!("| `{alert}` |")), "{alert}");
+    }
+}
+
+#[test]
+fn a_real_cluster_feeds_every_rule_and_panel() {
+    let cluster = Cluster::start_alone(3, POLICY);
+    let prometheus = Prometheus::watching(&cluster);
+    do_everything(&cluster);
+    prometheus.wait_finds("count(up == 1) == 3");
+    do_everything(&cluster);
+
+    let files = read_shipped(ALERTS) + &read_shipped(DASHBOARD);
+    for name in metric_names(&files) {
+        prometheus.wait_finds(name);
+    }
+    for query in panel_queries() {
+        prometheus.wait_finds(&query);
+    }
+
+    let manual = read_shipped("docs/monitoring.md");
+    for node in &cluster.nodes {
+        let page = node.get("/metrics").is(200).text;
+        let types = page.lines().filter(|line| line.starts_with("# TYPE"));
+        for name in types.flat_map(metric_names) {
+            let quoted = format!("`{}`", name.trim_start_matches("quorate_"));
+            assert!(manual.contains(&quoted), "the manual lacks {name}");
+        }
+    }
+
+    // An alert is in ALERTS from when its condition holds, before its `for` has passed.
+    let alert = |labels: &str| format!("ALERTS{{{labels}}}");
+    let no_quorum = alert(r#"alertname="QuorateNoQuorum""#);
+    let (_, followers) = cluster.roles();
+    followers[0].kill();
+    let (name, address) = (&followers[0].name, &followers[0].address);
+    for labels in [
+        format!(r#"alertname="QuorateMemberMissing", member="{name}""#),
+        format!(r#"alertname="QuorateNodeDown", instance="{address}""#),
+    ] {
+        prometheus.wait_finds(&alert(&labels));
+    }
+    wait_until("a quorum of two", || !prometheus.finds(&no_quorum));
+    followers[1].kill();
+    prometheus.wait_finds(&no_quorum);
+}
