@@ -16,10 +16,10 @@ use tokio::time::{sleep, timeout};
 
 use super::Core;
 use super::connection::mismatch;
-use super::errand::{self, Cause, Errand};
+use super::errand;
 use super::identity::{Me, replacement};
 use super::link::Peer;
-use super::message::{Hello, Reply, Request};
+use super::message::{Cause, Errand, Hello, Reply, Request};
 use crate::storage::{Cluster, Member, Standing};
 
 const FORMING_POLL: Duration = Duration::from_millis(50);

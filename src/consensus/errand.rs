@@ -7,12 +7,11 @@ use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
-use super::message::{Reply, Request};
+use super::message::{Cause, Errand, Objection, Reply, Request, Verdict};
 use super::{Core, Unavailable, steward};
-use crate::storage::{NodeId, Standing};
+use crate::storage::Standing;
 
 /// A removal takes the longest, since it waits for the node to finish its requests.
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -33,51 +32,6 @@ pub enum Change {
     Remove(String),
     /// With no name, to any other voter.
     Transfer(Option<String>),
-}
-
-/// The order of fields and variants is the format.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub enum Errand {
-    Add {
-        name: String,
-        address: Option<String>,
-        may_replace: bool,
-    },
-    Remove(NodeId),
-    Move(NodeId, String),
-    LeadTo(NodeId),
-    LeadAwayFrom(NodeId),
-    /// Changes nothing, and fails if the node is no member.
-    Find(NodeId),
-}
-
-/// Whether anything had to be changed.
-pub type Verdict = Result<bool, Objection>;
-
-#[derive(Debug, Clone, Serialize, Deserialize, thiserror::Error)]
-#[error("{message}")]
-pub struct Objection {
-    pub cause: Cause,
-    pub message: String,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Cause {
-    UnknownMember,
-    NameTaken,
-    NodeUnreachable,
-    /// The node, or the cluster, is not in a state for this.
-    Unsuitable,
-    WouldLoseQuorum,
-}
-
-impl Cause {
-    pub fn because(self, message: String) -> Objection {
-        Objection {
-            cause: self,
-            message,
-        }
-    }
 }
 
 pub fn unknown_member(core: &Core, name: &str) -> Objection {

@@ -9,7 +9,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::errand::{Errand, Verdict};
 use crate::ledger::{Proposal, Time};
 use crate::storage::{Ballot, Cluster, NodeId, Position, Record, Summary};
 
@@ -130,4 +129,49 @@ pub struct Health {
     pub has_proof: bool,
     /// How many committed entries are on its disk.
     pub kept: u64,
+}
+
+/// What the leader is asked to see to.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Errand {
+    Add {
+        name: String,
+        address: Option<String>,
+        may_replace: bool,
+    },
+    Remove(NodeId),
+    Move(NodeId, String),
+    LeadTo(NodeId),
+    LeadAwayFrom(NodeId),
+    /// Changes nothing, and fails if the node is no member.
+    Find(NodeId),
+}
+
+/// Whether anything had to be changed.
+pub type Verdict = Result<bool, Objection>;
+
+#[derive(Debug, Clone, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Objection {
+    pub cause: Cause,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Cause {
+    UnknownMember,
+    NameTaken,
+    NodeUnreachable,
+    /// The node, or the cluster, is not in a state for this.
+    Unsuitable,
+    WouldLoseQuorum,
+}
+
+impl Cause {
+    pub fn because(self, message: String) -> Objection {
+        Objection {
+            cause: self,
+            message,
+        }
+    }
 }

@@ -44,7 +44,8 @@ use parking_lot::RwLockReadGuard;
 use tokio::sync::watch;
 
 pub use self::connection::Credentials;
-pub use self::errand::{Cause, Change, Objection, Verdict};
+pub use self::errand::Change;
+pub use self::message::{Cause, Objection, Verdict};
 pub use self::settings::Settings;
 pub use self::status::Status;
 use crate::ledger::{Command, Decided, Frozen, Ledger, Now, ProcessId, Recall};

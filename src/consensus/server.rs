@@ -14,8 +14,8 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use super::connection::{Connection, mismatch};
-use super::errand::{self, Errand};
-use super::message::{Append, Candidacy, Hello, Reply, Request};
+use super::errand;
+use super::message::{Append, Candidacy, Errand, Hello, Reply, Request};
 use super::{Core, election, leader, snapshot, steward};
 use crate::storage::{Standing, Types};
 

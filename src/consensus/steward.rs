@@ -12,9 +12,9 @@ use futures_util::future::join_all;
 use openraft::{ChangeMembers, Membership};
 use tokio::time::{sleep, timeout};
 
-use super::errand::{Cause, Errand, Objection, Verdict, unknown_member};
+use super::errand::unknown_member;
 use super::link::Peer;
-use super::message::{Health, Reply, Request};
+use super::message::{Cause, Errand, Health, Objection, Reply, Request, Verdict};
 use super::settings::MAX_MEMBERS;
 use super::{Core, election, leader};
 use crate::storage::{Member, NodeId};

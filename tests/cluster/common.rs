@@ -159,3 +159,42 @@ pub fn checkpointing(size: usize, policy: &str) -> Cluster {
         .with_command(|_, command| command.push("--checkpoint-entries=20".to_owned()))
         .started()
 }
+
+/// Lays out a cluster whose first node starts alone, and whose others join it.
+pub fn joining(size: usize, policy: &str) -> Cluster {
+    let cluster = Cluster::new(size, policy);
+    let join = format!("--join={}", cluster[0].peer_address);
+    cluster.with_command(|name, command| {
+        command.retain(|word| !word.starts_with("--peers"));
+        command.push("--checkpoint-entries=50".to_owned());
+        command.extend((name != "n1").then(|| join.clone()));
+    })
+}
+
+/// Waits until every running node can decide, and sees just `count` members, all of them voters.
+#[track_caller]
+pub fn await_voters(cluster: &Cluster, count: usize) {
+    for node in cluster.running() {
+        node.wait_ready();
+        wait_until(&format!("{} to see {count} voters", node.name), || {
+            let status = node.status();
+            let members = status["members"].as_array().unwrap();
+            members.len() == count && members.iter().all(|member| member["voter"] == true)
+        });
+    }
+}
+
+pub fn copy_tree(from: &Path, to: &Path) {
+    for file in files_under(from) {
+        let target = to.join(file.strip_prefix(from).unwrap());
+        fs::create_dir_all(target.parent().unwrap()).unwrap();
+        fs::copy(file, target).unwrap();
+    }
+}
+
+#[track_caller]
+pub fn await_log(node: &Node, text: &str) {
+    wait_until(&format!("{} to log {text:?}", node.name), || {
+        node.log().contains(text)
+    });
+}

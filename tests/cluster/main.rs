@@ -21,6 +21,7 @@ mod idempotency;
 mod keys;
 mod limits;
 mod live_policy;
+mod monitoring;
 mod recipes;
 mod reservations;
 mod seats;

@@ -6,7 +6,9 @@ use std::path::Path;
 
 use serde_json::json;
 
-use crate::common::{checkpointing, converge, costing, files_under, places_of, request, statuses};
+use crate::common::{
+    checkpointing, converge, copy_tree, costing, files_under, places_of, request, statuses,
+};
 use crate::support::cluster::Cluster;
 use crate::support::machine::Ports;
 use crate::support::node::Node;
@@ -218,11 +220,7 @@ fn a_node_on_an_old_copy_of_its_directory_is_stopped() {
     let (leader, followers) = cluster.roles();
     let (node, copy) = (followers[0], cluster.dir.path().join("copy"));
     node.stop();
-    for file in files_under(&node.data_dir) {
-        let target = copy.join(file.strip_prefix(&node.data_dir).unwrap());
-        fs::create_dir_all(target.parent().unwrap()).unwrap();
-        fs::copy(file, target).unwrap();
-    }
+    copy_tree(&node.data_dir, &copy);
     cluster.start_stopped();
     assert_eq!(statuses(&cluster, 42, &request("spend", "a")), [200; 42]);
     converge(&cluster);

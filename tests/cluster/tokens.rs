@@ -101,6 +101,12 @@ fn every_route_takes_just_the_tokens_that_it_should() {
         ("GET /v1/policy", Needs::Admin, 200),
         (&put_policy, Needs::Admin, 200),
         ("GET /v1/digest", Needs::Admin, 200),
+        ("GET /v1/backup", Needs::Admin, 200),
+        ("GET /v1/members", Needs::Admin, 200),
+        (r#"POST /v1/members {"name": "n2"}"#, Needs::Admin, 409),
+        ("POST /v1/members/n2/replace", Needs::Admin, 404),
+        ("DELETE /v1/members/n2", Needs::Admin, 404),
+        (r#"POST /v1/leader {"name": "n1"}"#, Needs::Admin, 200),
     ] {
         for stranger in [
             send(&cluster, call, &[]),

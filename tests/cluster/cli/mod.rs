@@ -1,12 +1,16 @@
 //! The commands, run as a person or a script runs them.
 
 mod account;
+mod backup;
 mod check;
 mod dev;
 mod failover;
 mod import;
 mod import_envoy;
+mod member;
 mod policy;
+mod runbook;
+mod security;
 mod serve;
 mod status;
 mod usage;

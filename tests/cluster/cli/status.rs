@@ -43,3 +43,11 @@ fn status_shows_the_members_and_fails_without_a_quorum() {
         .exits(1)
         .complains(&format!("cannot connect to http://{}", leader.address));
 }
+
+#[test]
+fn completions_name_the_commands_and_their_flags() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script = super::run(&mut super::command(&format!("completions {shell}")));
+        script.exits(0).prints("transfer-leader").prints("data-dir");
+    }
+}
