@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::output::{clean, counted, note, print_line, shell_line};
 use super::{backup, file};
-use crate::storage::{self, Directory, Remains};
+use crate::storage::{self, Directory, Remains, Standing};
 
 #[derive(clap::Args)]
 pub struct RestoreArgs {
@@ -77,6 +77,11 @@ pub fn recover(args: &RecoverArgs) -> anyhow::Result<ExitCode> {
     );
     let last_at = format!("{:.3}", remains.ledger.stamp().now.timestamp());
     let records = remains.ledger.records().total();
+    if identity.standing > Standing::Member {
+        note(
+            "This node was removed, or found to be an old copy. Any other member has more of the log.",
+        );
+    }
     note(&warning(&clean(&identity.name), &remains, &last_at));
 
     let mut facts = json!({

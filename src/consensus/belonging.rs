@@ -20,19 +20,32 @@ use super::errand;
 use super::identity::{Me, replacement};
 use super::link::Peer;
 use super::message::{Cause, Errand, Hello, Reply, Request};
+use super::settings::is_nowhere;
 use crate::storage::{Cluster, Member, Standing};
 
 const FORMING_POLL: Duration = Duration::from_millis(50);
 const FORMED_POLL: Duration = Duration::from_millis(500);
+/// Several of a leader's attempts to reach a member.
+const LISTEN_FIRST: Duration = Duration::from_millis(300);
 
 /// Returns only with the reason why this node does not belong where it was started.
 pub async fn belong(core: &Arc<Core>) -> String {
     let me = &core.me;
     let mut advice = Advice::default();
+    // The first node of a cluster that grew has no flag that says so. If its disk was lost, only
+    // the others' calls can keep it from starting over.
+    if me.cluster.get().is_none()
+        && core.peers.contacts.is_empty()
+        && me.settings.peer_listen.is_some()
+    {
+        sleep(core.stretch(LISTEN_FIRST)).await;
+    }
     while me.cluster.get().is_none() {
-        match me.settings.join.is_empty() {
-            true => try_to_form(core, &mut advice).await,
-            false => ask_to_join(core, &mut advice).await,
+        let claimant = *me.claimant.lock();
+        match claimant {
+            _ if !me.settings.join.is_empty() => ask_to_join(core, &mut advice).await,
+            Some(cluster) => advice.give(outside(me, cluster, true)),
+            None => try_to_form(core, &mut advice).await,
         }
         if me.cluster.get().is_none() {
             let is_outside = me.is_outside.load(Ordering::Relaxed);
@@ -45,15 +58,20 @@ pub async fn belong(core: &Arc<Core>) -> String {
         }
     }
     initialize(core).await;
+    me.claimant.lock().take();
     loop {
+        if let Err(reason) = check_claims(me, &mut advice) {
+            return reason;
+        }
         let has_proof = core.replica.proofs.now().is_some();
-        if (!has_proof || is_alone(core))
+        if (!has_proof || me.is_alone())
             && let Err(reason) = check_surroundings(core).await
         {
             return reason;
         }
+        let is_named = core.replica.roster.lock().1.has(me.node);
         match me.standing() {
-            Standing::New if has_proof => me.become_a(Standing::Member).await,
+            Standing::New if is_named => me.become_a(Standing::Member).await,
             // The entry that added this node may have been lost with its leader.
             Standing::New => ask_to_join(core, &mut advice).await,
             Standing::Member if !has_proof => check_standing(core).await,
@@ -82,10 +100,6 @@ impl Advice {
     }
 }
 
-pub fn is_alone(core: &Core) -> bool {
-    core.me.members().into_keys().eq([core.me.node])
-}
-
 async fn try_to_form(core: &Core, advice: &mut Advice) {
     let me = &core.me;
     let names = me.settings.founders(&me.name);
@@ -98,8 +112,7 @@ async fn try_to_form(core: &Core, advice: &mut Advice) {
         match &hello.cluster {
             _ if me.cluster.get().is_some() => return,
             Some(cluster) => {
-                me.is_outside.store(true, Ordering::Relaxed);
-                return advice.give(outside(me, cluster, &hello));
+                return advice.give(outside(me, cluster.id, hello.members.contains(&me.name)));
             }
             None if hello.members == names => drop(founders.insert(hello.name, hello.node)),
             None => {}
@@ -107,13 +120,19 @@ async fn try_to_form(core: &Core, advice: &mut Advice) {
     }
     if names.first() == Some(&me.name) && founders.len() == names.len() {
         let id = rand::random();
-        me.enter(Cluster { id, founders }).await;
+        me.enter(Cluster {
+            id,
+            founders,
+            is_restored: false,
+        })
+        .await;
     }
 }
 
-fn outside(me: &Me, cluster: &Cluster, hello: &Hello) -> String {
+fn outside(me: &Me, cluster: u64, has_namesake: bool) -> String {
+    me.is_outside.store(true, Ordering::Relaxed);
     let (name, address) = (&me.name, me.settings.address(&me.name));
-    let remedy = match hello.members.contains(name) {
+    let remedy = match has_namesake {
         true => format!(
             "The member {name} has lost its data, and cannot vote without it. Put its directory \
              back, or run `quorate member replace {name}`"
@@ -121,10 +140,9 @@ fn outside(me: &Me, cluster: &Cluster, hello: &Hello) -> String {
         false => format!("To let it in, run `quorate member add {name}={address}`"),
     };
     format!(
-        "the data directory {} is empty, but cluster {:016x} has already formed, so this node \
+        "the data directory {} is empty, but cluster {cluster:016x} has already formed, so this node \
          waits and decides nothing. {remedy}",
         me.directory.path().display(),
-        cluster.id,
     )
 }
 
@@ -182,7 +200,8 @@ async fn ask_to_join(core: &Core, advice: &mut Advice) {
 
 /// A node that was removed while it was away hears of that from nobody unless it asks.
 async fn check_standing(core: &Arc<Core>) {
-    let answer = errand::ask_around(core, Errand::Find(core.me.node)).await;
+    let since = core.replica.roster.lock().0;
+    let answer = errand::ask_around(core, Errand::Find(core.me.node, since)).await;
     if matches!(answer, Some(Err(objection)) if objection.cause == Cause::UnknownMember) {
         core.me.become_a(Standing::Removed).await;
     }
@@ -194,6 +213,7 @@ async fn announce_address(core: &Arc<Core>) {
     if let Some(member) = me.members().get(&me.node)
         && let Some(address) = me.settings.given_address(&me.name)
         && member.address != address
+        && !is_nowhere(&address)
         && (!member.is_listed || me.settings.peers.is_empty())
     {
         errand::ask_around(core, Errand::Move(me.node, address)).await;
@@ -205,9 +225,9 @@ async fn announce_address(core: &Arc<Core>) {
 pub async fn check_surroundings(core: &Core) -> Result<(), String> {
     let me = &core.me;
     let ours = me.cluster.get().map_or(0, |cluster| cluster.id);
-    let tolerated = match is_alone(core) {
+    let tolerated = match me.is_alone() {
         true => 0,
-        false => me.settings.peers.len() / 2,
+        false => me.settings.peers.len().max(me.members().len()).max(2) / 2,
     };
     let mut strangers = BTreeMap::<u64, usize>::new();
     let contacts = core.peers.contacts.iter();
@@ -230,5 +250,26 @@ pub async fn check_surroundings(core: &Core) -> Result<(), String> {
             ));
         }
     }
+    Ok(())
+}
+
+/// Another cluster has a member of this name at this address. A node with peers of its own may yet
+/// be in the right, but one that is alone would serve beside that cluster with counts of its own.
+fn check_claims(me: &Me, advice: &mut Advice) -> Result<(), String> {
+    let Some((theirs, ours)) = me.claimant.lock().take().zip(me.cluster.get()) else {
+        return Ok(());
+    };
+    let claim = format!(
+        "cluster {theirs:016x} looks for its member {} here, but the data directory {} belongs to \
+         cluster {:016x}. Stop the nodes of the first or, to be their member, {}",
+        me.name,
+        me.directory.path().display(),
+        ours.id,
+        replacement(&me.name),
+    );
+    if me.is_alone() && !ours.is_restored {
+        return Err(claim);
+    }
+    advice.give(claim);
     Ok(())
 }

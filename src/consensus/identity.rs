@@ -5,7 +5,7 @@
 //! other has stored, and say so in every hello.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -14,6 +14,7 @@ use tokio::sync::watch;
 use super::Settings;
 use super::machine::on_disk;
 use super::message::Hello;
+use super::replica::Replica;
 use crate::ledger::codec::FORMAT;
 use crate::storage::{Cluster, Directory, Identity, Member, NodeId, Standing, Store};
 
@@ -31,7 +32,13 @@ pub struct Me {
     pub standing: watch::Sender<Standing>,
     /// It is new, and has found a cluster that formed without it.
     pub is_outside: AtomicBool,
+    /// The last cluster that looked for another node of this name here.
+    pub claimant: Mutex<Option<u64>>,
+    is_retired: AtomicBool,
     store: Store,
+    replica: Arc<Replica>,
+    /// The index of the entry that `members` came from.
+    members_index: AtomicU64,
     members: Mutex<BTreeMap<NodeId, Member>>,
     /// How many committed entries each peer has said that it stores.
     marks: Mutex<BTreeMap<NodeId, u64>>,
@@ -71,6 +78,7 @@ impl Me {
         settings: Settings,
         directory: Arc<Directory>,
         store: Store,
+        replica: Arc<Replica>,
         halt: Halt,
     ) -> Me {
         Me {
@@ -83,6 +91,10 @@ impl Me {
             standing: watch::Sender::new(identity.standing),
             is_outside: AtomicBool::new(false),
             store,
+            replica,
+            claimant: Mutex::default(),
+            is_retired: AtomicBool::new(false),
+            members_index: AtomicU64::new(0),
             members: Mutex::default(),
             marks: Mutex::new(identity.marks.clone()),
             stored: identity.into(),
@@ -94,7 +106,20 @@ impl Me {
         self.members.lock().clone()
     }
 
-    pub fn set_members(&self, members: BTreeMap<NodeId, Member>) {
+    pub fn members_index(&self) -> u64 {
+        self.members_index.load(Ordering::Relaxed)
+    }
+
+    pub fn is_alone(&self) -> bool {
+        self.members.lock().keys().eq([&self.node])
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.is_retired.load(Ordering::Relaxed)
+    }
+
+    pub fn set_members(&self, index: u64, members: BTreeMap<NodeId, Member>) {
+        self.members_index.store(index, Ordering::Relaxed);
         (self.marks.lock()).retain(|node, _| members.contains_key(node));
         *self.members.lock() = members;
     }
@@ -123,6 +148,7 @@ impl Me {
             cluster: self.cluster.get().cloned(),
             is_new: self.standing() == Standing::New,
             members,
+            roster_index: self.replica.roster.lock().0,
             version: env!("CARGO_PKG_VERSION").to_owned(),
             newest_format: FORMAT,
             recipient: recipient.to_owned(),
@@ -135,7 +161,7 @@ impl Me {
 
     /// Says why this node cannot work with the sender of `hello`. The sender need not be a member
     /// that this node knows: a node that was away must hear from a leader that joined meanwhile.
-    pub fn admit(self: &Arc<Self>, hello: &Hello) -> Result<(), String> {
+    pub fn admit(&self, hello: &Hello) -> Result<(), String> {
         let is_for_another = hello.recipient_node.is_some_and(|node| node != self.node);
         if is_for_another || !["", &self.name].contains(&&*hello.recipient) {
             return Err(format!("it is looking for another {:?}", hello.recipient));
@@ -149,11 +175,30 @@ impl Me {
                 "it is in cluster {:016x}, and this node in {:016x}",
                 theirs.id, ours.id
             )),
-            Some(_) if hello.recipient_mark > self.store.entries() => {
-                self.retire();
-                Err("this node has lost entries".into())
-            }
+            Some(_) if self.is_retired() => Err("this node has lost entries".into()),
             Some(_) => Ok(()),
+        }
+    }
+
+    /// Takes note of what a hello shows of this node's own directory.
+    pub fn heed(self: &Arc<Self>, hello: &Hello) {
+        let Some(theirs) = &hello.cluster else {
+            return;
+        };
+        let is_ours = self.cluster.get().is_some_and(|ours| ours.id == theirs.id);
+        match hello.recipient_node {
+            Some(node) if node == self.node && is_ours => {
+                // A cluster of one needs nobody to lengthen its log, so the mark alone could miss it.
+                let has_missed_growth =
+                    self.is_alone() && !hello.is_new && hello.roster_index > self.members_index();
+                if has_missed_growth || hello.recipient_mark > self.store.entries() {
+                    self.retire();
+                }
+            }
+            Some(node) if node != self.node && !is_ours && hello.recipient == self.name => {
+                *self.claimant.lock() = Some(theirs.id);
+            }
+            _ => {}
         }
     }
 
@@ -182,6 +227,10 @@ impl Me {
     /// Stops a node whose log went back. The mark on disk keeps it from voting after a restart,
     /// when the peer that knew better may be gone.
     pub fn retire(self: &Arc<Self>) {
+        if self.is_retired.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        self.replica.proofs.withhold();
         let me = self.clone();
         tokio::spawn(async move {
             me.become_a(Standing::WentBack).await;

@@ -205,6 +205,7 @@ impl Peer {
             self.me.hello(&self.name, self.node),
         );
         let (connection, hello) = Connection::open(credentials, socket, host, &ours).await?;
+        self.me.heed(&hello);
         if !self.name.is_empty() && hello.name != self.name {
             return Err(mismatch(format!("the node there is {:?}", hello.name)));
         }

@@ -28,10 +28,12 @@ pub struct Hello {
     pub node: NodeId,
     pub name: String,
     pub cluster: Option<Cluster>,
-    /// The sender has never decided anything.
+    /// The sender has not seen a committed membership that names it.
     pub is_new: bool,
     /// The names of the members or, before there are any, those in `--peers` in order.
     pub members: Vec<String>,
+    /// The index of the last membership that the sender knows to be committed.
+    pub roster_index: u64,
     pub version: String,
     /// A later build writes a new format only once every member has said that it reads it.
     pub newest_format: u32,
@@ -143,8 +145,8 @@ pub enum Errand {
     Move(NodeId, String),
     LeadTo(NodeId),
     LeadAwayFrom(NodeId),
-    /// Changes nothing, and fails if the node is no member.
-    Find(NodeId),
+    /// Changes nothing, and fails if the node has been removed since the membership at this index.
+    Find(NodeId, u64),
 }
 
 /// Whether anything had to be changed.

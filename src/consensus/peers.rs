@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use openraft::async_runtime::WatchReceiver;
+use openraft::type_config::alias::StoredMembershipOf;
 use parking_lot::Mutex;
 
 use super::Core;
 use super::identity::Me;
 use super::link::Peer;
-use crate::storage::{Member, NodeId};
+use crate::storage::{Member, NodeId, Types};
 
 pub struct Peers {
     me: Arc<Me>,
@@ -73,8 +74,11 @@ impl Peers {
         peer.clone()
     }
 
-    pub fn follow<'a>(&self, members: impl Iterator<Item = (&'a NodeId, &'a Member)>) {
-        let members: BTreeMap<_, _> = members.map(|(node, it)| (*node, it.clone())).collect();
+    pub fn follow(&self, stored: &StoredMembershipOf<Types>) {
+        let members: BTreeMap<_, _> = stored
+            .nodes()
+            .map(|(node, it)| (*node, it.clone()))
+            .collect();
         for (node, member) in members.iter().filter(|(node, _)| **node != self.me.node) {
             self.meet(*node, member);
         }
@@ -82,7 +86,8 @@ impl Peers {
         let is_used =
             |node: &_, peer: &mut _| members.contains_key(node) || Arc::strong_count(peer) > 1;
         self.by_node.lock().retain(is_used);
-        self.me.set_members(members);
+        self.me
+            .set_members(stored.log_id().map_or(0, |id| id.index), members);
     }
 }
 
@@ -90,7 +95,8 @@ impl Peers {
 pub async fn follow_membership(core: Arc<Core>) {
     let mut server = core.raft.server_metrics();
     loop {
-        core.peers.follow(core.membership().nodes());
+        let stored = server.borrow_watched().membership_config.clone();
+        core.peers.follow(&stored);
         if server.changed().await.is_err() {
             return std::future::pending().await;
         }

@@ -14,7 +14,7 @@ use super::proof::Proofs;
 use super::time::LastStamp;
 use super::{Listener, Notice};
 use crate::ledger::{Batch, Frozen, Ledger, ProcessId, codec};
-use crate::storage::{self, Checkpoint, Content, Record};
+use crate::storage::{self, Checkpoint, Content, Record, Roster, Summary};
 
 pub struct Replica {
     pub process: ProcessId,
@@ -24,6 +24,8 @@ pub struct Replica {
     pub growth_bytes: AtomicU64,
     /// The same since the start.
     pub logged_bytes: AtomicU64,
+    /// The last membership that was applied, and the index of its entry.
+    pub roster: Mutex<(u64, Roster)>,
     ledger: RwLock<Ledger>,
     /// Changes only while the ledger is locked for writing.
     index: AtomicU64,
@@ -39,9 +41,16 @@ fn last_stamp(ledger: &Ledger) -> LastStamp {
     }
 }
 
+fn roster(summary: &Summary) -> (u64, Roster) {
+    (
+        summary.roster_at.map_or(0, |at| at.index),
+        summary.roster.clone(),
+    )
+}
+
 impl Replica {
-    pub fn new(ledger: Ledger, index: u64, notice: Listener) -> Replica {
-        let process = ProcessId(rand::random());
+    pub fn new(ledger: Ledger, summary: &Summary, notice: Listener) -> Replica {
+        let (process, index) = (ProcessId(rand::random()), summary.index());
         Replica {
             process,
             outbox: Outbox::new(process),
@@ -49,6 +58,7 @@ impl Replica {
             growth_bytes: AtomicU64::new(0),
             logged_bytes: AtomicU64::new(0),
             last_stamp: Mutex::new(last_stamp(&ledger)),
+            roster: Mutex::new(roster(summary)),
             ledger: RwLock::new(ledger),
             index: AtomicU64::new(index),
             applied: watch::Sender::new(index),
@@ -89,7 +99,11 @@ impl Replica {
         let index = record.position.index;
         let batch: Option<Batch> = match &record.content {
             Content::Batch(encoded) => Some(Batch::decode(&encoded.0)?),
-            Content::Blank | Content::Roster(_) => None,
+            Content::Blank => None,
+            Content::Roster(roster) => {
+                *self.roster.lock() = (index, roster.clone());
+                None
+            }
         };
         let mut answers = Vec::new();
         let mut ledger = self.ledger.write();
@@ -122,6 +136,7 @@ impl Replica {
         drop(old);
         let new = checkpoint.load()?;
         let index = checkpoint.summary().index();
+        *self.roster.lock() = roster(checkpoint.summary());
 
         let mut ledger = self.ledger.write();
         *ledger = new;

@@ -64,6 +64,7 @@ async fn welcome(core: &Arc<Core>, stream: TcpStream) -> io::Result<(Connection,
     let me = core.me.clone();
     // Even a node of another cluster gets a hello, to tell its operator what is wrong.
     let answer = move |hello: Hello| async move {
+        me.heed(&hello);
         me.learn(&hello).await;
         let is_member = me.members().contains_key(&hello.node);
         me.hello(&hello.name, is_member.then_some(hello.node))
@@ -85,8 +86,8 @@ async fn converse(core: &Arc<Core>, mut connection: Connection, hello: Hello) ->
 
     loop {
         let request = timeout(IDLE_TIMEOUT, connection.receive()).await??;
-        if is_applicant && !is_application(&request, &hello) {
-            return Err(mismatch("it is no member".into()));
+        if core.me.is_retired() || is_applicant && !is_application(&request, &hello) {
+            return Err(mismatch("one of the two is no member".into()));
         }
         let reply = tokio::select! {
             biased;
@@ -127,7 +128,7 @@ async fn answer(core: &Arc<Core>, request: Request) -> Option<Reply> {
             false => errand::to_leader(core, errand).await?,
         }),
         Request::Leave(ballot) => {
-            // A later leader may have given the vote back.
+            // Only the leader's word counts.
             core.store.vote().filter(|vote| *vote == ballot)?;
             let me = core.me.clone();
             tokio::spawn(async move { me.become_a(Standing::Removed).await })

@@ -111,8 +111,8 @@ async fn boot(settings: Settings, notice: Listener, halt: Halt) -> anyhow::Resul
     let read = core
         .raft
         .with_raft_state(|state| state.membership_state.effective().clone());
-    core.peers.follow(read.await?.nodes());
-    let (me, is_alone) = (&core.me, belonging::is_alone(&core));
+    core.peers.follow(&*read.await?);
+    let (me, is_alone) = (&core.me, core.me.is_alone());
     let is_founder = |cluster: &Cluster| cluster.founders.values().any(|it| *it == me.node);
     let members = Vec::from_iter(me.members().into_values());
     settings.check_members(&me.name, &members, me.cluster.get().is_some_and(is_founder))?;
@@ -153,11 +153,16 @@ fn open(
             identity.cluster = Some(Cluster {
                 id: rand::random(),
                 founders: [(name.clone(), identity.node)].into(),
+                is_restored: true,
             });
             let store = Store::restore(directory.clone(), &identity, settings.member(&name))?;
             tracing::info!("the restored data now belongs to {name}, a new cluster of one");
             (store, identity)
         }
+        None if directory.is_half_restored() => bail!(
+            "a restore into {} did not finish; run `quorate restore` again",
+            directory.path().display()
+        ),
         None => {
             let identity = Identity::new(name);
             (Store::create(directory.clone(), &identity)?, identity)
@@ -165,11 +170,19 @@ fn open(
     };
     store.warn_of_votes_slower_than(settings.stretch(election::ELECTION_MIN));
     let replica = match store.checkpoint() {
-        Some(checkpoint) => Replica::new(checkpoint.load()?, checkpoint.summary().index(), notice),
-        None => Replica::new(Default::default(), 0, notice),
+        Some(checkpoint) => Replica::new(checkpoint.load()?, checkpoint.summary(), notice),
+        None => Replica::new(Default::default(), &Default::default(), notice),
     };
-    let me = Me::new(identity, settings.clone(), directory, store.clone(), halt);
-    Ok((Arc::new(me), store, Arc::new(replica)))
+    let replica = Arc::new(replica);
+    let me = Me::new(
+        identity,
+        settings.clone(),
+        directory,
+        store.clone(),
+        replica.clone(),
+        halt,
+    );
+    Ok((Arc::new(me), store, replica))
 }
 
 async fn listen(settings: &Settings) -> anyhow::Result<TcpListener> {

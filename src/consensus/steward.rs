@@ -4,7 +4,6 @@
 //! only once it holds a quorum proof, which shows that it is less than a second behind.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::errand::unknown_member;
 use super::link::Peer;
 use super::message::{Cause, Errand, Health, Objection, Reply, Request, Verdict};
-use super::settings::MAX_MEMBERS;
+use super::settings::{MAX_MEMBERS, is_nowhere};
 use super::{Core, election, leader};
 use crate::storage::{Member, NodeId};
 
@@ -80,7 +79,9 @@ async fn carry_out(core: &Core, errand: Errand) -> Result<bool, Setback> {
         Errand::LeadTo(node) => pass_lead(core, &roster, Some(node)).await,
         Errand::LeadAwayFrom(node) if node != core.me.node => Ok(false),
         Errand::LeadAwayFrom(_) => pass_lead(core, &roster, None).await,
-        Errand::Find(node) => Ok(roster.get_node(&node).map(|_| false).ok_or_else(gone)?),
+        // A leader whose membership is no later than the asker's is an old copy, and no judge.
+        Errand::Find(_, since) if core.me.members_index() <= since => Ok(false),
+        Errand::Find(node, _) => Ok(roster.get_node(&node).map(|_| false).ok_or_else(gone)?),
     }
 }
 
@@ -119,11 +120,14 @@ async fn add(
     may_replace: bool,
 ) -> Result<bool, Setback> {
     let old = roster.nodes().find(|(_, member)| member.name == name);
+    if old.is_some_and(|(_, old)| old.is_leaving) {
+        return Err(Setback::Later);
+    }
     let member = match (address, old) {
         (Some(address), _) if core.me.settings.listed(&name) != Some(&address) => Member {
             name: name.clone(),
             address,
-            is_listed: false,
+            ..Member::default()
         },
         (None, Some((_, old))) => old.clone(),
         _ if core.me.settings.listed(&name).is_some() => core.me.settings.member(&name),
@@ -181,12 +185,11 @@ async fn interview(core: &Core, roster: &Roster, member: &Member) -> Result<Node
              on an empty directory, with --join or --peers"
         )));
     }
-    let is_nowhere = |it: &&Member| {
-        it.address
-            .parse()
-            .is_ok_and(|it: SocketAddr| it.ip().is_unspecified())
-    };
-    if let Some(Member { name, address, .. }) = roster.nodes().map(|it| it.1).find(is_nowhere) {
+    if let Some(Member { name, address, .. }) = roster
+        .nodes()
+        .map(|it| it.1)
+        .find(|it| is_nowhere(&it.address))
+    {
         return Err(Cause::Unsuitable.because(format!(
             "nobody could call {name} at {address}; restart it with --advertise HOST:PORT"
         )));
@@ -204,17 +207,21 @@ async fn relocate(
         return Ok(false);
     }
     let member = Member {
-        name: old.name.clone(),
         address: address.clone(),
         is_listed: false,
+        ..old.clone()
     };
+    if node != core.me.node {
+        let there = Peer::new(&core.me, &old.name, Some(node), vec![address.clone()]);
+        there.greet().await.map_err(|_| Setback::Later)?;
+    }
     commit(core, ChangeMembers::SetNodes([(node, member)].into())).await?;
     tracing::info!(target: "audit", member = old.name, address, "moved");
     Ok(true)
 }
 
 async fn remove(core: &Core, roster: &Roster, node: NodeId) -> Result<bool, Setback> {
-    let Some(Member { name, .. }) = roster.get_node(&node) else {
+    let Some(member) = roster.get_node(&node) else {
         return Ok(false);
     };
     let mut voters: BTreeSet<_> = roster.voter_ids().collect();
@@ -223,7 +230,17 @@ async fn remove(core: &Core, roster: &Roster, node: NodeId) -> Result<bool, Setb
         if node == core.me.node {
             return pass_lead(core, roster, None).await;
         }
-        commit(core, ChangeMembers::RemoveVoters([node].into())).await?;
+    }
+    if !member.is_leaving {
+        let leaving = Member {
+            is_leaving: true,
+            ..member.clone()
+        };
+        let steps = vec![
+            ChangeMembers::SetNodes([(node, leaving)].into()),
+            ChangeMembers::RemoveVoters([node].into()),
+        ];
+        commit(core, ChangeMembers::Batch(steps)).await?;
     }
     // As a learner it still gets the log, so its callers see a clean stop and no slice is lost.
     if let Some((peer, ballot)) = core.peers.by_node(node).zip(core.own_ballot())
@@ -237,7 +254,7 @@ async fn remove(core: &Core, roster: &Roster, node: NodeId) -> Result<bool, Setb
         timeout(LEAVE_TIMEOUT, gone).await.ok();
     }
     commit(core, ChangeMembers::RemoveNodes([node].into())).await?;
-    tracing::info!(target: "audit", member = name, "removed");
+    tracing::info!(target: "audit", member = member.name, "removed");
     Ok(true)
 }
 
@@ -309,6 +326,9 @@ pub async fn tend(core: Arc<Core>) {
                 .await
                 .ok();
         }
+        for (node, _) in roster.nodes().filter(|(_, member)| member.is_leaving) {
+            run(&core, Errand::Remove(*node)).await;
+        }
         for learner in fit_among(&core, roster.learner_ids()).await {
             let _turn = core.steward.lock().await;
             promote(&core, learner).await.ok();
@@ -318,8 +338,8 @@ pub async fn tend(core: Arc<Core>) {
 
 async fn promote(core: &Core, node: NodeId) -> Result<(), Setback> {
     let roster = settled(core).await?;
-    // It may have been told to leave since it was last asked.
-    if roster.learner_ids().any(|learner| learner == node) && is_fit(core, node).await {
+    let is_staying = roster.get_node(&node).is_some_and(|it| !it.is_leaving);
+    if is_staying && roster.learner_ids().any(|learner| learner == node) {
         check_quorum(core, &roster.voter_ids().chain([node]).collect()).await?;
         commit(core, ChangeMembers::AddVoterIds([node].into())).await?;
         tracing::info!(target: "audit", member = core.me.name_of(node), "promoted to voter");

@@ -33,7 +33,7 @@ pub struct Identity {
 /// It only ever rises. The order is the format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Standing {
-    /// It has never held a quorum proof.
+    /// It has not seen a committed membership that names it.
     New,
     Member,
     /// A peer found that this directory lacks entries which the node had acknowledged.
@@ -58,6 +58,8 @@ pub struct Cluster {
     pub id: u64,
     /// The nodes that formed it, by name.
     pub founders: BTreeMap<String, NodeId>,
+    /// It took the place of another, whose nodes may still come calling.
+    pub is_restored: bool,
 }
 
 /// A data directory that no other process can take while this value lives.
@@ -71,6 +73,7 @@ impl Directory {
     pub fn claim(path: &Path) -> Result<(Directory, Option<Identity>), Error> {
         let claim = || {
             let directory = Directory::lock(path)?;
+            directory.finish_recovery()?;
             let identity = directory.identity()?;
             Ok((directory, identity))
         };
@@ -133,13 +136,13 @@ impl Directory {
             .collect()
     }
 
-    /// The files and folders of the node, its identity first.
+    /// The files and folders of the node.
     pub(super) fn own_names(&self) -> io::Result<Vec<String>> {
         let mut names = self.names()?;
         names.retain(|name| {
-            name.starts_with(checkpoint::PREFIX) || [floor::FILE, recovery::LOG].contains(&&**name)
+            name.starts_with(checkpoint::PREFIX)
+                || [IDENTITY, floor::FILE, recovery::LOG].contains(&&**name)
         });
-        names.insert(0, IDENTITY.to_owned());
         Ok(names)
     }
 

@@ -18,8 +18,9 @@ use super::{
 use crate::ledger::{Batch, Ledger, ProcessId, Time};
 
 pub const FILE: &str = "restored";
-/// A directory that holds only this still counts as empty.
 const PARTIAL: &str = ".restoring";
+/// The whole file, while the node's old ones are moved out of the way.
+const RECOVERING: &str = "recovering";
 
 impl From<Flaw> for Fault {
     fn from(flaw: Flaw) -> Fault {
@@ -36,11 +37,33 @@ impl Directory {
         self.path().join(FILE).exists()
     }
 
+    pub fn is_half_restored(&self) -> bool {
+        self.path().join(PARTIAL).exists()
+    }
+
+    /// Returns the folder that the old files went to, if a recovery was under way.
+    pub(super) fn finish_recovery(&self) -> io::Result<Option<PathBuf>> {
+        let root = self.path();
+        if !root.join(RECOVERING).try_exists()? {
+            return Ok(None);
+        }
+        let aside = tempfile::Builder::new()
+            .prefix(".before-recover-")
+            .tempdir_in(root)?
+            .keep();
+        for name in self.own_names()? {
+            fs::rename(root.join(&name), aside.join(name))?;
+        }
+        super::sync_path(&aside)?;
+        self.sync()?;
+        self.commit(RECOVERING, FILE).map(|()| Some(aside))
+    }
+
     /// Makes a new directory into one that starts with `ledger`.
     pub fn restore(&self, index: u64, taken_at: Time, ledger: &Ledger) -> Result<(), Error> {
         let restore = || {
             self.write_partial(index, taken_at, ledger)
-                .and_then(|()| self.commit())
+                .and_then(|()| self.commit(PARTIAL, FILE))
         };
         restore().map_err(|error| Fault::Io(error).at(self.path()))
     }
@@ -54,8 +77,8 @@ impl Directory {
         file.sync_all()
     }
 
-    fn commit(&self) -> io::Result<()> {
-        fs::rename(self.path().join(PARTIAL), self.path().join(FILE))?;
+    fn commit(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.path().join(from), self.path().join(to))?;
         self.sync()
     }
 }
@@ -182,16 +205,8 @@ impl Remains {
         let root = directory.path();
         let recover = || {
             directory.write_partial(self.index, self.ledger.stamp().now, &self.ledger)?;
-            let aside = tempfile::Builder::new()
-                .prefix(".before-recover-")
-                .tempdir_in(root)?
-                .keep();
-            for name in directory.own_names()? {
-                fs::rename(root.join(&name), aside.join(name))?;
-            }
-            super::sync_path(&aside)?;
-            directory.sync()?;
-            directory.commit().map(|()| aside)
+            directory.commit(PARTIAL, RECOVERING)?;
+            Ok(directory.finish_recovery()?.unwrap_or_default())
         };
         recover().map_err(|error| Fault::Io(error).at(root))
     }

@@ -386,15 +386,70 @@ fn the_bytes_of_format_1_stay_as_they_are() {
         cluster: Some(Cluster {
             id: 9,
             founders: [("n1".into(), 7)].into(),
+            is_restored: false,
         }),
         standing: Standing::Member,
         marks: [(8, 5)].into(),
     };
     assert_eq!(
         codec::encode(&identity),
-        b"\x07\x02n1\x01\x09\x01\x02n1\x07\x01\x01\x08\x05"
+        b"\x07\x02n1\x01\x09\x01\x02n1\x07\x00\x01\x01\x08\x05"
     );
     assert_eq!(codec::encode(&record(3, 5, 2)), [3, 7, 5, 1, 2, 5, 5]);
     assert_eq!(codec::encode(&VOTE), [3, 7, 1]);
     assert_eq!(seal::wrap_as(1, b""), [0x79, 0xb8, 0xf8, 0x99, 1, 0, 0, 0]);
+}
+
+#[test]
+fn a_recovery_that_was_cut_short_is_finished_by_the_next_claim() {
+    let root = tempdir().unwrap();
+    for name in ["recovering", "floor"] {
+        fs::write(root.path().join(name), name).unwrap();
+    }
+    let (directory, identity) = Directory::claim(root.path()).unwrap();
+    assert!(identity.is_none() && directory.is_restored());
+    assert!(!root.path().join("floor").exists());
+}
+
+#[test]
+fn a_backup_of_a_later_format_is_refused_as_that() {
+    let sealed = seal::wrap_as(codec::FORMAT + 1, b"anything");
+    let length = (sealed.len() as u32).to_le_bytes();
+    let file = [&b"Quorate backup\n"[..], &length, &sealed].concat();
+    let flaw = super::backup::load(&file[..]).err().unwrap().to_string();
+    assert!(
+        flaw.contains(&format!("has format {}", codec::FORMAT + 1)),
+        "{flaw}"
+    );
+}
+
+#[test]
+fn the_largest_membership_fits_the_one_part_that_a_manifest_may_take() {
+    use crate::wire::names::{MAX_ADDRESS_BYTES, MAX_NAME_BYTES};
+    let member = super::Member {
+        name: "n".repeat(MAX_NAME_BYTES),
+        address: "a".repeat(MAX_ADDRESS_BYTES),
+        ..Default::default()
+    };
+    let nodes = (0..15).map(|number| (u64::MAX - number, member.clone()));
+    let nodes: std::collections::BTreeMap<_, _> = nodes.collect();
+    let joint = vec![nodes.keys().copied().collect(); 2];
+    let last = Some(Position {
+        term: u64::MAX,
+        leader: u64::MAX,
+        index: u64::MAX,
+    });
+    let roster = (&openraft::Membership::new(joint, nodes).unwrap()).into();
+    let root = tempdir().unwrap();
+    let draft = Draft::begin(
+        root.path(),
+        Summary {
+            last,
+            roster_at: last,
+            roster,
+        },
+    )
+    .unwrap();
+    // Its counts of chunks and bytes, and its checksum, may yet grow by this much.
+    assert!(seal::encode(&draft.finish().unwrap().manifest).len() + 20 < 4000);
 }

@@ -22,6 +22,8 @@ pub struct Member {
     pub address: String,
     /// The address came from `--peers`, so a node that has the name in its own goes by that.
     pub is_listed: bool,
+    /// Its removal has begun, and any leader finishes it.
+    pub is_leaving: bool,
 }
 
 /// Drawn at random when a data directory is created.
@@ -120,6 +122,10 @@ impl Roster {
             voters: vec![[node].into()],
             members: [(node, member)].into(),
         }
+    }
+
+    pub fn has(&self, node: NodeId) -> bool {
+        self.members.contains_key(&node)
     }
 
     pub fn members(&self) -> impl Iterator<Item = &Member> {

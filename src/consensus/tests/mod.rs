@@ -23,7 +23,7 @@ impl StoreBuilder<Types, Store, Machine, TempDir> for Fresh {
             ..Identity::new("n1".into())
         };
         let store = Store::create(Arc::new(directory), &identity).unwrap();
-        let replica = Replica::new(Default::default(), 0, Box::new(|_, _| {}));
+        let replica = Replica::new(Default::default(), &Default::default(), Box::new(|_, _| {}));
         let machine = Machine::new(Arc::new(replica), store.clone(), root.path().to_owned());
         Ok((root, store, machine))
     }

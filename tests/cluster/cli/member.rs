@@ -11,6 +11,7 @@ use crate::common::{
 use crate::support::cluster::Cluster;
 use crate::support::machine::Turn;
 use crate::support::node::Node;
+use crate::support::wait_until;
 
 const POLICY: &str = r#"
 [limits]
@@ -217,4 +218,65 @@ fn a_cluster_of_one_does_not_serve_among_the_members_of_another() {
         log.contains("another cluster") && log.contains("member replace n3"),
         "{log}"
     );
+}
+
+#[test]
+fn a_first_node_that_lost_its_disk_does_not_start_over_beside_its_cluster() {
+    let _turn = Turn::alone();
+    let cluster = joining(3, POLICY).started();
+    await_voters(&cluster, 3);
+    cluster[0].check(&request("spend", "a")).is(200);
+    wipe(&cluster[0]);
+    cluster.leader();
+    cluster[0].spawn();
+    await_log(&cluster[0], "quorate member replace n1");
+    cluster[0]
+        .check(&request("spend", "a"))
+        .fails(503, "no_quorum");
+
+    // With the others down it cannot know, until they return. They must not take its word.
+    cluster.nodes.iter().for_each(Node::kill);
+    cluster[0].spawn();
+    cluster[0].wait_ready();
+    cluster.nodes[1..].iter().for_each(Node::spawn);
+    assert_eq!(cluster[0].wait_exit().code(), Some(1));
+    wipe(&cluster[0]);
+    cluster.leader();
+    cluster[0].spawn();
+    wait_until("it to wait", || {
+        cluster[0].log().matches("has lost its data").count() == 2
+    });
+    run_at(&cluster[1], "member replace n1").exits(0);
+    await_voters(&cluster, 3);
+    cluster[0].usage("units?account=a").has(json!({"used": 1}));
+}
+
+#[test]
+fn a_copy_from_before_the_cluster_grew_is_stopped_and_removes_nobody() {
+    let cluster = joining(3, POLICY);
+    let copy = cluster.dir.path().join("copy");
+    cluster[0].spawn();
+    cluster[0].wait_ready();
+    cluster[0].stop();
+    copy_tree(&cluster[0].data_dir, &copy);
+    cluster.start_stopped();
+    await_voters(&cluster, 3);
+    assert_eq!(statuses(&cluster, 3, &request("spend", "a")), [200; 3]);
+    cluster.nodes.iter().for_each(Node::stop);
+    wipe(&cluster[0]);
+    fs::rename(copy, &cluster[0].data_dir).unwrap();
+
+    cluster[0].spawn();
+    cluster[0].wait_ready();
+    for _ in 0..60 {
+        cluster[0].check(&request("spend", "b")).is(200);
+    }
+    cluster[1].spawn();
+    assert_eq!(cluster[0].wait_exit().code(), Some(1));
+    await_log(&cluster[0], "old copy");
+    cluster[2].spawn();
+    cluster
+        .leader()
+        .usage("units?account=a")
+        .has(json!({"used": 3}));
 }
