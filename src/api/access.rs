@@ -84,7 +84,8 @@ pub async fn guard_and_audit(
     }
     // In a task of its own, so that hanging up cannot keep a change out of the log.
     let audited = tokio::spawn(async move {
-        let call = format!("{} {}", request.method(), request.uri());
+        let path = request.uri().path_and_query().map_or("", |it| it.as_str());
+        let call = format!("{} {path}", request.method());
         let response = next.run(request).await;
         let outcome = match response.extensions().get::<Failure>() {
             None if response.status().is_success() => "done",

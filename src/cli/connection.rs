@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::output::print_line;
-use super::{file, misuse};
+use super::{file, misuse, secrets};
 use crate::client::{Answer, Client};
 use crate::tls;
 
@@ -36,7 +36,13 @@ pub struct Connection {
 impl Connection {
     pub fn client(&self) -> anyhow::Result<Client> {
         let token = match (&self.token, &self.token_file) {
-            (None, Some(path)) => Some(file::read_text(path, MAX_TOKEN_FILE_BYTES)?),
+            // A node's own file has several while they are rotated, and any of them will do.
+            (None, Some(path)) => {
+                let text = file::read_text(path, MAX_TOKEN_FILE_BYTES)?;
+                let tokens =
+                    secrets::split(&text).map_err(|why| misuse(format!("--token-file {why}")))?;
+                tokens.into_iter().next()
+            }
             (token, _) => token.clone(),
         };
         let token = token

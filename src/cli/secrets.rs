@@ -75,7 +75,7 @@ fn gather(flag: &str, given: &[String], path: Option<&Path>) -> anyhow::Result<V
     Ok(secrets)
 }
 
-fn split(text: &str) -> Result<Vec<String>, &'static str> {
+pub fn split(text: &str) -> Result<Vec<String>, &'static str> {
     let parts = text.trim_start_matches('\u{feff}').split([',', '\r', '\n']);
     let secrets: Vec<_> = parts
         .map(str::trim)

@@ -214,8 +214,18 @@ impl Me {
     }
 
     pub async fn enter(&self, cluster: Cluster) {
-        self.change(|identity| identity.cluster = identity.cluster.take().or(Some(cluster)))
-            .await;
+        let is_founder = cluster.founders.get(&self.name) == Some(&self.node);
+        let enter = |identity: &mut Identity| {
+            if identity.cluster.is_none() {
+                identity.cluster = Some(cluster);
+                identity.standing = if is_founder {
+                    Standing::Member
+                } else {
+                    Standing::New
+                };
+            }
+        };
+        self.change(enter).await;
     }
 
     pub async fn become_a(&self, standing: Standing) {

@@ -28,7 +28,7 @@ pub struct Hello {
     pub node: NodeId,
     pub name: String,
     pub cluster: Option<Cluster>,
-    /// The sender has not seen a committed membership that names it.
+    /// The sender does not know that it has ever been a member.
     pub is_new: bool,
     /// The names of the members or, before there are any, those in `--peers` in order.
     pub members: Vec<String>,

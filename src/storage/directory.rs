@@ -33,7 +33,7 @@ pub struct Identity {
 /// It only ever rises. The order is the format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Standing {
-    /// It has not seen a committed membership that names it.
+    /// It is no founder, and has not seen a committed membership that names it.
     New,
     Member,
     /// A peer found that this directory lacks entries which the node had acknowledged.

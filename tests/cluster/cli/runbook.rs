@@ -106,7 +106,11 @@ fn every_command_of_the_runbook_works_and_no_count_is_lost() {
     };
     write(site.dir.path(), "policy.toml", POLICY);
     for secret in ["cluster-secret", "check-token", "admin-token"] {
-        write(site.dir.path(), secret, format!("{secret}-value\n"));
+        write(
+            site.dir.path(),
+            secret,
+            format!("{secret}-1\r\n{secret}-2\r\n"),
+        );
     }
     let (mut used, mut backed_up) = (0, 0);
     for section in PAGE.split("\n## ").skip(1) {
