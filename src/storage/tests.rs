@@ -453,3 +453,9 @@ fn the_largest_membership_fits_the_one_part_that_a_manifest_may_take() {
     // Its counts of chunks and bytes, and its checksum, may yet grow by this much.
     assert!(seal::encode(&draft.finish().unwrap().manifest).len() + 20 < 4000);
 }
+
+#[test]
+fn a_roster_with_a_voter_that_is_no_member_does_not_decode() {
+    let bytes = codec::encode(&(vec![vec![7_u64]], Vec::<u64>::new()));
+    assert!(codec::decode::<super::Roster>(&bytes).is_err());
+}

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use bytes::Bytes;
+use openraft::errors::MembershipError;
 use openraft::impls::leader_id_adv::LeaderId;
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, VoteOf};
 use openraft::{EntryPayload, LogId, Membership, StoredMembership};
@@ -111,9 +112,20 @@ impl From<Ballot> for VoteOf<Types> {
 
 /// A membership: one set of voters, or two during a change, and every member.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "(Vec<BTreeSet<NodeId>>, BTreeMap<NodeId, Member>)")]
 pub struct Roster {
     voters: Vec<BTreeSet<NodeId>>,
     members: BTreeMap<NodeId, Member>,
+}
+
+impl TryFrom<(Vec<BTreeSet<NodeId>>, BTreeMap<NodeId, Member>)> for Roster {
+    type Error = MembershipError<NodeId>;
+
+    fn try_from(
+        (voters, members): (Vec<BTreeSet<NodeId>>, BTreeMap<NodeId, Member>),
+    ) -> Result<Roster, Self::Error> {
+        Membership::new(voters, members).map(|valid| Roster::from(&valid))
+    }
 }
 
 impl Roster {

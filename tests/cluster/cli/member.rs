@@ -195,10 +195,8 @@ fn an_old_copy_is_found_out_by_any_peer_even_after_a_restart() {
     assert_eq!(cluster[2].wait_exit().code(), Some(1));
     assert!(cluster[2].log().contains("quorate member replace n3"));
     cluster[1].spawn();
-    cluster
-        .leader()
-        .usage("units?account=a")
-        .has(json!({"used": 42}));
+    cluster[1].wait_ready();
+    cluster[1].usage("units?account=a").has(json!({"used": 42}));
 }
 
 #[test]
@@ -275,8 +273,6 @@ fn a_copy_from_before_the_cluster_grew_is_stopped_and_removes_nobody() {
     assert_eq!(cluster[0].wait_exit().code(), Some(1));
     await_log(&cluster[0], "old copy");
     cluster[2].spawn();
-    cluster
-        .leader()
-        .usage("units?account=a")
-        .has(json!({"used": 3}));
+    cluster[2].wait_ready();
+    cluster[2].usage("units?account=a").has(json!({"used": 3}));
 }
