@@ -329,12 +329,41 @@ impl Window {
 
     pub(super) fn due(&self) -> Time {
         self.booked.as_ref().map_or(self.end, |booked| {
-            let windows: u64 = booked.runs.iter().map(|run| run.windows).sum();
+            let windows = booked
+                .runs
+                .iter()
+                .map(|run| run.windows)
+                .fold(0, u64::saturating_add);
             self.end.plus(windows.saturating_mul(booked.window_ms))
         })
     }
 
     pub(super) fn is_void(&self) -> bool {
         self.used == 0 && self.slices().is_empty() && self.booked.is_none()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_bookings_of_any_length_have_an_end() {
+        let runs = vec![
+            Run {
+                windows: u64::MAX,
+                used: 1
+            };
+            2
+        ];
+        let booked = Some(Box::new(Booked { window_ms: 1, runs }));
+        assert_eq!(
+            Window {
+                booked,
+                ..Window::default()
+            }
+            .due(),
+            Time::NEVER
+        );
     }
 }
