@@ -267,6 +267,11 @@ impl History {
         }
         ensure!(history.start.nodes > 0, "it has no start");
         ensure!(ended, "it has no end, so the run did not finish");
+        let is_known = |call: &Call| call.node < history.start.nodes;
+        ensure!(
+            history.calls.iter().all(is_known),
+            "a call names a node that the run did not have"
+        );
         history.calls.sort_by_key(|call| call.sent_us);
         Ok(history)
     }

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use jepsen::check::{Verdict, check};
 use jepsen::cluster::namespaces;
@@ -59,6 +59,11 @@ fn soak(options: &soak::Options) -> Result<Verdict> {
 }
 
 fn judge(folder: &Path) -> Result<Verdict> {
+    ensure!(
+        folder.is_dir(),
+        "{} is not the folder of a run",
+        folder.display()
+    );
     let path = folder.join(history::FILE);
     let history =
         History::read(&path).with_context(|| format!("cannot read {}", path.display()))?;

@@ -31,7 +31,11 @@ impl Limiter {
             0 => Err(Error::NoPolicy),
             _ => prepare(ledger, pick(ledger.policy())?),
         };
-        self.decide_by(read).await
+        let ruled = self.decide_by(read).await;
+        if let Err(Error::Unmatched { is_refused: false }) = ruled {
+            metrics::counter!("quorate_unmatched_total").increment(1);
+        }
+        ruled
     }
 }
 

@@ -130,7 +130,20 @@ fn totals(history: &History) -> String {
     }
     let counts = (counts.iter()).map(|(outcome, count)| format!("{count} {}", outcome.label()));
     let counts = Vec::from_iter(counts).join(", ");
-    format!("{} calls: {counts}", history.calls.len())
+    // A workload with none never met its limit, and so showed little.
+    let refusals = history.start.workloads.iter().map(|workload| {
+        let own = history
+            .calls
+            .iter()
+            .filter(|call| call.workload == *workload);
+        let refused = own.filter(|call| matches!(call.answer, Answer::Refused { .. }));
+        format!("{} {}", workload::name(workload), refused.count())
+    });
+    let refusals = Vec::from_iter(refusals).join(", ");
+    format!(
+        "{} calls: {counts}. Refused by a limit: {refusals}",
+        history.calls.len()
+    )
 }
 
 fn span(from_us: u64, to_us: u64) -> String {
