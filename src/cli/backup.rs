@@ -5,10 +5,11 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use bytesize::ByteSize;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::connection::Connection;
 use super::file;
@@ -24,6 +25,17 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    // Dropping the download removes what it has written.
+    tokio::select! {
+        downloaded = download(args) => downloaded,
+        _ = interrupt.recv() => bail!("interrupted; nothing was written"),
+        _ = terminate.recv() => bail!("terminated; nothing was written"),
+    }
+}
+
+async fn download(args: &Args) -> anyhow::Result<ExitCode> {
     let name = file::name(&args.file);
     // Renaming over a device or a pipe would replace it, not write to it.
     let is_file = args
@@ -32,7 +44,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         .map_or(args.file != Path::new("-"), |it| it.is_file());
     ensure!(
         is_file,
-        "{name} is not a file; give the name of one to write"
+        "a backup goes to a regular file, so that it can be checked before it counts"
     );
     let unwritable = || format!("cannot write {name}");
     let path = std::path::absolute(&args.file)?;

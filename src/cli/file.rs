@@ -1,4 +1,4 @@
-//! The text files that commands read. `-` is standard input.
+//! The files that commands read. `-` is standard input.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -21,15 +21,18 @@ fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
+pub fn open(path: &Path) -> anyhow::Result<Box<dyn Read>> {
+    if is_stdin(path) {
+        return Ok(Box::new(io::stdin()));
+    }
+    let file = File::open(path).with_context(|| format!("cannot read {}", name(path)))?;
+    Ok(Box::new(file))
+}
+
 pub fn read_text(path: &Path, max_bytes: usize) -> anyhow::Result<String> {
     let name = name(path);
     let unreadable = || format!("cannot read {name}");
-    let source: Box<dyn Read> = if is_stdin(path) {
-        Box::new(io::stdin())
-    } else {
-        Box::new(File::open(path).with_context(unreadable)?)
-    };
-    let mut source = source.take(max_bytes as u64 + 1);
+    let mut source = open(path)?.take(max_bytes as u64 + 1);
     let text = io::read_to_string(&mut source);
     let most = ByteSize(max_bytes as u64);
     ensure!(source.limit() > 0, "{name} is over the limit of {most:.0}");

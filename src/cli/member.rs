@@ -13,6 +13,8 @@ use crate::client::{Answer, Client};
 use crate::wire::{Members, names};
 
 const POLL: Duration = Duration::from_millis(100);
+/// For a node that was started a moment before the command.
+const STARTING: Duration = Duration::from_secs(5);
 const LEAVING: Duration = Duration::from_secs(6);
 
 #[derive(clap::Args)]
@@ -113,9 +115,18 @@ impl Newcomer {
             return Err(super::misuse("the address is given twice"));
         }
         let address = address.or(self.address.clone());
-        let mut answer = match replaces {
-            true => client.replace_member(&name, address).await?,
-            false => client.add_member(&name, address).await?,
+        let asked = Instant::now();
+        let mut answer = loop {
+            let answer = match replaces {
+                true => client.replace_member(&name, address.clone()).await,
+                false => client.add_member(&name, address.clone()).await,
+            };
+            match answer {
+                Err(error) if error.code() == "node_unreachable" && asked.elapsed() < STARTING => {
+                    sleep(POLL).await
+                }
+                answer => break answer?,
+            }
         };
         let (changed, began) = (answer.value.changed, Instant::now());
         let spinner =

@@ -48,6 +48,15 @@ pub fn report(error: &anyhow::Error, as_json: bool) {
     let label = styled("error:", BAD, stderr_has_color());
     note(&format!("{label} {}", clean(&format!("{error:#}"))));
     match error.downcast_ref() {
+        Some(error @ (client::Error::Unreachable(_) | client::Error::Silent { .. }))
+            if ["certificate", "invalid HTTP version"]
+                .iter()
+                .any(|sign| error.to_string().contains(sign)) =>
+        {
+            note(
+                "If the node has --certs, give its authority with --ca, and call it by a name in its certificate.",
+            );
+        }
         Some(client::Error::Unreachable(_)) => {
             note("Name a running node with --url, or start a local cluster with `quorate dev`.");
         }

@@ -40,7 +40,7 @@ pub struct RecoverArgs {
 }
 
 pub fn restore(args: &RestoreArgs) -> anyhow::Result<ExitCode> {
-    let (head, ledger) = storage::backup::load_file(&args.file)
+    let (head, ledger) = storage::backup::load(file::open(&args.file)?)
         .map_err(|flaw| anyhow!("{} {flaw}; nothing was restored", file::name(&args.file)))?;
     let (directory, stored) = Directory::claim(&args.data_dir)?;
     ensure!(

@@ -5,7 +5,7 @@
 //! any peer that names them in it, so a crash at any step loses nothing. Any later node waits until
 //! a leader has put it in the log, and calls it by its id.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -20,7 +20,7 @@ use super::errand;
 use super::identity::{Me, replacement};
 use super::link::Peer;
 use super::message::{Cause, Errand, Hello, Reply, Request};
-use super::settings::is_nowhere;
+use super::settings::{MAX_MEMBERS, is_nowhere};
 use crate::storage::{Cluster, Member, Standing};
 
 const FORMING_POLL: Duration = Duration::from_millis(50);
@@ -44,7 +44,7 @@ pub async fn belong(core: &Arc<Core>) -> String {
         let claimant = *me.claimant.lock();
         match claimant {
             _ if !me.settings.join.is_empty() => ask_to_join(core, &mut advice).await,
-            Some(cluster) => advice.give(outside(me, cluster, true)),
+            Some((cluster, _)) => advice.give(outside(me, cluster, true)),
             None => try_to_form(core, &mut advice).await,
         }
         if me.cluster.get().is_none() {
@@ -58,14 +58,13 @@ pub async fn belong(core: &Arc<Core>) -> String {
         }
     }
     initialize(core).await;
-    me.claimant.lock().take();
     loop {
         if let Err(reason) = check_claims(me, &mut advice) {
             return reason;
         }
         let has_proof = core.replica.proofs.now().is_some();
         if (!has_proof || me.is_alone())
-            && let Err(reason) = check_surroundings(core).await
+            && let Err(reason) = check_surroundings(core, &mut advice).await
         {
             return reason;
         }
@@ -89,13 +88,14 @@ pub async fn belong(core: &Arc<Core>) -> String {
 
 /// Tells the operator what to do, once.
 #[derive(Default)]
-struct Advice(String);
+pub struct Advice(VecDeque<String>);
 
 impl Advice {
     fn give(&mut self, advice: String) {
-        if self.0 != advice {
+        if !self.0.contains(&advice) {
             tracing::warn!("{advice}");
-            self.0 = advice;
+            self.0.truncate(MAX_MEMBERS);
+            self.0.push_front(advice);
         }
     }
 }
@@ -135,7 +135,8 @@ fn outside(me: &Me, cluster: u64, has_namesake: bool) -> String {
     let remedy = match has_namesake {
         true => format!(
             "The member {name} has lost its data, and cannot vote without it. Put its directory \
-             back, or run `quorate member replace {name}`"
+             back, or run `quorate member replace {name}`. If most members have lost theirs, see \
+             `quorate recover --help`"
         ),
         false => format!("To let it in, run `quorate member add {name}={address}`"),
     };
@@ -220,45 +221,64 @@ async fn announce_address(core: &Arc<Core>) {
     }
 }
 
-/// One stranger among the peers is that node's mistake. A majority of them is this node's, and so
-/// is any at all beside a cluster of one, which would otherwise serve with counts of its own.
-pub async fn check_surroundings(core: &Core) -> Result<(), String> {
+/// One stranger among the peers is that node's mistake, and a majority of them is this node's.
+pub async fn check_surroundings(core: &Core, advice: &mut Advice) -> Result<(), String> {
     let me = &core.me;
     let ours = me.cluster.get().map_or(0, |cluster| cluster.id);
-    let tolerated = match me.is_alone() {
-        true => 0,
-        false => me.settings.peers.len().max(me.members().len()).max(2) / 2,
-    };
+    let tolerated = me.settings.peers.len().max(me.members().len()).max(2) / 2;
     let mut strangers = BTreeMap::<u64, usize>::new();
     let contacts = core.peers.contacts.iter();
     let mut hellos: FuturesUnordered<_> = contacts.map(|peer| peer.greet()).collect();
     while let Some(greeted) = hellos.next().await {
-        let theirs = greeted.ok().and_then(|(_, hello)| Some(hello.cluster?.id));
-        let Some(theirs) = theirs.filter(|theirs| *theirs != ours) else {
+        let Ok((
+            _,
+            Hello {
+                name,
+                cluster: Some(Cluster { id: theirs, .. }),
+                has_proof,
+                ..
+            },
+        )) = greeted
+        else {
             continue;
         };
+        if theirs == ours {
+            continue;
+        }
         let count = strangers.entry(theirs).or_default();
         *count += 1;
-        if *count > tolerated {
-            return Err(format!(
-                "the data directory {} belongs to cluster {ours:016x}, but the nodes in --peers or \
-                 --join are in another cluster, {theirs:016x}. Check those flags and --data-dir. To \
-                 take the place of {} there, {}",
-                me.directory.path().display(),
-                me.name,
-                replacement(&me.name),
-            ));
+        let complaint = format!(
+            "the data directory {} belongs to cluster {ours:016x}, but {name}, which --peers or \
+             --join names, is in another cluster, {theirs:016x}. Check those flags and --data-dir. \
+             If that is the right cluster, {}",
+            me.directory.path().display(),
+            replacement(&me.name),
+        );
+        match me.is_alone() {
+            true if must_yield(me, has_proof) => return Err(complaint),
+            false if *count > tolerated => return Err(complaint),
+            false if has_proof => advice.give(complaint),
+            _ => {}
         }
     }
     Ok(())
 }
 
-/// Another cluster has a member of this name at this address. A node with peers of its own may yet
-/// be in the right, but one that is alone would serve beside that cluster with counts of its own.
+/// A cluster of one that meets another would serve beside it with counts of its own. But one that
+/// was restored is meant to outlast the remains of the old, as long as they have no quorum.
+fn must_yield(me: &Me, other_is_serving: bool) -> bool {
+    other_is_serving || me.cluster.get().is_some_and(|ours| !ours.is_restored)
+}
+
+/// Another cluster has a member of this name at this address.
 fn check_claims(me: &Me, advice: &mut Advice) -> Result<(), String> {
-    let Some((theirs, ours)) = me.claimant.lock().take().zip(me.cluster.get()) else {
+    let Some(((theirs, is_serving), ours)) = me.claimant.lock().take().zip(me.cluster.get()) else {
         return Ok(());
     };
+    // Its own cluster was looking for the member that it has since replaced.
+    if theirs == ours.id {
+        return Ok(());
+    }
     let claim = format!(
         "cluster {theirs:016x} looks for its member {} here, but the data directory {} belongs to \
          cluster {:016x}. Stop the nodes of the first or, to be their member, {}",
@@ -267,7 +287,7 @@ fn check_claims(me: &Me, advice: &mut Advice) -> Result<(), String> {
         ours.id,
         replacement(&me.name),
     );
-    if me.is_alone() && !ours.is_restored {
+    if me.is_alone() && must_yield(me, is_serving) {
         return Err(claim);
     }
     advice.give(claim);

@@ -170,7 +170,8 @@ impl Connection {
     pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         let closed = || io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection");
         let garbled = || {
-            let hint = "is that its --peer-listen port, and have both nodes the same --certs?";
+            let hint =
+                "it must be a --peer-listen port, and both nodes must have --certs or neither";
             mismatch(format!("it does not speak Quorate's peer protocol; {hint}"))
         };
         let frame = match self.0.next().await.ok_or_else(closed)? {

@@ -32,8 +32,8 @@ pub struct Me {
     pub standing: watch::Sender<Standing>,
     /// It is new, and has found a cluster that formed without it.
     pub is_outside: AtomicBool,
-    /// The last cluster that looked for another node of this name here.
-    pub claimant: Mutex<Option<u64>>,
+    /// The last cluster that looked for another node of this name here, and whether it is serving.
+    pub claimant: Mutex<Option<(u64, bool)>>,
     is_retired: AtomicBool,
     store: Store,
     replica: Arc<Replica>,
@@ -147,6 +147,7 @@ impl Me {
             name: self.name.clone(),
             cluster: self.cluster.get().cloned(),
             is_new: self.standing() == Standing::New,
+            has_proof: self.replica.proofs.now().is_some(),
             members,
             roster_index: self.replica.roster.lock().0,
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -196,7 +197,7 @@ impl Me {
                 }
             }
             Some(node) if node != self.node && !is_ours && hello.recipient == self.name => {
-                *self.claimant.lock() = Some(theirs.id);
+                *self.claimant.lock() = Some((theirs.id, hello.has_proof));
             }
             _ => {}
         }

@@ -30,6 +30,8 @@ pub struct Hello {
     pub cluster: Option<Cluster>,
     /// The sender does not know that it has ever been a member.
     pub is_new: bool,
+    /// The sender's cluster is serving.
+    pub has_proof: bool,
     /// The names of the members or, before there are any, those in `--peers` in order.
     pub members: Vec<String>,
     /// The index of the last membership that the sender knows to be committed.

@@ -117,7 +117,7 @@ async fn boot(settings: Settings, notice: Listener, halt: Halt) -> anyhow::Resul
     let members = Vec::from_iter(me.members().into_values());
     settings.check_members(&me.name, &members, me.cluster.get().is_some_and(is_founder))?;
     if is_alone {
-        belonging::check_surroundings(&core)
+        belonging::check_surroundings(&core, &mut Default::default())
             .await
             .map_err(|reason| anyhow!(reason))?;
     }

@@ -68,6 +68,7 @@ pub(super) fn of(core: &Core) -> Status {
     };
     let other = |peer: &Peer| Member {
         name: peer.name.clone(),
+        voter: true,
         address: peer.address(),
         reachable: peer.is_reachable(),
         version: peer.version.lock().clone(),

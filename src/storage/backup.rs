@@ -3,9 +3,7 @@
 //! After a line that names the kind of file come sealed frames, each behind its length: a head, the
 //! ledger's chunks, and an end that has a hash of all the frames before it.
 
-use std::fs::File;
-use std::io::{self, BufReader, Read};
-use std::path::Path;
+use std::io::{self, Read};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -172,8 +170,4 @@ pub fn load(source: impl Read) -> Result<(Head, Ledger), Flaw> {
         Frame::Head(_) | Frame::End(_) => Ok(()),
     })?;
     Ok((head, loader.finish().map_err(damaged)?))
-}
-
-pub fn load_file(path: &Path) -> Result<(Head, Ledger), Flaw> {
-    load(BufReader::new(File::open(path)?))
 }

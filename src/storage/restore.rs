@@ -4,7 +4,7 @@
 //! restored directory has no name yet, and two copies of one never pass for the same node.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
@@ -91,7 +91,7 @@ pub(super) fn plant(
     member: Member,
 ) -> Result<Checkpoint, Fault> {
     let mut draft = None;
-    let file = BufReader::new(File::open(root.join(FILE))?);
+    let file = File::open(root.join(FILE))?;
     backup::read(file, |frame| -> Result<(), Fault> {
         match (frame, &mut draft) {
             (Frame::Head(head), _) => {

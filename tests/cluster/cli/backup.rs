@@ -179,6 +179,20 @@ fn a_survivor_is_recovered_only_after_a_warning_and_a_yes() {
     assert_filled(survivor);
     survivor.usage("units?account=a").has(json!({"used": 31}));
 
+    // One old node is no reason to stop, though it is told that it is out of date.
+    let stale = cluster
+        .nodes
+        .iter()
+        .find(|node| !node.is_running())
+        .unwrap();
+    stale.spawn();
+    await_log(stale, "is in another cluster");
+    await_log(survivor, "looks for its member");
+    survivor.stop();
+    survivor.spawn();
+    survivor.wait_ready();
+    stale.kill();
+
     // With the same --peers as before, the others come back empty and are let in.
     for node in cluster.nodes.iter().filter(|node| !node.is_running()) {
         fs::remove_dir_all(&node.data_dir).unwrap();
@@ -187,6 +201,24 @@ fn a_survivor_is_recovered_only_after_a_warning_and_a_yes() {
         run_at(survivor, &format!("member add {}", node.name)).exits(0);
     }
     await_voters(&cluster, 3);
+}
+
+#[test]
+fn a_restored_node_does_not_serve_beside_the_old_cluster() {
+    let cluster = joining(3, POLICY).started();
+    await_voters(&cluster, 3);
+    let file = cluster.dir.path().join("backup");
+    run_at(&cluster[0], &format!("backup {}", file.display())).exits(0);
+    cluster[0].stop();
+    fs::remove_dir_all(&cluster[0].data_dir).unwrap();
+    let mut from_stdin = command("restore - --data-dir");
+    run(from_stdin
+        .arg(&cluster[0].data_dir)
+        .stdin(fs::File::open(file).unwrap()))
+    .exits(0);
+    cluster[0].spawn();
+    assert_eq!(cluster[0].wait_exit().code(), Some(1));
+    await_log(&cluster[0], "looks for its member n1");
 }
 
 #[test]

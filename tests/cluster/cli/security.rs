@@ -114,7 +114,7 @@ fn with_certs_the_api_has_tls_and_peers_need_the_same_authority() {
     run_at(&cluster[0], &trusting(&theirs, "status"))
         .exits(1)
         .complains("certificate");
-    run_at(&cluster[0], "status").exits(1);
+    run_at(&cluster[0], "status").exits(1).complains("--ca");
 
     // It trusts the cluster's authority, so only its own certificate can keep it out.
     std::fs::copy(ours.join("ca.crt"), theirs.join("ca.crt")).unwrap();
