@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -41,7 +41,7 @@ async fn download(args: &Args) -> anyhow::Result<ExitCode> {
     let is_file = args
         .file
         .metadata()
-        .map_or(args.file != Path::new("-"), |it| it.is_file());
+        .map_or(!file::is_stdin(&args.file), |it| it.is_file());
     ensure!(
         is_file,
         "a backup goes to a regular file, so that it can be checked before it counts"

@@ -65,7 +65,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if is_new {
         write(&folder.join(AUTHORITY_KEY), &key.serialize_pem(), 0o600)?;
     }
-    if is_new || !folder.join(AUTHORITY).exists() {
+    if !folder.join(AUTHORITY).exists() {
         write(&folder.join(AUTHORITY), &authority_pem, 0o644)?;
     }
     let trusted = tls::certificates(&folder.join(AUTHORITY))?;

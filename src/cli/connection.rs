@@ -3,12 +3,11 @@
 use std::path::PathBuf;
 
 use super::output::print_line;
-use super::{file, misuse, secrets};
+use super::{misuse, secrets};
 use crate::client::{Answer, Client};
 use crate::tls;
 
 pub const DEFAULT_URL: &str = "http://127.0.0.1:7400";
-const MAX_TOKEN_FILE_BYTES: usize = 64 << 10;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Client options")]
@@ -37,12 +36,9 @@ impl Connection {
     pub fn client(&self) -> anyhow::Result<Client> {
         let token = match (&self.token, &self.token_file) {
             // A node's own file has several while they are rotated, and any of them will do.
-            (None, Some(path)) => {
-                let text = file::read_text(path, MAX_TOKEN_FILE_BYTES)?;
-                let tokens =
-                    secrets::split(&text).map_err(|why| misuse(format!("--token-file {why}")))?;
-                tokens.into_iter().next()
-            }
+            (None, Some(path)) => secrets::gather("token", &[], Some(path))?
+                .into_iter()
+                .next(),
             (token, _) => token.clone(),
         };
         let token = token

@@ -17,7 +17,7 @@ pub fn name(path: &Path) -> String {
     clean(&path.to_string_lossy())
 }
 
-fn is_stdin(path: &Path) -> bool {
+pub fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 

@@ -92,11 +92,10 @@ pub fn recover(args: &RecoverArgs) -> anyhow::Result<ExitCode> {
         "records": records,
     });
     if args.dry_run {
-        return args
-            .json
-            .then(|| print_line(&facts.to_string()))
-            .transpose()
-            .map(|_| ExitCode::SUCCESS);
+        if args.json {
+            print_line(&facts.to_string())?;
+        }
+        return Ok(ExitCode::SUCCESS);
     }
     ensure!(
         args.yes || is_confirmed()?,

@@ -62,7 +62,7 @@ impl Secrets {
     }
 }
 
-fn gather(flag: &str, given: &[String], path: Option<&Path>) -> anyhow::Result<Vec<String>> {
+pub fn gather(flag: &str, given: &[String], path: Option<&Path>) -> anyhow::Result<Vec<String>> {
     let mut secrets = Vec::new();
     for text in given {
         secrets.extend(split(text).map_err(|why| misuse(format!("--{flag} {why}")))?);
@@ -75,7 +75,7 @@ fn gather(flag: &str, given: &[String], path: Option<&Path>) -> anyhow::Result<V
     Ok(secrets)
 }
 
-pub fn split(text: &str) -> Result<Vec<String>, &'static str> {
+fn split(text: &str) -> Result<Vec<String>, &'static str> {
     let parts = text.trim_start_matches('\u{feff}').split([',', '\r', '\n']);
     let secrets: Vec<_> = parts
         .map(str::trim)

@@ -20,8 +20,9 @@ use super::errand;
 use super::identity::{Me, replacement};
 use super::link::Peer;
 use super::message::{Cause, Errand, Hello, Reply, Request};
-use super::settings::{MAX_MEMBERS, is_nowhere};
+use super::settings::MAX_MEMBERS;
 use crate::storage::{Cluster, Member, Standing};
+use crate::wire::names::is_nowhere;
 
 const FORMING_POLL: Duration = Duration::from_millis(50);
 const FORMED_POLL: Duration = Duration::from_millis(500);

@@ -28,7 +28,7 @@ pub const ELECTION_MIN: Duration = Duration::from_millis(150);
 const LEASE: Duration = Settings::ELECTION_TIMEOUT;
 
 /// Longer than any follower waits before it stands for election.
-const SILENCE: Duration = Duration::from_millis(650);
+const SILENCE: Duration = LEASE.saturating_mul(2).saturating_add(HEARTBEAT_EVERY);
 
 const STALL: Duration = Duration::from_secs(1);
 const WARM_EVERY: Duration = Duration::from_secs(1);

@@ -12,13 +12,6 @@ use crate::storage::{Identity, Member};
 /// With the longest names and addresses, this keeps a membership within one part of a stored record.
 pub const MAX_MEMBERS: usize = 15;
 
-/// Whether it is only an address to listen on, such as `0.0.0.0:7500`.
-pub fn is_nowhere(address: &str) -> bool {
-    address
-        .parse()
-        .is_ok_and(|it: SocketAddr| it.ip().is_unspecified())
-}
-
 #[derive(Clone)]
 pub struct Settings {
     pub data_dir: PathBuf,

@@ -14,9 +14,10 @@ use tokio::time::{sleep, timeout};
 use super::errand::unknown_member;
 use super::link::Peer;
 use super::message::{Cause, Errand, Health, Objection, Reply, Request, Verdict};
-use super::settings::{MAX_MEMBERS, is_nowhere};
+use super::settings::MAX_MEMBERS;
 use super::{Core, election, leader};
 use crate::storage::{Member, NodeId};
+use crate::wire::names::is_nowhere;
 
 type Roster = Membership<NodeId, Member>;
 

@@ -1,6 +1,6 @@
 //! The names and addresses of nodes, as flags and requests give them.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{Ipv6Addr, SocketAddr};
 
 pub const MAX_NAME_BYTES: usize = 64;
 pub const MAX_ADDRESS_BYTES: usize = 160;
@@ -20,19 +20,24 @@ pub fn node(text: &str) -> Result<String, String> {
     ))
 }
 
+/// Whether it is only an address to listen on, such as `0.0.0.0:7500`.
+pub fn is_nowhere(address: &str) -> bool {
+    address
+        .parse()
+        .is_ok_and(|it: SocketAddr| it.ip().is_unspecified())
+}
+
 pub fn address(text: &str) -> Result<String, String> {
-    let is_nowhere = |host: &str| {
-        let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-        address.is_ok_and(|address| address.is_unspecified())
-    };
-    match host_and_port(text.trim()) {
-        None => Err("write a peer address as HOST:PORT, such as 10.0.0.1:7500".to_owned()),
-        Some((host, _)) if is_nowhere(host) => Err(format!("no other node can call {host}")),
-        Some(_) if text.len() > MAX_ADDRESS_BYTES => {
-            Err(format!("an address has at most {MAX_ADDRESS_BYTES} bytes"))
-        }
-        Some((host, port)) => Ok(format!("{host}:{port}")),
+    let (host, port) = host_and_port(text.trim())
+        .ok_or("write a peer address as HOST:PORT, such as 10.0.0.1:7500")?;
+    let address = format!("{host}:{port}");
+    if is_nowhere(&address) {
+        return Err(format!("no other node can call {host}"));
     }
+    if text.len() > MAX_ADDRESS_BYTES {
+        return Err(format!("an address has at most {MAX_ADDRESS_BYTES} bytes"));
+    }
+    Ok(address)
 }
 
 /// `NAME=HOST:PORT`.

@@ -45,7 +45,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
     /// What the nodes log to stderr: a level, or a list of TARGET=LEVEL
-    #[arg(long, value_name = "FILTER", default_value = "warn,policy=off,openraft=off,sled=off", value_parser = logging::log_filter)]
+    #[arg(long, value_name = "FILTER", default_value = "warn,policy=off", value_parser = logging::log_filter)]
     log: String,
 }
 
