@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 pub const QUORATE: &str = env!("CARGO_BIN_EXE_quorate");
 
@@ -39,8 +39,14 @@ impl Process {
         }
     }
 
+    /// A pause is waited for: the threads run on until one of them has taken the signal.
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.0), signal).unwrap();
+        let pid = Pid::from_child(&self.0);
+        kill_process(pid, signal).unwrap();
+        if signal == Signal::STOP {
+            let halted = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            waitid(WaitId::Pid(pid), halted).unwrap();
+        }
     }
 
     pub fn exit_status(&mut self) -> Option<ExitStatus> {

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::join_all;
-use rustix::process::{self, Pid, Signal};
+use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
 use serde_json::Value;
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep};
@@ -235,10 +235,15 @@ impl Cluster {
         self.nodes[node].process.as_ref()?.id()
     }
 
-    /// Says whether there was a process to get it.
+    /// Says whether there was a process to get it. A pause is waited for: the threads run on, and
+    /// answer calls, until one of them has taken the signal.
     pub fn signal(&mut self, node: usize, signal: Signal) -> bool {
+        let halted = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
         let pid = self.pid(node).and_then(|pid| Pid::from_raw(pid as i32));
-        pid.is_some_and(|pid| process::kill_process(pid, signal).is_ok())
+        pid.is_some_and(|pid| {
+            process::kill_process(pid, signal).is_ok()
+                && (signal != Signal::STOP || process::waitid(WaitId::Pid(pid), halted).is_ok())
+        })
     }
 
     /// Kills the nodes at the same moment and waits for their end. Says whether any was running.
