@@ -4,7 +4,6 @@
 //! folder. It counts once the log holds its [`Manifest`]. The folder lasts while it is current or
 //! anyone still reads it, so a slow transfer outlives newer checkpoints.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -68,9 +67,18 @@ impl Draft {
     }
 
     pub fn push(&mut self, chunk: &[u8]) -> Result<(), Error> {
+        self.push_in_steps(chunk, || {})
+    }
+
+    /// Calls `step` after every few kilobytes.
+    pub fn push_in_steps(&mut self, chunk: &[u8], mut step: impl FnMut()) -> Result<(), Error> {
+        let wrote = |_| {
+            step();
+            Ok(())
+        };
         self.0
             .shelf()
-            .put(Row::Chunks, self.chunks(), &seal::wrap(chunk), |_| Ok(()))
+            .put(Row::Chunks, self.chunks(), &seal::wrap(chunk), wrote)
             .map_err(|fault| fault.at(&self.0.root))?;
         let manifest = &mut self.0.manifest;
         manifest.chunks += 1;
@@ -161,17 +169,10 @@ impl Checkpoint {
 
 impl Drop for Checkpoint {
     fn drop(&mut self) {
-        if *self.current.get_mut() {
-            return;
+        if !*self.current.get_mut()
+            && let Some(shelf) = self.shelf.take()
+        {
+            shelf.discard(self.root.join(self.manifest.folder()));
         }
-        let shelf = self.shelf.take();
-        let folder = self.root.join(self.manifest.folder());
-        // The last user may be the thread that runs Raft, which must never wait for the disk.
-        // Whatever is left behind, the next start removes.
-        let remove = move || {
-            drop(shelf);
-            fs::remove_dir_all(folder).ok();
-        };
-        std::thread::Builder::new().spawn(remove).ok();
     }
 }

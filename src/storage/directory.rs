@@ -13,7 +13,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::floor::{self, FloorFile};
-use super::{Error, Fault, Member, NodeId, checkpoint, recovery, restore, seal, sync_path};
+use super::{
+    Error, Fault, Member, NodeId, checkpoint, recovery, restore, seal, sync_path, volumes,
+};
 
 const IDENTITY: &str = "identity";
 const CREATING: &str = "identity.creating";
@@ -117,7 +119,7 @@ impl Directory {
         let is_ours = |name: &String| {
             name == floor::FILE
                 || name.starts_with(checkpoint::PREFIX)
-                || self.path.join(name).join("conf").is_file() && name == recovery::LOG
+                || self.path.join(name).join("conf").is_file() && volumes::is_own(name)
         };
         if names.iter().any(is_ours) {
             return Err(Fault::Damaged(format!("the file `{IDENTITY}` is missing")));
@@ -141,7 +143,8 @@ impl Directory {
         let mut names = self.names()?;
         names.retain(|name| {
             name.starts_with(checkpoint::PREFIX)
-                || [IDENTITY, floor::FILE, recovery::LOG].contains(&&**name)
+                || volumes::is_own(name)
+                || [IDENTITY, floor::FILE].contains(&&**name)
         });
         Ok(names)
     }
@@ -152,22 +155,21 @@ impl Directory {
         &self,
         identity: &Identity,
         founder: Option<Member>,
-    ) -> Result<(super::shelf::Shelf, Option<checkpoint::Checkpoint>), Fault> {
-        self.write(CREATING, identity)?;
+    ) -> Result<(volumes::Volumes, Option<checkpoint::Checkpoint>), Fault> {
+        write(&self.path.join(CREATING), identity)?;
         self.lock.sync_all()?;
         FloorFile::create(&self.path, identity.node)?;
         let log = recovery::create_log(&self.path, identity.node)?;
         let plant = |founder| restore::plant(&self.path, &log, identity.node, founder);
         let checkpoint = founder.map(plant).transpose()?;
-        self.rename(CREATING)?;
+        rename(&self.path, CREATING, IDENTITY)?;
         sync_path(&self.path.join(".."))?;
-        Ok((log, checkpoint))
+        Ok((volumes::Volumes::first(&self.path, log), checkpoint))
     }
 
     /// Replaces the identity, durably and in one step.
     pub fn rewrite(&self, identity: &Identity) -> Result<(), Error> {
-        self.write(REPLACING, identity)
-            .and_then(|()| self.rename(REPLACING))
+        replace(&self.path, REPLACING, IDENTITY, identity)
             .map_err(|error| Fault::Io(error).at(&self.path))
     }
 
@@ -175,15 +177,26 @@ impl Directory {
     pub(super) fn sync(&self) -> io::Result<()> {
         self.lock.sync_all()
     }
+}
 
-    fn write(&self, name: &str, identity: &Identity) -> io::Result<()> {
-        let mut file = File::create(self.path.join(name))?;
-        file.write_all(&seal::encode(identity))?;
-        file.sync_all()
-    }
+/// Replaces the file `name` in `root` durably and in one step, by way of the file `draft`.
+pub(super) fn replace(
+    root: &Path,
+    draft: &str,
+    name: &str,
+    value: &impl Serialize,
+) -> io::Result<()> {
+    write(&root.join(draft), value)?;
+    rename(root, draft, name)
+}
 
-    fn rename(&self, name: &str) -> io::Result<()> {
-        fs::rename(self.path.join(name), self.path.join(IDENTITY))?;
-        self.sync()
-    }
+fn write(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    let mut file = File::create(path)?;
+    file.write_all(&seal::encode(value))?;
+    file.sync_all()
+}
+
+fn rename(root: &Path, from: &str, to: &str) -> io::Result<()> {
+    fs::rename(root.join(from), root.join(to))?;
+    sync_path(root)
 }

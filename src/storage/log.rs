@@ -21,13 +21,14 @@ use tokio::sync::{oneshot, watch};
 
 use super::floor::Floor;
 use super::recovery::{self, Recovered};
-use super::shelf::{Shelf, guarded};
+use super::shelf::guarded;
+use super::volumes::Volumes;
 use super::writer::{Job, Progress, Writer};
 use super::{Ballot, Checkpoint, Directory, Entry, Error, Fault, Identity, Position, Record};
 use super::{Member, Types, halt};
 
 /// How much of the log's end stays in memory.
-const TAIL_BYTES: usize = 16 << 20;
+const TAIL_BYTES: usize = 4 << 20;
 
 /// Entries read for a peer stop after the one that passes this.
 const REPLICATION_BYTES: usize = 256 << 10;
@@ -112,22 +113,22 @@ impl Store {
     /// Opens the directory that `identity` came from, and checks the whole log. Blocks on the disk.
     pub fn open(directory: Arc<Directory>, identity: &Identity) -> Result<Store, Error> {
         Store::start(directory, identity, |directory| {
-            Ok((Shelf::open(&directory.path().join(recovery::LOG))?, None))
+            Ok((Volumes::open(directory.path())?, None))
         })
     }
 
     fn start(
         directory: Arc<Directory>,
         identity: &Identity,
-        open: impl FnOnce(&Directory) -> Result<(Shelf, Option<Checkpoint>), Fault>,
+        open: impl FnOnce(&Directory) -> Result<(Volumes, Option<Checkpoint>), Fault>,
     ) -> Result<Store, Error> {
         let root = directory.path().to_owned();
         let recover = || {
-            let (shelf, made) = open(&directory)?;
-            recovery::recover(&directory, shelf, identity.node, made)
+            let (volumes, made) = open(&directory)?;
+            recovery::recover(&directory, volumes, identity.node, made)
         };
         let Recovered {
-            shelf,
+            volumes,
             floor,
             vote,
             purged,
@@ -143,7 +144,7 @@ impl Store {
             last,
             committed,
         };
-        let writer = Writer::new(shelf, floor, next_floor, purged, progress.clone());
+        let writer = Writer::new(volumes, floor, next_floor, progress.clone());
         let (jobs, queue) = mpsc::channel();
         let (running, writer_running) = watch::channel(());
         let write = move || {

@@ -17,6 +17,7 @@ mod shelf;
 #[cfg(test)]
 mod tests;
 mod types;
+mod volumes;
 mod writer;
 
 use std::fmt::Display;

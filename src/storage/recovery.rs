@@ -11,11 +11,10 @@ use serde::de::DeserializeOwned;
 use super::checkpoint::{self, Checkpoint, Manifest};
 use super::floor::{Floor, FloorFile};
 use super::shelf::{Row, Shelf};
+use super::volumes::{self, Volumes};
 use super::{Ballot, Directory, Fault, NodeId, Position, Record, restore, seal};
 
-pub const LOG: &str = "log";
-
-/// The single values that the log's database holds beside its entries. The numbers are the format.
+/// The single values that the log holds beside its entries. The numbers are the format.
 #[derive(Debug, Clone, Copy)]
 pub enum Note {
     Owner = 0,
@@ -25,8 +24,12 @@ pub enum Note {
     Manifest = 3,
 }
 
+impl Note {
+    pub const ALL: [Note; 4] = [Note::Owner, Note::Vote, Note::Purged, Note::Manifest];
+}
+
 pub struct Recovered {
-    pub shelf: Shelf,
+    pub volumes: Volumes,
     pub floor: FloorFile,
     pub vote: Option<Ballot>,
     pub purged: Option<Position>,
@@ -36,7 +39,7 @@ pub struct Recovered {
 }
 
 pub fn create_log(root: &Path, owner: NodeId) -> Result<Shelf, Fault> {
-    let path = root.join(LOG);
+    let path = root.join(volumes::FIRST);
     if path.try_exists()? {
         fs::remove_dir_all(&path)?;
     }
@@ -54,21 +57,22 @@ pub fn create_log(root: &Path, owner: NodeId) -> Result<Shelf, Fault> {
 /// `made` is the checkpoint, if this process has just written it and still has it open.
 pub fn recover(
     directory: &Directory,
-    shelf: Shelf,
+    mut volumes: Volumes,
     owner: NodeId,
     made: Option<Checkpoint>,
 ) -> Result<Recovered, Fault> {
     let root = directory.path();
     let floor = FloorFile::open(root, owner)?;
-    match read_note::<NodeId>(&shelf, Note::Owner)? {
+    let notes = volumes.notes();
+    match read_note::<NodeId>(notes, Note::Owner)? {
         Some(stored) if stored == owner => {}
         Some(_) => return Err(Fault::Damaged("the log belongs to another node".into())),
         None => return Err(Fault::Damaged("the log has lost its contents".into())),
     }
-    let vote = read_note(&shelf, Note::Vote)?;
-    let purged = read_note(&shelf, Note::Purged)?;
-    let manifest: Option<Manifest> = read_note(&shelf, Note::Manifest)?;
-    let last = last_whole_entry(&shelf, purged)?;
+    let vote = read_note(notes, Note::Vote)?;
+    let purged = read_note(notes, Note::Purged)?;
+    let manifest: Option<Manifest> = read_note(notes, Note::Manifest)?;
+    let last = last_whole_entry(&volumes, purged)?;
     check_floor(floor.get(), vote, last)?;
     if purged > manifest.as_ref().and_then(|manifest| manifest.summary.last) {
         let cause = "no checkpoint covers the entries that were purged";
@@ -80,11 +84,14 @@ pub fn recover(
         .map(|manifest| made.map_or_else(|| Checkpoint::open(root, manifest), Ok))
         .transpose()?;
 
-    // What a crash left half done: an entry cut short, a checkpoint unfinished or replaced.
-    while shelf.remove_last(Row::Entries, Position::index_after(last)..u64::MAX)? {}
-    shelf.sync()?;
+    // What a crash left half done: an entry cut short, a checkpoint or a volume unfinished or replaced.
+    while volumes.remove_last(Position::index_after(last))? {}
+    volumes.sync()?;
+    // A volume goes only once the index that does without it is durable.
+    directory.sync()?;
     for name in directory.names()? {
-        if name.starts_with(checkpoint::PREFIX) && Some(&name) != current.as_ref() {
+        let is_replaced = name.starts_with(checkpoint::PREFIX) && Some(&name) != current.as_ref();
+        if is_replaced || volumes.is_left_over(&name) {
             fs::remove_dir_all(root.join(name)).ok();
         }
     }
@@ -93,7 +100,7 @@ pub fn recover(
     }
     directory.sync()?;
     Ok(Recovered {
-        shelf,
+        volumes,
         floor,
         vote,
         purged,
@@ -102,8 +109,8 @@ pub fn recover(
     })
 }
 
-pub fn read_entry(shelf: &Shelf, index: u64) -> Result<Record, Fault> {
-    decode_entry(&shelf.get(Row::Entries, index)?, index)
+pub fn read_entry(volumes: &Volumes, index: u64) -> Result<Record, Fault> {
+    decode_entry(&volumes.holding(index).get(Row::Entries, index)?, index)
 }
 
 fn decode_entry(sealed: &[u8], index: u64) -> Result<Record, Fault> {
@@ -114,18 +121,21 @@ fn decode_entry(sealed: &[u8], index: u64) -> Result<Record, Fault> {
     Ok(record)
 }
 
-fn read_note<T: DeserializeOwned>(shelf: &Shelf, note: Note) -> Result<Option<T>, Fault> {
+pub fn read_note<T: DeserializeOwned>(shelf: &Shelf, note: Note) -> Result<Option<T>, Fault> {
     let sealed = shelf.get(Row::Notes, note as u64)?;
     (!sealed.is_empty())
         .then(|| seal::decode(&sealed, &format_args!("the log's {note:?} record")))
         .transpose()
 }
 
-fn last_whole_entry(shelf: &Shelf, purged: Option<Position>) -> Result<Option<Position>, Fault> {
+fn last_whole_entry(
+    volumes: &Volumes,
+    purged: Option<Position>,
+) -> Result<Option<Position>, Fault> {
     let mut last = purged;
     loop {
         let index = Position::index_after(last);
-        match decode_entry(&shelf.get(Row::Entries, index)?, index) {
+        match decode_entry(&volumes.holding(index).get(Row::Entries, index)?, index) {
             Ok(record) => last = Some(record.position),
             // Whether the log may end here is for the floor to say.
             Err(Fault::Damaged(_)) => return Ok(last),

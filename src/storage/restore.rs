@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use super::backup::{self, Flaw, Frame};
 use super::recovery::{self, Note, Recovered};
 use super::shelf::{Row, Shelf, guarded};
+use super::volumes::Volumes;
 use super::{
     Ballot, Checkpoint, Content, Directory, Draft, Error, Fault, Identity, Member, NodeId,
     Position, Roster, Summary, seal,
@@ -153,14 +154,13 @@ impl Remains {
     pub fn read(directory: &Directory, identity: &Identity) -> Result<Remains, Error> {
         let root = directory.path();
         let read = || {
-            let shelf = Shelf::open(&root.join(recovery::LOG))?;
             let Recovered {
-                shelf,
+                volumes,
                 floor,
                 last,
                 checkpoint,
                 ..
-            } = recovery::recover(directory, shelf, identity.node, None)?;
+            } = recovery::recover(directory, Volumes::open(root)?, identity.node, None)?;
             let (mut ledger, mut summary) = match checkpoint {
                 Some(it) => (
                     it.load().map_err(|error| error.fault)?,
@@ -174,7 +174,7 @@ impl Remains {
                 .map_or(0, |it| it.index)
                 .max(summary.index());
             for index in Position::index_after(summary.last)..Position::index_after(last) {
-                let record = recovery::read_entry(&shelf, index)?;
+                let record = recovery::read_entry(&volumes, index)?;
                 match record.content {
                     Content::Blank => {}
                     Content::Roster(roster) => summary.roster = roster,

@@ -4,17 +4,17 @@
 //! are cut into parts small enough that no page gets there. It recovers a prefix of the writes, so
 //! no batch or transaction is needed; a record that was cut short fails its checksum.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Once;
 
 use super::{Fault, halt, sync_path};
 
 /// A page holds at most 20 values.
 const PART_BYTES: usize = 4000;
-const CACHE_BYTES: u64 = 4 << 20;
+const CACHE_BYTES: u64 = 1 << 20;
 
 /// Separates the kinds of record on a shelf. The values are the format.
 #[derive(Clone, Copy)]
@@ -101,26 +101,28 @@ impl Shelf {
         Ok(bytes)
     }
 
-    /// Removes the first part in `numbers`, and says whether there was one.
-    pub fn remove_first(&self, row: Row, numbers: Range<u64>) -> Result<bool, Fault> {
-        self.remove(self.parts(row, numbers).keys().next())
-    }
-
     /// Removes the last part in `numbers`, and says whether there was one.
     pub fn remove_last(&self, row: Row, numbers: Range<u64>) -> Result<bool, Fault> {
-        self.remove(self.parts(row, numbers).keys().next_back())
-    }
-
-    fn parts(&self, row: Row, numbers: Range<u64>) -> sled::Iter {
-        self.db
-            .range(key(row, numbers.start, 0)..key(row, numbers.end, 0))
-    }
-
-    fn remove(&self, key: Option<sled::Result<sled::IVec>>) -> Result<bool, Fault> {
-        match key {
+        let parts = (self.db).range(key(row, numbers.start, 0)..key(row, numbers.end, 0));
+        match parts.keys().next_back() {
             Some(key) => Ok(self.db.remove(key?)?.is_some()),
             None => Ok(false),
         }
+    }
+
+    /// The size of its file.
+    pub fn bytes(&self) -> Result<u64, Fault> {
+        Ok(self.file.metadata()?.len())
+    }
+
+    /// Closes it and removes its folder, on another thread, so that the caller never waits for the
+    /// disk. Whatever is left behind, the next start removes.
+    pub fn discard(self, folder: PathBuf) {
+        let remove = move || {
+            drop(self);
+            fs::remove_dir_all(folder).ok();
+        };
+        std::thread::Builder::new().spawn(remove).ok();
     }
 }
 

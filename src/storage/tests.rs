@@ -237,6 +237,102 @@ async fn large_entries_and_checkpoints_leave_nothing_in_blobs() {
     assert_eq!(blobs, Vec::<PathBuf>::new());
 }
 
+async fn until_removed(folder: &Path) {
+    let removed = async {
+        while folder.exists() {
+            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(30), removed)
+        .await
+        .unwrap();
+}
+
+/// A closed directory with a vote, the entries 11 to 39 in its first volume and 40 to 44 in a second.
+async fn directory_of_two_volumes() -> (TempDir, Vec<Record>) {
+    let root = tempdir().unwrap();
+    let mut store = open(root.path()).unwrap();
+    store.save_vote(&VOTE.into()).await.unwrap();
+    let records = Vec::from_iter((0..45).map(|index| record(1, index, 30_000)));
+    append(&mut store, &records[..40]).await;
+    checkpoint(&store, root.path(), 20).await;
+    store.purge(position(1, 10).into()).await.unwrap();
+    store.close().await;
+    assert!(root.path().join("volumes").exists());
+
+    let root = copy_of(root.path());
+    let mut store = open(root.path()).unwrap();
+    append(&mut store, &records[40..]).await;
+    store.close().await;
+    (root, records[11..].to_vec())
+}
+
+#[tokio::test]
+async fn a_volume_goes_once_a_purge_has_passed_its_end() {
+    let (root, records) = directory_of_two_volumes().await;
+    let root = copy_of(root.path());
+    let mut store = open(root.path()).unwrap();
+    assert!(log(&mut store).await == records);
+    let replaced = root
+        .path()
+        .join(store.checkpoint().unwrap().manifest.folder());
+    checkpoint(&store, root.path(), 42).await;
+    until_removed(&replaced).await;
+    store.purge(position(1, 38).into()).await.unwrap();
+    assert!(log(&mut store).await == records[28..]);
+
+    store.purge(position(1, 39).into()).await.unwrap();
+    until_removed(&root.path().join("log")).await;
+    store.close().await;
+    let mut store = open(copy_of(root.path()).path()).unwrap();
+    assert_eq!(store.vote(), Some(VOTE));
+    assert!(log(&mut store).await == records[29..]);
+}
+
+#[tokio::test]
+async fn a_truncation_into_the_older_volume_leaves_nothing_in_the_newer() {
+    let (root, records) = directory_of_two_volumes().await;
+    for end in [38, 40, 42] {
+        let root = copy_of(root.path());
+        let mut store = open(root.path()).unwrap();
+        let last = position(1, 35).into();
+        store.truncate_after(Some(last)).await.unwrap();
+        let rewritten = Vec::from_iter((36..end).map(|index| record(2, index, 10)));
+        append(&mut store, &rewritten).await;
+        let crashed = copy_of(root.path());
+        let found = log(&mut open(crashed.path()).unwrap()).await;
+        assert!(found == [&records[..25], &rewritten].concat(), "{end}");
+    }
+}
+
+#[tokio::test]
+async fn a_lost_volume_or_index_of_volumes_is_refused() {
+    let (root, records) = directory_of_two_volumes().await;
+    let mut vital = files(root.path());
+    vital.retain(|file| file.ends_with("db") || file.ends_with("volumes"));
+    assert_eq!(vital.len(), 4);
+    let damages: [fn(&Path); 2] = [
+        |file| fs::remove_file(file).unwrap(),
+        |file| fs::write(file, []).unwrap(),
+    ];
+    for (file, damage) in vital.iter().flat_map(|file| damages.map(|it| (file, it))) {
+        let is_refused = survives_or_refuses(root.path(), &records, file, damage).await;
+        assert!(is_refused, "{file:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_volume_that_a_crash_left_unfinished_is_removed() {
+    let (root, records) = used_directory().await;
+    let root = copy_of(root.path());
+    let unfinished = root.path().join("log-0123456789abcdef");
+    let foreign = root.path().join("log-archive");
+    fs::create_dir(&unfinished).unwrap();
+    fs::create_dir(&foreign).unwrap();
+    assert_eq!(log(&mut open(root.path()).unwrap()).await, records);
+    assert!(!unfinished.exists() && foreign.exists());
+}
+
 #[tokio::test]
 async fn a_replaced_checkpoint_lasts_while_it_is_read() {
     let root = tempdir().unwrap();
@@ -248,14 +344,7 @@ async fn a_replaced_checkpoint_lasts_while_it_is_read() {
     assert_eq!(store.checkpoint().unwrap().summary().index(), 30);
     first.load().unwrap();
     drop(first);
-    let removed = async {
-        while folder.exists() {
-            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
-        }
-    };
-    tokio::time::timeout(std::time::Duration::from_secs(30), removed)
-        .await
-        .unwrap();
+    until_removed(&folder).await;
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! The one thread that touches the log's database.
+//! The one thread that touches the log's databases.
 //!
 //! It does its jobs in the order given, syncs once for all that were waiting, raises the floor, and
 //! only then reports them done. With no job it writes nothing.
@@ -17,6 +17,7 @@ use tokio::sync::oneshot;
 use super::floor::{Floor, FloorFile};
 use super::recovery::{Note, read_entry};
 use super::shelf::{Row, Shelf};
+use super::volumes::Volumes;
 use super::{Ballot, Checkpoint, Fault, Position, Record, Types, seal};
 
 const FLOOR_SYNC_EVERY: Duration = Duration::from_secs(1);
@@ -28,9 +29,6 @@ const MAX_UNSYNCED_BYTES: usize = 96 << 10;
 
 /// What a removal counts for, since it makes sled rewrite pages too.
 const REMOVAL_BYTES: usize = 2 << 10;
-
-/// How many purged parts are removed between two groups of jobs, beyond as many as were just written.
-const SWEEP_PARTS: usize = 16;
 
 pub enum Job {
     Vote(Ballot),
@@ -63,34 +61,27 @@ pub struct Progress {
 }
 
 pub struct Writer {
-    shelf: Shelf,
+    volumes: Volumes,
     floor: FloorFile,
     progress: Arc<Progress>,
     /// The floor as it will be after the next sync.
     next_floor: Floor,
     unsynced_bytes: usize,
-    /// Parts written since purged parts were last removed.
-    fresh_parts: usize,
-    /// Purged entries below this index may still take up room.
-    sweep_below: Option<u64>,
 }
 
 impl Writer {
     pub fn new(
-        shelf: Shelf,
+        volumes: Volumes,
         floor: FloorFile,
         next_floor: Floor,
-        purged: Option<Position>,
         progress: Arc<Progress>,
     ) -> Writer {
         Writer {
-            shelf,
+            volumes,
             floor,
             progress,
             next_floor,
             unsynced_bytes: 0,
-            fresh_parts: 0,
-            sweep_below: purged.map(|purged| purged.index + 1),
         }
     }
 
@@ -99,10 +90,7 @@ impl Writer {
         let mut floor_synced = Instant::now();
         let mut open = true;
         while open {
-            let patience = match self.sweep_below {
-                Some(_) => Duration::from_millis(2),
-                None => FLOOR_SYNC_EVERY.saturating_sub(floor_synced.elapsed()),
-            };
+            let patience = FLOOR_SYNC_EVERY.saturating_sub(floor_synced.elapsed());
             let first = jobs.recv_timeout(patience);
             *self.progress.busy_since.lock() = Some(Instant::now());
             open = match first {
@@ -110,7 +98,7 @@ impl Writer {
                 Err(RecvTimeoutError::Timeout) => true,
                 Err(RecvTimeoutError::Disconnected) => false,
             };
-            self.sweep()?;
+            self.volumes.turn(self.next_floor.last, !open)?;
             if floor_synced.elapsed() >= FLOOR_SYNC_EVERY || !open {
                 self.floor.sync()?;
                 floor_synced = Instant::now();
@@ -124,7 +112,7 @@ impl Writer {
     fn work(&mut self, jobs: Vec<Job>) -> Result<bool, Fault> {
         let (mut appends, mut barriers) = (Vec::new(), Vec::new());
         let (mut open, mut changed, mut voted) = (true, false, false);
-        let started = Instant::now();
+        let (started, mut last_purged) = (Instant::now(), None);
         for job in jobs {
             changed |= matches!(
                 job,
@@ -146,7 +134,10 @@ impl Writer {
                     appends.push(done);
                 }
                 Job::TruncateAfter(last) => self.truncate_after(last)?,
-                Job::Purge(purged) => self.purge(purged)?,
+                Job::Purge(purged) => {
+                    self.purge(purged)?;
+                    last_purged = Some(purged);
+                }
                 Job::Adopt(checkpoint) => self.adopt(checkpoint)?,
                 Job::Read {
                     indexes,
@@ -173,6 +164,9 @@ impl Writer {
         self.progress
             .kept
             .store(last.min(committed), Ordering::Relaxed);
+        if let Some(purged) = last_purged {
+            self.volumes.purged(purged)?;
+        }
         for done in appends {
             done.io_completed(Ok(()));
         }
@@ -184,7 +178,14 @@ impl Writer {
 
     fn append(&mut self, records: &[Record]) -> Result<(), Fault> {
         for record in records {
-            self.put(Row::Entries, record.position.index, record)?;
+            let index = record.position.index;
+            // Unsynced bytes are counted for one volume at a time.
+            if self.volumes.starts_at(index) && self.unsynced_bytes > 0 {
+                self.sync()?;
+            }
+            self.volumes.will_change(index);
+            let shelf = self.volumes.holding(index);
+            put(shelf, Row::Entries, index, record, &mut self.unsynced_bytes)?;
             self.next_floor.last = Some(record.position);
         }
         Ok(())
@@ -196,11 +197,14 @@ impl Writer {
         self.next_floor.last = self.next_floor.last.min(last);
         self.floor.write(self.next_floor)?;
         self.floor.sync()?;
-        let doomed = Position::index_after(last)..u64::MAX;
-        while self.shelf.remove_last(Row::Entries, doomed.clone())? {
-            account(&self.shelf, &mut self.unsynced_bytes, REMOVAL_BYTES)?;
+        while self.volumes.remove_last(Position::index_after(last))? {
+            self.unsynced_bytes += REMOVAL_BYTES;
+            if self.unsynced_bytes >= MAX_UNSYNCED_BYTES {
+                self.sync()?;
+            }
         }
-        Ok(())
+        // Or the older volume could keep new entries, and the current one the old that followed.
+        self.sync()
     }
 
     fn purge(&mut self, purged: Position) -> Result<(), Fault> {
@@ -208,7 +212,6 @@ impl Writer {
         if Position::index_after(self.next_floor.last) <= purged.index {
             self.next_floor.last = Some(purged);
         }
-        self.sweep_below = Some(purged.index + 1);
         Ok(())
     }
 
@@ -233,7 +236,7 @@ impl Writer {
     fn read(&self, indexes: Range<u64>, max_bytes: usize) -> Result<Vec<Record>, Fault> {
         let (mut records, mut bytes) = (Vec::new(), 0);
         for index in indexes {
-            let record = read_entry(&self.shelf, index)?;
+            let record = read_entry(&self.volumes, index)?;
             bytes += record.weight();
             records.push(record);
             if bytes >= max_bytes {
@@ -243,47 +246,39 @@ impl Writer {
         Ok(records)
     }
 
-    /// Frees the room of purged entries a little at a time, and always faster than the log grows.
-    fn sweep(&mut self) -> Result<(), Fault> {
-        let parts = SWEEP_PARTS + std::mem::take(&mut self.fresh_parts);
-        let Some(below) = self.sweep_below else {
-            return Ok(());
-        };
-        for _ in 0..parts {
-            if !self.shelf.remove_first(Row::Entries, 0..below)? {
-                self.sweep_below = None;
-                break;
-            }
-            account(&self.shelf, &mut self.unsynced_bytes, REMOVAL_BYTES)?;
-        }
-        Ok(())
-    }
-
     fn note(&mut self, note: Note, value: &impl Serialize) -> Result<(), Fault> {
-        self.put(Row::Notes, note as u64, value)
-    }
-
-    fn put(&mut self, row: Row, number: u64, value: &impl Serialize) -> Result<(), Fault> {
-        self.shelf.put(row, number, &seal::encode(value), |bytes| {
-            self.fresh_parts += 1;
-            account(&self.shelf, &mut self.unsynced_bytes, bytes)
-        })
+        let shelf = self.volumes.notes();
+        put(
+            shelf,
+            Row::Notes,
+            note as u64,
+            value,
+            &mut self.unsynced_bytes,
+        )
     }
 
     fn sync(&mut self) -> Result<(), Fault> {
         let started = Instant::now();
-        self.shelf.sync()?;
+        self.volumes.sync()?;
         self.unsynced_bytes = 0;
         metrics::histogram!("quorate_storage_sync_seconds").record(started.elapsed());
         Ok(())
     }
 }
 
-fn account(shelf: &Shelf, unsynced_bytes: &mut usize, bytes: usize) -> Result<(), Fault> {
-    *unsynced_bytes += bytes;
-    if *unsynced_bytes >= MAX_UNSYNCED_BYTES {
-        shelf.sync()?;
-        *unsynced_bytes = 0;
-    }
-    Ok(())
+fn put(
+    shelf: &Shelf,
+    row: Row,
+    number: u64,
+    value: &impl Serialize,
+    unsynced_bytes: &mut usize,
+) -> Result<(), Fault> {
+    shelf.put(row, number, &seal::encode(value), |bytes| {
+        *unsynced_bytes += bytes;
+        if *unsynced_bytes >= MAX_UNSYNCED_BYTES {
+            shelf.sync()?;
+            *unsynced_bytes = 0;
+        }
+        Ok(())
+    })
 }
