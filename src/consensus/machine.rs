@@ -14,6 +14,7 @@ use openraft::{RaftSnapshotBuilder, Snapshot};
 use tokio::task::spawn_blocking;
 
 use super::Core;
+use super::pace::Pace;
 use super::replica::Replica;
 use super::retention::Ceiling;
 use crate::ledger::Frozen;
@@ -86,9 +87,18 @@ impl RaftStateMachine<Types> for Machine {
             records.push(record);
             responders.extend(responder);
         }
-        let replica = self.replica.clone();
-        let apply = move || records.iter().try_for_each(|record| replica.apply(record));
-        spawn_blocking(apply).await?.map_err(io::Error::other)?;
+        let is_applied = match &records[..] {
+            [only] => self
+                .replica
+                .apply_if_quick(only)
+                .map_err(io::Error::other)?,
+            _ => false,
+        };
+        if !is_applied {
+            let replica = self.replica.clone();
+            let apply = move || records.iter().try_for_each(|record| replica.apply(record));
+            spawn_blocking(apply).await?.map_err(io::Error::other)?;
+        }
         responders
             .into_iter()
             .for_each(|responder| responder.send(()));
@@ -142,8 +152,8 @@ impl RaftSnapshotBuilder<Types> for Builder {
         let (summary, mut chunks) = self.view.take().expect("a builder is used once");
         let root = self.root.clone();
         let write = move || {
-            let mut draft = Draft::begin(&root, summary)?;
-            chunks.try_for_each(|chunk| draft.push(&chunk))?;
+            let (mut draft, mut pace) = (Draft::begin(&root, summary)?, Pace::start());
+            chunks.try_for_each(|chunk| draft.push_in_steps(&chunk, || pace.step()))?;
             draft.finish()
         };
         let checkpoint = Arc::new(on_disk(write).await?);

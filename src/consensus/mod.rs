@@ -7,6 +7,7 @@
 //! All of it runs on one thread of its own, which never waits for a disk or the ledger. So a flood
 //! of requests cannot starve the heartbeats and cost a healthy cluster its leader.
 
+mod backlog;
 mod belonging;
 mod clock;
 mod connection;
@@ -19,6 +20,7 @@ mod link;
 mod machine;
 mod message;
 mod network;
+mod pace;
 mod peers;
 mod proof;
 mod proposer;

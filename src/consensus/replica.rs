@@ -1,11 +1,11 @@
 //! This node's copy of the ledger, and those who wait for it to change.
 //!
-//! Whatever changes it blocks, and runs off the async threads: a long read, a large policy or the
-//! copying of frozen shards can each hold it up for longer than a heartbeat.
+//! Whatever changes it may block, and so runs off the async threads: a long read or a large policy
+//! can hold it up for longer than a heartbeat. [`Replica::apply_if_quick`] is the one exception.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use tokio::sync::watch;
 
 use super::clock::Moment;
@@ -13,8 +13,11 @@ use super::forward::Outbox;
 use super::proof::Proofs;
 use super::time::LastStamp;
 use super::{Listener, Notice};
-use crate::ledger::{Batch, Frozen, Ledger, ProcessId, codec};
+use crate::ledger::{Batch, Command, Frozen, Ledger, ProcessId, codec};
 use crate::storage::{self, Checkpoint, Content, Record, Roster, Summary};
+
+/// A few hundred decisions.
+const QUICK_BYTES: usize = 16 << 10;
 
 pub struct Replica {
     pub process: ProcessId,
@@ -39,6 +42,25 @@ fn last_stamp(ledger: &Ledger) -> LastStamp {
         stamp: ledger.stamp(),
         applied: Moment::now(),
     }
+}
+
+fn decode(record: &Record) -> Result<Option<Batch>, codec::Error> {
+    match &record.content {
+        Content::Batch(encoded) => Batch::decode(&encoded.0).map(Some),
+        Content::Blank | Content::Roster(_) => Ok(None),
+    }
+}
+
+/// Whether the work is in proportion to the batch's size. A short policy may drop a million counters.
+fn is_everyday(batch: &Batch) -> bool {
+    let mut commands = batch.proposals.iter().flat_map(|it| &it.commands);
+    !batch.sweep
+        && commands.all(|it| {
+            matches!(
+                it,
+                Command::Decide(_) | Command::Settle(..) | Command::Report(_)
+            )
+        })
 }
 
 fn roster(summary: &Summary) -> (u64, Roster) {
@@ -96,17 +118,36 @@ impl Replica {
     }
 
     pub fn apply(&self, record: &Record) -> Result<(), codec::Error> {
-        let index = record.position.index;
-        let batch: Option<Batch> = match &record.content {
-            Content::Batch(encoded) => Some(Batch::decode(&encoded.0)?),
-            Content::Blank => None,
-            Content::Roster(roster) => {
-                *self.roster.lock() = (index, roster.clone());
-                None
-            }
+        if let Content::Roster(roster) = &record.content {
+            *self.roster.lock() = (record.position.index, roster.clone());
+        }
+        let batch = decode(record)?;
+        self.apply_to(self.ledger.write(), record, batch);
+        Ok(())
+    }
+
+    /// Applies a small entry of everyday commands, unless the ledger is in use, and says whether it
+    /// did. That takes less time than handing it to another thread, and never blocks.
+    pub fn apply_if_quick(&self, record: &Record) -> Result<bool, codec::Error> {
+        if record.weight() > QUICK_BYTES {
+            return Ok(false);
+        }
+        let batch = decode(record)?.filter(is_everyday);
+        let Some(ledger) = batch.as_ref().and_then(|_| self.ledger.try_write()) else {
+            return Ok(false);
         };
+        self.apply_to(ledger, record, batch);
+        Ok(true)
+    }
+
+    fn apply_to(
+        &self,
+        mut ledger: RwLockWriteGuard<Ledger>,
+        record: &Record,
+        batch: Option<Batch>,
+    ) {
+        let index = record.position.index;
         let mut answers = Vec::new();
-        let mut ledger = self.ledger.write();
         self.index.store(index, Ordering::Relaxed);
         if let Some(batch) = &batch {
             let applied = ledger.apply(index, batch, self.process);
@@ -122,7 +163,6 @@ impl Replica {
         }
         self.applied.send_replace(index);
         self.outbox.settle(answers);
-        Ok(())
     }
 
     pub fn replace(&self, checkpoint: &Checkpoint) -> Result<(), storage::Error> {

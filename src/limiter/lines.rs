@@ -60,7 +60,9 @@ impl Lines {
     ) -> Result<Ticket<'_>, Unavailable> {
         let head = {
             let mut state = self.0.lock();
-            if state.waiting >= MAX_WAITING {
+            // No line is longer than the room that is left, so that one cannot crowd out the rest.
+            let ahead = state.lines.get(&counter).map_or(0, |line| line.waiting);
+            if state.waiting + ahead >= MAX_WAITING {
                 return Err(Unavailable::Overloaded);
             }
             state.waiting += 1;

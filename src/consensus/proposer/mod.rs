@@ -1,0 +1,241 @@
+//! The bookkeeping that gets each of this node's commands applied at most once. It does no I/O and
+//! reads no clock.
+//!
+//! Commands wait in a queue, and leave it in numbered proposals that may be sent any number of
+//! times. A command joins a second proposal only once the ledger has shown that its first will
+//! never be applied. So one that is in the queue is surely not applied, and any other may be.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::sync::oneshot;
+
+use super::Unavailable;
+use super::backlog::{Backlog, Fill, Lane};
+use crate::ledger::{Answer, Command, Decided, ProcessId, Proposal, Time};
+
+/// With few under way, the queue fills while they commit, and proposals grow with the load.
+const MAX_PENDING: usize = 2;
+const MAX_PROPOSAL_COMMANDS: usize = 2048;
+/// A heavier command travels alone.
+const MAX_PROPOSAL_BYTES: usize = 256 << 10;
+const MAX_QUEUED_COMMANDS: usize = 32_768;
+const MAX_QUEUED_BYTES: usize = 32 << 20;
+/// Leaves room for the rest of a frame or a log entry.
+const MAX_COMMAND_BYTES: usize = crate::ledger::codec::MAX_BYTES / 2;
+
+type Reply = Result<Decided, Unavailable>;
+pub type Receipt = oneshot::Receiver<Reply>;
+
+struct Caller {
+    deadline: Instant,
+    /// `None` once the caller has been answered.
+    reply: Option<oneshot::Sender<Reply>>,
+}
+
+impl Caller {
+    fn answer(&mut self, reply: Reply) {
+        if let Some(sender) = self.reply.take() {
+            sender.send(reply).ok();
+        }
+    }
+
+    /// Says whether the caller still waits. If it is too late for that, it is told `why`.
+    fn waits(&mut self, now: Instant, why: Unavailable) -> bool {
+        if self.deadline <= now {
+            self.answer(Err(why));
+        }
+        self.reply.as_ref().is_some_and(|reply| !reply.is_closed())
+    }
+}
+
+struct Queued {
+    command: Command,
+    weight: usize,
+    lane: Option<Lane>,
+    caller: Caller,
+}
+
+struct Pending {
+    proposal: Arc<Proposal>,
+    /// One for each command.
+    callers: Vec<Caller>,
+}
+
+pub struct Proposer {
+    process: ProcessId,
+    queue: VecDeque<Queued>,
+    queued_bytes: usize,
+    backlog: Backlog,
+    /// In order of sequence.
+    pending: VecDeque<Pending>,
+    last_sequence: u64,
+    last_deadline: Time,
+}
+
+impl Proposer {
+    pub fn new(process: ProcessId) -> Proposer {
+        Proposer {
+            process,
+            queue: VecDeque::new(),
+            queued_bytes: 0,
+            backlog: Backlog::default(),
+            pending: VecDeque::new(),
+            last_sequence: 0,
+            last_deadline: Time(0),
+        }
+    }
+
+    pub fn push(&mut self, command: Command, deadline: Instant) -> Result<Receipt, Unavailable> {
+        let (weight, lane, fill) = (command.weight(), self.backlog.lane(&command), self.fill());
+        if self.queue.len() >= MAX_QUEUED_COMMANDS
+            || self.queued_bytes + weight > MAX_QUEUED_BYTES
+            || weight > MAX_COMMAND_BYTES
+            || lane.is_some_and(|lane| self.backlog.sheds(lane, fill))
+        {
+            return Err(Unavailable::Overloaded);
+        }
+        let (reply, receipt) = oneshot::channel();
+        let reply = Some(reply);
+        self.queued_bytes += weight;
+        self.backlog.enter(lane);
+        self.queue.push_back(Queued {
+            command,
+            weight,
+            lane,
+            caller: Caller { deadline, reply },
+        });
+        Ok(receipt)
+    }
+
+    fn fill(&self) -> Fill {
+        let holds = |commands, bytes| self.queue.len() >= commands || self.queued_bytes >= bytes;
+        if holds(MAX_QUEUED_COMMANDS / 4 * 3, MAX_QUEUED_BYTES / 4 * 3) {
+            Fill::NearlyFull
+        } else if holds(MAX_PROPOSAL_COMMANDS, MAX_PROPOSAL_BYTES) {
+            Fill::High
+        } else {
+            Fill::Low
+        }
+    }
+
+    pub fn can_propose(&self) -> bool {
+        !self.queue.is_empty() && self.pending.len() < MAX_PENDING
+    }
+
+    /// The first pending proposal after `sequence`, or else a new one. `time` is cluster time `now`.
+    pub fn next_after(&mut self, sequence: u64, now: Instant, time: Time) -> Option<Arc<Proposal>> {
+        let mut pending = self.pending.iter().map(|pending| &pending.proposal);
+        match pending.find(|proposal| proposal.sequence > sequence) {
+            Some(proposal) => Some(proposal.clone()),
+            None if self.can_propose() => self.propose(now, time),
+            None => None,
+        }
+    }
+
+    fn propose(&mut self, now: Instant, time: Time) -> Option<Arc<Proposal>> {
+        let size = self.queue.len().min(MAX_PROPOSAL_COMMANDS);
+        let (mut commands, mut callers) = (Vec::with_capacity(size), Vec::with_capacity(size));
+        let mut bytes = 0;
+        while commands.len() < size
+            && let Some(mut queued) = self
+                .queue
+                .pop_front_if(|next| bytes == 0 || bytes + next.weight <= MAX_PROPOSAL_BYTES)
+        {
+            self.queued_bytes -= queued.weight;
+            self.backlog.leave(queued.lane);
+            if queued.caller.waits(now, Unavailable::NoQuorum) {
+                bytes += queued.weight;
+                commands.push(queued.command);
+                callers.push(queued.caller);
+            }
+        }
+        self.backlog.proposed(!self.queue.is_empty(), now);
+        let patience = callers.iter().map(|caller| caller.deadline - now).max()?;
+        self.last_sequence += 1;
+        self.last_deadline = time
+            .plus(patience.as_millis() as u64)
+            .max(self.last_deadline);
+        let proposal = Arc::new(Proposal {
+            process: self.process,
+            sequence: self.last_sequence,
+            deadline: self.last_deadline,
+            commands,
+        });
+        self.pending.push_back(Pending {
+            proposal: proposal.clone(),
+            callers,
+        });
+        Some(proposal)
+    }
+
+    /// Takes an answer from this node's own apply. They must come in the order of the log.
+    pub fn settle(&mut self, mut answer: Answer) {
+        let mut passed_over = Vec::new();
+        while let Some(mut pending) = self
+            .pending
+            .pop_front_if(|pending| pending.proposal.sequence <= answer.sequence)
+        {
+            let is_answered = pending.proposal.sequence == answer.sequence;
+            match answer.outcomes.take_if(|_| is_answered) {
+                Some(outcomes) => {
+                    let answers = pending.callers.iter_mut().zip(outcomes);
+                    answers.for_each(|(caller, decided)| caller.answer(Ok(decided)));
+                }
+                None => passed_over.push(pending),
+            }
+        }
+        for Pending { proposal, callers } in passed_over.into_iter().rev() {
+            let commands = Arc::unwrap_or_clone(proposal).commands;
+            for (command, caller) in commands.into_iter().zip(callers).rev() {
+                let (weight, lane) = (command.weight(), self.backlog.lane(&command));
+                self.queued_bytes += weight;
+                self.backlog.enter(lane);
+                self.queue.push_front(Queued {
+                    command,
+                    weight,
+                    lane,
+                    caller,
+                });
+            }
+        }
+    }
+
+    /// Answers the callers whose time is up, and forgets what nobody waits for.
+    pub fn expire(&mut self, now: Instant) {
+        self.queue.retain_mut(|queued| {
+            let waits = queued.caller.waits(now, Unavailable::NoQuorum);
+            if !waits {
+                self.queued_bytes -= queued.weight;
+                self.backlog.leave(queued.lane);
+            }
+            waits
+        });
+        self.pending.retain_mut(|pending| {
+            let callers = pending.callers.iter_mut();
+            callers.fold(false, |any, caller| {
+                caller.waits(now, Unavailable::Unknown) | any
+            })
+        });
+    }
+
+    /// Gives up on the proposals under way, whose answers may have been skipped.
+    pub fn fail_pending(&mut self) {
+        for mut caller in self.pending.drain(..).flat_map(|pending| pending.callers) {
+            caller.answer(Err(Unavailable::Unknown));
+        }
+    }
+
+    pub fn fail_all(&mut self) {
+        self.fail_pending();
+        self.queued_bytes = 0;
+        for mut queued in self.queue.drain(..) {
+            self.backlog.leave(queued.lane);
+            queued.caller.answer(Err(Unavailable::NoQuorum));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

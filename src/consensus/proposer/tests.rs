@@ -1,0 +1,255 @@
+use std::time::Duration;
+
+use super::*;
+use crate::consensus::backlog::{MODEST, SPELL};
+use crate::ledger::{Keys, Outcome, Part, Place, Request};
+
+struct Bench {
+    proposer: Proposer,
+    start: Instant,
+}
+
+impl Bench {
+    fn new() -> Bench {
+        Bench {
+            proposer: Proposer::new(ProcessId(1)),
+            start: Instant::now(),
+        }
+    }
+
+    fn at(&self, ms: u64) -> Instant {
+        self.start + Duration::from_millis(ms)
+    }
+
+    fn try_push(&mut self, text: &str, deadline_ms: u64) -> Result<Receipt, Unavailable> {
+        let command = Command::SetPolicy {
+            text: text.into(),
+            force: false,
+        };
+        self.proposer.push(command, self.at(deadline_ms))
+    }
+
+    fn push(&mut self, text: &str, deadline_ms: u64) -> Receipt {
+        self.try_push(text, deadline_ms).unwrap()
+    }
+
+    /// The sequence of the proposal to send after `sequence`, and its commands' texts.
+    fn next(&mut self, sequence: u64, ms: u64) -> Option<(u64, String)> {
+        let proposal = self.proposer.next_after(sequence, self.at(ms), Time(ms))?;
+        let texts = proposal.commands.iter().map(|command| match command {
+            Command::SetPolicy { text, .. } => text.as_str(),
+            other => panic!("{other:?} was never pushed"),
+        });
+        Some((proposal.sequence, texts.collect()))
+    }
+
+    fn settle(&mut self, sequence: u64, commands: Option<u32>) {
+        let decided = |offset| Decided {
+            outcome: Outcome::Done,
+            place: Place {
+                index: sequence,
+                offset,
+                at: Time(0),
+            },
+        };
+        let outcomes = commands.map(|commands| (0..commands).map(decided).collect());
+        self.proposer.settle(Answer { sequence, outcomes });
+    }
+}
+
+fn reply(receipt: &mut Receipt) -> Option<Result<(u64, u32), Unavailable>> {
+    let reply = receipt.try_recv().ok()?;
+    Some(reply.map(|decided| (decided.place.index, decided.place.offset)))
+}
+
+#[test]
+fn commands_gather_behind_two_proposals_and_each_caller_gets_its_own_outcome() {
+    let mut bench = Bench::new();
+    let mut a = bench.push("a", 1000);
+    assert_eq!(bench.next(0, 0), Some((1, "a".into())));
+    let _b = bench.push("b", 1000);
+    assert_eq!(bench.next(1, 0), Some((2, "b".into())));
+    let (mut c, mut d) = (bench.push("c", 1000), bench.push("d", 1000));
+    assert_eq!(bench.next(2, 0), None);
+    bench.settle(1, Some(1));
+    assert_eq!(bench.next(2, 0), Some((3, "cd".into())));
+    bench.settle(2, Some(1));
+    bench.settle(3, Some(2));
+    let replies = [&mut a, &mut c, &mut d].map(reply);
+    assert_eq!(
+        replies,
+        [(1, 0), (3, 0), (3, 1)].map(|place| Some(Ok(place)))
+    );
+}
+
+#[test]
+fn a_resend_is_the_same_proposal_and_its_second_answer_changes_nothing() {
+    let mut bench = Bench::new();
+    let mut a = bench.push("a", 1000);
+    bench.next(0, 0);
+    let mut b = bench.push("b", 1000);
+    assert_eq!(bench.next(0, 500), Some((1, "a".into())));
+    assert_eq!(bench.next(1, 500), Some((2, "b".into())));
+    bench.settle(1, Some(1));
+    bench.settle(1, None);
+    assert_eq!((reply(&mut a), reply(&mut b)), (Some(Ok((1, 0))), None));
+    assert_eq!(bench.next(2, 500), None);
+}
+
+#[test]
+fn a_proposal_that_was_overtaken_or_late_goes_again_in_order() {
+    let mut bench = Bench::new();
+    let mut a = bench.push("a", 1000);
+    bench.next(0, 0);
+    let _b = bench.push("b", 1000);
+    bench.next(1, 0);
+    let _c = bench.push("c", 1000);
+    bench.settle(2, None);
+    assert_eq!(bench.next(2, 0), Some((3, "abc".into())));
+    let mut d = bench.push("d", 1000);
+    bench.next(3, 0);
+    bench.settle(4, Some(1));
+    assert_eq!((reply(&mut a), reply(&mut d)), (None, Some(Ok((4, 0)))));
+    assert_eq!(bench.next(4, 0), Some((5, "abc".into())));
+}
+
+#[test]
+fn a_caller_who_was_told_unknown_is_not_proposed_again() {
+    let mut bench = Bench::new();
+    let (mut a, _b) = (bench.push("a", 100), bench.push("b", 1000));
+    bench.next(0, 0);
+    bench.proposer.expire(bench.at(100));
+    assert_eq!(reply(&mut a), Some(Err(Unavailable::Unknown)));
+    bench.settle(1, None);
+    assert_eq!(bench.next(1, 100), Some((2, "b".into())));
+}
+
+#[test]
+fn only_what_was_never_sent_is_surely_not_applied() {
+    let ends: [fn(&mut Bench); 2] = [
+        |bench| bench.proposer.expire(bench.at(1000)),
+        |bench| bench.proposer.fail_all(),
+    ];
+    for end in ends {
+        let mut bench = Bench::new();
+        let mut sent = bench.push("a", 1000);
+        bench.next(0, 0);
+        let mut queued = bench.push("b", 1000);
+        end(&mut bench);
+        assert_eq!(reply(&mut sent), Some(Err(Unavailable::Unknown)));
+        assert_eq!(reply(&mut queued), Some(Err(Unavailable::NoQuorum)));
+        assert_eq!(bench.next(0, 1000), None);
+    }
+}
+
+#[test]
+fn a_snapshot_ends_what_was_sent_and_spares_the_queue() {
+    let mut bench = Bench::new();
+    let mut sent = bench.push("a", 1000);
+    bench.next(0, 0);
+    let _queued = bench.push("b", 1000);
+    bench.proposer.fail_pending();
+    assert_eq!(reply(&mut sent), Some(Err(Unavailable::Unknown)));
+    assert_eq!(bench.next(0, 0), Some((2, "b".into())));
+}
+
+#[test]
+fn a_caller_who_hung_up_before_the_send_is_left_out() {
+    let mut bench = Bench::new();
+    drop(bench.push("a", 1000));
+    let _b = bench.push("b", 1000);
+    assert_eq!(bench.next(0, 0), Some((1, "b".into())));
+}
+
+#[test]
+fn deadlines_never_fall() {
+    let mut bench = Bench::new();
+    let mut receipts = Vec::new();
+    for (sequence, deadline_ms) in [(0, 1500), (1, 200)] {
+        receipts.push(bench.push("a", deadline_ms));
+        let proposal = bench
+            .proposer
+            .next_after(sequence, bench.at(100), Time(5100));
+        assert_eq!(proposal.unwrap().deadline, Time(6500));
+    }
+}
+
+#[test]
+fn the_queue_is_bounded_in_count_and_bytes_and_a_heavy_command_travels_alone() {
+    let mut bench = Bench::new();
+    let light: Vec<_> = std::iter::from_fn(|| bench.try_push("", 1000).ok()).collect();
+    assert_eq!(light.len(), MAX_QUEUED_COMMANDS);
+    bench.proposer.fail_all();
+
+    let policy = "p".repeat(4 << 20);
+    let _first = bench.push("a", 1000);
+    let heavy: Vec<_> = std::iter::from_fn(|| bench.try_push(&policy, 1000).ok()).collect();
+    assert_eq!(heavy.len(), 7);
+    assert_eq!(bench.next(0, 0), Some((1, "a".into())));
+    assert_eq!(bench.next(1, 0).unwrap().1.len(), policy.len());
+}
+
+impl Bench {
+    /// Pushes decisions for `account` until one is shed.
+    fn flood(&mut self, account: &str) -> Vec<Receipt> {
+        let first = Part {
+            keys: Keys::new([("account", account)], Vec::new()),
+            ..Part::default()
+        };
+        let command = Command::Decide(Request {
+            first,
+            ..Request::default()
+        });
+        let deadline = self.at(60_000);
+        std::iter::from_fn(|| self.proposer.push(command.clone(), deadline).ok()).collect()
+    }
+
+    /// Has one proposal made and applied, and gives its size.
+    fn commit(&mut self, ms: u64) -> Option<usize> {
+        let proposal = self.proposer.next_after(0, self.at(ms), Time(ms))?;
+        self.settle(proposal.sequence, Some(proposal.commands.len() as u32));
+        Some(proposal.commands.len())
+    }
+
+    /// A flood that outruns the log for long enough to be shed. Gives the time at its end.
+    fn overload(&mut self, receipts: &mut Vec<Receipt>) -> u64 {
+        for ms in (0..2000).step_by(100) {
+            receipts.extend(self.flood("loud"));
+            assert_eq!(self.commit(ms), Some(MAX_PROPOSAL_COMMANDS));
+        }
+        receipts.extend(self.flood("loud"));
+        2000
+    }
+}
+
+#[test]
+fn what_piles_up_in_a_change_of_leader_is_not_shed() {
+    let mut bench = Bench::new();
+    let receipts = bench.flood("a");
+    assert_eq!(receipts.len(), MAX_QUEUED_COMMANDS / 4 * 3);
+    bench.commit(800);
+    bench.commit(820);
+    assert_eq!(bench.flood("a").len(), 2 * MAX_PROPOSAL_COMMANDS);
+}
+
+#[test]
+fn a_lasting_overload_keeps_the_queue_short_and_the_proposals_full() {
+    let (mut bench, mut receipts) = (Bench::new(), Vec::new());
+    let ended_ms = bench.overload(&mut receipts);
+    assert_eq!(bench.proposer.queue.len(), MAX_PROPOSAL_COMMANDS);
+
+    bench.commit(ended_ms);
+    let _calm = bench.push("a", 60_000);
+    bench.commit(ended_ms + 2 * SPELL.as_millis() as u64);
+    assert_eq!(bench.flood("loud").len(), MAX_QUEUED_COMMANDS / 4 * 3);
+}
+
+#[test]
+fn a_flood_sheds_neither_other_accounts_nor_other_commands() {
+    let (mut bench, mut receipts) = (Bench::new(), Vec::new());
+    bench.overload(&mut receipts);
+    // Two accounts share a lane by chance, but not three with the flood.
+    let quiet = ["a", "b", "c"].map(|account| bench.flood(account).len());
+    assert_eq!(quiet.into_iter().max(), Some(MODEST as usize));
+    assert!(bench.try_push("policy", 60_000).is_ok());
+}
