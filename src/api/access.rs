@@ -27,7 +27,7 @@ pub fn admit_gateway(tokens: &Tokens, headers: &HeaderMap) -> Result<(), Failure
         .ok_or_else(|| unauthorized("`Quorate-Token`"))
 }
 
-fn admit(tokens: &Tokens, headers: &HeaderMap) -> Result<Holder, Failure> {
+pub fn admit(tokens: &Tokens, headers: &HeaderMap) -> Result<Holder, Failure> {
     let bearer = headers.get(AUTHORIZATION).and_then(|value| {
         let (scheme, token) = value.as_bytes().split_at_checked("bearer ".len())?;
         scheme

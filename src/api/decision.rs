@@ -1,45 +1,30 @@
 //! `POST /v1/check` and `POST /v1/reserve`.
 
-use axum::Extension;
-use axum::body::Body;
-use axum::extract::State;
-use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
+use hyper::body::Incoming;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::server::{Caller, RequestId};
-use super::{Failure, Shared, headers, json, text};
+use super::server::RequestId;
+use super::{Failure, headers, json, text};
 use crate::ledger::{Account, Admission, Refusal, Verdict};
 use crate::limiter::{Limiter, Ruled};
 use crate::policy::Facts;
 use crate::wire::{self, CheckBody, Decider};
 
-pub async fn check(
-    State(limiter): Shared,
-    Extension(caller): Extension<Caller>,
-    body: Body,
-) -> Result<Response, Failure> {
-    decide(&limiter, caller.request_id, body, false).await
-}
-
-pub async fn reserve(
-    State(limiter): Shared,
-    Extension(caller): Extension<Caller>,
-    body: Body,
-) -> Result<Response, Failure> {
-    decide(&limiter, caller.request_id, body, true).await
-}
-
-async fn decide(
+/// `headers` is an empty map for the answer.
+pub async fn decide(
     limiter: &Limiter,
-    id: RequestId,
-    body: Body,
+    id: &RequestId,
+    body: Incoming,
     reserves: bool,
+    mut headers: HeaderMap,
 ) -> Result<Response, Failure> {
     let body: CheckBody = json::read(body).await?;
     let ruled = limiter.decide(&body, reserves).await?;
-    log(&ruled, &id);
+    log(&ruled, id);
     let mut answer = describe(&ruled, id.as_str(), body.dry_run);
     let status = match &ruled.decision.verdict {
         Verdict::Admitted(admission) => {
@@ -48,9 +33,10 @@ async fn decide(
         }
         Verdict::Refused(refusal) => describe_refusal(&mut answer, &ruled, *refusal),
     };
-    let mut response = json::answer(&answer);
-    *response.status_mut() = status;
-    headers::write(response.headers_mut(), &ruled, usize::MAX);
+    headers.insert(CONTENT_TYPE, json::MEDIA_TYPE);
+    headers::write(&mut headers, &ruled, usize::MAX);
+    let mut response = Response::new(json::body(&answer));
+    (*response.status_mut(), *response.headers_mut()) = (status, headers);
     Ok(response)
 }
 

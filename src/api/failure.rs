@@ -43,6 +43,15 @@ impl Failure {
         Failure::new(StatusCode::BAD_REQUEST, "invalid_request", message)
     }
 
+    pub fn wrong_method() -> Failure {
+        let message = "this route does not take this method; the Allow header lists those it does";
+        Failure::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "method_not_allowed",
+            message,
+        )
+    }
+
     fn unavailable(code: &str, message: &str) -> Failure {
         Failure::new(StatusCode::SERVICE_UNAVAILABLE, code, message)
     }

@@ -1,7 +1,11 @@
 //! The headers that tell a caller where its limits stand.
 
+use std::cell::RefCell;
+use std::fmt::{Display, Write};
+
 use axum::http::header::RETRY_AFTER;
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
+use bytes::BytesMut;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::text;
@@ -14,10 +18,78 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 /// Commas part a subject's values, and spaces at either end would be lost.
 const ESCAPED_IN_LIST: &AsciiSet = &ESCAPED.add(b',').add(b' ');
 
-pub fn write(headers: &mut HeaderMap, ruled: &Ruled, max_subject_bytes: usize) {
-    headers.reserve(16);
+/// Adds headers whose values share one allocation.
+struct Headers<'a> {
+    map: &'a mut HeaderMap,
+    text: BytesMut,
+}
+
+impl Headers<'_> {
+    fn put(&mut self, name: HeaderName, value: impl Display) {
+        write!(self.text, "{value}").expect("a buffer takes any text");
+        let value = HeaderValue::from_maybe_shared(self.text.split().freeze());
+        let value = value.expect("names are checked, and users' text is percent-encoded");
+        self.map.insert(name, value);
+    }
+
+    /// Each thread keeps the name that it last made with each suffix.
+    fn put_prefixed(&mut self, prefix: &str, suffix: Suffix, value: impl Display) {
+        type Made = Option<(String, HeaderName)>;
+        thread_local! {
+            static NAMES: RefCell<[Made; SUFFIXES.len()]> = RefCell::default();
+        }
+        let name = NAMES.with_borrow_mut(|names| {
+            let made = &mut names[suffix as usize];
+            made.take_if(|(made_with, _)| made_with != prefix);
+            let (_, name) = made.get_or_insert_with(|| {
+                let name = HeaderName::try_from(format!("{prefix}-{}", SUFFIXES[suffix as usize]));
+                (
+                    prefix.to_owned(),
+                    name.expect("the policy checks its prefixes"),
+                )
+            });
+            name.clone()
+        });
+        self.put(name, value);
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Suffix {
+    Limit,
+    Remaining,
+    Warning,
+    Used,
+    Cost,
+    Reset,
+    Scope,
+    Subject,
+}
+
+const SUFFIXES: [&str; 8] = [
+    "limit",
+    "remaining",
+    "warning",
+    "used",
+    "cost",
+    "reset",
+    "scope",
+    "subject",
+];
+
+/// A header's name, checked when the program is compiled.
+macro_rules! name {
+    ($name:literal) => {
+        const { HeaderName::from_static($name) }
+    };
+}
+
+pub fn write(map: &mut HeaderMap, ruled: &Ruled, max_subject_bytes: usize) {
+    map.reserve(16);
+    let text = BytesMut::with_capacity(128);
+    let headers = &mut Headers { map, text };
     if let Some(wait_ms) = ruled.retry_after_ms() {
-        headers.insert(RETRY_AFTER, wait_ms.div_ceil(1000).into());
+        headers.put(RETRY_AFTER, wait_ms.div_ceil(1000));
     }
     let rate = shown(ruled, |limit, standing| match &limit.kind {
         Kind::Rate(rate) if standing.level.allowance.is_some() => Some(rate),
@@ -38,19 +110,14 @@ pub fn write(headers: &mut HeaderMap, ruled: &Ruled, max_subject_bytes: usize) {
         (&ruled.decision.policy.responses.subject_prefix, subject)
     {
         let scope = limit.scope_for(Account::type_of(ruled.decision.account(standing.part)));
-        put(
-            headers,
-            prefix,
-            "scope",
-            value(utf8_percent_encode(&scope, ESCAPED).to_string()),
-        );
+        headers.put_prefixed(prefix, Suffix::Scope, utf8_percent_encode(&scope, ESCAPED));
         let values = standing
             .key
             .parts()
             .map(|part| utf8_percent_encode(part, ESCAPED_IN_LIST).to_string());
         let subject = values.collect::<Vec<_>>().join(",");
         if !limit.per.is_empty() && subject.len() <= max_subject_bytes {
-            put(headers, prefix, "subject", value(subject));
+            headers.put_prefixed(prefix, Suffix::Subject, subject);
         }
     }
 }
@@ -79,7 +146,7 @@ fn shown<'a, T>(
 }
 
 fn write_rate(
-    headers: &mut HeaderMap,
+    headers: &mut Headers,
     ruled: &Ruled,
     limit: &Limit,
     standing: &Standing,
@@ -97,56 +164,50 @@ fn write_rate(
         reset_at.since(ruled.now).div_ceil(1000),
         rate.window_ms.div_ceil(1000),
     );
-    let mut set = |name, value| headers.insert(HeaderName::from_static(name), value);
     match ruled.decision.policy.responses.rate_headers {
         RateHeaders::Draft6 => {
-            set("ratelimit-limit", allowance.into());
-            set("ratelimit-remaining", remaining.into());
-            set("ratelimit-reset", reset_s.into());
-            set(
-                "ratelimit-policy",
-                value(format!("{allowance};w={window_s}")),
+            headers.put(name!("ratelimit-limit"), allowance);
+            headers.put(name!("ratelimit-remaining"), remaining);
+            headers.put(name!("ratelimit-reset"), reset_s);
+            headers.put(
+                name!("ratelimit-policy"),
+                format_args!("{allowance};w={window_s}"),
             );
         }
         RateHeaders::Draft10 => {
             let name = &limit.name;
-            set(
-                "ratelimit",
-                value(format!("\"{name}\";r={remaining};t={reset_s}")),
+            headers.put(
+                name!("ratelimit"),
+                format_args!("\"{name}\";r={remaining};t={reset_s}"),
             );
-            set(
-                "ratelimit-policy",
-                value(format!("\"{name}\";q={allowance};w={window_s}")),
+            headers.put(
+                name!("ratelimit-policy"),
+                format_args!("\"{name}\";q={allowance};w={window_s}"),
             );
         }
         RateHeaders::XRateLimit => {
-            set("x-ratelimit-limit", allowance.into());
-            set("x-ratelimit-remaining", remaining.into());
-            set("x-ratelimit-reset", reset_at.0.div_ceil(1000).into());
+            headers.put(name!("x-ratelimit-limit"), allowance);
+            headers.put(name!("x-ratelimit-remaining"), remaining);
+            headers.put(name!("x-ratelimit-reset"), reset_at.0.div_ceil(1000));
         }
         RateHeaders::None => {}
     }
 }
 
 fn write_quota(
-    headers: &mut HeaderMap,
+    headers: &mut Headers,
     ruled: &Ruled,
     limit: &Limit,
     standing: &Standing,
     quota: &Quota,
 ) {
-    let level = standing.level;
-    let mut set = |suffix, value| {
-        put(
-            headers,
-            &ruled.decision.policy.responses.quota_prefix,
-            suffix,
-            value,
-        )
-    };
+    let (level, prefix) = (
+        standing.level,
+        &ruled.decision.policy.responses.quota_prefix,
+    );
     if let (Some(allowance), Some(remaining)) = (level.allowance, level.remaining) {
-        set("limit", allowance.into());
-        set("remaining", remaining.into());
+        headers.put_prefixed(prefix, Suffix::Limit, allowance);
+        headers.put_prefixed(prefix, Suffix::Remaining, remaining);
         let is_passed = |percent: &&u32| {
             u128::from(level.used) * 100 >= u128::from(**percent) * u128::from(allowance)
         };
@@ -156,36 +217,17 @@ fn write_quota(
             .rfind(is_passed)
             .filter(|_| level.used > 0)
         {
-            set("warning", (*percent).into());
+            headers.put_prefixed(prefix, Suffix::Warning, percent);
         }
     }
-    set("used", level.used.into());
-    set(
-        "cost",
-        if quota.counts == Counts::Units {
-            ruled.parts[standing.part].1
-        } else {
-            1
-        }
-        .into(),
-    );
+    headers.put_prefixed(prefix, Suffix::Used, level.used);
+    let cost = match quota.counts {
+        Counts::Units => ruled.parts[standing.part].1,
+        Counts::Requests => 1,
+    };
+    headers.put_prefixed(prefix, Suffix::Cost, cost);
     if let Some(at) = level.reset_at {
-        set(
-            "reset",
-            value(text::boundary(
-                at,
-                limit,
-                ruled.decision.account(standing.part),
-            )),
-        );
+        let at = text::boundary(at, limit, ruled.decision.account(standing.part));
+        headers.put_prefixed(prefix, Suffix::Reset, at);
     }
-}
-
-fn put(headers: &mut HeaderMap, prefix: &str, suffix: &str, value: HeaderValue) {
-    let name = HeaderName::try_from([prefix, "-", suffix].concat());
-    headers.insert(name.expect("the policy checks its prefixes"), value);
-}
-
-fn value(text: String) -> HeaderValue {
-    HeaderValue::try_from(text).expect("names are checked, and users' text is percent-encoded")
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use axum::BoxError;
 use axum::body::{Body, HttpBody};
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderValue, StatusCode};
@@ -19,7 +20,12 @@ pub const MEDIA_TYPE: HeaderValue = HeaderValue::from_static("application/json")
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub async fn read_bytes(mut body: Body, most: usize) -> Result<Bytes, Failure> {
+/// A request's body, as hyper or the router hands it over.
+pub trait Source: HttpBody<Data = Bytes, Error: Into<BoxError>> + Unpin + Send + 'static {}
+
+impl<B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Unpin + Send + 'static> Source for B {}
+
+pub async fn read_bytes(mut body: impl Source, most: usize) -> Result<Bytes, Failure> {
     if body.size_hint().lower() <= most as u64 {
         match tokio::time::timeout(READ_TIMEOUT, Limited::new(&mut body, most).collect()).await {
             Ok(Ok(whole)) => return Ok(whole.to_bytes()),
@@ -40,7 +46,7 @@ pub async fn read_bytes(mut body: Body, most: usize) -> Result<Bytes, Failure> {
     }
     // Closing on a caller who is still sending would reset the connection before it reads the answer.
     tokio::spawn(tokio::time::timeout(DISCARD_TIMEOUT, async move {
-        while let Some(Ok(_)) = body.frame().await {}
+        while body.frame().await.is_some_and(|frame| frame.is_ok()) {}
     }));
     let message = format!(
         "the body is larger than {most} bytes ({:.0})",
@@ -54,7 +60,7 @@ pub async fn read_bytes(mut body: Body, most: usize) -> Result<Bytes, Failure> {
 }
 
 /// Reads a JSON object. An empty body is an empty object.
-pub async fn read<T: DeserializeOwned>(body: Body) -> Result<T, Failure> {
+pub async fn read<T: DeserializeOwned>(body: impl Source) -> Result<T, Failure> {
     parse(&read_bytes(body, MAX_BODY_BYTES).await?)
 }
 

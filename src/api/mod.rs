@@ -5,6 +5,7 @@ mod accounts;
 mod admin;
 mod backup;
 mod decision;
+mod direct;
 mod envoy;
 mod failure;
 mod gateway;
@@ -30,6 +31,7 @@ use metrics_exporter_prometheus::PrometheusHandle;
 pub use self::envoy::router as envoy_router;
 use self::failure::Failure;
 use self::gateway::Gate;
+use self::server::Routes;
 pub use self::server::serve;
 use self::tokens::Role;
 pub use self::tokens::Tokens;
@@ -37,10 +39,8 @@ use crate::limiter::Limiter;
 
 type Shared = axum::extract::State<Arc<Limiter>>;
 
-pub fn router(limiter: Arc<Limiter>, tokens: Arc<Tokens>, metrics: PrometheusHandle) -> Router {
+pub fn router(limiter: Arc<Limiter>, tokens: Arc<Tokens>, metrics: PrometheusHandle) -> Routes {
     let mut checks = Router::new()
-        .route("/v1/check", post(decision::check))
-        .route("/v1/reserve", post(decision::reserve))
         .route("/v1/reservations/{id}", get(reservations::get))
         .route("/v1/reservations/{id}/confirm", post(reservations::confirm))
         .route("/v1/reservations/{id}/release", post(reservations::release))
@@ -69,13 +69,12 @@ pub fn router(limiter: Arc<Limiter>, tokens: Arc<Tokens>, metrics: PrometheusHan
         .route("/v1/leader", post(members::transfer))
         .route("/v1/backup", get(backup::backup))
         .route_layer(audited(Role::Admin));
-    let gate = Arc::new(Gate {
+    let gate = Gate {
         limiter: limiter.clone(),
         tokens: tokens.clone(),
-    });
-    checks
+    };
+    let router = checks
         .merge(admin)
-        .merge(gateway::router(gate))
         .route(
             "/v1/refund",
             post(admin::refund).route_layer(audited(Role::Check)),
@@ -93,14 +92,7 @@ pub fn router(limiter: Arc<Limiter>, tokens: Arc<Tokens>, metrics: PrometheusHan
                 "there is no such endpoint; decisions are at POST /v1/check",
             )
         })
-        .method_not_allowed_fallback(async || {
-            let message =
-                "this route does not take this method; the Allow header lists those it does";
-            Failure::new(
-                StatusCode::METHOD_NOT_ALLOWED,
-                "method_not_allowed",
-                message,
-            )
-        })
-        .with_state(limiter)
+        .method_not_allowed_fallback(async || Failure::wrong_method())
+        .with_state(limiter);
+    Routes::new(Some(gate), router)
 }

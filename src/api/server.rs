@@ -24,6 +24,8 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::Failure;
+use super::direct::Route;
+use super::gateway::Gate;
 use crate::tls::Stream;
 
 const MAX_CONNECTIONS: usize = 20_000;
@@ -54,8 +56,9 @@ impl RequestId {
         let sane =
             given.filter(|id| (1..=128).contains(&id.len()) && id.as_bytes().iter().all(is_plain));
         RequestId(sane.cloned().unwrap_or_else(|| {
-            HeaderValue::try_from(format!("req_{}", ulid::Ulid::generate()))
-                .expect("a ULID is ASCII")
+            let mut ulid = [0; ulid::ULID_LEN];
+            let id = ["req_", ulid::Ulid::generate().array_to_str(&mut ulid)].concat();
+            HeaderValue::try_from(id).expect("a ULID is ASCII")
         }))
     }
 
@@ -64,11 +67,46 @@ impl RequestId {
     }
 }
 
+/// What a listener serves.
+pub struct Routes {
+    /// For the [`Route`]s, if the listener has them.
+    gate: Option<Gate>,
+    router: TowerToHyperService<Router>,
+}
+
+impl Routes {
+    pub(super) fn new(gate: Option<Gate>, router: Router) -> Routes {
+        Routes {
+            gate,
+            router: TowerToHyperService::new(router),
+        }
+    }
+
+    async fn answer(
+        self: Arc<Self>,
+        mut request: Request<Incoming>,
+        address: IpAddr,
+    ) -> Result<Response, Infallible> {
+        let caller = Caller {
+            request_id: RequestId::of(request.headers()),
+            address,
+        };
+        let response = match self.gate.as_ref().zip(Route::of(request.uri().path())) {
+            Some((gate, route)) => route.answer(gate, &caller, request).await,
+            None => {
+                request.extensions_mut().insert(caller.clone());
+                self.router.call(request).await?
+            }
+        };
+        Ok(with_id(response, caller.request_id))
+    }
+}
+
 /// Serves until `stop`, then lets the requests under way finish.
 pub async fn serve(
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
-    router: Router,
+    routes: Routes,
     stop: impl Future<Output = ()>,
 ) {
     let mut builder = Builder::new(TokioExecutor::new());
@@ -76,7 +114,9 @@ pub async fn serve(
         .http1()
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIMEOUT)
-        .max_buf_size(MAX_HEAD_BYTES);
+        .max_buf_size(MAX_HEAD_BYTES)
+        // Answers are small, and quicker copied into one buffer than gathered by the kernel.
+        .writev(false);
     builder
         .http2()
         .timer(TokioTimer::new())
@@ -84,7 +124,7 @@ pub async fn serve(
     let server = Arc::new(Server {
         builder,
         tls,
-        router: TowerToHyperService::new(router),
+        routes: Arc::new(routes),
     });
     let (room, draining) = (
         Arc::new(Semaphore::new(MAX_CONNECTIONS)),
@@ -117,7 +157,7 @@ pub async fn serve(
 struct Server {
     builder: Builder<TokioExecutor>,
     tls: Option<TlsAcceptor>,
-    router: TowerToHyperService<Router>,
+    routes: Arc<Routes>,
 }
 
 impl Server {
@@ -130,16 +170,10 @@ impl Server {
                 _ => return,
             },
         };
-        let (router, has_asked) = (self.router.clone(), AtomicBool::new(false));
-        let service = service_fn(|mut request: Request<Incoming>| {
+        let (address, has_asked) = (peer.ip().to_canonical(), AtomicBool::new(false));
+        let service = service_fn(|request| {
             has_asked.store(true, Ordering::Relaxed);
-            let id = RequestId::of(request.headers());
-            request.extensions_mut().insert(Caller {
-                request_id: id.clone(),
-                address: peer.ip().to_canonical(),
-            });
-            let answer = router.call(request);
-            async move { Ok::<_, Infallible>(with_id(answer.await?, id)) }
+            self.routes.clone().answer(request, address)
         });
         let connection = self.builder.serve_connection(TokioIo::new(stream), service);
         let mut connection = pin!(watcher.watch(connection));

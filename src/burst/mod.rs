@@ -12,6 +12,8 @@ mod tallies;
 #[cfg(test)]
 mod tests;
 
+use smallvec::SmallVec;
+
 use self::private::Private;
 pub use self::private::Tentative;
 use self::tallies::Tallies;
@@ -30,6 +32,14 @@ pub struct Burst {
     /// The latest that cluster time may be. By this, no shared window serves or refuses past its end.
     latest: Time,
     is_retired: bool,
+}
+
+/// A claim, with its counter in the replica.
+type Found<'a> = (&'a Claim<'a>, Option<&'a Counter>);
+
+fn find<'a>(ledger: &'a Ledger, claims: &'a [Claim<'a>]) -> SmallVec<[Found<'a>; 4]> {
+    let with_counter = |claim| (claim, ledger.counter(claim));
+    claims.iter().map(with_counter).collect()
 }
 
 #[derive(Debug)]
@@ -71,6 +81,7 @@ impl Burst {
         self.tick(ledger, now);
         let accounts = ledger.accounts_of(request);
         let claims = claims(ledger.policy(), &accounts, request)?;
+        let found = find(ledger, &claims);
         let decided = |standings, verdict| {
             Ok(Step::Decided(Decision {
                 policy: ledger.policy().clone(),
@@ -86,19 +97,19 @@ impl Burst {
             && claims
                 .iter()
                 .all(|claim| is_decided_here(claim) || is_lendable(claim.limit));
-        let is_covered = may_borrow && claims.iter().all(|claim| self.covers(ledger, claim));
+        let is_covered = may_borrow && found.iter().all(|found| self.covers(*found));
 
-        let own = self.weigh(ledger, &claims, self.clock, is_decided_here);
+        let own = self.weigh(ledger, &found, self.clock, is_decided_here);
         let shown = (!is_covered).then(|| {
-            self.weigh(ledger, &claims, self.latest, |claim| {
+            self.weigh(ledger, &found, self.latest, |claim| {
                 may_refuse_here(ledger, claim)
             })
         });
         let start = match (shown, own) {
             (Some(Ruling::Refuse(refusal)), _) | (_, Ruling::Refuse(refusal)) => {
-                let standings = claims
+                let standings = found
                     .iter()
-                    .map(|claim| self.standing(ledger, claim, self.clock));
+                    .map(|found| self.standing_of(ledger, *found, self.clock));
                 return decided(standings.collect(), Verdict::Refused(refusal));
             }
             (_, Ruling::Admit(start)) => start,
@@ -116,14 +127,14 @@ impl Burst {
         if !is_covered {
             request.min_delay_ms = delay_ms;
             request.borrow = may_borrow;
-            request.reports = self.reports_for(ledger, &claims, may_borrow);
+            request.reports = self.reports_for(ledger, &found, may_borrow);
             return Ok(Step::Ask(tentative));
         }
 
         let mut private = self.private.keep(ledger, tentative, self.clock).into_iter();
-        let standings = claims.iter().filter_map(|claim| match claim.is_private() {
+        let standings = found.iter().filter_map(|found| match found.0.is_private() {
             true => private.next(),
-            false => Some(self.spend(ledger, claim)),
+            false => Some(self.spend(ledger, *found)),
         });
         decided(
             standings.collect(),
@@ -151,7 +162,7 @@ impl Burst {
     /// How any of the claims would be refused, as far as this node can tell. For those who wait.
     pub fn foresee(&mut self, ledger: &Ledger, claims: &[Claim], now: Now) -> Option<Refusal> {
         self.tick(ledger, now);
-        match self.weigh(ledger, claims, self.clock, |_| true) {
+        match self.weigh(ledger, &find(ledger, claims), self.clock, |_| true) {
             Ruling::Refuse(refusal) => Some(refusal),
             _ => None,
         }
@@ -160,29 +171,37 @@ impl Burst {
     fn weigh(
         &self,
         ledger: &Ledger,
-        claims: &[Claim],
+        found: &[Found],
         now: Time,
         counts: impl Fn(&Claim) -> bool,
     ) -> Ruling {
-        let claims = claims.iter().filter(|claim| counts(claim));
+        let counted = found.iter().filter(|found| counts(found.0));
         weigh(
-            claims.map(|claim| (claim, self.counter(ledger, claim))),
+            counted.map(|found| (found.0, self.counter(ledger, *found))),
             now.into(),
             now,
         )
     }
 
-    fn counter<'a>(&'a self, ledger: &'a Ledger, claim: &Claim) -> Option<&'a Counter> {
+    fn counter<'a>(
+        &'a self,
+        ledger: &'a Ledger,
+        (claim, shared): Found<'a>,
+    ) -> Option<&'a Counter> {
         match claim.is_private() {
             true => self.private.counter(ledger, claim),
-            false => ledger.counter(claim),
+            false => shared,
         }
     }
 
     /// Where a counter stands, with what this node has spent and not yet reported.
     pub fn standing(&self, ledger: &Ledger, claim: &Claim, now: Time) -> Standing {
-        let counter = self.counter(ledger, claim);
-        let mut standing = claim.standing(counter, now);
+        self.standing_of(ledger, (claim, ledger.counter(claim)), now)
+    }
+
+    fn standing_of(&self, ledger: &Ledger, found: Found, now: Time) -> Standing {
+        let counter = self.counter(ledger, found);
+        let mut standing = found.0.standing(counter, now);
         let open = counter
             .and_then(Counter::window)
             .filter(|window| now < window.end);
@@ -194,24 +213,23 @@ impl Burst {
         standing
     }
 
-    fn spendable<'a>(&self, ledger: &'a Ledger, claim: &Claim) -> Option<&'a Slice> {
-        ledger
-            .counter(claim)?
+    fn spendable<'a>(&self, (claim, shared): Found<'a>) -> Option<&'a Slice> {
+        shared?
             .window()?
             .spendable(self.me, claim.allowance?, self.latest)
     }
 
-    fn covers(&self, ledger: &Ledger, claim: &Claim) -> bool {
+    fn covers(&self, found @ (claim, _): Found) -> bool {
         let left = || {
-            self.spendable(ledger, claim)
+            self.spendable(found)
                 .map_or(0, |slice| self.tallies.left(slice))
         };
         is_decided_here(claim) || claim.in_turn().amount <= left()
     }
 
-    fn spend(&mut self, ledger: &Ledger, claim: &Claim) -> Standing {
-        let mut standing = self.standing(ledger, claim, self.clock);
-        match self.spendable(ledger, claim) {
+    fn spend(&mut self, ledger: &Ledger, found @ (claim, _): Found) -> Standing {
+        let mut standing = self.standing_of(ledger, found, self.clock);
+        match self.spendable(found) {
             Some(slice) if claim.amount > 0 => {
                 standing.level.add(claim.amount);
                 if !claim.dry_run {
@@ -225,12 +243,12 @@ impl Burst {
     }
 
     /// Reports on the claims' slices, and hands back those that are too small to serve the request.
-    fn reports_for(&mut self, ledger: &Ledger, claims: &[Claim], may_borrow: bool) -> Vec<Report> {
+    fn reports_for(&mut self, ledger: &Ledger, found: &[Found], may_borrow: bool) -> Vec<Report> {
         let mut reports = Vec::new();
-        for claim in claims {
-            let window = ledger.counter(claim).and_then(Counter::window);
+        for &(claim, shared) in found {
+            let window = shared.and_then(Counter::window);
             if let Some(slice) = window.and_then(|window| window.slice_of(self.me)) {
-                let is_useless = may_borrow && !self.covers(ledger, claim);
+                let is_useless = may_borrow && !self.covers((claim, shared));
                 let tally = self.tallies.of(slice, || ledger.counter_id(claim));
                 tally.hand_back |= is_useless;
                 reports.push(tally.clone());

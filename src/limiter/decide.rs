@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use metrics::{counter, histogram};
+use metrics::counter;
 use smallvec::SmallVec;
 
 use super::request::{self, Prepared, prepare};
-use super::{Error, Limiter, PATIENCE, Replica, deadline, unexpected};
+use super::{Error, Limiter, PATIENCE, Replica, deadline, meters, unexpected};
 use crate::burst::{Step, Tentative};
 use crate::consensus::Unavailable;
 use crate::ledger::{
@@ -47,40 +47,6 @@ impl Ruled {
                 .since(self.now)
                 .clamp(1, MAX_COUNT),
         )
-    }
-
-    /// Labels hold only names from the policy, never a key's value.
-    fn count(&self, took: Duration) {
-        let name = |limit: usize| self.decision.policy.limits[limit].name.clone();
-        let decided = if self.place.is_some() {
-            "leader"
-        } else {
-            "local"
-        };
-        let outcome = if self.refusal().is_some() {
-            "refused"
-        } else {
-            "admitted"
-        };
-        for (operation, _) in &self.parts {
-            counter!("quorate_decisions_total", "operation" => operation.clone(), "outcome" => outcome, "decided" => decided).increment(1);
-        }
-        histogram!("quorate_decision_seconds", "decided" => decided).record(took);
-        if let Some(refusal) = self.refusal() {
-            let status = self.decision.policy.limits[refusal.limit]
-                .status
-                .to_string();
-            counter!("quorate_refusals_total", "limit" => name(refusal.limit), "status" => status)
-                .increment(1);
-        }
-        for standing in self
-            .decision
-            .standings
-            .iter()
-            .filter(|standing| standing.would_refuse)
-        {
-            counter!("quorate_shadow_refusals_total", "limit" => name(standing.limit)).increment(1);
-        }
     }
 }
 
@@ -139,7 +105,7 @@ impl Limiter {
                     has_caught_up = true;
                 }
                 Ok(ruled) if is_dry => return Ok(ruled),
-                result => return result.inspect(|ruled| ruled.count(started.elapsed())),
+                result => return result.inspect(|ruled| meters::count(ruled, started.elapsed())),
             }
         }
     }

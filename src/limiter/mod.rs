@@ -10,6 +10,7 @@ mod admin;
 mod decide;
 mod gateway;
 mod lines;
+mod meters;
 mod operate;
 mod read;
 mod request;

@@ -3,6 +3,8 @@
 
 use std::borrow::Cow;
 
+use smallvec::SmallVec;
+
 use super::Error;
 use crate::consensus::Unavailable;
 use crate::ledger::{
@@ -164,10 +166,7 @@ pub fn read_keys(
         .0
         .iter()
         .chain(parameters.iter().filter(|pair| !is_given(&pair.0)));
-    let (mut pairs, mut exempt) = (
-        Vec::with_capacity(given.0.len() + parameters.len()),
-        Vec::new(),
-    );
+    let (mut pairs, mut exempt) = (SmallVec::<[_; 4]>::new(), Vec::new());
     for (name, raw) in all {
         let rule = ledger.policy().key(short_text("keys: a name", name)?);
         if raw.len() > MAX_KEY_BYTES {

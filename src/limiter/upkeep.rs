@@ -10,7 +10,7 @@ use crate::burst::Burst;
 use crate::ledger::{Command, Ledger, Now, Report};
 
 /// Well inside the 200 ms by which `remaining` may trail other nodes' spending.
-const REPORT_EVERY: Duration = Duration::from_millis(50);
+const REPORT_EVERY: Duration = Duration::from_millis(80);
 const REPORT_BYTES: usize = 256 << 10;
 const SEED_RETRY: Duration = Duration::from_millis(20);
 const HAND_BACK_PATIENCE: Duration = Duration::from_secs(2);

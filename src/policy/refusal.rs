@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::read_limit::PERIODS;
 use super::template::{ACCOUNT_TYPE, Placeholder};
@@ -87,27 +87,24 @@ fn rate(kind: &Kind, facts: &Facts) -> Option<String> {
 
 pub(super) fn built_in(limit: &Limit, facts: &Facts) -> Value {
     let amount = rate(&limit.kind, facts).or_else(|| facts.limit.map(|count| count.to_string()));
-    let of = |unit: &str| {
-        amount
-            .as_ref()
-            .map_or_else(String::new, |it| format!(" of {it}{unit}"))
+    let (code, words, unit) = match limit.kind {
+        Kind::Rate(_) => ("rate_limited", "Over the rate limit", Some("")),
+        Kind::Quota(_) => ("quota_exceeded", "Over the quota", Some("")),
+        Kind::Concurrency => ("too_many_in_flight", "Over the limit", Some(" at a time")),
+        Kind::Lockout(_) => ("locked_out", "Too many failed attempts", None),
+        Kind::Size => ("too_large", "Over the size limit", Some(" bytes")),
     };
-    let (code, mut message) = match limit.kind {
-        Kind::Rate(_) => ("rate_limited", format!("Over the rate limit{}.", of(""))),
-        Kind::Quota(_) => ("quota_exceeded", format!("Over the quota{}.", of(""))),
-        Kind::Concurrency => (
-            "too_many_in_flight",
-            format!("Over the limit{}.", of(" at a time")),
-        ),
-        Kind::Lockout(_) => ("locked_out", "Too many failed attempts.".to_owned()),
-        Kind::Size => ("too_large", format!("Over the size limit{}.", of(" bytes"))),
-    };
+    let mut message = String::with_capacity(96) + words;
+    if let Some((amount, unit)) = amount.as_deref().zip(unit) {
+        message.extend([" of ", amount, unit]);
+    }
+    message.push('.');
     match (&limit.kind, facts.reset_at, facts.retry_after_s()) {
         (Kind::Quota(_), Some(reset_at), Some(_)) => {
-            message += &format!(" It resets at {reset_at}.")
+            message.extend([" It resets at ", reset_at, "."]);
         }
-        (.., Some(wait_s)) => message += &format!(" Retry in {wait_s} s."),
+        (.., Some(wait_s)) => message.extend([" Retry in ", &wait_s.to_string(), " s."]),
         (.., None) => {}
     }
-    json!({ "code": code, "message": message })
+    Value::from_iter([("code", code.to_owned()), ("message", message)])
 }

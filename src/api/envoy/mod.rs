@@ -21,7 +21,7 @@ use tonic_prost::ProstCodec;
 
 use self::messages::{Header, HealthRequest, HealthResponse, Serving};
 use super::gateway::{Answer, Gate};
-use super::server::{RequestId, X_REQUEST_ID};
+use super::server::{RequestId, Routes, X_REQUEST_ID};
 use super::{Tokens, access, json};
 use crate::limiter::Limiter;
 
@@ -32,8 +32,8 @@ const AUTHORIZATION: &str = "envoy.service.auth.v3.Authorization";
 
 type Call<T> = tonic::Request<T>;
 
-pub fn router(limiter: Arc<Limiter>, tokens: Arc<Tokens>) -> Router {
-    Router::new()
+pub fn router(limiter: Arc<Limiter>, tokens: Arc<Tokens>) -> Routes {
+    let router = Router::new()
         .route(
             &format!("/{RATE_LIMIT}/ShouldRateLimit"),
             unary(rate_limit::should_rate_limit, true),
@@ -48,7 +48,8 @@ pub fn router(limiter: Arc<Limiter>, tokens: Arc<Tokens>) -> Router {
                 "there is no such gRPC method; the HTTP API is at --listen",
             ))
         })
-        .with_state(Arc::new(Gate { limiter, tokens }))
+        .with_state(Arc::new(Gate { limiter, tokens }));
+    Routes::new(None, router)
 }
 
 fn refuse(status: Status) -> Response {

@@ -1,16 +1,13 @@
 //! `/v1/auth`, `/v1/auth/{*path}` and `/v1/auth-request`.
 
 use std::fmt::Write;
-use std::sync::{Arc, Once};
+use std::sync::Once;
 
-use axum::Router;
 use axum::body::Body;
-use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::request::Parts;
 use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::response::Response;
-use axum::routing::any;
 
 use super::forwarded::{FORWARDED_FOR, only};
 use super::{Answer, Forwarded, Gate, QUORATE_RESERVATION, size};
@@ -22,43 +19,44 @@ const AUTH: &str = "/v1/auth";
 const QUORATE_STATUS: HeaderName = HeaderName::from_static("quorate-status");
 const QUORATE_ERROR: HeaderName = HeaderName::from_static("quorate-error");
 
-/// Where the client's method and path are.
-#[derive(Clone, Copy)]
-enum Target {
-    InHeaders,
-    /// The request's own method, and its path after [`AUTH`].
-    Own,
+#[derive(Clone, Copy, PartialEq)]
+pub enum ForwardAuth {
+    /// The client's method and path are in headers.
+    Plain,
+    /// The same, and so is the refusal.
+    ForNginx,
+    /// They are the request's own method, and its path after [`AUTH`].
+    OwnPath,
 }
 
-pub fn router<S>(gate: Arc<Gate>) -> Router<S> {
-    let route = |target, respond: fn(Answer) -> Response| {
-        any(async move |State(gate): State<Arc<Gate>>, request: Parts| {
-            respond(answer(&gate, &request, target).await)
-        })
-    };
-    Router::new()
-        .route(AUTH, route(Target::InHeaders, plainly))
-        .route("/v1/auth/", route(Target::Own, plainly))
-        .route("/v1/auth/{*path}", route(Target::Own, plainly))
-        .route("/v1/auth-request", route(Target::InHeaders, in_headers))
-        .with_state(gate)
-}
-
-async fn answer(gate: &Gate, request: &Parts, target: Target) -> Answer {
-    if let Err(failure) = access::admit_gateway(&gate.tokens, &request.headers) {
-        return failure.into();
+impl ForwardAuth {
+    pub fn of(path: &str) -> Option<ForwardAuth> {
+        match path.strip_prefix(AUTH)? {
+            "" => Some(ForwardAuth::Plain),
+            "-request" => Some(ForwardAuth::ForNginx),
+            rest => rest.starts_with('/').then_some(ForwardAuth::OwnPath),
+        }
     }
-    let caller: &Caller = request.extensions.get().expect("the listener adds it");
-    Answer::of(
-        decide(gate, request, target, caller).await,
-        &caller.request_id,
-    )
+
+    pub async fn answer(self, gate: &Gate, request: &Parts, caller: &Caller) -> Response {
+        let answer = match access::admit_gateway(&gate.tokens, &request.headers) {
+            Ok(()) => Answer::of(
+                decide(gate, request, self, caller).await,
+                &caller.request_id,
+            ),
+            Err(failure) => failure.into(),
+        };
+        match self {
+            ForwardAuth::ForNginx => in_headers(answer),
+            ForwardAuth::Plain | ForwardAuth::OwnPath => plainly(answer),
+        }
+    }
 }
 
 async fn decide(
     gate: &Gate,
     request: &Parts,
-    target: Target,
+    route: ForwardAuth,
     caller: &Caller,
 ) -> Result<Ruled, Error> {
     let headers = &request.headers;
@@ -69,12 +67,12 @@ async fn decide(
             ))
         })
     };
-    let (method, path) = match target {
-        Target::InHeaders => (
+    let (method, path) = match route {
+        ForwardAuth::Plain | ForwardAuth::ForNginx => (
             required("X-Forwarded-Method")?,
             required("X-Forwarded-Uri")?,
         ),
-        Target::Own => (request.method.as_str(), &request.uri.path()[AUTH.len()..]),
+        ForwardAuth::OwnPath => (request.method.as_str(), &request.uri.path()[AUTH.len()..]),
     };
     // With no client named, all of a gateway's clients would share the gateway's own counter.
     let names_client = headers

@@ -7,7 +7,7 @@ mod forwarded;
 use std::sync::Arc;
 
 pub use self::answer::{Answer, QUORATE_RESERVATION};
-pub use self::forward_auth::router;
+pub use self::forward_auth::ForwardAuth;
 pub use self::forwarded::{Forwarded, size};
 use super::Tokens;
 use crate::limiter::Limiter;

@@ -1,0 +1,62 @@
+//! The routes that sit in every request of an application: checks, reserves and forward-auth.
+//!
+//! They are matched here, ahead of the router, whose boxed layers and extensions would cost a
+//! local decision more than deciding it does.
+
+use axum::body::Body;
+use axum::http::header::ALLOW;
+use axum::http::{HeaderValue, Method, Request};
+use axum::response::{IntoResponse, Response};
+use hyper::body::Incoming;
+
+use super::gateway::{ForwardAuth, Gate};
+use super::server::Caller;
+use super::{Failure, access, decision};
+
+#[derive(Clone, Copy)]
+pub enum Route {
+    Decision { reserves: bool },
+    ForwardAuth(ForwardAuth),
+}
+
+impl Route {
+    pub fn of(path: &str) -> Option<Route> {
+        match path {
+            "/v1/check" => Some(Route::Decision { reserves: false }),
+            "/v1/reserve" => Some(Route::Decision { reserves: true }),
+            _ => ForwardAuth::of(path).map(Route::ForwardAuth),
+        }
+    }
+
+    pub async fn answer(
+        self,
+        gate: &Gate,
+        caller: &Caller,
+        request: Request<Incoming>,
+    ) -> Response {
+        let (head, body) = request.into_parts();
+        let reserves = match self {
+            Route::Decision { reserves } => reserves,
+            Route::ForwardAuth(route) => {
+                let mut response = route.answer(gate, &head, caller).await;
+                // hyper sees to this in HTTP/1.1 only.
+                if head.method == Method::HEAD {
+                    *response.body_mut() = Body::empty();
+                }
+                return response;
+            }
+        };
+        if head.method != Method::POST {
+            let allow = [(ALLOW, HeaderValue::from_static("POST"))];
+            return (allow, Failure::wrong_method()).into_response();
+        }
+        if let Err(failure) = access::admit(&gate.tokens, &head.headers) {
+            return failure.into_response();
+        }
+        // hyper reads the next request into the answer's map, so one map serves a connection.
+        let mut headers = head.headers;
+        headers.clear();
+        let answer = decision::decide(&gate.limiter, &caller.request_id, body, reserves, headers);
+        answer.await.into_response()
+    }
+}
