@@ -102,6 +102,20 @@ impl Books {
         result
     }
 
+    /// See [`Table::load`].
+    pub fn load(&mut self, index: usize, key: Key, counter: Counter) {
+        let counters = &mut self.books[index].counters;
+        self.len -= counters.len();
+        counters.load(key, counter);
+        self.len += counters.len();
+    }
+
+    pub fn finish_loading(&mut self) {
+        for book in &mut self.books {
+            book.counters.finish_loading();
+        }
+    }
+
     pub fn next_due(&self) -> Time {
         let each = self.books.iter().map(|book| book.counters.next_due());
         each.min().unwrap_or(Time::NEVER)

@@ -191,13 +191,14 @@ impl Loader {
                     let index = ledger.books.position(book);
                     let index =
                         index.ok_or_else(|| inconsistent("a counter belongs to no limit"))?;
-                    let counter = counter.into_owned();
-                    ledger.books.edit(index, &key, |slot| *slot = Some(counter));
+                    ledger
+                        .books
+                        .load(index, key.into_owned(), counter.into_owned());
                 }
-                Item::Account(id, it) => ledger.accounts.insert(&id, it.into_owned()),
-                Item::Open(id, it) => ledger.open.insert(&id, it.into_owned()),
-                Item::Ended(id, it) => ledger.ended.insert(&id, it.into_owned()),
-                Item::Memo(key, it) => ledger.memos.insert(&key, it.into_owned()),
+                Item::Account(id, it) => ledger.accounts.load(id.into_owned(), it.into_owned()),
+                Item::Open(id, it) => ledger.open.load(id, it.into_owned()),
+                Item::Ended(id, it) => ledger.ended.load(id, it.into_owned()),
+                Item::Memo(key, it) => ledger.memos.load(key, it.into_owned()),
             }
         }
         Ok(())
@@ -230,10 +231,16 @@ impl Loader {
     }
 
     pub fn finish(self) -> Result<Ledger, Error> {
-        match self.expected == Some(self.ledger.records().total() as u64) {
-            true => Ok(self.ledger),
-            false => Err(inconsistent("records are missing")),
+        let mut ledger = self.ledger;
+        if self.expected != Some(ledger.records().total() as u64) {
+            return Err(inconsistent("records are missing"));
         }
+        ledger.books.finish_loading();
+        ledger.accounts.finish_loading();
+        ledger.open.finish_loading();
+        ledger.ended.finish_loading();
+        ledger.memos.finish_loading();
+        Ok(ledger)
     }
 }
 

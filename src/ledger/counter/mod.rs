@@ -5,9 +5,11 @@
 //! does a charge or the end of a reservation do to it.
 
 mod bucket;
+mod extras;
 mod lockout;
 mod quota;
 mod sliding;
+mod tabs;
 mod window;
 
 use std::collections::BTreeSet;
@@ -33,12 +35,13 @@ const MAX_BOOKINGS: usize = 10_000;
 /// The wait advertised when room depends on how open reservations end.
 const UNCERTAIN_WAIT_MS: u64 = 1000;
 
+/// Every record is as large as the largest kind, so what is large or rare is boxed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Counter {
     Window(Window),
     Sliding(Box<Sliding>),
     Bucket(Box<Bucket>),
-    Quota(Box<Periods>),
+    Quota(Periods),
     Slots(BTreeSet<ReservationId>),
     Lockout(Box<Strikes>),
 }
@@ -87,7 +90,7 @@ impl Counter {
                 Algorithm::Sliding => Counter::Sliding(Box::default()),
                 Algorithm::TokenBucket { .. } => Counter::Bucket(Box::default()),
             },
-            Kind::Quota(_) => Counter::Quota(Box::default()),
+            Kind::Quota(_) => Counter::Quota(Periods::default()),
             Kind::Lockout(_) => Counter::Lockout(Box::default()),
             // A size is never counted, so it fits whenever it is within the allowance.
             Kind::Concurrency | Kind::Size => Counter::Slots(BTreeSet::new()),
@@ -212,7 +215,7 @@ impl Counter {
     }
 
     pub(super) fn periods(slot: &mut Option<Counter>) -> &mut Periods {
-        match slot.get_or_insert_with(|| Counter::Quota(Box::default())) {
+        match slot.get_or_insert_with(|| Counter::Quota(Periods::default())) {
             Counter::Quota(periods) => periods,
             _ => unreachable!("a limit's counters are dropped when its kind changes"),
         }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::tabs::{Packed, Tabs};
 use super::{Fit, Mark, Stake, add};
 use crate::ledger::{Calendar, Claim, Level, Time};
 use crate::policy::Kind;
@@ -9,12 +10,7 @@ use crate::policy::Kind;
 const HISTORY: usize = 13;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Periods {
-    /// The periods that saw any use, oldest first. Only the last can be open.
-    tabs: Vec<Tab>,
-    /// When the last of them is too old for the history.
-    keep_until: Time,
-}
+pub struct Periods(pub(super) Packed);
 
 /// One period. Its bounds are stored when it opens, and only a new calendar moves its end.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -50,9 +46,23 @@ fn calendar(claim: &Claim) -> Calendar {
     }
 }
 
+fn keep_for_history(tabs: &mut Tabs, calendar: &Calendar, end: Time) {
+    let until = end.plus(HISTORY as u64 * calendar.longest_period_ms());
+    tabs.keep_until = tabs.keep_until.max(until);
+}
+
+/// Where the period of a mark is, or would go.
+fn position(tabs: &[Tab], mark: Mark) -> Result<usize, usize> {
+    let index = tabs.partition_point(|tab| tab.end <= mark.start);
+    match tabs.get(index).is_some_and(|tab| tab.start < mark.end) {
+        true => Ok(index),
+        false => Err(index),
+    }
+}
+
 impl Periods {
     pub fn open_at(&self, claim: &Claim, now: Time) -> Tab {
-        let last = self.tabs.last().copied().unwrap_or_default();
+        let last = self.0.read(|tabs| tabs.last().copied().unwrap_or_default());
         if now < last.end {
             return last;
         }
@@ -69,30 +79,27 @@ impl Periods {
         let mut tab = self.open_at(claim, now);
         change(&mut tab);
         tab.last_limit = tab.limit(claim);
-        match self.tabs.last_mut() {
+        self.0.change(|tabs| match tabs.list.last_mut() {
             Some(last) if last.start == tab.start => *last = tab,
             _ => {
-                self.tabs.drain(..self.tabs.len().saturating_sub(HISTORY));
-                self.tabs.reserve_exact(1);
-                self.tabs.push(tab);
-                self.keep_for_history(&calendar(claim), tab.end);
+                tabs.list.drain(..tabs.list.len().saturating_sub(HISTORY));
+                tabs.list.reserve_exact(1);
+                tabs.list.push(tab);
+                keep_for_history(tabs, &calendar(claim), tab.end);
             }
-        }
+        });
         Mark {
             start: tab.start,
             end: tab.end,
         }
     }
 
-    fn keep_for_history(&mut self, calendar: &Calendar, end: Time) {
-        let until = end.plus(HISTORY as u64 * calendar.longest_period_ms());
-        self.keep_until = self.keep_until.max(until);
-    }
-
     /// The latest closed periods, newest first.
     pub fn history(&self, now: Time) -> Vec<Tab> {
-        let closed = self.tabs.iter().rev().filter(|tab| tab.end <= now);
-        closed.take(HISTORY).copied().collect()
+        self.0.read(|tabs| {
+            let closed = tabs.iter().rev().filter(|tab| tab.end <= now);
+            closed.take(HISTORY).copied().collect()
+        })
     }
 
     pub(super) fn fit(&self, claim: &Claim, allowance: u64, now: Time) -> Fit {
@@ -105,7 +112,9 @@ impl Periods {
     }
 
     pub(super) fn fits_more(&self, claim: &Claim, mark: Mark) -> bool {
-        let tab = self.position(mark).map(|index| self.tabs[index]);
+        let tab = self
+            .0
+            .read(|tabs| position(tabs, mark).map(|index| tabs[index]));
         tab.unwrap_or_default().has_room(claim)
     }
 
@@ -136,44 +145,40 @@ impl Periods {
             *held = held.saturating_sub(stake.amount);
             tab.confirmed = add(tab.confirmed, amount);
         };
-        let index = self.position(stake.mark).unwrap_or_else(|index| {
-            // A counter that holds nothing is not stored, though a stake of 0 may belong to it.
-            let Mark { start, end } = stake.mark;
-            let last_limit = claim.allowance;
-            self.tabs.insert(
-                index,
-                Tab {
-                    start,
-                    end,
-                    last_limit,
-                    ..Tab::default()
-                },
-            );
-            self.keep_for_history(&calendar(claim), end);
-            index
+        self.0.change(|tabs| {
+            let index = position(&tabs.list, stake.mark).unwrap_or_else(|index| {
+                // A counter that holds nothing is not stored, though a stake of 0 may belong to it.
+                let Mark { start, end } = stake.mark;
+                let last_limit = claim.allowance;
+                tabs.list.reserve_exact(1);
+                tabs.list.insert(
+                    index,
+                    Tab {
+                        start,
+                        end,
+                        last_limit,
+                        ..Tab::default()
+                    },
+                );
+                keep_for_history(tabs, &calendar(claim), end);
+                index
+            });
+            change(&mut tabs.list[index]);
         });
-        change(&mut self.tabs[index]);
-    }
-
-    /// Where the period of a mark is, or would go.
-    fn position(&self, mark: Mark) -> Result<usize, usize> {
-        let index = self.tabs.partition_point(|tab| tab.end <= mark.start);
-        match self.tabs.get(index).is_some_and(|tab| tab.start < mark.end) {
-            true => Ok(index),
-            false => Err(index),
-        }
     }
 
     /// Gives back up to `units` confirmed in the period that holds `at`, and says how many.
     pub fn refund(&mut self, units: u64, at: Time) -> u64 {
-        let tab = self
-            .tabs
-            .iter_mut()
-            .find(|tab| tab.start <= at && at < tab.end);
-        tab.map_or(0, |tab| {
-            let units = units.min(tab.confirmed);
-            tab.confirmed -= units;
-            units
+        self.0.change(|tabs| {
+            let tab = tabs
+                .list
+                .iter_mut()
+                .find(|tab| tab.start <= at && at < tab.end);
+            tab.map_or(0, |tab| {
+                let units = units.min(tab.confirmed);
+                tab.confirmed -= units;
+                units
+            })
         })
     }
 
@@ -183,26 +188,28 @@ impl Periods {
 
     /// Runs the open period on to the calendar's first boundary at or past its end.
     pub fn follow(&mut self, calendar: &Calendar, now: Time) {
-        if let Some(tab) = self
-            .tabs
-            .last_mut()
-            .filter(|tab| now < tab.end && tab.end != Time::NEVER)
-        {
-            let end = calendar.first_boundary_from(tab.end);
-            // A quota that has become `forever` has no boundary to run on to.
-            if end != Time::NEVER {
-                tab.end = end;
-                self.keep_for_history(calendar, end);
+        self.0.change(|tabs| {
+            if let Some(tab) = tabs
+                .list
+                .last_mut()
+                .filter(|tab| now < tab.end && tab.end != Time::NEVER)
+            {
+                let end = calendar.first_boundary_from(tab.end);
+                // A quota that has become `forever` has no boundary to run on to.
+                if end != Time::NEVER {
+                    tab.end = end;
+                    keep_for_history(tabs, calendar, end);
+                }
             }
-        }
+        });
     }
 
     pub(super) fn due(&self) -> Time {
-        self.keep_until
+        self.0.keep_until()
     }
 
     pub(super) fn is_void(&self) -> bool {
         let is_blank = |tab: &Tab| tab.used() == 0 && tab.top_up == 0;
-        self.tabs.iter().all(is_blank)
+        self.0.read(|tabs| tabs.iter().all(is_blank))
     }
 }

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
+use super::extras::Extras;
 use super::{Fit, MAX_BOOKINGS, Mark, Stake, add, rate_of};
 use crate::ledger::{Claim, Level, ProcessId, Stamp, Time};
 use crate::policy::Algorithm;
@@ -22,15 +23,7 @@ pub struct Window {
     pub end: Time,
     /// Charged by the ledger, or reported spent out of a slice.
     used: u64,
-    loans: Option<Box<Loans>>,
-    booked: Option<Box<Booked>>,
-}
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-struct Loans {
-    /// At most one for each process.
-    slices: Vec<Slice>,
-    paused_until: Time,
+    extras: Extras,
 }
 
 /// Never used twice in one cluster.
@@ -56,7 +49,7 @@ impl Slice {
 
 /// The windows that follow the open one without a gap.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-struct Booked {
+pub(super) struct Booked {
     window_ms: u64,
     runs: Vec<Run>,
 }
@@ -115,7 +108,7 @@ impl Window {
         if now < self.end {
             return Cow::Borrowed(self);
         }
-        let Some(booked) = &self.booked else {
+        let Some(booked) = self.extras.booked() else {
             return Cow::Owned(Window::default());
         };
         let position = now.since(self.end) / booked.window_ms;
@@ -127,11 +120,11 @@ impl Window {
                 runs[0].windows = passed - position - 1;
                 runs.retain(|run| run.windows > 0);
                 let window_ms = booked.window_ms;
+                let booked = (!runs.is_empty()).then_some(Booked { window_ms, runs });
                 return Cow::Owned(Window {
                     end: self.end.plus((position + 1) * window_ms),
                     used: run.used,
-                    loans: None,
-                    booked: (!runs.is_empty()).then(|| Box::new(Booked { window_ms, runs })),
+                    extras: booked.map(Extras::from).unwrap_or_default(),
                 });
             }
         }
@@ -157,7 +150,7 @@ impl Window {
     }
 
     pub(in crate::ledger) fn slices(&self) -> &[Slice] {
-        self.loans.as_ref().map_or(&[], |loans| &loans.slices)
+        self.extras.slices()
     }
 
     pub fn slice_of(&self, holder: ProcessId) -> Option<&Slice> {
@@ -185,7 +178,7 @@ impl Window {
             }
         }
         let mut start = open.end;
-        if let Some(booked) = &open.booked {
+        if let Some(booked) = open.extras.booked() {
             if booked.runs.len() >= MAX_BOOKINGS {
                 return Fit::Full;
             }
@@ -226,11 +219,9 @@ impl Window {
             self.used = change(self.used);
             return self.end;
         }
-        let booked = self.booked.get_or_insert_with(|| {
-            Box::new(Booked {
-                window_ms: rate_of(claim).window_ms,
-                runs: Vec::new(),
-            })
+        let booked = self.extras.booked_or(|| Booked {
+            window_ms: rate_of(claim).window_ms,
+            runs: Vec::new(),
         });
         let position = at.since(self.end) / booked.window_ms;
         booked.change(position, change);
@@ -270,16 +261,11 @@ impl Window {
         now: Time,
     ) -> bool {
         let units = allowance.saturating_sub(self.committed(|_| true)) / 3;
-        let is_paused = self
-            .loans
-            .as_ref()
-            .is_some_and(|loans| now < loans.paused_until);
+        let is_paused = now < self.extras.paused_until();
         let holds_one = self.slice_of(holder).is_some();
         let lends = units >= least.max(1) && !is_paused && !holds_one && self.used > 0;
         if lends {
-            let slices = &mut self.loans.get_or_insert_default().slices;
-            slices.reserve_exact(1);
-            slices.push(Slice {
+            self.extras.add_slice(Slice {
                 id,
                 holder,
                 units,
@@ -292,14 +278,17 @@ impl Window {
 
     /// Marks every slice as recalled, and tells `notify` of those that were not yet.
     pub(in crate::ledger) fn recall(&mut self, now: Time, mut notify: impl FnMut(&Slice)) {
-        let Some(loans) = &mut self.loans else { return };
-        for slice in loans
-            .slices
+        let is_out = |slice: &Slice| slice.recalled_at.is_none();
+        if self.slices().iter().any(is_out) {
+            self.extras.pause_until(now.plus(LENDING_PAUSE_MS));
+        }
+        for slice in self
+            .extras
+            .slices_mut()
             .iter_mut()
-            .filter(|slice| slice.recalled_at.is_none())
+            .filter(|slice| is_out(slice))
         {
             slice.recalled_at = Some(now);
-            loans.paused_until = now.plus(LENDING_PAUSE_MS);
             notify(slice);
         }
     }
@@ -314,21 +303,20 @@ impl Window {
     }
 
     pub(in crate::ledger) fn take_report(&mut self, id: SliceId, spent: u64, hand_back: bool) {
-        let Some(loans) = &mut self.loans else { return };
-        let Some(index) = loans.slices.iter().position(|slice| slice.id == id) else {
+        let Some(index) = self.slices().iter().position(|slice| slice.id == id) else {
             return;
         };
-        let slice = &mut loans.slices[index];
+        let slice = &mut self.extras.slices_mut()[index];
         let spent = spent.clamp(slice.spent, slice.units);
         self.used = add(self.used, spent - slice.spent);
         slice.spent = spent;
         if hand_back || spent == slice.units {
-            loans.slices.remove(index);
+            self.extras.remove_slice(index);
         }
     }
 
     pub(super) fn due(&self) -> Time {
-        self.booked.as_ref().map_or(self.end, |booked| {
+        self.extras.booked().map_or(self.end, |booked| {
             let windows = booked
                 .runs
                 .iter()
@@ -339,7 +327,7 @@ impl Window {
     }
 
     pub(super) fn is_void(&self) -> bool {
-        self.used == 0 && self.slices().is_empty() && self.booked.is_none()
+        self.used == 0 && self.slices().is_empty() && self.extras.booked().is_none()
     }
 }
 
@@ -356,10 +344,10 @@ mod tests {
             };
             2
         ];
-        let booked = Some(Box::new(Booked { window_ms: 1, runs }));
+        let extras = Booked { window_ms: 1, runs }.into();
         assert_eq!(
             Window {
-                booked,
+                extras,
                 ..Window::default()
             }
             .due(),

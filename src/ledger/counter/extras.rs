@@ -1,0 +1,193 @@
+//! How a window's slices and bookings are held: in no memory if it has none, and in one small
+//! allocation if it has lent one slice.
+//!
+//! The form is not part of the encoding, which is always that of [`Full`].
+
+use std::{mem, slice};
+
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::window::{Booked, Slice};
+use crate::ledger::Time;
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(from = "Full")]
+pub struct Extras(Option<Box<Form>>);
+
+#[derive(Debug, Clone)]
+enum Form {
+    /// Lending has never been paused, and nothing is booked.
+    OneSlice(Slice),
+    Full(Full),
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+struct Full {
+    loans: Option<Loans>,
+    booked: Option<Box<Booked>>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+struct Loans {
+    /// At most one for each process.
+    slices: Vec<Slice>,
+    paused_until: Time,
+}
+
+impl Extras {
+    fn full(&self) -> Option<&Full> {
+        match self.0.as_deref()? {
+            Form::OneSlice(_) => None,
+            Form::Full(full) => Some(full),
+        }
+    }
+
+    fn make_full(&mut self) -> &mut Full {
+        let blank = || Form::Full(Full::default());
+        let form = &mut **self.0.get_or_insert_with(|| Box::new(blank()));
+        *form = match mem::replace(form, blank()) {
+            Form::OneSlice(slice) => Form::Full(Full {
+                loans: Some(Loans {
+                    slices: vec![slice],
+                    paused_until: Time(0),
+                }),
+                booked: None,
+            }),
+            full => full,
+        };
+        match form {
+            Form::OneSlice(_) => unreachable!("it was just replaced"),
+            Form::Full(full) => full,
+        }
+    }
+
+    fn loans_mut(&mut self) -> &mut Loans {
+        self.make_full().loans.get_or_insert_default()
+    }
+
+    pub fn slices(&self) -> &[Slice] {
+        match self.0.as_deref() {
+            Some(Form::OneSlice(slice)) => slice::from_ref(slice),
+            Some(Form::Full(full)) => full.loans.as_ref().map_or(&[], |loans| &loans.slices),
+            None => &[],
+        }
+    }
+
+    pub fn slices_mut(&mut self) -> &mut [Slice] {
+        match self.0.as_deref_mut() {
+            Some(Form::OneSlice(slice)) => slice::from_mut(slice),
+            Some(Form::Full(Full {
+                loans: Some(loans), ..
+            })) => &mut loans.slices,
+            _ => &mut [],
+        }
+    }
+
+    pub fn add_slice(&mut self, slice: Slice) {
+        if self.slices().is_empty() && self.paused_until() == Time(0) && self.booked().is_none() {
+            self.0 = Some(Box::new(Form::OneSlice(slice)));
+            return;
+        }
+        let slices = &mut self.loans_mut().slices;
+        slices.reserve_exact(1);
+        slices.push(slice);
+    }
+
+    pub fn remove_slice(&mut self, index: usize) {
+        let slices = &mut self.loans_mut().slices;
+        slices.remove(index);
+        slices.shrink_to_fit();
+    }
+
+    pub fn paused_until(&self) -> Time {
+        let loans = self.full().and_then(|full| full.loans.as_ref());
+        loans.map_or(Time(0), |loans| loans.paused_until)
+    }
+
+    pub fn pause_until(&mut self, until: Time) {
+        self.loans_mut().paused_until = until;
+    }
+
+    pub(super) fn booked(&self) -> Option<&Booked> {
+        self.full()?.booked.as_deref()
+    }
+
+    pub(super) fn booked_or(&mut self, blank: impl FnOnce() -> Booked) -> &mut Booked {
+        let booked = &mut self.make_full().booked;
+        booked.get_or_insert_with(|| Box::new(blank()))
+    }
+}
+
+impl From<Full> for Extras {
+    fn from(mut full: Full) -> Extras {
+        let form = match (&mut full.loans, &full.booked) {
+            (None, None) => return Extras(None),
+            (Some(loans), None) if loans.slices.len() == 1 && loans.paused_until == Time(0) => {
+                Form::OneSlice(loans.slices.remove(0))
+            }
+            _ => Form::Full(full),
+        };
+        Extras(Some(Box::new(form)))
+    }
+}
+
+impl From<Booked> for Extras {
+    fn from(booked: Booked) -> Extras {
+        Extras::from(Full {
+            loans: None,
+            booked: Some(Box::new(booked)),
+        })
+    }
+}
+
+impl Serialize for Extras {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0.as_deref() {
+            None => Full::default().serialize(serializer),
+            Some(Form::Full(full)) => full.serialize(serializer),
+            Some(Form::OneSlice(_)) => {
+                (Some((self.slices(), Time(0))), None::<Booked>).serialize(serializer)
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ledger::{ProcessId, SliceId, codec};
+
+    fn slice() -> Slice {
+        Slice {
+            id: SliceId(1),
+            holder: ProcessId(2),
+            units: 4,
+            spent: 3,
+            recalled_at: None,
+        }
+    }
+
+    #[test]
+    fn one_slice_takes_48_bytes_and_is_encoded_as_the_full_form() {
+        assert_eq!(size_of::<Form>(), 48);
+        let mut extras = Extras::default();
+        extras.add_slice(slice());
+        let bytes = codec::encode(&extras);
+        let decoded: Extras = codec::decode(&bytes).unwrap();
+        for mut extras in [extras, decoded] {
+            assert!(matches!(extras.0.as_deref(), Some(Form::OneSlice(_))));
+            assert_eq!(codec::encode(extras.make_full()), bytes);
+        }
+    }
+
+    #[test]
+    fn a_pause_outlasts_the_slices_and_a_reload() {
+        let mut extras = Extras::default();
+        extras.add_slice(slice());
+        extras.pause_until(Time(7));
+        extras.remove_slice(0);
+        extras.add_slice(slice());
+        let extras: Extras = codec::decode(&codec::encode(&extras)).unwrap();
+        assert_eq!((extras.slices().len(), extras.paused_until()), (1, Time(7)));
+    }
+}
