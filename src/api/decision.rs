@@ -20,24 +20,28 @@ pub async fn decide(
     id: &RequestId,
     body: Incoming,
     reserves: bool,
-    mut headers: HeaderMap,
+    headers: HeaderMap,
 ) -> Result<Response, Failure> {
     let body: CheckBody = json::read(body).await?;
     let ruled = limiter.decide(&body, reserves).await?;
-    log(&ruled, id);
-    let mut answer = describe(&ruled, id.as_str(), body.dry_run);
+    Ok(respond(&ruled, id, body.dry_run, headers))
+}
+
+fn respond(ruled: &Ruled, id: &RequestId, dry_run: bool, mut headers: HeaderMap) -> Response {
+    log(ruled, id);
+    let mut answer = describe(ruled, id.as_str(), dry_run);
     let status = match &ruled.decision.verdict {
         Verdict::Admitted(admission) => {
             describe_admission(&mut answer, admission);
             StatusCode::OK
         }
-        Verdict::Refused(refusal) => describe_refusal(&mut answer, &ruled, *refusal),
+        Verdict::Refused(refusal) => describe_refusal(&mut answer, ruled, *refusal),
     };
     headers.insert(CONTENT_TYPE, json::MEDIA_TYPE);
-    headers::write(&mut headers, &ruled, usize::MAX);
+    headers::write(&mut headers, ruled, usize::MAX);
     let mut response = Response::new(json::body(&answer));
     (*response.status_mut(), *response.headers_mut()) = (status, headers);
-    Ok(response)
+    response
 }
 
 /// It holds no key's value.

@@ -38,7 +38,8 @@ impl Route {
         let reserves = match self {
             Route::Decision { reserves } => reserves,
             Route::ForwardAuth(route) => {
-                let mut response = route.answer(gate, &head, caller).await;
+                // Boxed, since hyper moves this whole future for each request.
+                let mut response = Box::pin(route.answer(gate, &head, caller)).await;
                 // hyper sees to this in HTTP/1.1 only.
                 if head.method == Method::HEAD {
                     *response.body_mut() = Body::empty();
