@@ -1,0 +1,40 @@
+//! `Burst::decide` where it needs no other node: spending from a slice, and refusing a spent window.
+
+use criterion::Criterion;
+
+use crate::burst::{Burst, Step};
+use crate::ledger::{Command, Now, Request, Verdict};
+use crate::replica::{ME, NOW, Replica, batch};
+
+pub fn bench(criterion: &mut Criterion) {
+    let now = Now {
+        earliest: NOW,
+        latest: NOW,
+    };
+    for (name, operation, keys, admits) in [
+        ("spend", "window", 1, true),
+        ("spend", "window", 1000, true),
+        ("refuse", "tight", 1000, false),
+    ] {
+        let (mut replica, mut burst) = (Replica::seeded(), Burst::new(ME));
+        let requests = (0..keys).map(|key| replica.request(operation, key));
+        let mut requests: Vec<_> = requests.collect();
+        let borrows = requests.iter().map(|request| Request {
+            borrow: true,
+            ..request.clone()
+        });
+        replica.admit(&mut batch(borrows.map(Command::Decide)));
+        let mut next = 0;
+        criterion.bench_function(&format!("slices/{name}/{keys} keys"), |bencher| {
+            bencher.iter(|| {
+                next = (next + 1) % keys;
+                let step = burst.decide(&replica.ledger, &mut requests[next], now);
+                let Ok(Step::Decided(decision)) = step else {
+                    panic!("it was not decided here: {step:?}");
+                };
+                assert_eq!(matches!(decision.verdict, Verdict::Admitted(_)), admits);
+                decision
+            });
+        });
+    }
+}
