@@ -1,30 +1,105 @@
-//! Servers as child processes that end with the run.
+//! Servers as child processes that end with the run, and what the kernel knows of them.
 
+use std::fs::{self, File};
 use std::net::{SocketAddr, TcpListener};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
+use tokio::time::{sleep, timeout};
 
-pub struct Server(Child);
+pub struct Server {
+    command: Command,
+    child: Child,
+    log: PathBuf,
+    stop: Signal,
+}
 
 impl Server {
-    pub fn start(command: &mut Command) -> Result<Server> {
-        let child = command.stdin(Stdio::null()).stdout(Stdio::null()).spawn();
-        let program = command.get_program().display();
-        child
-            .map(Server)
-            .with_context(|| format!("cannot run {program}: install it, and put it on the PATH"))
+    /// Runs it in `folder`, with its output in the file `name.log` there.
+    pub fn start(command: Command, folder: &Path, name: &str) -> Result<Server> {
+        Server::start_with(command, folder, name, Signal::KILL)
+    }
+
+    pub fn start_with(
+        mut command: Command,
+        folder: &Path,
+        name: &str,
+        stop: Signal,
+    ) -> Result<Server> {
+        let log = folder.join(format!("{name}.log"));
+        let output = File::create(&log)?;
+        command.current_dir(folder).stdin(Stdio::null());
+        command.stdout(output.try_clone()?).stderr(output);
+        // This ends the server even if the harness is killed, and drops nothing.
+        // SAFETY: the closure makes one system call, and neither allocates nor locks.
+        unsafe { command.pre_exec(move || Ok(set_parent_process_death_signal(Some(stop))?)) };
+        let child = command.spawn().with_context(|| {
+            let program = command.get_program().display();
+            format!("cannot run {program}: install it, and put it on the PATH")
+        })?;
+        Ok(Server {
+            command,
+            child,
+            log,
+            stop,
+        })
+    }
+
+    pub fn kill(&mut self) -> Result<()> {
+        self.child.kill()?;
+        self.child.wait()?;
+        Ok(())
+    }
+
+    pub fn revive(&mut self) -> Result<()> {
+        self.child = self.command.spawn()?;
+        Ok(())
+    }
+
+    pub fn resident_bytes(&self) -> Result<f64> {
+        Ok(self.figure("status", "VmRSS:")? * 1024.0)
+    }
+
+    pub fn peak_resident_bytes(&self) -> Result<f64> {
+        Ok(self.figure("status", "VmHWM:")? * 1024.0)
+    }
+
+    /// To storage, and not to sockets.
+    pub fn written_bytes(&self) -> Result<f64> {
+        self.figure("io", "write_bytes:")
+    }
+
+    fn figure(&self, file: &str, label: &str) -> Result<f64> {
+        Ok(field(&format!("/proc/{}/{file}", self.child.id()), label)?.parse()?)
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        // A plain kill would leave nginx's workers behind.
-        let _ = kill_process(Pid::from_child(&self.0), Signal::TERM);
-        let _ = self.0.wait();
+        if let Ok(Some(status)) = self.child.try_wait() {
+            let log = fs::read_to_string(&self.log).unwrap_or_default();
+            let lines: Vec<_> = log.lines().collect();
+            let last = lines[lines.len().saturating_sub(10)..].join("\n");
+            let program = self.command.get_program().display();
+            return eprintln!("{program} ended early ({status}):\n{last}");
+        }
+        let _ = kill_process(Pid::from_child(&self.child), self.stop);
+        let _ = self.child.wait();
     }
+}
+
+/// The first word after a label, in a file of `/proc`.
+pub fn field(path: &str, label: &str) -> Result<String> {
+    let text = fs::read_to_string(path)?;
+    let rest = text.lines().find_map(|line| line.strip_prefix(label));
+    let word = rest.and_then(|rest| rest.split_whitespace().next());
+    Ok(word
+        .with_context(|| format!("{path} has no {label}"))?
+        .into())
 }
 
 pub fn free_addresses<const N: usize>() -> Result<[SocketAddr; N]> {
@@ -39,13 +114,18 @@ pub fn free_addresses<const N: usize>() -> Result<[SocketAddr; N]> {
 }
 
 /// Tries until it works, for up to 15 s.
-pub async fn eventually<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-    let deadline = Instant::now() + Duration::from_secs(15);
+pub async fn eventually<T>(attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    within(Duration::from_secs(15), attempt).await
+}
+
+pub async fn within<T>(
+    patience: Duration,
+    mut attempt: impl AsyncFnMut() -> Result<T>,
+) -> Result<T> {
+    let deadline = Instant::now() + patience;
     loop {
-        match attempt().await {
-            Err(_) if Instant::now() < deadline => {
-                tokio::time::sleep(Duration::from_millis(50)).await
-            }
+        match timeout(patience, attempt()).await? {
+            Err(_) if Instant::now() < deadline => sleep(Duration::from_millis(10)).await,
             result => return result,
         }
     }

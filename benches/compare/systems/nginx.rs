@@ -1,27 +1,25 @@
 //! nginx `limit_req`: one host, in shared memory, forgotten on a restart.
 
 use std::net::SocketAddr;
-use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use rustix::process::Signal;
+use tempfile::TempDir;
 
-use crate::KEYS;
-use crate::load::{Connection, Protocol, drive};
+use crate::load::{KEY, Keys, Load, Protocol, Socket, get};
+use crate::options::Options;
 use crate::process::{Server, eventually, free_addresses};
 
 pub struct Nginx {
     _server: Server,
     address: SocketAddr,
-}
-
-fn get(path: &str) -> String {
-    format!("GET {path} HTTP/1.1\r\nhost: bench\r\n\r\n")
+    _folder: TempDir,
 }
 
 impl Nginx {
-    pub async fn start(scratch: &Path) -> Result<Nginx> {
-        let [address] = free_addresses()?;
+    pub async fn start(options: &Options) -> Result<Nginx> {
+        let ([address], folder) = (free_addresses()?, options.folder()?);
         // `return` would answer before `limit_req` runs, so the answer is `empty_gif`.
         let config = format!(
             "daemon off; worker_processes auto; pid nginx.pid; error_log stderr crit;
@@ -31,7 +29,7 @@ impl Nginx {
                 client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fastcgi;
                 uwsgi_temp_path uwsgi; scgi_temp_path scgi;
                 limit_req_zone $arg_key zone=wide:16m rate=1000000r/s;
-                limit_req_zone $arg_key zone=tight:1m rate=1r/m;
+                limit_req_zone $arg_key zone=tight:16m rate=1r/m;
                 server {{
                     listen {address} reuseport;
                     location /wide {{ limit_req zone=wide burst=1000000 nodelay; empty_gif; }}
@@ -39,19 +37,17 @@ impl Nginx {
                 }}
             }}"
         );
-        std::fs::write(scratch.join("nginx.conf"), config)?;
-        let server = Server::start(Command::new("nginx").arg("-p").arg(scratch).args([
-            "-c",
-            "nginx.conf",
-            "-e",
-            "stderr",
-        ]))?;
+        std::fs::write(folder.path().join("nginx.conf"), config)?;
+        let mut command = Command::new("nginx");
+        command.arg("-p").arg(folder.path());
+        command.args(["-c", "nginx.conf", "-e", "stderr"]);
+        // A plain kill would leave its workers behind.
+        let server = Server::start_with(command, folder.path(), "nginx", Signal::TERM)?;
 
         // nginx shows no count, so the check is that a location built the same way does refuse.
-        let mut connection =
-            eventually(async || Connection::open(Protocol::Http, address).await).await?;
+        let mut socket = eventually(async || Socket::open(address).await).await?;
         for status in ["HTTP/1.1 200", "HTTP/1.1 429"] {
-            let reply = connection.call(get("/tight?key=k").as_bytes()).await?;
+            let reply = socket.http(get("/tight?key=k", "").as_bytes()).await?;
             ensure!(
                 reply.starts_with(status.as_bytes()),
                 "limit_req is not in force"
@@ -60,18 +56,13 @@ impl Nginx {
         Ok(Nginx {
             _server: server,
             address,
+            _folder: folder,
         })
     }
 
-    pub async fn turn(&self, connections: usize) -> Result<f64> {
-        let requests = (0..KEYS).map(|key| get(&format!("/wide?key=account-{key}")));
-        Ok(drive(
-            Protocol::Http,
-            &[self.address],
-            connections,
-            requests.collect(),
-        )
-        .await?
-        .per_second)
+    /// `wide` admits everything, and `tight` one request of a key in a minute.
+    pub fn load(&self, location: &str, keys: Keys) -> Load {
+        let request = get(&format!("/{location}?key={KEY}"), "");
+        Load::new(Protocol::Http, &[self.address], [request], keys)
     }
 }

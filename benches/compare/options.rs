@@ -1,0 +1,76 @@
+//! The command line.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, value_parser};
+use tempfile::TempDir;
+
+use crate::suites::Suite;
+
+/// Measures a real three-node cluster beside nginx, Redis and etcd, and prints Markdown
+#[derive(Parser)]
+#[command(bin_name = "cargo bench --bench compare --")]
+pub struct Options {
+    /// The suites to run [default: all]
+    pub suites: Vec<Suite>,
+    /// Only these loads, named as in the tables: `leader/256` is one, `leader` and `256` are several
+    #[arg(long, value_name = "LOAD,...", value_delimiter = ',')]
+    only: Vec<String>,
+    /// How many turns each load has
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
+    pub rounds: u32,
+    /// The length of a turn
+    #[arg(long, value_name = "SECONDS", default_value = "1.5", value_parser = turn)]
+    pub turn: Duration,
+    /// The live counters of the suites that need many. `scale` also takes ten times as many
+    #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = value_parser!(u64).range(10_000..))]
+    pub counters: u64,
+    /// How many limits those counters are spread over. One check makes a counter in each
+    #[arg(long, value_name = "N", default_value_t = 20, value_parser = value_parser!(u64).range(1..=32))]
+    pub limits: u64,
+    /// How often `failover` kills each system's leader
+    #[arg(long, value_name = "N", default_value_t = 20, value_parser = value_parser!(u32).range(1..))]
+    pub kills: u32,
+    /// Write a bar chart of the ratios, as SVG
+    #[arg(long, value_name = "FILE")]
+    pub chart: Option<PathBuf>,
+    /// The build to measure
+    #[arg(long, value_name = "PATH", default_value = env!("CARGO_BIN_EXE_quorate"), value_parser = binary)]
+    pub binary: PathBuf,
+    /// Where the systems keep their data. It must be on a real disk, which /tmp may not be
+    #[arg(long, value_name = "DIR", default_value = env!("CARGO_TARGET_TMPDIR"))]
+    scratch: PathBuf,
+    #[arg(long, hide = true)]
+    pub serve_bare: Option<SocketAddr>,
+    /// `cargo bench` passes it.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+impl Options {
+    /// Whether every part of some filter is a part of the name.
+    pub fn wants(&self, load: &str) -> bool {
+        let has = |part| load.split('/').any(|own| own == part);
+        self.only.is_empty() || self.only.iter().any(|filter| filter.split('/').all(has))
+    }
+
+    pub fn folder(&self) -> Result<TempDir> {
+        std::fs::create_dir_all(&self.scratch)?;
+        tempfile::tempdir_in(&self.scratch).context("cannot use --scratch")
+    }
+}
+
+fn turn(text: &str) -> Result<Duration> {
+    let seconds = text.parse()?;
+    // A turn and its audit must fit in a window of a minute.
+    ensure!((0.1..=30.0).contains(&seconds), "it must be from 0.1 to 30");
+    Ok(Duration::from_secs_f64(seconds))
+}
+
+/// The nodes run in another directory.
+fn binary(text: &str) -> Result<PathBuf> {
+    Ok(std::path::absolute(text)?)
+}

@@ -1,0 +1,68 @@
+//! The suites. Each starts its own systems, prints its table, and adds its targets to the report.
+
+mod checkpoint;
+mod expiry;
+mod failover;
+mod idle;
+mod latency;
+mod memory;
+mod overload;
+mod scale;
+mod state;
+mod throughput;
+
+use anyhow::{Result, ensure};
+
+use crate::load::Tally;
+use crate::options::Options;
+use crate::report::Report;
+
+/// What is taken for a quick answer, or for no stall.
+const QUICK_S: f64 = 0.1;
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+pub enum Suite {
+    /// Requests a second, beside axum, nginx, Redis and etcd
+    Throughput,
+    /// p50 and p99 at a fixed arrival rate, beside the same
+    Latency,
+    /// p99 of local checks during a checkpoint
+    Checkpoint,
+    /// The gap in service after kill -9 of the leader, beside etcd
+    Failover,
+    /// Bytes a live counter, beside Redis
+    Memory,
+    /// Throughput, memory, checkpoint, restart and catch-up, at ten times the counters
+    Scale,
+    /// Delays while all counters expire at once
+    Expiry,
+    /// Three times the load that it can carry, and a quiet account beside a flood
+    Overload,
+    /// Writes to disk with no load
+    Idle,
+}
+
+impl Suite {
+    pub async fn run(self, options: &Options, report: &mut Report) -> Result<()> {
+        match self {
+            Suite::Throughput => throughput::run(options, report).await,
+            Suite::Latency => latency::run(options).await,
+            Suite::Checkpoint => checkpoint::run(options, report).await,
+            Suite::Failover => failover::run(options, report).await,
+            Suite::Memory => memory::run(options, report).await,
+            Suite::Scale => scale::run(options, report).await,
+            Suite::Expiry => expiry::run(options, report).await,
+            Suite::Overload => overload::run(options, report).await,
+            Suite::Idle => idle::run(options, report).await,
+        }
+    }
+}
+
+/// A quick 503 must not pass for a quick answer.
+fn expect_admitted(tally: Tally) -> Result<()> {
+    ensure!(
+        tally.refused + tally.undecided() == 0,
+        "not every request was admitted: {tally:?}"
+    );
+    Ok(())
+}

@@ -1,0 +1,180 @@
+//! Three times the durable checks that the cluster can carry, and a quiet account beside a flood.
+//!
+//! The nodes are confined to one core, which leaves the generator the means to outrun them. Most of
+//! a plain check's cost is HTTP, which a 503 costs too; most of a heavy one's is in the ledger.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use tokio::time::sleep;
+
+use super::QUICK_S;
+use crate::load::{Answer, Keys, Samples, Tally};
+use crate::options::Options;
+use crate::report::Bound::{AtLeast, AtMost};
+use crate::report::{Report, Unit, table};
+use crate::systems::quorate::{Cluster, POLICY, check};
+
+const OVERLOAD: f64 = 3.0;
+/// HTTP/1.1 takes one for each request that is under way.
+const CONNECTIONS: usize = 8192;
+const HEAVY_LIMITS: usize = 16;
+const QUIET_PER_SECOND: f64 = 100.0;
+/// A flood lasts for this many turns.
+const TURNS: u32 = 4;
+
+/// With the operations `plain` and `heavy`, which both charge the limit `quota`.
+fn policy() -> String {
+    let (mut policy, mut limits) = (POLICY.to_owned(), vec!["quota".to_owned()]);
+    for name in (1..HEAVY_LIMITS).map(|index| format!("q{index}")) {
+        let fields = "kind = 'quota', limit = 1_000_000_000, period = 'month', per = ['account']";
+        policy += &format!("{name} = {{ {fields} }}\n");
+        limits.push(name);
+    }
+    policy
+        + &format!(
+            "[operations.plain]\nlimits = ['quota']\n[operations.heavy]\nlimits = {limits:?}"
+        )
+}
+
+struct Trial<'a> {
+    cluster: Cluster,
+    leader: usize,
+    operation: &'a str,
+    turn: Duration,
+}
+
+impl Trial<'_> {
+    /// The best that closed loops get.
+    async fn peak(&self) -> Result<f64> {
+        let mut peak = 0_f64;
+        for connections in [256, 1024] {
+            let keys = Keys::fresh(Keys::MANY);
+            let load = self.cluster.load(self.leader, check(self.operation), keys);
+            let (tally, rate) = load.saturate(connections, self.turn).await?;
+            self.audit(keys, tally).await?;
+            peak = peak.max(rate);
+        }
+        Ok(peak)
+    }
+
+    async fn audit(&self, keys: Keys, tally: Tally) -> Result<()> {
+        self.cluster.audit("quota", keys, tally).await
+    }
+
+    async fn flood<T>(
+        &self,
+        keys: u64,
+        per_second: f64,
+        meanwhile: impl Future<Output = Result<T>>,
+    ) -> Result<(Samples, T)> {
+        let keys = Keys::fresh(keys);
+        let load = self.cluster.load(self.leader, check(self.operation), keys);
+        let arrivals = load.arrivals(per_second, CONNECTIONS).await?.impatient();
+        // Accepting the connections is no part of the flood.
+        self.cluster.settle().await?;
+        let (samples, outcome) = arrivals.during(meanwhile).await?;
+        self.audit(keys, samples.tally()).await?;
+        Ok((samples, outcome))
+    }
+
+    /// The most that any node holds in half a flood.
+    async fn resident_bytes(&self) -> Result<f64> {
+        let (started, mut most) = (Instant::now(), 0_f64);
+        while started.elapsed() < self.turn * TURNS / 2 {
+            sleep(Duration::from_millis(50)).await;
+            for server in &self.cluster.servers {
+                most = most.max(server.resident_bytes()?);
+            }
+        }
+        Ok(most)
+    }
+
+    async fn measure(&self, report: &mut Report) -> Result<[String; 8]> {
+        let what = |text| format!("Overload, {} checks: {text}", self.operation);
+        let term = self.cluster.ready(self.leader).await?.term;
+        let peak = self.peak().await?;
+
+        let watch = async {
+            let started = Instant::now();
+            let (early, late) = (self.resident_bytes().await?, self.resident_bytes().await?);
+            Ok((started..Instant::now(), early, late))
+        };
+        let (samples, (span, early, late)) = self.flood(Keys::MANY, OVERLOAD * peak, watch).await?;
+        let seconds = (span.end - span.start).as_secs_f64();
+        // What is admitted after the flood has stopped was not admitted under it.
+        let timely = samples.only(|it| it.due + it.delay < span.end).tally();
+        let (sent, admitted) = (samples.0.len() as f64, timely.admitted as f64 / seconds);
+        let p99_of = |is_admitted| {
+            let chosen = samples.only(|it| (it.answer == Answer::Admitted) == is_admitted);
+            chosen.delays().quantile(0.99)
+        };
+        let (rate, time, offered) = (Unit::PerSecond, Unit::Seconds, sent / seconds);
+        // It falls short when every connection waits, as it does at a node that sheds nothing.
+        let nearly_all = AtLeast(0.97 * OVERLOAD);
+        report.ratio(
+            &what("sent, to the peak"),
+            rate,
+            [offered, peak],
+            nearly_all,
+        );
+        let pair = [admitted, peak];
+        report.ratio(&what("admitted, to the peak"), rate, pair, AtLeast(0.8));
+        report.figure(&what("p99 of a 503"), time, p99_of(false), AtMost(QUICK_S));
+        let name = what("memory in the second half, to the first");
+        report.ratio(&name, Unit::Bytes, [late, early], AtMost(1.25));
+
+        let keys = Keys::fresh(1);
+        let quiet = self.cluster.load(self.leader, check(self.operation), keys);
+        let quiet = quiet.arrivals(QUIET_PER_SECOND, 256).await?;
+        let quiet = quiet.for_turn(self.turn * TURNS);
+        let (_, quiet) = self.flood(1, OVERLOAD * peak, quiet).await?;
+        self.audit(keys, quiet.tally()).await?;
+        let share = quiet.tally().admitted as f64 / quiet.0.len() as f64;
+        let name = what("a quiet account's share admitted");
+        report.figure(&name, Unit::Share, share, AtLeast(0.99));
+
+        let leader = self.cluster.leader().await?;
+        let terms = (self.cluster.ready(leader).await?.term - term) as f64;
+        report.figure(&what("new terms"), Unit::Count, terms, AtMost(0.0));
+        Ok([
+            format!("`{}`", self.operation),
+            rate.show(peak),
+            rate.show(offered),
+            rate.show(admitted),
+            time.show(p99_of(true)),
+            Unit::Share.show(samples.tally().undecided() as f64 / sent),
+            Unit::Bytes.show(early.max(late)),
+            time.show(quiet.delays().quantile(0.99)),
+        ])
+    }
+}
+
+pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
+    let mut rows = Vec::new();
+    for operation in ["plain", "heavy"]
+        .into_iter()
+        .filter(|it| options.wants(it))
+    {
+        let cluster = Cluster::start_confined(options, &policy()).await?;
+        let trial = Trial {
+            leader: cluster.leader().await?,
+            cluster,
+            operation,
+            turn: options.turn,
+        };
+        rows.push(trial.measure(report).await.context(operation)?);
+    }
+    let header = [
+        "load",
+        "peak",
+        "sent",
+        "admitted",
+        "p99 admitted",
+        "503s",
+        "peak memory",
+        "p99 of the quiet account",
+    ];
+    table("Overload, with all nodes on one core", header, rows);
+    Ok(())
+}
