@@ -23,7 +23,7 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     pub rounds: u32,
     /// The length of a turn
-    #[arg(long, value_name = "SECONDS", default_value = "1.5", value_parser = turn)]
+    #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = turn)]
     pub turn: Duration,
     /// The live counters of the suites that need many. `scale` also takes ten times as many
     #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = value_parser!(u64).range(10_000..))]

@@ -42,7 +42,7 @@ impl Load {
         }
     }
 
-    async fn connect(&self, connections: usize) -> Result<Vec<Connection>> {
+    pub async fn connect(&self, connections: usize) -> Result<Vec<Connection>> {
         let mut opened = Vec::new();
         for address in self.addresses.iter().cycle().take(connections) {
             opened.push(Connection::open(self.protocol, *address).await?);

@@ -31,7 +31,7 @@ pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
         let both = arrivals.during(async {
             let calm = Instant::now();
             sleep(options.turn).await;
-            Ok([calm..Instant::now(), state.checkpoint(node).await?])
+            Ok([calm..Instant::now(), state.checkpoint(node, 1).await?])
         });
         let (samples, spans) = both.await?;
         for ([length, p50, p99, worst], span) in halves.iter_mut().zip(spans) {

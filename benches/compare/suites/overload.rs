@@ -133,6 +133,13 @@ impl Trial<'_> {
         let share = quiet.tally().admitted as f64 / quiet.0.len() as f64;
         let name = what("a quiet account's share admitted");
         report.figure(&name, Unit::Share, share, AtLeast(0.99));
+        let quiet_p99 = quiet.delays().quantile(0.99);
+        report.figure(
+            &what("a quiet account's p99"),
+            time,
+            quiet_p99,
+            AtMost(QUICK_S),
+        );
 
         let leader = self.cluster.leader().await?;
         let terms = (self.cluster.ready(leader).await?.term - term) as f64;
@@ -145,7 +152,7 @@ impl Trial<'_> {
             time.show(p99_of(true)),
             Unit::Share.show(samples.tally().undecided() as f64 / sent),
             Unit::Bytes.show(early.max(late)),
-            time.show(quiet.delays().quantile(0.99)),
+            time.show(quiet_p99),
         ])
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::state::{QUOTA, State};
 use crate::options::Options;
@@ -26,15 +26,11 @@ async fn costs(state: &mut State) -> Result<[f64; 4]> {
     let [bytes, _] = state.bytes_a_counter().await?;
     let bytes = bytes.most() * state.counters() as f64;
     let leader = state.cluster.leader().await?;
-    let (checkpoint, follower) = (state.checkpoint(leader).await?, (leader + 1) % 3);
+    let follower = (leader + 1) % 3;
 
     let applied = state.cluster.settle().await?.applied_index;
     state.cluster.servers[follower].kill()?;
-    let restart = revive(&mut state.cluster, follower, applied).await?;
-
-    let applied = state.cluster.settle().await?.applied_index;
-    state.cluster.servers[follower].kill()?;
-    purge_past(state, leader, applied).await?;
+    let checkpoint = checkpoint_past(state, leader, applied).await?;
     let applied = state.cluster.ready(leader).await?.applied_index;
     let catch_up = revive(&mut state.cluster, follower, applied).await?;
     let metrics = state
@@ -49,7 +45,11 @@ async fn costs(state: &mut State) -> Result<[f64; 4]> {
         installed.is_some_and(|count| count != "0"),
         "the follower needed no snapshot"
     );
-    let checkpoint = (checkpoint.end - checkpoint.start).as_secs_f64();
+
+    // It now has a checkpoint of everything and next to no log, whatever the size of the state.
+    let applied = state.cluster.settle().await?.applied_index;
+    state.cluster.servers[follower].kill()?;
+    let restart = revive(&mut state.cluster, follower, applied).await?;
     Ok([bytes, checkpoint, restart, catch_up])
 }
 
@@ -65,22 +65,21 @@ async fn revive(cluster: &mut Cluster, node: usize, index: u64) -> Result<f64> {
     .await
 }
 
-async fn purge_past(state: &State, leader: usize, index: u64) -> Result<()> {
-    let mut purged = Ok(());
-    // Each checkpoint purges up to halfway between itself and the one before.
+/// The seconds of a checkpoint after which the leader no longer has the entries up to `index`.
+async fn checkpoint_past(state: &State, leader: usize, index: u64) -> Result<f64> {
+    let is_purged = async || {
+        let purged = state.cluster.status(leader).await?.purged_index;
+        ensure!(purged > index, "it is purged only to {purged}");
+        Ok(())
+    };
+    // Each purges only up to halfway between itself and the one before.
     for _ in 0..3 {
-        state.checkpoint(leader).await?;
-        let is_purged = async || {
-            let purged = state.cluster.status(leader).await?.purged_index;
-            ensure!(purged > index, "the leader keeps its log");
-            Ok(())
-        };
-        purged = within(Duration::from_secs(3), is_purged).await;
-        if purged.is_ok() {
-            break;
+        let span = state.checkpoint(leader, 4).await?;
+        if within(Duration::from_secs(3), is_purged).await.is_ok() {
+            return Ok((span.end - span.start).as_secs_f64());
         }
     }
-    purged
+    bail!("the leader keeps its log for a dead follower")
 }
 
 async fn turn(state: &State, length: Duration) -> Result<f64> {

@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use futures_util::future::try_join_all;
 use serde_json::{Map, Value, json};
 
-use crate::load::{Connection, KEY, Keys, Load, Protocol, post};
+use crate::load::{KEY, Keys, Load, Protocol, post};
 use crate::options::Options;
 use crate::process::within;
 use crate::report::Series;
@@ -125,7 +126,7 @@ impl State {
 
     /// Grows the log until the node starts a checkpoint, sends nothing while it writes, and gives
     /// the time that it wrote in.
-    pub async fn checkpoint(&self, node: usize) -> Result<Range<Instant>> {
+    pub async fn checkpoint(&self, node: usize, connections: usize) -> Result<Range<Instant>> {
         let cluster = &self.cluster;
         let before = within(SLOW, async || {
             let status = cluster.ready(node).await?;
@@ -135,12 +136,12 @@ impl State {
         let (before, old) = (before.await?, cluster.checkpoints(node)?);
         let request = check("bulk", &names("b", BULK_KEYS), &"x".repeat(1000));
         let load = cluster.load(node, request, Keys::fresh(1));
-        let mut connection = Connection::open(load.protocol, load.addresses[0]).await?;
+        let mut connections = load.connect(connections).await?;
         let deadline = Instant::now() + SLOW;
         let began = loop {
             let sent = Instant::now();
             ensure!(sent < deadline, "no checkpoint began");
-            connection.call(&load.requests, 0).await?;
+            try_join_all(connections.iter_mut().map(|it| it.call(&load.requests, 0))).await?;
             if cluster
                 .checkpoints(node)?
                 .iter()
