@@ -95,7 +95,7 @@ impl Routes {
             Some((gate, route)) => route.answer(gate, &caller, request).await,
             None => {
                 request.extensions_mut().insert(caller.clone());
-                self.router.call(request).await?
+                Box::pin(self.router.call(request)).await?
             }
         };
         Ok(with_id(response, caller.request_id))

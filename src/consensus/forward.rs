@@ -44,7 +44,7 @@ impl Outbox {
         self.change(|proposer| {
             // Checked under the lock, so that nothing slips in behind a shutdown's `fail_all`.
             proofs.now().ok_or(Unavailable::NoQuorum)?;
-            proposer.push(command, deadline)
+            proposer.push(command, Instant::now(), deadline)
         })
     }
 

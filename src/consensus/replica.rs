@@ -127,16 +127,21 @@ impl Replica {
     }
 
     /// Applies a small entry of everyday commands, unless the ledger is in use, and says whether it
-    /// did. That takes less time than handing it to another thread, and never blocks.
+    /// did. That takes less time than handing it to another thread, and waits for no lock.
     pub fn apply_if_quick(&self, record: &Record) -> Result<bool, codec::Error> {
         if record.weight() > QUICK_BYTES {
             return Ok(false);
         }
-        let batch = decode(record)?.filter(is_everyday);
-        let Some(ledger) = batch.as_ref().and_then(|_| self.ledger.try_write()) else {
+        let Some(batch) = decode(record)?.filter(is_everyday) else {
             return Ok(false);
         };
-        self.apply_to(ledger, record, batch);
+        // Any batch ends the reservations that are due, which may be thousands.
+        let is_light =
+            |ledger: &Ledger| ledger.next_expiry() > batch.stamp.now.max(ledger.stamp().now);
+        let Some(ledger) = self.ledger.try_write().filter(|ledger| is_light(ledger)) else {
+            return Ok(false);
+        };
+        self.apply_to(ledger, record, Some(batch));
         Ok(true)
     }
 

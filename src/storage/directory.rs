@@ -119,7 +119,7 @@ impl Directory {
         let is_ours = |name: &String| {
             name == floor::FILE
                 || name.starts_with(checkpoint::PREFIX)
-                || self.path.join(name).join("conf").is_file() && volumes::is_own(name)
+                || volumes::is_own(&self.path, name)
         };
         if names.iter().any(is_ours) {
             return Err(Fault::Damaged(format!("the file `{IDENTITY}` is missing")));
@@ -143,7 +143,7 @@ impl Directory {
         let mut names = self.names()?;
         names.retain(|name| {
             name.starts_with(checkpoint::PREFIX)
-                || volumes::is_own(name)
+                || volumes::is_own(&self.path, name)
                 || [IDENTITY, floor::FILE].contains(&&**name)
         });
         Ok(names)

@@ -63,7 +63,7 @@ pub fn recover(
 ) -> Result<Recovered, Fault> {
     let root = directory.path();
     let floor = FloorFile::open(root, owner)?;
-    let notes = volumes.notes();
+    let notes = volumes.current();
     match read_note::<NodeId>(notes, Note::Owner)? {
         Some(stored) if stored == owner => {}
         Some(_) => return Err(Fault::Damaged("the log belongs to another node".into())),
@@ -85,8 +85,10 @@ pub fn recover(
         .transpose()?;
 
     // What a crash left half done: an entry cut short, a checkpoint or a volume unfinished or replaced.
-    while volumes.remove_last(Position::index_after(last))? {}
-    volumes.sync()?;
+    let end = Position::index_after(last);
+    while volumes.current().remove_last(Row::Entries, end..u64::MAX)? {}
+    volumes.current().sync()?;
+    volumes.end_older_at(end)?;
     // A volume goes only once the index that does without it is durable.
     directory.sync()?;
     for name in directory.names()? {

@@ -290,16 +290,19 @@ async fn a_volume_goes_once_a_purge_has_passed_its_end() {
 }
 
 #[tokio::test]
-async fn a_truncation_into_the_older_volume_leaves_nothing_in_the_newer() {
-    let (root, records) = directory_of_two_volumes().await;
+async fn a_truncation_into_the_older_volume_holds_whatever_becomes_of_that() {
+    let (before, records) = directory_of_two_volumes().await;
     for end in [38, 40, 42] {
-        let root = copy_of(root.path());
+        let root = copy_of(before.path());
         let mut store = open(root.path()).unwrap();
         let last = position(1, 35).into();
         store.truncate_after(Some(last)).await.unwrap();
         let rewritten = Vec::from_iter((36..end).map(|index| record(2, index, 10)));
         append(&mut store, &rewritten).await;
-        let crashed = copy_of(root.path());
+        let (crashed, unchanged) = (copy_of(root.path()), copy_of(before.path()));
+        // Damage makes sled forget its latest writes.
+        fs::remove_dir_all(crashed.path().join("log")).unwrap();
+        fs::rename(unchanged.path().join("log"), crashed.path().join("log")).unwrap();
         let found = log(&mut open(crashed.path()).unwrap()).await;
         assert!(found == [&records[..25], &rewritten].concat(), "{end}");
     }

@@ -28,19 +28,22 @@ const SMALL_BYTES: u64 = 1 << 20;
 #[derive(Serialize, Deserialize)]
 struct Index {
     current: String,
-    /// Entries below this index belong in `older`, even when they are written again.
+    /// Entries below this index are in `older`. Any later ones there mean nothing.
     starts_at: u64,
     older: String,
 }
 
-pub fn is_own(name: &str) -> bool {
-    is_later_volume(name) || [FIRST, INDEX, NEXT_INDEX].contains(&name)
+pub fn is_own(root: &Path, name: &str) -> bool {
+    is_volume(root, name) || [INDEX, NEXT_INDEX].contains(&name)
 }
 
-/// Strict, since an operator may well keep a folder of their own with such a start.
-fn is_later_volume(name: &str) -> bool {
-    let id = name.strip_prefix(PREFIX).unwrap_or_default();
-    id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit())
+/// Strict, since an operator may well keep a folder of their own under such a name.
+fn is_volume(root: &Path, name: &str) -> bool {
+    let holds = |file| root.join(name).join(file).is_file();
+    match name.strip_prefix(PREFIX) {
+        Some(id) => id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit()),
+        None => name == FIRST && (holds("conf") || holds("db")),
+    }
 }
 
 pub struct Volumes {
@@ -48,7 +51,6 @@ pub struct Volumes {
     index: Index,
     current: Shelf,
     older: Option<Shelf>,
-    is_older_synced: bool,
     /// The next volume is made beside the writer, which would otherwise wait for several syncs.
     next: Option<(String, JoinHandle<Result<Shelf, Fault>>)>,
 }
@@ -64,7 +66,6 @@ impl Volumes {
             },
             current: shelf,
             older: None,
-            is_older_synced: true,
             next: None,
         }
     }
@@ -92,10 +93,12 @@ impl Volumes {
     pub fn is_left_over(&self, name: &str) -> bool {
         let is_used =
             name == self.index.current || self.older.is_some() && name == self.index.older;
-        (name == self.index.older || is_later_volume(name)) && !is_used
+        is_volume(&self.root, name) && !is_used
     }
 
-    pub fn notes(&self) -> &Shelf {
+    /// The only volume that is written to. If the older one could lose changes to damage, the
+    /// entries that they replaced would pass for the true ones.
+    pub fn current(&self) -> &Shelf {
         &self.current
     }
 
@@ -105,28 +108,14 @@ impl Volumes {
         older.unwrap_or(&self.current)
     }
 
-    pub fn starts_at(&self, index: u64) -> bool {
-        index == self.index.starts_at
-    }
-
-    /// Must come before a change to the entry at `index`, for the next sync to cover it.
-    pub fn will_change(&mut self, index: u64) {
-        self.is_older_synced &= index >= self.index.starts_at;
-    }
-
-    /// Removes the last part of the entries from `index` on, and says whether there was one.
-    pub fn remove_last(&mut self, index: u64) -> Result<bool, Fault> {
-        self.will_change(index);
-        let remove = |shelf: &Shelf| shelf.remove_last(Row::Entries, index..u64::MAX);
-        Ok(remove(&self.current)? || remove(self.holding(index))?)
-    }
-
-    pub fn sync(&mut self) -> Result<(), Fault> {
-        if let Some(older) = self.older.as_ref().filter(|_| !self.is_older_synced) {
-            older.sync()?;
+    /// Gives up the older volume's entries from `index` on, once the current one has durably lost
+    /// its own.
+    pub fn end_older_at(&mut self, index: u64) -> Result<(), Fault> {
+        if index < self.index.starts_at {
+            self.index.starts_at = index;
+            directory::replace(&self.root, NEXT_INDEX, INDEX, &self.index)?;
         }
-        self.is_older_synced = true;
-        self.current.sync()
+        Ok(())
     }
 
     /// Frees what it can, once the note of a purge up to `purged` is synced.

@@ -178,14 +178,7 @@ impl Writer {
 
     fn append(&mut self, records: &[Record]) -> Result<(), Fault> {
         for record in records {
-            let index = record.position.index;
-            // Unsynced bytes are counted for one volume at a time.
-            if self.volumes.starts_at(index) && self.unsynced_bytes > 0 {
-                self.sync()?;
-            }
-            self.volumes.will_change(index);
-            let shelf = self.volumes.holding(index);
-            put(shelf, Row::Entries, index, record, &mut self.unsynced_bytes)?;
+            self.put(Row::Entries, record.position.index, record)?;
             self.next_floor.last = Some(record.position);
         }
         Ok(())
@@ -197,14 +190,12 @@ impl Writer {
         self.next_floor.last = self.next_floor.last.min(last);
         self.floor.write(self.next_floor)?;
         self.floor.sync()?;
-        while self.volumes.remove_last(Position::index_after(last))? {
-            self.unsynced_bytes += REMOVAL_BYTES;
-            if self.unsynced_bytes >= MAX_UNSYNCED_BYTES {
-                self.sync()?;
-            }
+        let (shelf, end) = (self.volumes.current(), Position::index_after(last));
+        while shelf.remove_last(Row::Entries, end..u64::MAX)? {
+            account(shelf, &mut self.unsynced_bytes, REMOVAL_BYTES)?;
         }
-        // Or the older volume could keep new entries, and the current one the old that followed.
-        self.sync()
+        self.sync()?;
+        self.volumes.end_older_at(end)
     }
 
     fn purge(&mut self, purged: Position) -> Result<(), Fault> {
@@ -247,38 +238,30 @@ impl Writer {
     }
 
     fn note(&mut self, note: Note, value: &impl Serialize) -> Result<(), Fault> {
-        let shelf = self.volumes.notes();
-        put(
-            shelf,
-            Row::Notes,
-            note as u64,
-            value,
-            &mut self.unsynced_bytes,
-        )
+        self.put(Row::Notes, note as u64, value)
+    }
+
+    fn put(&mut self, row: Row, number: u64, value: &impl Serialize) -> Result<(), Fault> {
+        let shelf = self.volumes.current();
+        shelf.put(row, number, &seal::encode(value), |bytes| {
+            account(shelf, &mut self.unsynced_bytes, bytes)
+        })
     }
 
     fn sync(&mut self) -> Result<(), Fault> {
         let started = Instant::now();
-        self.volumes.sync()?;
+        self.volumes.current().sync()?;
         self.unsynced_bytes = 0;
         metrics::histogram!("quorate_storage_sync_seconds").record(started.elapsed());
         Ok(())
     }
 }
 
-fn put(
-    shelf: &Shelf,
-    row: Row,
-    number: u64,
-    value: &impl Serialize,
-    unsynced_bytes: &mut usize,
-) -> Result<(), Fault> {
-    shelf.put(row, number, &seal::encode(value), |bytes| {
-        *unsynced_bytes += bytes;
-        if *unsynced_bytes >= MAX_UNSYNCED_BYTES {
-            shelf.sync()?;
-            *unsynced_bytes = 0;
-        }
-        Ok(())
-    })
+fn account(shelf: &Shelf, unsynced_bytes: &mut usize, bytes: usize) -> Result<(), Fault> {
+    *unsynced_bytes += bytes;
+    if *unsynced_bytes >= MAX_UNSYNCED_BYTES {
+        shelf.sync()?;
+        *unsynced_bytes = 0;
+    }
+    Ok(())
 }

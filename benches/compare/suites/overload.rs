@@ -1,40 +1,58 @@
 //! Three times the durable checks that the cluster can carry, and a quiet account beside a flood.
 //!
 //! The nodes are confined to one core, which leaves the generator the means to outrun them. Most of
-//! a plain check's cost is HTTP, which a 503 costs too; most of a heavy one's is in the ledger.
+//! a plain check's cost is HTTP, which a 503 costs too; most of a heavy one's is in the ledger, and
+//! of a bulky one's in the log.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use serde_json::json;
 use tokio::time::sleep;
 
 use super::QUICK_S;
-use crate::load::{Answer, Keys, Samples, Tally};
+use crate::load::{Answer, KEY, Keys, Samples, Tally, post};
 use crate::options::Options;
 use crate::report::Bound::{AtLeast, AtMost};
 use crate::report::{Report, Unit, table};
-use crate::systems::quorate::{Cluster, POLICY, check};
+use crate::systems::quorate::{Cluster, POLICY};
 
 const OVERLOAD: f64 = 3.0;
 /// HTTP/1.1 takes one for each request that is under way.
 const CONNECTIONS: usize = 8192;
+/// The heavy operation charges this many quotas.
 const HEAVY_LIMITS: usize = 16;
+/// The bulky one has keys of 1,000 bytes, which the log must store.
+const BULKY_KEYS: [&str; 8] = ["a", "b", "c", "d", "e", "f", "g", "h"];
+/// A node sheds only an overload that lasts, so the start of a flood is left out.
+const ONSET: Duration = Duration::from_secs(4);
+/// What a running node promises.
+const ANSWER_WITHIN_S: f64 = 2.0;
 const QUIET_PER_SECOND: f64 = 100.0;
 /// A flood lasts for this many turns.
 const TURNS: u32 = 4;
 
-/// With the operations `plain` and `heavy`, which both charge the limit `quota`.
+/// Every operation charges the limit `quota`.
 fn policy() -> String {
     let (mut policy, mut limits) = (POLICY.to_owned(), vec!["quota".to_owned()]);
+    let fields = "kind = 'quota', limit = 1_000_000_000, period = 'month'";
     for name in (1..HEAVY_LIMITS).map(|index| format!("q{index}")) {
-        let fields = "kind = 'quota', limit = 1_000_000_000, period = 'month', per = ['account']";
-        policy += &format!("{name} = {{ {fields} }}\n");
+        policy += &format!("{name} = {{ {fields}, per = ['account'] }}\n");
         limits.push(name);
     }
-    policy
-        + &format!(
-            "[operations.plain]\nlimits = ['quota']\n[operations.heavy]\nlimits = {limits:?}"
-        )
+    policy += &format!("bulk = {{ {fields}, per = {BULKY_KEYS:?} }}\n");
+    policy += "[operations.plain]\nlimits = ['quota']\n";
+    policy += "[operations.bulky]\nlimits = ['quota', 'bulk']\n";
+    policy + &format!("[operations.heavy]\nlimits = {limits:?}")
+}
+
+fn check(operation: &str) -> String {
+    let mut keys = json!({ "account": KEY });
+    for name in BULKY_KEYS.into_iter().filter(|_| operation == "bulky") {
+        keys[name] = "x".repeat(1000).into();
+    }
+    let body = json!({ "operation": operation, "keys": keys });
+    post("/v1/check", &body.to_string())
 }
 
 struct Trial<'a> {
@@ -96,14 +114,17 @@ impl Trial<'_> {
         let peak = self.peak().await?;
 
         let watch = async {
+            sleep(ONSET).await;
             let started = Instant::now();
             let (early, late) = (self.resident_bytes().await?, self.resident_bytes().await?);
             Ok((started..Instant::now(), early, late))
         };
         let (samples, (span, early, late)) = self.flood(Keys::MANY, OVERLOAD * peak, watch).await?;
         let seconds = (span.end - span.start).as_secs_f64();
-        // What is admitted after the flood has stopped was not admitted under it.
-        let timely = samples.only(|it| it.due + it.delay < span.end).tally();
+        let timely = samples
+            .only(|it| span.contains(&(it.due + it.delay)))
+            .tally();
+        let samples = samples.due_in(&span);
         let (sent, admitted) = (samples.0.len() as f64, timely.admitted as f64 / seconds);
         let p99_of = |is_admitted| {
             let chosen = samples.only(|it| (it.answer == Answer::Admitted) == is_admitted);
@@ -127,9 +148,16 @@ impl Trial<'_> {
         let keys = Keys::fresh(1);
         let quiet = self.cluster.load(self.leader, check(self.operation), keys);
         let quiet = quiet.arrivals(QUIET_PER_SECOND, 256).await?;
-        let quiet = quiet.for_turn(self.turn * TURNS);
+        let quiet = quiet.for_turn(ONSET + self.turn * TURNS);
         let (_, quiet) = self.flood(1, OVERLOAD * peak, quiet).await?;
         self.audit(keys, quiet.tally()).await?;
+        let began = quiet
+            .0
+            .iter()
+            .map(|it| it.due)
+            .min()
+            .context("no samples")?;
+        let quiet = quiet.only(|it| it.due >= began + ONSET);
         let share = quiet.tally().admitted as f64 / quiet.0.len() as f64;
         let name = what("a quiet account's share admitted");
         report.figure(&name, Unit::Share, share, AtLeast(0.99));
@@ -138,7 +166,7 @@ impl Trial<'_> {
             &what("a quiet account's p99"),
             time,
             quiet_p99,
-            AtMost(QUICK_S),
+            AtMost(ANSWER_WITHIN_S),
         );
 
         let leader = self.cluster.leader().await?;
@@ -159,7 +187,7 @@ impl Trial<'_> {
 
 pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
     let mut rows = Vec::new();
-    for operation in ["plain", "heavy"]
+    for operation in ["plain", "heavy", "bulky"]
         .into_iter()
         .filter(|it| options.wants(it))
     {

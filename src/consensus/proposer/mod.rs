@@ -12,7 +12,7 @@ use std::time::Instant;
 use tokio::sync::oneshot;
 
 use super::Unavailable;
-use super::backlog::{Backlog, Fill, Lane};
+use super::backlog::{Backlog, Lane};
 use crate::ledger::{Answer, Command, Decided, ProcessId, Proposal, Time};
 
 /// With few under way, the queue fills while they commit, and proposals grow with the load.
@@ -29,6 +29,7 @@ type Reply = Result<Decided, Unavailable>;
 pub type Receipt = oneshot::Receiver<Reply>;
 
 struct Caller {
+    asked: Instant,
     deadline: Instant,
     /// `None` once the caller has been answered.
     reply: Option<oneshot::Sender<Reply>>,
@@ -87,12 +88,20 @@ impl Proposer {
         }
     }
 
-    pub fn push(&mut self, command: Command, deadline: Instant) -> Result<Receipt, Unavailable> {
-        let (weight, lane, fill) = (command.weight(), self.backlog.lane(&command), self.fill());
-        if self.queue.len() >= MAX_QUEUED_COMMANDS
-            || self.queued_bytes + weight > MAX_QUEUED_BYTES
+    pub fn push(
+        &mut self,
+        command: Command,
+        now: Instant,
+        deadline: Instant,
+    ) -> Result<Receipt, Unavailable> {
+        let (weight, lane) = (command.weight(), self.backlog.lane(&command));
+        let (length, bytes) = (self.queue.len(), self.queued_bytes);
+        let is_nearly_full =
+            length >= MAX_QUEUED_COMMANDS / 4 * 3 || bytes >= MAX_QUEUED_BYTES / 4 * 3;
+        if length >= MAX_QUEUED_COMMANDS
+            || bytes + weight > MAX_QUEUED_BYTES
             || weight > MAX_COMMAND_BYTES
-            || lane.is_some_and(|lane| self.backlog.sheds(lane, fill))
+            || lane.is_some_and(|lane| self.backlog.sheds(lane, length, is_nearly_full))
         {
             return Err(Unavailable::Overloaded);
         }
@@ -104,20 +113,13 @@ impl Proposer {
             command,
             weight,
             lane,
-            caller: Caller { deadline, reply },
+            caller: Caller {
+                asked: now,
+                deadline,
+                reply,
+            },
         });
         Ok(receipt)
-    }
-
-    fn fill(&self) -> Fill {
-        let holds = |commands, bytes| self.queue.len() >= commands || self.queued_bytes >= bytes;
-        if holds(MAX_QUEUED_COMMANDS / 4 * 3, MAX_QUEUED_BYTES / 4 * 3) {
-            Fill::NearlyFull
-        } else if holds(MAX_PROPOSAL_COMMANDS, MAX_PROPOSAL_BYTES) {
-            Fill::High
-        } else {
-            Fill::Low
-        }
     }
 
     pub fn can_propose(&self) -> bool {
@@ -145,13 +147,18 @@ impl Proposer {
         {
             self.queued_bytes -= queued.weight;
             self.backlog.leave(queued.lane);
+            let waited = now - queued.caller.asked;
+            if (queued.lane).is_some_and(|lane| self.backlog.sheds_late(lane, waited)) {
+                queued.caller.answer(Err(Unavailable::Overloaded));
+            }
             if queued.caller.waits(now, Unavailable::NoQuorum) {
                 bytes += queued.weight;
                 commands.push(queued.command);
                 callers.push(queued.caller);
             }
         }
-        self.backlog.proposed(!self.queue.is_empty(), now);
+        let waited = now - callers.first()?.asked;
+        self.backlog.proposed(commands.len(), waited, now);
         let patience = callers.iter().map(|caller| caller.deadline - now).max()?;
         self.last_sequence += 1;
         self.last_deadline = time
@@ -204,6 +211,9 @@ impl Proposer {
 
     /// Answers the callers whose time is up, and forgets what nobody waits for.
     pub fn expire(&mut self, now: Instant) {
+        if self.queue.is_empty() && self.pending.is_empty() {
+            self.backlog.kept_up(now);
+        }
         self.queue.retain_mut(|queued| {
             let waits = queued.caller.waits(now, Unavailable::NoQuorum);
             if !waits {

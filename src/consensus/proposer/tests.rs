@@ -1,7 +1,6 @@
 use std::time::Duration;
 
 use super::*;
-use crate::consensus::backlog::{MODEST, SPELL};
 use crate::ledger::{Keys, Outcome, Part, Place, Request};
 
 struct Bench {
@@ -26,7 +25,8 @@ impl Bench {
             text: text.into(),
             force: false,
         };
-        self.proposer.push(command, self.at(deadline_ms))
+        self.proposer
+            .push(command, self.start, self.at(deadline_ms))
     }
 
     fn push(&mut self, text: &str, deadline_ms: u64) -> Receipt {
@@ -189,67 +189,110 @@ fn the_queue_is_bounded_in_count_and_bytes_and_a_heavy_command_travels_alone() {
     assert_eq!(bench.next(1, 0).unwrap().1.len(), policy.len());
 }
 
-impl Bench {
-    /// Pushes decisions for `account` until one is shed.
-    fn flood(&mut self, account: &str) -> Vec<Receipt> {
-        let first = Part {
-            keys: Keys::new([("account", account)], Vec::new()),
-            ..Part::default()
-        };
-        let command = Command::Decide(Request {
-            first,
-            ..Request::default()
-        });
-        let deadline = self.at(60_000);
-        std::iter::from_fn(|| self.proposer.push(command.clone(), deadline).ok()).collect()
-    }
+/// A log that takes 10 ms for an entry and 0.2 ms more for each command: under 5 a millisecond.
+struct Log {
+    bench: Bench,
+    now_ms: u64,
+    /// The proposal under way, its size, and when it is applied.
+    committing: Option<(u64, usize, u64)>,
+    receipts: Vec<Receipt>,
+}
 
-    /// Has one proposal made and applied, and gives its size.
-    fn commit(&mut self, ms: u64) -> Option<usize> {
-        let proposal = self.proposer.next_after(0, self.at(ms), Time(ms))?;
-        self.settle(proposal.sequence, Some(proposal.commands.len() as u32));
-        Some(proposal.commands.len())
-    }
+#[derive(Default)]
+struct Seen {
+    /// By account.
+    shed: [usize; 2],
+    applied: usize,
+    longest_queue: usize,
+}
 
-    /// A flood that outruns the log for long enough to be shed. Gives the time at its end.
-    fn overload(&mut self, receipts: &mut Vec<Receipt>) -> u64 {
-        for ms in (0..2000).step_by(100) {
-            receipts.extend(self.flood("loud"));
-            assert_eq!(self.commit(ms), Some(MAX_PROPOSAL_COMMANDS));
+impl Log {
+    fn new() -> Log {
+        Log {
+            bench: Bench::new(),
+            now_ms: 0,
+            committing: None,
+            receipts: Vec::new(),
         }
-        receipts.extend(self.flood("loud"));
-        2000
+    }
+
+    /// Two accounts that do not share a lane.
+    fn decisions(&self) -> [Command; 2] {
+        let decision = |number: u32| {
+            let first = Part {
+                keys: Keys::new([("account", &*number.to_string())], Vec::new()),
+                ..Part::default()
+            };
+            Command::Decide(Request {
+                first,
+                ..Request::default()
+            })
+        };
+        let lane = |command: &Command| self.bench.proposer.backlog.lane(command);
+        let other = (1..)
+            .map(decision)
+            .find(|it| lane(it) != lane(&decision(0)));
+        [decision(0), other.unwrap()]
+    }
+
+    /// Runs with each account asking this many times a millisecond.
+    fn run(&mut self, for_ms: u64, rates: [usize; 2], has_leader: bool) -> Seen {
+        let (mut seen, decisions) = (Seen::default(), self.decisions());
+        for ms in self.now_ms..self.now_ms + for_ms {
+            let (now, deadline) = (self.bench.at(ms), self.bench.at(ms + 60_000));
+            if let Some((sequence, size, _)) = self.committing.take_if(|it| it.2 <= ms) {
+                self.bench.settle(sequence, Some(size as u32));
+                seen.applied += size;
+            }
+            let proposer = &mut self.bench.proposer;
+            if has_leader && self.committing.is_none() {
+                self.committing = proposer.next_after(0, now, Time(ms)).map(|proposal| {
+                    let size = proposal.commands.len();
+                    (proposal.sequence, size, ms + 10 + size as u64 / 5)
+                });
+            }
+            for (account, decision) in decisions.iter().enumerate() {
+                for _ in 0..rates[account] {
+                    match proposer.push(decision.clone(), now, deadline) {
+                        Ok(receipt) => self.receipts.push(receipt),
+                        Err(_) => seen.shed[account] += 1,
+                    }
+                }
+            }
+            seen.longest_queue = seen.longest_queue.max(proposer.queue.len());
+        }
+        self.now_ms += for_ms;
+        seen
     }
 }
 
 #[test]
 fn what_piles_up_in_a_change_of_leader_is_not_shed() {
-    let mut bench = Bench::new();
-    let receipts = bench.flood("a");
-    assert_eq!(receipts.len(), MAX_QUEUED_COMMANDS / 4 * 3);
-    bench.commit(800);
-    bench.commit(820);
-    assert_eq!(bench.flood("a").len(), 2 * MAX_PROPOSAL_COMMANDS);
+    let mut log = Log::new();
+    for _ in 0..2 {
+        assert_eq!(log.run(800, [2, 0], false).shed, [0, 0]);
+        assert_eq!(log.run(2000, [2, 0], true).shed, [0, 0]);
+    }
 }
 
 #[test]
-fn a_lasting_overload_keeps_the_queue_short_and_the_proposals_full() {
-    let (mut bench, mut receipts) = (Bench::new(), Vec::new());
-    let ended_ms = bench.overload(&mut receipts);
-    assert_eq!(bench.proposer.queue.len(), MAX_PROPOSAL_COMMANDS);
+fn three_times_the_load_is_shed_from_the_flood_alone_until_it_ends() {
+    let mut log = Log::new();
+    log.run(2500, [14, 1], true);
+    let seen = log.run(2000, [14, 1], true);
+    assert_eq!(seen.shed[1], 0);
+    assert!(seen.applied >= 2000 * 4, "{}", seen.applied);
+    assert!(seen.longest_queue < 700, "{}", seen.longest_queue);
+    assert!(log.bench.try_push("policy", 60_000).is_ok());
 
-    bench.commit(ended_ms);
-    let _calm = bench.push("a", 60_000);
-    bench.commit(ended_ms + 2 * SPELL.as_millis() as u64);
-    assert_eq!(bench.flood("loud").len(), MAX_QUEUED_COMMANDS / 4 * 3);
+    log.run(1500, [1, 1], true);
+    assert_eq!(log.run(800, [1, 1], false).shed, [0, 0]);
 }
 
 #[test]
-fn a_flood_sheds_neither_other_accounts_nor_other_commands() {
-    let (mut bench, mut receipts) = (Bench::new(), Vec::new());
-    bench.overload(&mut receipts);
-    // Two accounts share a lane by chance, but not three with the flood.
-    let quiet = ["a", "b", "c"].map(|account| bench.flood(account).len());
-    assert_eq!(quiet.into_iter().max(), Some(MODEST as usize));
-    assert!(bench.try_push("policy", 60_000).is_ok());
+fn a_flood_leaves_room_for_others_even_before_it_counts_as_an_overload() {
+    let mut log = Log::new();
+    let seen = log.run(500, [100, 1], false);
+    assert!(seen.shed[0] > 0 && seen.shed[1] == 0);
+    assert!(seen.longest_queue < MAX_QUEUED_COMMANDS);
 }
