@@ -38,6 +38,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let metrics = install_metrics()?;
     allow_all_open_files();
+    give_back_memory()?;
 
     // The ports come first, so that a start that cannot serve leaves the data directory alone.
     let listener = listen("--listen", settings.listen)?;
@@ -126,6 +127,17 @@ fn allow_all_open_files() {
     ) {
         tracing::debug!("cannot raise the limit on open files: {error}");
     }
+}
+
+/// The allocator returns freed memory to the system only in passing, so a quiet node would keep it.
+fn give_back_memory() -> std::io::Result<()> {
+    let collect = || {
+        loop {
+            std::thread::sleep(Duration::from_secs(1));
+            mimalloc::collect(true);
+        }
+    };
+    std::thread::Builder::new().spawn(collect).map(drop)
 }
 
 fn install_metrics() -> anyhow::Result<PrometheusHandle> {

@@ -252,7 +252,6 @@ async fn commit_batches(core: &Core, office: &Office) {
         if Instant::now() >= sweep_check {
             let due = core.replica.try_read().and_then(|ledger| ledger.next_due());
             sweep = due.is_some_and(|due| due <= office.clock.lock().time(Moment::now()));
-            // A sweep does a bounded amount of work, so another may be due at once.
             if !sweep {
                 sweep_check = Instant::now() + SWEEP_CHECK_EVERY;
             }
@@ -276,7 +275,12 @@ async fn commit_batches(core: &Core, office: &Office) {
             proposals,
             ..Batch::default()
         };
+        let started = Instant::now();
         commit(core, office, batch).await;
+        // A sweep does a bounded amount of work, so another may be due. Decisions get a turn first.
+        if sweep {
+            sweep_check = Instant::now() + started.elapsed().min(SWEEP_CHECK_EVERY);
+        }
     }
 }
 

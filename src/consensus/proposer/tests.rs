@@ -282,7 +282,8 @@ fn three_times_the_load_is_shed_from_the_flood_alone_until_it_ends() {
     let seen = log.run(2000, [14, 1], true);
     assert_eq!(seen.shed[1], 0);
     assert!(seen.applied >= 2000 * 4, "{}", seen.applied);
-    assert!(seen.longest_queue < 700, "{}", seen.longest_queue);
+    // A fifth of a second of work.
+    assert!(seen.longest_queue < 1000, "{}", seen.longest_queue);
     assert!(log.bench.try_push("policy", 60_000).is_ok());
 
     log.run(1500, [1, 1], true);
