@@ -14,6 +14,7 @@ mod headers;
 mod json;
 mod members;
 mod observe;
+mod openapi;
 mod reservations;
 mod server;
 mod text;
@@ -75,6 +76,7 @@ pub fn router(limiter: Arc<Limiter>, tokens: Arc<Tokens>, metrics: PrometheusHan
     };
     let router = checks
         .merge(admin)
+        .merge(openapi::routes())
         .route(
             "/v1/refund",
             post(admin::refund).route_layer(audited(Role::Check)),

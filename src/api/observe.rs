@@ -39,6 +39,7 @@ pub async fn status(State(limiter): Shared) -> Response {
             ended_reservations: records.ended_reservations,
             idempotency_keys: records.idempotency_keys,
         },
+        notify: None,
     })
 }
 

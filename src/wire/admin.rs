@@ -140,6 +140,24 @@ pub struct Status {
     pub purged_index: u64,
     pub policy_version: u64,
     pub records: Records,
+    /// Absent when the policy has no `[notify]` and no event waits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notify: Option<Notify>,
+}
+
+/// How the webhooks stand.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Notify {
+    /// Events that the receiver has yet to accept.
+    pub waiting: usize,
+    /// Events that found the outbox full, since the cluster began.
+    pub dropped: u64,
+    /// Deliveries that have failed in a row.
+    pub failures: u32,
+    /// Seven or more have.
+    pub unreachable: bool,
+    /// Why the last delivery failed, if it did.
+    pub last_error: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::admin::{
     Account, AccountBody, AddBody, AdjustBody, Adjusted, Counters, Digest, Dropped, LeaderBody,
-    Member, Members, PastPeriod, PolicyChange, Problem, Records, ReplaceBody, Status, Usage,
+    Member, Members, Notify, PastPeriod, PolicyChange, Problem, Records, ReplaceBody, Status,
+    Usage,
 };
 pub use self::decision::{
     CheckBody, ConfirmBody, Decider, Decision, ExtendBody, LimitState, Place, ReleaseBody,

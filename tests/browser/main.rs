@@ -1,0 +1,1 @@
+//! The page at `/ui`, in headless Chromium.

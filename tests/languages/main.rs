@@ -1,0 +1,1 @@
+//! The API as programs in other languages meet it.
