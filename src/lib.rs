@@ -23,6 +23,8 @@ mod storage;
 #[cfg(feature = "server")]
 mod tls;
 #[cfg(feature = "server")]
+mod webhook;
+#[cfg(feature = "server")]
 mod wire;
 
 /// The binary's `main`. It is no part of the API.

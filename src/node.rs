@@ -15,7 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::limiter::Limiter;
 use crate::policy::Policy;
-use crate::{api, consensus};
+use crate::{api, consensus, webhook};
 
 const LISTEN_BACKLOG: u32 = 4096;
 const SECONDS_BUCKETS: &[f64] = &[
@@ -27,6 +27,7 @@ pub struct Settings {
     pub listen: SocketAddr,
     pub envoy_listen: Option<SocketAddr>,
     pub tokens: api::Tokens,
+    pub signer: webhook::Signer,
     pub tls: Option<tokio_rustls::TlsAcceptor>,
     /// Seeds a cluster that has no policy yet.
     pub policy: Option<(PathBuf, Policy)>,
@@ -64,6 +65,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     }
 
     tokio::spawn(seed(limiter.clone(), policy_file));
+    tokio::spawn(webhook::deliver(limiter.clone(), settings.signer));
     let reporter = limiter.clone();
     tokio::spawn(async move { reporter.report().await });
 

@@ -2,15 +2,18 @@
 
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use metrics::gauge;
+use metrics::{counter, gauge};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 
-use crate::limiter::{Limiter, Status};
+use crate::limiter::{Limiter, OutboxStatus, Status};
 
 pub fn metrics(limiter: &Limiter, counted: &PrometheusHandle) -> Response {
     // A recorder of their own, so that those of a removed member or a lost lead disappear.
     let gauges = PrometheusBuilder::new().build_recorder();
-    metrics::with_local_recorder(&gauges, || set_gauges(&limiter.status(), limiter.slices()));
+    metrics::with_local_recorder(&gauges, || {
+        set_gauges(&limiter.status(), limiter.slices());
+        set_outbox(&limiter.outbox());
+    });
     let text = counted.render() + &gauges.handle().render();
     ([(CONTENT_TYPE, "text/plain; version=0.0.4")], text).into_response()
 }
@@ -49,6 +52,12 @@ fn set_gauges(status: &Status, slices: usize) {
     if let Some(bytes) = resident_bytes() {
         gauge!("quorate_resident_memory_bytes").set(bytes as f64);
     }
+}
+
+fn set_outbox(outbox: &OutboxStatus) {
+    gauge!("quorate_webhook_outbox").set(outbox.waiting as f64);
+    gauge!("quorate_webhook_unreachable").set(u8::from(outbox.health.is_unreachable()));
+    counter!("quorate_webhook_dropped_total").absolute(outbox.health.dropped);
 }
 
 fn resident_bytes() -> Option<u64> {

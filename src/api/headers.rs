@@ -208,15 +208,7 @@ fn write_quota(
     if let (Some(allowance), Some(remaining)) = (level.allowance, level.remaining) {
         headers.put_prefixed(prefix, Suffix::Limit, allowance);
         headers.put_prefixed(prefix, Suffix::Remaining, remaining);
-        let is_passed = |percent: &&u32| {
-            u128::from(level.used) * 100 >= u128::from(**percent) * u128::from(allowance)
-        };
-        if let Some(percent) = quota
-            .warn_at
-            .iter()
-            .rfind(is_passed)
-            .filter(|_| level.used > 0)
-        {
+        if let Some(percent) = quota.warn_at.iter().rfind(|at| level.has_passed(**at)) {
             headers.put_prefixed(prefix, Suffix::Warning, percent);
         }
     }

@@ -4,7 +4,7 @@ use axum::extract::State;
 use axum::response::Response;
 
 use super::{Failure, Shared, json, members};
-use crate::limiter::Status;
+use crate::limiter::{OutboxStatus, Status};
 use crate::wire;
 
 pub async fn status(State(limiter): Shared) -> Response {
@@ -39,7 +39,18 @@ pub async fn status(State(limiter): Shared) -> Response {
             ended_reservations: records.ended_reservations,
             idempotency_keys: records.idempotency_keys,
         },
-        notify: None,
+        notify: notify(limiter.outbox()),
+    })
+}
+
+fn notify(outbox: OutboxStatus) -> Option<wire::Notify> {
+    let health = outbox.health;
+    (outbox.has_receiver || outbox.waiting > 0).then(|| wire::Notify {
+        waiting: outbox.waiting,
+        dropped: health.dropped,
+        failures: health.failures,
+        unreachable: health.is_unreachable(),
+        last_error: health.last_error.as_deref().map(str::to_owned),
     })
 }
 

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{file, misuse};
 use crate::api::Tokens;
+use crate::webhook::{HOW_TO_MAKE, Signer};
 
 const MAX_FILE_BYTES: usize = 64 << 10;
 /// A node sends a proof for each.
@@ -30,6 +31,33 @@ pub struct Secrets {
     /// A file of cluster secrets, one a line
     #[arg(long, value_name = "FILE")]
     cluster_secret_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub webhook: WebhookSecrets,
+}
+
+#[derive(clap::Args)]
+pub struct WebhookSecrets {
+    /// Signs the webhooks of [notify]: whsec_ and then base64
+    #[arg(long, value_name = "SECRET", allow_hyphen_values = true)]
+    webhook_secret: Vec<String>,
+    /// A file of webhook secrets, one a line
+    #[arg(long, value_name = "FILE")]
+    webhook_secret_file: Option<PathBuf>,
+}
+
+impl WebhookSecrets {
+    pub fn all(&self) -> anyhow::Result<Vec<String>> {
+        let file = self.webhook_secret_file.as_deref();
+        gather("webhook-secret", &self.webhook_secret, file)
+    }
+
+    pub fn signer(&self) -> anyhow::Result<Signer> {
+        Signer::new(&self.all()?).ok_or_else(|| {
+            misuse(format!(
+                "--webhook-secret must be whsec_ and then base64, which is how receivers read it; {HOW_TO_MAKE}"
+            ))
+        })
+    }
 }
 
 impl Secrets {

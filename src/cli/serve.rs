@@ -2,29 +2,25 @@
 //!
 //! All that can be wrong with the flags or the policy is found before the data directory is touched.
 
-use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
-use clap::{Arg, ArgMatches, value_parser};
+use anyhow::ensure;
+use clap::value_parser;
 
 use super::logging::Logging;
 use super::secrets::Secrets;
-use super::{file, misuse, values, variable_name};
+use super::{file, misuse, values};
 use crate::client::is_loopback_host;
 use crate::consensus::{Credentials, Settings};
 use crate::node;
 use crate::tls::Certs;
+use crate::webhook::HOW_TO_MAKE;
 use crate::wire::names;
 
 const MAX_ELECTION_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// Flags for what this version cannot do. To ignore one would leave a node open that its operator
-/// takes for guarded.
-const UNSUPPORTED: [&str; 2] = ["webhook-secret", "webhook-secret-file"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -74,15 +70,9 @@ pub struct Args {
     logging: Logging,
     #[command(flatten)]
     secrets: Secrets,
-    #[command(flatten)]
-    unsupported: Unsupported,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    if let Unsupported(Some(flag)) = args.unsupported {
-        let variable = variable_name(flag);
-        bail!("--{flag} ({variable}) is not supported in this version; start without it");
-    }
     args.check_peers()?;
     let tokens = args.secrets.tokens()?;
     if tokens.is_empty() {
@@ -103,6 +93,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             "set --cluster-secret or --certs, or add",
         )?;
     }
+    let signer = args.secrets.webhook.signer()?;
     let certs = args.certs.as_deref().map(Certs::load).transpose();
     let certs = certs
         .map_err(|error| error.context("--certs needs the files that `quorate certs` makes"))?;
@@ -116,11 +107,20 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     for warning in policy.iter().flat_map(|(_, policy)| &policy.warnings.0) {
         tracing::warn!(target: "policy", "{warning}");
     }
+    if signer.is_empty() && policy.as_ref().is_some_and(|it| it.1.notify.is_some()) {
+        tracing::warn!(
+            "the policy has [notify], but events wait until there is a --webhook-secret"
+        );
+    }
+    if signer.has_short_key {
+        tracing::warn!("a --webhook-secret is short enough to be guessed; {HOW_TO_MAKE}");
+    }
 
     let settings = node::Settings {
         listen: args.listen,
         envoy_listen: args.envoy_listen,
         tokens,
+        signer,
         tls: certs.as_ref().map(|certs| certs.api.clone()),
         policy,
         consensus: Settings {
@@ -221,35 +221,5 @@ fn positive_size_bytes(text: &str) -> Result<u64, String> {
     match values::size_bytes(text)? {
         0 => Err("it must be more than 0".to_owned()),
         size_bytes => Ok(size_bytes),
-    }
-}
-
-/// The first of [`UNSUPPORTED`] that was given. Its value is never read.
-struct Unsupported(Option<&'static str>);
-
-impl clap::Args for Unsupported {
-    fn augment_args(command: clap::Command) -> clap::Command {
-        command.args(UNSUPPORTED.map(|flag| {
-            Arg::new(flag)
-                .long(flag)
-                .hide(true)
-                .allow_hyphen_values(true)
-                .value_parser(value_parser!(OsString))
-        }))
-    }
-
-    fn augment_args_for_update(command: clap::Command) -> clap::Command {
-        Self::augment_args(command)
-    }
-}
-
-impl clap::FromArgMatches for Unsupported {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = UNSUPPORTED.into_iter().find(|id| matches.contains_id(id));
-        Ok(Unsupported(given))
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|updated| *self = updated)
     }
 }

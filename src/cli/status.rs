@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use super::connection::Connection;
 use super::exit_code;
 use super::output::{BAD, GOOD, clean, counted, fields, or_blank, paint, table};
-use crate::wire::{Member, Records, Status};
+use crate::wire::{Member, Notify, Records, Status};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,7 +20,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
 }
 
 fn describe(status: &Status) -> String {
-    let details = fields([
+    let details = [
         ("Node", format!("{} ({})", status.node, status.role)),
         ("Version", status.version.clone()),
         ("Cluster", or_blank(status.cluster_id.as_ref())),
@@ -33,7 +33,9 @@ fn describe(status: &Status) -> String {
             ),
         ),
         ("Records", records(&status.records)),
-    ]);
+    ];
+    let webhooks = status.notify.as_ref().map(|it| ("Webhooks", webhooks(it)));
+    let details = fields(details.into_iter().chain(webhooks));
     format!(
         "{}\n\n{}\n\n{details}",
         headline(status),
@@ -84,6 +86,24 @@ pub fn members(members: &[Member], leader: Option<&String>) -> String {
         row
     };
     table(&header, members.iter().map(row))
+}
+
+fn webhooks(notify: &Notify) -> String {
+    let mut parts = vec![format!("{} waiting", counted(notify.waiting, "event"))];
+    parts.extend((notify.dropped > 0).then(|| format!("{} dropped", notify.dropped)));
+    parts.extend(
+        notify
+            .last_error
+            .as_ref()
+            .map(|why| match notify.unreachable {
+                true => format!("receiver unreachable: {why}"),
+                false => format!(
+                    "{} in a row: {why}",
+                    counted(notify.failures as usize, "failure")
+                ),
+            }),
+    );
+    parts.join(", ")
 }
 
 fn records(records: &Records) -> String {

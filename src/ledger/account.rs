@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::counter::Counter;
 use super::table::Record;
-use super::{Calendar, Key, Ledger, Outcome, Rejection, Time};
+use super::{Calendar, CounterId, Key, Ledger, Outcome, Rejection, Time};
 use crate::policy::{self, ACCOUNT_KEY, Allowance, Kind, Policy};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -117,11 +117,14 @@ impl Ledger {
             for key in keys {
                 let account = owner(&key).and_then(|id| self.account(id));
                 let calendar = Calendar::new(quota, account.map(Arc::as_ref));
-                self.books.edit(index, &key, |counter| {
-                    if let Some(Counter::Quota(periods)) = counter {
-                        periods.follow(&calendar, now);
-                    }
+                let end = self.books.edit(index, &key, |counter| match counter {
+                    Some(Counter::Quota(periods)) => periods.follow(&calendar, now),
+                    _ => None,
                 });
+                if let Some(end) = end {
+                    let book = self.book_id(index);
+                    self.prolong_announced(&CounterId { book, key }, end);
+                }
             }
         }
     }

@@ -42,6 +42,9 @@ impl Ledger {
         }
         let old = mem::replace(&mut self.policy, Arc::new(new));
         self.policy_version += 1;
+        if old.notify != self.policy.notify {
+            self.outbox.forget_failures();
+        }
         let mut kept: Vec<_> = mem::take(&mut self.books)
             .into_books()
             .into_iter()

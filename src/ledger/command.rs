@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Account, CounterId, Keys, ReservationId, SliceId, Time};
+use super::{Account, CounterId, Delivery, Keys, ReservationId, SliceId, Time};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Command {
@@ -33,6 +33,7 @@ pub enum Command {
         adjustment: Adjustment,
         idempotency: Option<Idempotency>,
     },
+    Delivery(Delivery),
 }
 
 impl Command {
@@ -50,7 +51,7 @@ impl Command {
             Command::Settle(_, Settlement::Confirm { result, .. }) => {
                 result.as_deref().map_or(0, str::len)
             }
-            Command::Settle(..) => 0,
+            Command::Settle(..) | Command::Delivery(_) => 0,
             Command::Report(list) => reports(list),
             Command::SetAccount { .. } => super::codec::encode(self).len(),
             Command::Adjust { keys, .. } => keys.size(),

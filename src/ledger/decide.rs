@@ -48,7 +48,13 @@ impl Ledger {
             }
             Ruling::Refuse(refusal) => {
                 let standings = claims.iter().map(|claim| self.standing(claim, now));
-                (standings.collect(), Verdict::Refused(refusal))
+                let standings: Vec<_> = standings.collect();
+                for (claim, standing) in claims.iter().zip(&standings) {
+                    if refusal.is_by(standing) && self.watches(claim) {
+                        self.watch_quota(claim, standing.level, true);
+                    }
+                }
+                (standings, Verdict::Refused(refusal))
             }
             Ruling::Admit(start) => {
                 let is_first = repeated.is_none();
@@ -137,6 +143,9 @@ impl Ledger {
                 continue;
             }
             let (standing, mark) = self.books.edit(claim.index, &claim.key, charge);
+            if self.watches(claim) {
+                self.watch_quota(claim, standing.level, false);
+            }
             standings.push(standing);
             if let Some(id) = id {
                 if is_rate {

@@ -16,6 +16,7 @@ mod decide;
 mod idempotency;
 mod key;
 mod lending;
+mod outbox;
 mod outcome;
 mod query;
 mod reservation;
@@ -24,6 +25,7 @@ mod table;
 #[cfg(test)]
 pub mod tests;
 mod time;
+mod watch;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -44,6 +46,7 @@ pub use self::counter::{Counter, Ending, Slice, SliceId, Stake};
 use self::idempotency::Memo;
 pub use self::key::{Key, Keys};
 pub use self::lending::{Recall, is_lendable};
+pub use self::outbox::{Delivery, Event, Health, News, Outbox, Spending, UNREACHABLE_AFTER};
 pub use self::outcome::{
     Adjusted, Admission, Decision, Level, Outcome, Refusal, Rejection, Replay, Settled, Standing,
     Verdict,
@@ -54,6 +57,7 @@ pub use self::reservation::{Reservation, ReservationId, State};
 pub use self::snapshot::{Frozen, Loader};
 pub use self::table::Table;
 pub use self::time::{Now, Stamp, Time};
+use self::watch::Announced;
 use crate::policy::Policy;
 
 /// The most reservations that expire, and the most records that are freed, in one batch.
@@ -72,6 +76,8 @@ pub struct Ledger {
     open: Table<ReservationId, Arc<Reservation>>,
     ended: Table<ReservationId, Ended>,
     memos: Table<Digest, Memo>,
+    announced: Table<CounterId, Announced>,
+    outbox: Outbox,
     /// The source of book and slice ids.
     next_id: u64,
     watermarks: Watermarks,
@@ -88,6 +94,8 @@ pub struct Records {
     pub open_reservations: usize,
     pub ended_reservations: usize,
     pub idempotency_keys: usize,
+    /// Events that wait, and notes of what was announced. Neither is refused for lack of room.
+    pub notices: usize,
 }
 
 impl Records {
@@ -97,6 +105,7 @@ impl Records {
             + self.open_reservations
             + self.ended_reservations
             + self.idempotency_keys
+            + self.notices
     }
 }
 
@@ -162,6 +171,7 @@ impl Ledger {
             let mut budget = STEP;
             self.ended.sweep(now, &mut budget);
             self.memos.sweep(now, &mut budget);
+            self.announced.sweep(now, &mut budget);
             // A window has to stay for as long as a slice of it may be spent.
             self.books.sweep(self.stamp.known, &mut budget);
         }
@@ -188,6 +198,10 @@ impl Ledger {
                 adjustment,
                 idempotency,
             } => self.adjust(limit, keys, *adjustment, *idempotency),
+            Command::Delivery(delivery) => {
+                self.outbox.note(delivery);
+                Ok(Outcome::Done)
+            }
         }
     }
 
@@ -207,6 +221,10 @@ impl Ledger {
         self.policy_version
     }
 
+    pub fn outbox(&self) -> &Outbox {
+        &self.outbox
+    }
+
     /// When a batch with `sweep` set next has work to do.
     pub fn next_due(&self) -> Option<Time> {
         let unknown_ms = self.stamp.now.since(self.stamp.known);
@@ -222,6 +240,7 @@ impl Ledger {
             self.open.next_due(),
             self.ended.next_due(),
             self.memos.next_due(),
+            self.announced.next_due(),
         ];
         due.into_iter().min().filter(|due| *due != Time::NEVER)
     }
@@ -238,6 +257,7 @@ impl Ledger {
             open_reservations: self.open.len(),
             ended_reservations: self.ended.len(),
             idempotency_keys: self.memos.len(),
+            notices: self.announced.len() + self.outbox.waiting(),
         }
     }
 

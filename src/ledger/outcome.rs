@@ -110,6 +110,14 @@ impl Level {
         self.remaining = self.remaining.map(|left| left.saturating_sub(amount));
     }
 
+    /// Whether some is used, and at least this share of the allowance.
+    pub fn has_passed(&self, percent: u32) -> bool {
+        self.allowance.is_some_and(|allowance| {
+            let line = u128::from(percent) * u128::from(allowance);
+            self.used > 0 && u128::from(self.used) * 100 >= line
+        })
+    }
+
     pub(super) fn new(allowance: Option<u64>, used: u64, reset_at: Option<Time>) -> Level {
         Level {
             allowance,

@@ -272,9 +272,19 @@ impl Ledger {
                 account.as_deref(),
                 hold.amount_for(units),
             );
-            self.books.edit(index, key, |slot| {
-                Counter::settle(slot, &claim, now, hold.stake, ending)
+            let new_lock = self.books.edit(index, key, |slot| {
+                let before = Counter::locked_until(slot.as_ref());
+                Counter::settle(slot, &claim, now, hold.stake, ending);
+                Some(Counter::locked_until(slot.as_ref())).filter(|until| *until > before.max(now))
             });
+            if !self.watches(&claim) {
+                continue;
+            }
+            if let Some(until) = new_lock {
+                self.announce_lock(&claim, until);
+            } else if ending == Ending::Used {
+                self.watch_quota(&claim, self.standing(&claim, now).level, false);
+            }
         }
         self.edit_memo(id, held, |memo| memo.state = state);
         self.open.remove(&id);

@@ -16,7 +16,11 @@ use super::counter::Counter;
 use super::idempotency::Memo;
 use super::reservation::Ended;
 use super::table::View;
-use super::{Account, BookId, Digest, Key, Ledger, Reservation, ReservationId, Stamp};
+use super::watch::Announced;
+use super::{
+    Account, BookId, CounterId, Digest, Event, Health, Key, Ledger, Reservation, ReservationId,
+    Stamp,
+};
 use crate::policy::Policy;
 
 const CHUNK_BYTES: usize = 256 << 10;
@@ -42,6 +46,10 @@ enum Item<'a> {
     Open(ReservationId, Cow<'a, Arc<Reservation>>),
     Ended(ReservationId, Cow<'a, Ended>),
     Memo(Digest, Cow<'a, Memo>),
+    Announced(Cow<'a, CounterId>, Announced),
+    Event(u64, Arc<Event>),
+    /// Left out until an event has been raised.
+    Health(Cow<'a, Health>),
 }
 
 enum Part {
@@ -51,6 +59,9 @@ enum Part {
     Open(View<ReservationId, Arc<Reservation>>),
     Ended(View<ReservationId, Ended>),
     Memos(View<Digest, Memo>),
+    Announced(View<CounterId, Announced>),
+    Events(Vec<(u64, Arc<Event>)>),
+    Health(Health),
 }
 
 impl Part {
@@ -78,6 +89,15 @@ impl Part {
                 .iter()
                 .map(|(key, it)| Item::Memo(*key, Borrowed(it)))
                 .for_each(visit),
+            Part::Announced(view) => view
+                .iter()
+                .map(|(id, it)| Item::Announced(Borrowed(id), *it))
+                .for_each(visit),
+            Part::Events(events) => events
+                .iter()
+                .map(|(number, it)| Item::Event(*number, it.clone()))
+                .for_each(visit),
+            Part::Health(health) => visit(Item::Health(Borrowed(health))),
         }
     }
 }
@@ -100,7 +120,7 @@ impl Iterator for Frozen {
                 return Some(std::mem::take(&mut self.filling)).filter(|last| !last.is_empty());
             };
             part.for_each(|item| {
-                self.records_left -= u64::from(!matches!(item, Item::Head(_)));
+                self.records_left -= u64::from(!matches!(item, Item::Head(_) | Item::Health(_)));
                 codec::append(&mut self.filling, &item);
                 if self.filling.len() >= CHUNK_BYTES {
                     self.ready.push_back(std::mem::take(&mut self.filling));
@@ -161,6 +181,15 @@ impl Ledger {
         parts.extend(self.open.view().pieces().map(Part::Open));
         parts.extend(self.ended.view().pieces().map(Part::Ended));
         parts.extend(self.memos.view().pieces().map(Part::Memos));
+        parts.extend(self.announced.view().pieces().map(Part::Announced));
+        if self.outbox.health != Health::default() {
+            // First, so that a stream that has all its records has this too.
+            parts.insert(1, Part::Health(self.outbox.health.clone()));
+            let events = self.outbox.events.iter();
+            parts.push_back(Part::Events(
+                events.map(|(number, it)| (*number, it.clone())).collect(),
+            ));
+        }
         Frozen {
             parts,
             ready: VecDeque::new(),
@@ -199,6 +228,9 @@ impl Loader {
                 Item::Open(id, it) => ledger.open.load(id, it.into_owned()),
                 Item::Ended(id, it) => ledger.ended.load(id, it.into_owned()),
                 Item::Memo(key, it) => ledger.memos.load(key, it.into_owned()),
+                Item::Announced(id, it) => ledger.announced.load(id.into_owned(), it),
+                Item::Event(number, it) => drop(ledger.outbox.events.insert(number, it)),
+                Item::Health(it) => ledger.outbox.health = it.into_owned(),
             }
         }
         Ok(())
@@ -240,6 +272,7 @@ impl Loader {
         ledger.open.finish_loading();
         ledger.ended.finish_loading();
         ledger.memos.finish_loading();
+        ledger.announced.finish_loading();
         Ok(ledger)
     }
 }

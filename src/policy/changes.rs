@@ -137,6 +137,10 @@ impl Policy {
             .entry("state".to_owned())
             .or_default()
             .set("max_records", self.max_records);
+        if let Some(notify) = &self.notify {
+            let table = tables.entry("notify".to_owned()).or_default();
+            table.set("url", format!("{notify:?}"));
+        }
         tables.insert("gateway".to_owned(), self.gateway_settings());
         tables
     }

@@ -306,10 +306,6 @@ impl<'a, 'r> Fields<'a, 'r> {
         self.mistaken
             .extend(self.entry(field).map(|entry| (meant, entry)));
     }
-
-    pub fn refuse_unsupported(&mut self, field: &str) {
-        self.refuse(field, "is not supported by this version", "remove it");
-    }
 }
 
 /// The items of a list without their places.

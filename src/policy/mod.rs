@@ -15,6 +15,7 @@ mod header_room;
 mod key;
 mod limit;
 mod names;
+mod notify;
 mod parse;
 mod pattern;
 mod problem;
@@ -43,6 +44,7 @@ pub use key::KeyRule;
 pub use limit::{
     Algorithm, Allowance, Counts, Kind, Limit, Lockout, MAX_COUNT, Period, Quota, Rate,
 };
+pub use notify::Notify;
 pub use problem::Problems;
 pub use refusal::Facts;
 pub use responses::{RateHeaders, Responses};
@@ -80,6 +82,7 @@ pub struct Policy {
     pub max_records: u64,
     pub responses: Responses,
     pub gateway: Gateway,
+    pub notify: Option<Notify>,
     pub warnings: Problems,
     limit_indexes: HashMap<Arc<str>, usize>,
     keys: BTreeMap<String, KeyRule>,
@@ -102,6 +105,7 @@ impl Default for Policy {
             max_records: DEFAULT_MAX_RECORDS,
             responses: Responses::default(),
             gateway: Gateway::default(),
+            notify: None,
             warnings: Problems::default(),
             limit_indexes: HashMap::new(),
             keys: BTreeMap::new(),

@@ -15,7 +15,7 @@ use super::syntax::read_toml;
 use super::template::Template;
 use super::value::positive_count;
 use super::warnings::{Declarations, find_warnings};
-use super::{Allowance, KeyRule, MAX_POLICY_BYTES, Policy, Problems, Responses};
+use super::{Allowance, KeyRule, MAX_POLICY_BYTES, Notify, Policy, Problems, Responses};
 
 const SECTIONS: [&str; 9] = [
     "limits",
@@ -53,14 +53,13 @@ impl Policy {
 }
 
 fn read_sections<'a>(report: &mut Report, document: &'a DeTable<'a>) -> (Policy, Declarations<'a>) {
-    let mut root = Fields::new(
+    let root = Fields::new(
         report,
         "the policy".to_owned(),
         0..0,
         entries(document),
         &SECTIONS,
     );
-    root.refuse_unsupported("notify");
     let limit_names = Names::declared_in(&root, "limits", "limit");
     let operation_names = Names::declared_in(&root, "operations", "operation");
     let error_names = Names::declared_in(&root, "errors", "error");
@@ -114,6 +113,9 @@ fn read_sections<'a>(report: &mut Report, document: &'a DeTable<'a>) -> (Policy,
     }
     if let Some(entry) = root.entry("responses") {
         policy.responses = Responses::read(root.report, &entry).unwrap_or_default();
+    }
+    if let Some(entry) = root.entry("notify") {
+        policy.notify = Notify::read(root.report, &entry);
     }
     if let Some(entry) = root.entry("state")
         && let Some(mut fields) = Fields::open(root.report, "table", &entry, &["max_records"])

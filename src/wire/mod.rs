@@ -5,6 +5,7 @@
 
 mod admin;
 mod decision;
+mod event;
 mod keys;
 pub mod names;
 
@@ -19,6 +20,7 @@ pub use self::decision::{
     CheckBody, ConfirmBody, Decider, Decision, ExtendBody, LimitState, Place, ReleaseBody,
     Reservation, ReservationHandle, Reservations,
 };
+pub use self::event::{Event, EventData};
 pub use self::keys::Keys;
 
 /// The most bytes in a request's body, a policy aside.

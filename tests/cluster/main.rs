@@ -28,3 +28,4 @@ mod seats;
 mod starts;
 mod tokens;
 mod waiting;
+mod webhooks;

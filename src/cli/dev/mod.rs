@@ -22,6 +22,7 @@ use self::nodes::Nodes;
 use super::connection::DEFAULT_URL;
 use super::output::{GOOD, counted, note, paint, print_line, shell_line, table};
 use super::policy::show_warnings;
+use super::secrets::WebhookSecrets;
 use super::{file, logging};
 use crate::client::Client;
 use crate::policy::Policy;
@@ -47,6 +48,8 @@ pub struct Args {
     /// What the nodes log to stderr: a level, or a list of TARGET=LEVEL
     #[arg(long, value_name = "FILTER", default_value = "warn,policy=off", value_parser = logging::log_filter)]
     log: String,
+    #[command(flatten)]
+    webhook: WebhookSecrets,
 }
 
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
@@ -54,6 +57,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         Some(path) => file::read_policy(path).inspect(|policy| show_warnings(path, policy))?,
         None => Policy::parse(BUILT_IN_POLICY)?,
     };
+    args.webhook.signer()?;
     let stop_signal = stop_signal()?;
     let layout = Layout::prepare(args, &policy)?;
     let mut nodes = Nodes::default();
@@ -90,13 +94,14 @@ async fn supervise(
     layout: &Layout,
     nodes: &mut Nodes,
 ) -> anyhow::Result<()> {
+    let secrets = args.webhook.all()?;
     for node in &layout.nodes {
         let mut arguments = node.arguments.clone();
         arguments.extend(["--log".into(), args.log.clone().into()]);
         if let Some(path) = &layout.seed_policy {
             arguments.extend(["--policy".into(), path.into()]);
         }
-        nodes.start(&layout.program, &node.name, &arguments)?;
+        nodes.start(&layout.program, &node.name, &arguments, &secrets)?;
     }
     let running_policy = tokio::select! {
         ready = timeout(START_TIMEOUT, wait_until_ready(layout)) => {
@@ -119,10 +124,14 @@ async fn supervise(
     loop {
         let (index, ending) = nodes.next_exit().await;
         let node = &layout.nodes[index];
+        let secret = match secrets.is_empty() {
+            true => "",
+            false => ", adding the --webhook-secret",
+        };
         let (majority, all) = (args.nodes / 2 + 1, args.nodes);
         print_line(&format!(
             "\n{} {ending}. The cluster decides as long as {majority} of {all} are up. \
-             To restart it, in another terminal:\n\n  {}",
+             To restart it, in another terminal{secret}:\n\n  {}",
             node.name,
             node.command_line(&layout.program),
         ))?;

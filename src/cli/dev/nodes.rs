@@ -17,8 +17,8 @@ use tokio::process::{Child, ChildStderr, Command};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use crate::cli::VARIABLE_PREFIX;
 use crate::cli::output::note;
+use crate::cli::{VARIABLE_PREFIX, variable_name};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -39,6 +39,7 @@ impl Nodes {
         program: &Path,
         name: &str,
         arguments: &[OsString],
+        webhook_secrets: &[String],
     ) -> anyhow::Result<()> {
         let mut command = Command::new(program);
         command
@@ -53,6 +54,9 @@ impl Nodes {
             if variable.to_string_lossy().starts_with(VARIABLE_PREFIX) {
                 command.env_remove(variable);
             }
+        }
+        if !webhook_secrets.is_empty() {
+            command.env(variable_name("webhook-secret"), webhook_secrets.join(","));
         }
         #[cfg(target_os = "linux")]
         die_with_parent(&mut command);

@@ -17,7 +17,7 @@ pub struct Strikes {
     /// When each failure is forgotten, in ascending order.
     failures: VecDeque<Time>,
     /// Setting the lock clears the strikes, so its end finds none.
-    locked_until: Time,
+    pub(super) locked_until: Time,
 }
 
 impl Strikes {

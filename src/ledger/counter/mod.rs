@@ -207,6 +207,14 @@ impl Counter {
         }
     }
 
+    /// The end of a lockout's lock, or a time in the past.
+    pub(super) fn locked_until(counter: Option<&Counter>) -> Time {
+        match counter {
+            Some(Counter::Lockout(strikes)) => strikes.locked_until,
+            _ => Time(0),
+        }
+    }
+
     pub fn window(&self) -> Option<&Window> {
         match self {
             Counter::Window(window) => Some(window),

@@ -186,22 +186,18 @@ impl Periods {
         self.change_open(claim, now, |tab| tab.top_up = add(tab.top_up, units));
     }
 
-    /// Runs the open period on to the calendar's first boundary at or past its end.
-    pub fn follow(&mut self, calendar: &Calendar, now: Time) {
+    /// Runs the open period on to the calendar's first boundary at or past its end, and gives that.
+    pub fn follow(&mut self, calendar: &Calendar, now: Time) -> Option<Time> {
         self.0.change(|tabs| {
-            if let Some(tab) = tabs
-                .list
-                .last_mut()
-                .filter(|tab| now < tab.end && tab.end != Time::NEVER)
-            {
-                let end = calendar.first_boundary_from(tab.end);
-                // A quota that has become `forever` has no boundary to run on to.
-                if end != Time::NEVER {
-                    tab.end = end;
-                    keep_for_history(tabs, calendar, end);
-                }
-            }
-        });
+            let tab = tabs.list.last_mut();
+            let tab = tab.filter(|tab| now < tab.end && tab.end != Time::NEVER)?;
+            // A quota that has become `forever` has no boundary to run on to.
+            let end =
+                Some(calendar.first_boundary_from(tab.end)).filter(|it| *it != Time::NEVER)?;
+            tab.end = end;
+            keep_for_history(tabs, calendar, end);
+            Some(end)
+        })
     }
 
     pub(super) fn due(&self) -> Time {

@@ -1,6 +1,7 @@
 //! The ledger's behaviour as short scenarios, on a clock that the test moves.
 
 mod admin;
+mod events;
 mod format;
 mod model;
 mod parts;

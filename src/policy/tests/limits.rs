@@ -365,7 +365,19 @@ fn a_plan_is_read_by_the_kind_of_each_limit() {
 }
 
 #[test]
-fn what_is_not_built_is_refused_by_name() {
-    let text = "[notify]\nurl = 'http://localhost'";
-    refused(text, "`notify` is not supported by this version");
+fn a_receiver_is_a_web_address_that_no_change_repeats() {
+    let notify = |url: &str| format!("[notify]\nurl = '{url}'");
+    for url in ["http://[::1]:81", "HTTPS://u:s3cret@example.com/a?b=s3cret"] {
+        let policy = load(&notify(&format!(" {url} ")));
+        assert_eq!(policy.notify.as_ref().unwrap().url, url);
+        let changes = load(&notify("http://example.com")).changes(&policy);
+        assert!(changes[0].starts_with("notify: url example.com (#"));
+        assert!(!changes[0].contains("s3cret"));
+    }
+    refused("[notify]", "url");
+    refused(&notify("example.com/hooks"), "begin it with https://");
+    refused(&notify("ftp://example.com"), "begin it with https://");
+    refused(&notify("http://"), "not a valid URL");
+    refused(&notify("http://example.com/a b"), "percent-encode");
+    refused(&notify("http://example.com:70000"), "port");
 }

@@ -104,20 +104,13 @@ fn a_token_that_is_empty_or_cannot_be_sent_stops_the_start() {
 }
 
 #[test]
-fn what_is_not_supported_is_refused_without_its_value() {
-    for flag in ["webhook-secret", "webhook-secret-file"] {
-        let variable = format!("QUORATE_{}", flag.to_uppercase().replace('-', "_"));
-        for ended in [
-            start_with(&format!("--{flag} -s3cret")),
-            start("", |it| it.env(&variable, "s3cret")),
-        ] {
-            let refusal = format!("--{flag} ({variable}) is not supported");
-            ended.exits(1).complains(&refusal).never_says("s3cret");
-        }
-        run(command("serve --help").env(&variable, "s3cret"))
-            .exits(0)
-            .never_says(flag)
-            .never_says("s3cret");
+fn a_webhook_secret_that_no_receiver_could_read_is_refused_without_its_value() {
+    for ended in [
+        start_with("--webhook-secret -s3cret"),
+        start("", |it| it.env("QUORATE_WEBHOOK_SECRET", "whsec_s3cret!")),
+    ] {
+        let refusal = "--webhook-secret must be whsec_ and then base64";
+        ended.exits(2).complains(refusal).never_says("s3cret");
     }
 }
 

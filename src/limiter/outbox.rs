@@ -1,0 +1,58 @@
+//! The ledger's outbox, as the sender of webhooks and the status see it.
+
+use std::sync::Arc;
+
+use super::request::digest;
+use super::{Error, Limiter, deadline};
+use crate::ledger::{Command, Delivery, Digest, Event, Health, Time, codec};
+
+/// An event that this node is to send.
+pub struct Outgoing {
+    pub number: u64,
+    /// The same at every node, and unlike any other event's, even after a restore.
+    pub id: Digest,
+    pub event: Arc<Event>,
+    pub url: String,
+    pub now: Time,
+    pub health: Health,
+}
+
+pub struct OutboxStatus {
+    pub has_receiver: bool,
+    pub waiting: usize,
+    pub health: Health,
+}
+
+impl Limiter {
+    /// At the leader, the first event from this number on, or else the oldest.
+    pub fn outgoing(&self, from: u64) -> Option<Outgoing> {
+        let outgoing = {
+            let (ledger, now) = self.proven().ok()?;
+            let (number, event) = ledger.outbox().next_from(from)?;
+            Outgoing {
+                number,
+                id: digest(&ledger, [b"event", &*codec::encode(&(number, &event))]).ok()?,
+                event,
+                url: ledger.policy().notify.as_ref()?.url.clone(),
+                now: now.earliest,
+                health: ledger.outbox().health().clone(),
+            }
+        };
+        (self.consensus.status().role == "leader").then_some(outgoing)
+    }
+
+    pub async fn note_delivery(&self, delivery: Delivery) -> Result<(), Error> {
+        let noted = self.submit(Command::Delivery(delivery), deadline());
+        noted.await.map(drop)
+    }
+
+    /// As this node's replica has it, with or without a quorum.
+    pub fn outbox(&self) -> OutboxStatus {
+        let ledger = self.consensus.ledger();
+        OutboxStatus {
+            has_receiver: ledger.policy().notify.is_some(),
+            waiting: ledger.outbox().waiting(),
+            health: ledger.outbox().health().clone(),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! One attempt to deliver one event.
+
+use std::error::Error;
+use std::time::Duration;
+
+use reqwest::header::CONTENT_TYPE;
+use reqwest::redirect::Policy;
+use reqwest::{Client, StatusCode};
+
+use super::Signer;
+use super::payload::payload;
+use crate::limiter::Outgoing;
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_REASON_CHARACTERS: usize = 200;
+
+pub struct Failed {
+    /// Holds nothing of the URL or of the receiver's answer but its status.
+    pub why: String,
+    /// The receiver might accept another event.
+    pub may_be_this_event: bool,
+}
+
+impl From<reqwest::Error> for Failed {
+    fn from(error: reqwest::Error) -> Failed {
+        let may_be_this_event = !error.is_connect() && !error.is_builder();
+        let error = error.without_url();
+        let causes = std::iter::successors(Some(&error as &dyn Error), |it| (*it).source());
+        let why = match error.is_timeout() {
+            true => "the receiver did not answer in time".to_owned(),
+            false => causes.last().map(ToString::to_string).unwrap_or_default(),
+        };
+        Failed {
+            why: why.chars().take(MAX_REASON_CHARACTERS).collect(),
+            may_be_this_event,
+        }
+    }
+}
+
+pub struct Poster {
+    signer: Signer,
+    /// With the URL that it was made for.
+    client: Option<(String, Client)>,
+}
+
+impl Poster {
+    pub fn new(signer: Signer) -> Poster {
+        let client = None;
+        Poster { signer, client }
+    }
+
+    pub async fn post(&mut self, outgoing: &Outgoing) -> Result<(), Failed> {
+        if self.signer.is_empty() {
+            return Err(Failed {
+                why: "the leader has no --webhook-secret, and sends nothing unsigned".to_owned(),
+                may_be_this_event: false,
+            });
+        }
+        let id = format!("evt_{}", ulid::Ulid::from_bytes(outgoing.id));
+        let timestamp_s = outgoing.now.0 / 1000;
+        let body = serde_json::to_string(&payload(&outgoing.event)).expect("an event is JSON");
+        let request = (self.client_for(&outgoing.url)?.post(&outgoing.url))
+            .header(CONTENT_TYPE, "application/json")
+            .header(
+                "webhook-signature",
+                self.signer.sign(&id, timestamp_s, &body),
+            )
+            .header("webhook-id", id)
+            .header("webhook-timestamp", timestamp_s)
+            .body(body);
+        match request.send().await?.status() {
+            status if status.is_success() => Ok(()),
+            status => Err(Failed {
+                why: format!("the receiver answered {status}"),
+                may_be_this_event: !matches!(
+                    status,
+                    StatusCode::TOO_MANY_REQUESTS
+                        | StatusCode::BAD_GATEWAY
+                        | StatusCode::SERVICE_UNAVAILABLE
+                        | StatusCode::GATEWAY_TIMEOUT
+                ),
+            }),
+        }
+    }
+
+    fn client_for(&mut self, url: &str) -> reqwest::Result<Client> {
+        if let Some((_, client)) = self.client.as_ref().filter(|made| made.0 == url) {
+            return Ok(client.clone());
+        }
+        let mut builder = Client::builder()
+            .user_agent(concat!("quorate/", env!("CARGO_PKG_VERSION")))
+            .redirect(Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .timeout(TIMEOUT);
+        if url
+            .get(..5)
+            .is_some_and(|it| it.eq_ignore_ascii_case("http:"))
+        {
+            // A machine with no certificate authorities could otherwise make no client at all.
+            builder = builder.tls_certs_only([]);
+        }
+        // It reads the authorities from disk.
+        let client = tokio::task::block_in_place(|| builder.build())?;
+        self.client = Some((url.to_owned(), client.clone()));
+        Ok(client)
+    }
+}

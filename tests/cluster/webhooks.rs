@@ -1,0 +1,208 @@
+//! Webhooks, to a receiver on loopback that can be down, slow or fussy.
+
+use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::time::Duration;
+
+use aws_lc_rs::hmac;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use reqwest::header::{HeaderMap, HeaderName};
+use serde_json::{Value, json};
+
+use crate::support::cluster::Cluster;
+use crate::support::machine::Ports;
+use crate::support::node::Node;
+use crate::support::{PATIENCE, wait_for, wait_until};
+
+const KEYS: [&[u8]; 2] = [&[1; 32], &[2; 24]];
+
+fn policy(address: &str) -> String {
+    format!(
+        "[limits]
+        monthly = {{ kind = 'quota', limit = 100, period = 'month', time_zone = 'Asia/Tokyo', warn_at = [80, 95], per = ['account'] }}
+        guesses = {{ kind = 'lockout', limit = 1, lock = '1h', per = ['user', 'pin'] }}
+        [operations]
+        work.limits = ['monthly']
+        login.limits = ['guesses']
+        [keys]
+        pin.secret = true
+        [notify]
+        url = 'http://{address}/hooks?token=s3cret'"
+    )
+}
+
+/// Nothing listens at the receiver's address until a test has it do so.
+fn start(size: usize) -> (Cluster, String, Ports) {
+    let ports = Ports::claim();
+    let address = ports.address(0);
+    let cluster = Cluster::new(size, &policy(&address)).with_command(|_, command| {
+        let flag = |key| format!("--webhook-secret=whsec_{}", BASE64_STANDARD.encode(key));
+        command.extend(KEYS.map(flag));
+    });
+    (cluster.started(), address, ports)
+}
+
+fn spend(node: &Node, account: &str, cost: u64) {
+    let body = json!({"operation": "work", "keys": {"account": account}, "cost": cost});
+    node.check(&body).is(200);
+}
+
+fn wait_for_outbox(node: &Node, what: &str, holds: impl Fn(&Value) -> bool) {
+    wait_until(what, || holds(&node.status()["notify"]));
+}
+
+struct Receiver(TcpListener);
+
+/// A request whose signatures hold, and which has yet to be answered.
+struct Hook {
+    id: String,
+    body: Value,
+    stream: TcpStream,
+}
+
+impl Receiver {
+    fn at(address: &str) -> Receiver {
+        let listener = TcpListener::bind(address).unwrap();
+        listener.set_nonblocking(true).unwrap();
+        Receiver(listener)
+    }
+
+    #[track_caller]
+    fn next(&self) -> Hook {
+        let (stream, _) = wait_for("a webhook", || self.0.accept().ok());
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut reader = BufReader::new(&stream);
+        let mut lines = (&mut reader).lines().map(Result::unwrap);
+        assert_eq!(lines.next().unwrap(), "POST /hooks?token=s3cret HTTP/1.1");
+        let header = |line: String| {
+            let (name, value) = line.split_once(": ")?;
+            Some((name.parse::<HeaderName>().unwrap(), value.parse().unwrap()))
+        };
+        let headers: HeaderMap = lines.map_while(header).collect();
+        let header = |name| headers[name].to_str().unwrap();
+        let mut body = String::new();
+        let length = header("content-length").parse().unwrap();
+        reader.take(length).read_to_string(&mut body).unwrap();
+
+        let (id, timestamp) = (header("webhook-id"), header("webhook-timestamp"));
+        let sent = jiff::Timestamp::from_second(timestamp.parse().unwrap()).unwrap();
+        assert!(
+            jiff::Timestamp::now().duration_since(sent).unsigned_abs() < Duration::from_secs(60)
+        );
+        let signatures = KEYS.map(|key| {
+            let key = hmac::Key::new(hmac::HMAC_SHA256, key);
+            let tag = hmac::sign(&key, [id, timestamp, &body].join(".").as_bytes());
+            format!("v1,{}", BASE64_STANDARD.encode(tag))
+        });
+        assert_eq!(header("webhook-signature"), signatures.join(" "));
+        assert_eq!(header("content-type"), "application/json");
+        Hook {
+            id: id.to_owned(),
+            body: serde_json::from_str(&body).unwrap(),
+            stream,
+        }
+    }
+}
+
+impl Hook {
+    fn answer(mut self, status: u16) -> Hook {
+        let head = format!("HTTP/1.1 {status} \r\nconnection: close\r\ncontent-length: 0\r\n\r\n");
+        self.stream.write_all(head.as_bytes()).unwrap();
+        self
+    }
+}
+
+#[test]
+fn a_delivery_that_a_dying_leader_began_is_repeated_under_the_same_id() {
+    let (cluster, address, _ports) = start(3);
+    let receiver = Receiver::at(&address);
+    let (leader, followers) = cluster.roles();
+    spend(followers[0], "acme", 80);
+    let unanswered = receiver.next();
+    // The receiver hangs, and decisions go on.
+    spend(followers[0], "acme", 15);
+    leader.kill();
+
+    let again = receiver.next().answer(204);
+    assert_eq!((&again.id, &again.body), (&unanswered.id, &unanswered.body));
+    let reset_at = followers[0].usage("monthly?account=acme")["reset_at"].clone();
+    assert!(reset_at.as_str().unwrap().ends_with("T00:00:00+09:00"));
+    assert_eq!(again.body["type"], "quota.warning");
+    assert_eq!(
+        again.body["data"],
+        json!({"name": "monthly", "keys": {"account": "acme"}, "limit": 100, "used": 80,
+               "remaining": 20, "threshold": 80, "reset_at": reset_at})
+    );
+    // Another change of leader may repeat the first once more.
+    let second = std::iter::repeat_with(|| receiver.next().answer(200));
+    let second = { second }.find(|hook| hook.id != again.id).unwrap();
+    assert_eq!(second.body["data"]["threshold"], 95);
+}
+
+#[test]
+fn a_receiver_that_was_down_is_marked_and_then_gets_all_that_waited() {
+    let (cluster, address, _ports) = start(3);
+    spend(&cluster[0], "acme", 100);
+    for node in &cluster.nodes {
+        wait_for_outbox(node, "seven failures", |it| it["unreachable"] == true);
+        assert_eq!(node.status()["notify"]["failures"], 7);
+        let metrics = node.get("/metrics").text;
+        assert!(metrics.contains("quorate_webhook_unreachable 1\n"));
+        assert!(metrics.contains("quorate_webhook_outbox 3\n"));
+    }
+    spend(&cluster[1], "beta", 80);
+    cluster.nodes.iter().for_each(Node::kill);
+    let receiver = Receiver::at(&address);
+    cluster.start_stopped();
+
+    let mut seen = BTreeSet::new();
+    let mut kinds = Vec::new();
+    while kinds.len() < 4 {
+        let hook = receiver.next().answer(200);
+        kinds.extend(seen.insert(hook.id).then(|| hook.body["type"].clone()));
+    }
+    let [warning, exhausted] = ["quota.warning", "quota.exhausted"];
+    assert_eq!(kinds, [warning, warning, exhausted, warning]);
+    for node in &cluster.nodes {
+        wait_for_outbox(node, "the mark to go", |it| it["unreachable"] == false);
+        assert!(!node.log().contains("s3cret") && !node.log().contains("whsec_"));
+    }
+}
+
+#[test]
+fn an_event_that_is_never_accepted_does_not_hold_up_the_others() {
+    let (cluster, address, _ports) = start(1);
+    let receiver = Receiver::at(&address);
+    spend(&cluster[0], "acme", 80);
+    let refused = receiver.next();
+    let attempt = json!({"operation": "login", "keys": {"user": "u_7", "pin": "1234"}});
+    let reserved = cluster[0].reserve(&attempt).is(200);
+    cluster[0].settle(&reserved, "release", &json!({})).is(200);
+    let refused = refused.answer(400);
+
+    let lock = receiver.next().answer(200).body;
+    assert_eq!(lock["type"], "lockout.locked");
+    let listed = cluster[0].get("/v1/counters/guesses")["counters"][0].clone();
+    assert_eq!(lock["data"]["keys"], listed["keys"]);
+    assert_eq!(lock["data"]["locked_until"], listed["reset_at"]);
+    assert_ne!(lock["data"]["keys"]["pin"], "1234");
+
+    // A redirect is not followed, and is no success.
+    assert_eq!(receiver.next().answer(302).id, refused.id);
+    assert_eq!(receiver.next().answer(200).id, refused.id);
+    wait_for_outbox(&cluster[0], "an empty outbox", |it| it["waiting"] == 0);
+}
+
+#[test]
+fn without_a_secret_events_wait_and_the_status_says_why() {
+    let ports = Ports::claim();
+    let receiver = Receiver::at(&ports.address(0));
+    let cluster = Cluster::start(1, &policy(&ports.address(0)));
+    spend(&cluster[0], "acme", 80);
+    wait_for_outbox(&cluster[0], "the reason", |it| {
+        let why = it["last_error"].as_str().unwrap_or_default();
+        it["waiting"] == 1 && why.contains("--webhook-secret")
+    });
+    assert!(receiver.0.accept().is_err());
+}
