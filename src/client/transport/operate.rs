@@ -4,16 +4,18 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use reqwest::Method;
+use reqwest::header::HeaderMap;
 use tokio::time::timeout;
 
-use super::{ANSWER_TIMEOUT, Answer, Client, Error, Reply, Request};
+use super::routes::Answer;
+use super::{ANSWER_TIMEOUT, Error, Reply, Request, Transport};
 use crate::wire::{AddBody, LeaderBody, Members, ReplaceBody};
 
 /// A node keeps trying for 15 s, and its last try may take 10 more.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(30);
 const CHUNK_TIMEOUT: Duration = Duration::from_secs(30);
 
-impl Client {
+impl Transport {
     pub async fn members(&self) -> Result<Answer<Members>, Error> {
         let request = Request::new(Method::GET, &["v1", "members"]);
         self.send(&request).await?.parse()
@@ -73,7 +75,13 @@ impl Client {
                     let body = within(ANSWER_TIMEOUT, &url, response.text())
                         .await
                         .unwrap_or_default();
-                    Reply { url, status, body }.into_error()
+                    Reply {
+                        url,
+                        status,
+                        headers: HeaderMap::new(),
+                        body,
+                    }
+                    .into_error()
                 }
                 Err(error) => error,
             });
@@ -98,9 +106,6 @@ async fn within<T>(
     url: &str,
     step: impl Future<Output = reqwest::Result<T>>,
 ) -> Result<T, Error> {
-    let late = |_| Error::Silent {
-        url: url.to_owned(),
-        cause: "timed out".to_owned(),
-    };
+    let late = |_| Error::timed_out(url);
     (timeout(limit, step).await.map_err(late)?).map_err(|error| Error::transport(url, error))
 }

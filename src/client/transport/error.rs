@@ -20,6 +20,7 @@ pub enum Error {
     Failed {
         status: StatusCode,
         failure: Box<Failure>,
+        #[cfg_attr(not(feature = "server"), expect(dead_code))]
         json: String,
     },
     #[error("{0}; the request may have taken effect, so it was not sent again")]
@@ -37,14 +38,25 @@ impl Error {
             "timed out".to_owned()
         } else {
             // The request's own URL may hold the value of a secret key.
-            let error = anyhow::Error::new(error.without_url());
-            error.root_cause().to_string()
+            let error = error.without_url();
+            let mut cause: &dyn std::error::Error = &error;
+            while let Some(source) = cause.source() {
+                cause = source;
+            }
+            cause.to_string()
         };
         if never_left {
             return Error::Unreachable(vec![format!("{url}: {cause}")]);
         }
         let url = url.to_owned();
         Error::Silent { url, cause }
+    }
+
+    pub(super) fn timed_out(url: &str) -> Error {
+        Error::Silent {
+            url: url.to_owned(),
+            cause: "timed out".to_owned(),
+        }
     }
 
     /// One error for a request that failed at every node: what a node said, if any was reached.
@@ -59,14 +71,32 @@ impl Error {
         Error::Unreachable(unreachable)
     }
 
+    /// Whether every node would say the same, now and a moment later.
+    pub fn is_final(&self) -> bool {
+        match self {
+            Error::Invalid(_) => true,
+            Error::Failed {
+                status, failure, ..
+            } => {
+                status.is_client_error() && *status != StatusCode::REQUEST_TIMEOUT
+                    || failure.error.code == "state_full"
+            }
+            _ => false,
+        }
+    }
+
     pub(super) fn may_have_applied(&self) -> bool {
         match self {
             Error::Invalid(_) | Error::Unreachable(_) => false,
+            Error::Failed { status, .. } if status.is_client_error() => false,
             Error::Failed { failure, .. } => failure.outcome.as_deref() != Some("not_applied"),
             Error::Silent { .. } | Error::Foreign { .. } | Error::InDoubt(_) => true,
         }
     }
+}
 
+#[cfg(feature = "server")]
+impl Error {
     /// The API's code for the error, or a code of the client's own if no node gave one.
     pub fn code(&self) -> &str {
         match self {

@@ -1,11 +1,13 @@
 //! One method for each route that the commands use.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use reqwest::Method;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Answer, Client, Error, Request, attempt};
+use super::{Error, Reply, Request, Tally, Transport, attempt};
 use crate::wire::{
     Account, AccountBody, CheckBody, Counters, Decision, Keys, PolicyChange, Reservations, Status,
     Usage,
@@ -13,6 +15,33 @@ use crate::wire::{
 
 /// For a policy of megabytes, or a list sorted out of millions of counters.
 const BULK_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A value, with the JSON that it was read from, which may hold fields that this build lacks.
+pub struct Answer<T> {
+    pub value: T,
+    pub json: String,
+}
+
+impl Reply {
+    /// The body of a success, or else the failure that it stands for.
+    fn text(self) -> Result<String, Error> {
+        if self.status.is_success() {
+            Ok(self.body)
+        } else {
+            Err(self.into_error())
+        }
+    }
+
+    pub(super) fn parse<T: DeserializeOwned>(self) -> Result<Answer<T>, Error> {
+        match serde_json::from_str(&self.body) {
+            Ok(value) if self.status.is_success() => Ok(Answer {
+                value,
+                json: self.body,
+            }),
+            _ => Err(self.into_error()),
+        }
+    }
+}
 
 /// Which part of a list to fetch.
 pub struct Page<'a> {
@@ -31,7 +60,17 @@ impl Page<'_> {
     }
 }
 
-impl Client {
+impl Transport {
+    /// The address of the node that answered last, with no slash at its end.
+    pub fn url(&self) -> &str {
+        self.nodes[self.preferred.load(Ordering::Relaxed)].url()
+    }
+
+    /// A server's error is an `Err`; any other answer is a reply.
+    pub(super) async fn send(&self, request: &Request<'_>) -> Result<Reply, Error> {
+        self.round(request, &mut Tally::default(), Ok).await
+    }
+
     /// A limit's refusal is a decision, not an error.
     pub async fn check(&self, body: &CheckBody) -> Result<Answer<Decision>, Error> {
         self.decide("check", body).await
@@ -43,10 +82,8 @@ impl Client {
 
     async fn decide(&self, route: &str, body: &CheckBody) -> Result<Answer<Decision>, Error> {
         let mut request = Request::new(Method::POST, &["v1", route]).json(body);
-        request.changes_state = !body.dry_run;
-        // With no `wait_ms`, the operation's own applies, which only the cluster knows.
-        let wait_ms = body.wait_ms.unwrap_or(crate::policy::MAX_WAIT_MS);
-        request.timeout += Duration::from_millis(wait_ms);
+        request.is_repeatable = body.dry_run;
+        request.allow_wait(body.wait_ms);
         let reply = self.send(&request).await?;
         match serde_json::from_str(&reply.body) {
             Ok(value) => Ok(Answer {
@@ -127,7 +164,7 @@ impl Client {
                 ("dry_run", dry_run.to_string()),
             ],
             body: Some(("application/toml", text.to_owned())),
-            changes_state: !dry_run,
+            is_repeatable: dry_run,
             timeout: BULK_TIMEOUT,
             ..Request::new(Method::PUT, &["v1", "policy"])
         };

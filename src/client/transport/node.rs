@@ -1,8 +1,9 @@
 //! One node's address, as people type it, and the connections to it.
 
 use std::net::IpAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::HeaderMap;
 use reqwest::{Certificate, Method, RequestBuilder, Url, redirect};
@@ -10,11 +11,13 @@ use reqwest::{Certificate, Method, RequestBuilder, Url, redirect};
 use super::Error;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 pub(super) struct Node {
     url: Url,
     http: reqwest::Client,
+    answered_at: Mutex<Option<Instant>>,
 }
 
 impl Node {
@@ -39,7 +42,11 @@ impl Node {
         }
         let http = builder.build();
         let http = http.map_err(|error| Error::invalid(error.to_string()))?;
-        Ok(Node { url, http })
+        Ok(Node {
+            url,
+            http,
+            answered_at: Mutex::default(),
+        })
     }
 
     pub fn url(&self) -> &str {
@@ -58,6 +65,28 @@ impl Node {
         }
         Ok(self.http.request(method, url))
     }
+
+    pub fn note_answer(&self) {
+        *self.answered_at.lock() = Some(Instant::now());
+    }
+
+    /// Whether it has answered anything in the last `span`, or does so now.
+    pub async fn is_alive(&self, span: Duration) -> bool {
+        if self
+            .answered_at
+            .lock()
+            .is_some_and(|at| at.elapsed() < span)
+        {
+            return true;
+        }
+        let probe = self.http.get(format!("{}/healthz", self.url()));
+        let answer = probe.timeout(PROBE_TIMEOUT).send().await;
+        let is_alive = answer.is_ok_and(|answer| answer.status().is_success());
+        if is_alive {
+            self.note_answer();
+        }
+        is_alive
+    }
 }
 
 pub fn is_loopback_host(host: &str) -> bool {
@@ -68,8 +97,14 @@ pub fn is_loopback_host(host: &str) -> bool {
 }
 
 fn parse_url(address: &str, prefers_tls: bool) -> Result<Url, Error> {
+    // These two do not quote the address, since that is where people put a token.
     if address.contains('@') {
         return Err(Error::invalid("a URL takes no user name or password"));
+    }
+    if address.contains(['?', '#']) {
+        return Err(Error::invalid(
+            "a node's URL must end before the `?` or `#`",
+        ));
     }
     let refuse = |why: &str| Error::invalid(format!("`{address}` is not a node's URL: {why}"));
     let url = if address.contains("://") {
@@ -81,9 +116,6 @@ fn parse_url(address: &str, prefers_tls: bool) -> Result<Url, Error> {
     let url = url.map_err(|error| refuse(&error.to_string()))?;
     if !["http", "https"].contains(&url.scheme()) {
         return Err(refuse("only http:// and https:// are supported"));
-    }
-    if url.query().is_some() || url.fragment().is_some() {
-        return Err(refuse("it must end before the `?` or `#`"));
     }
     Ok(url)
 }

@@ -1,0 +1,120 @@
+//! The responses that the layer gives in the handler's place. None names a node or an address.
+
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use serde_json::{Value, json};
+
+use super::{Body, stored};
+use crate::client::public::{Error, Replay};
+
+pub fn not_admitted(error: Error) -> Response<Body> {
+    let mut response = match (&error, error.refusal()) {
+        (_, Some(refusal)) => {
+            let mut response = with_error(refusal.status, &refusal.error);
+            add_headers(&mut response, &refusal.headers);
+            response
+        }
+        (Error::Replayed(replay), _) => {
+            let mut response = replayed(replay);
+            add_headers(&mut response, &replay.headers);
+            response
+        }
+        (Error::Conflict, _) => failure(
+            StatusCode::CONFLICT,
+            "idempotency_conflict",
+            &error.to_string(),
+        ),
+        (Error::Paced { wait }, _) => {
+            let response = failure(StatusCode::TOO_MANY_REQUESTS, "paced", "too many requests");
+            retry_after(response, wait.as_secs() + 1)
+        }
+        (Error::Invalid { code, message }, _) if error.is_callers_fault() => {
+            let status = match code.as_str() {
+                "no_route" => StatusCode::FORBIDDEN,
+                _ => StatusCode::BAD_REQUEST,
+            };
+            failure(status, code, message)
+        }
+        (Error::Unavailable { .. } | Error::StateFull { .. }, _) => {
+            let message = "the request's limits cannot be checked now, so it was not run";
+            retry_after(
+                failure(StatusCode::SERVICE_UNAVAILABLE, "unavailable", message),
+                1,
+            )
+        }
+        _ => {
+            let message = "the request's limits are not set up properly, so it was not run";
+            failure(StatusCode::INTERNAL_SERVER_ERROR, "misconfigured", message)
+        }
+    };
+    response.extensions_mut().insert(error);
+    response
+}
+
+fn replayed(replay: &Replay) -> Response<Body> {
+    if replay.is_open {
+        let message = "a request with this idempotency key has not ended yet";
+        return retry_after(failure(StatusCode::CONFLICT, "in_progress", message), 1);
+    }
+    let stored = replay.result.as_ref().and_then(stored::restore);
+    let mut response = stored.unwrap_or_else(|| {
+        let message = "a request with this idempotency key was done, and its response was not kept";
+        failure(StatusCode::CONFLICT, "already_done", message)
+    });
+    let mark = HeaderValue::from_static("true");
+    response.headers_mut().insert("idempotent-replayed", mark);
+    response
+}
+
+pub fn not_confirmed(error: Error) -> Response<Body> {
+    let mut response = if let Error::DoesNotFit { .. } = error {
+        let message = "the request was run, but took more units than are left";
+        failure(StatusCode::TOO_MANY_REQUESTS, "does_not_fit", message)
+    } else {
+        let message = "the request was run, but its charge was not confirmed";
+        failure(StatusCode::SERVICE_UNAVAILABLE, "not_confirmed", message)
+    };
+    response.extensions_mut().insert(error);
+    response
+}
+
+pub fn unreadable_request() -> Response<Body> {
+    let message = "the request's body could not be read";
+    failure(StatusCode::BAD_REQUEST, "invalid_request", message)
+}
+
+pub fn unreadable_response() -> Response<Body> {
+    let message = "the response's body could not be read";
+    failure(
+        StatusCode::INTERNAL_SERVER_ERROR,
+        "broken_response",
+        message,
+    )
+}
+
+/// A header that the response already has stays as it is.
+pub fn add_headers(response: &mut Response<Body>, headers: &HeaderMap) {
+    for (name, value) in headers {
+        response
+            .headers_mut()
+            .entry(name)
+            .or_insert_with(|| value.clone());
+    }
+}
+
+fn failure(status: StatusCode, code: &str, message: &str) -> Response<Body> {
+    with_error(status, &json!({"code": code, "message": message}))
+}
+
+fn with_error(status: StatusCode, error: &Value) -> Response<Body> {
+    let mut response = Response::new(Body::whole(json!({"error": error}).to_string()));
+    *response.status_mut() = status;
+    let json = HeaderValue::from_static("application/json");
+    response.headers_mut().insert(CONTENT_TYPE, json);
+    response
+}
+
+fn retry_after(mut response: Response<Body>, seconds: u64) -> Response<Body> {
+    response.headers_mut().insert(RETRY_AFTER, seconds.into());
+    response
+}

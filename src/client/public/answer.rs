@@ -1,0 +1,188 @@
+//! What the cluster decided, as callers see it.
+
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, StatusCode};
+use serde_json::Value;
+
+use super::Error;
+use crate::client::transport::{self, Reply};
+use crate::wire::Decision;
+
+/// The policy picks the prefixes, so a limit's headers are known by their last word.
+const HEADER_ENDINGS: [&str; 8] = [
+    "limit",
+    "remaining",
+    "reset",
+    "used",
+    "cost",
+    "warning",
+    "scope",
+    "subject",
+];
+const HEADERS: [&str; 4] = [
+    "ratelimit",
+    "ratelimit-policy",
+    "retry-after",
+    "x-request-id",
+];
+
+/// Leave to do the work.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Admission {
+    /// The id under which the node logged the decision.
+    pub request_id: String,
+    /// The operation that was named, or that the route picked.
+    pub operation: String,
+    /// The units charged, or held.
+    pub cost: u64,
+    /// Under `on_exceed = "delay"`: wait this long before the work. The client has not waited.
+    pub delay: Duration,
+    /// Each limit that applied, after the decision.
+    pub limits: Vec<Limit>,
+    /// The headers to pass on to your own caller: `RateLimit-*`, `Quota-*` and the like.
+    pub headers: HeaderMap,
+}
+
+/// Where one limit stands.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Limit {
+    /// Its name in the policy.
+    pub name: String,
+    /// What it allows. `None`, like `remaining`, if it is unlimited.
+    pub limit: Option<u64>,
+    /// What is left.
+    pub remaining: Option<u64>,
+    /// What is used, reserved units included.
+    pub used: u64,
+    /// When its window or period ends, in RFC 3339.
+    pub reset_at: Option<String>,
+}
+
+/// A limit's refusal.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Refusal {
+    /// The id under which the node logged the decision.
+    pub request_id: String,
+    /// The name of the limit.
+    pub refused_by: String,
+    /// The limit's status, such as 429.
+    pub status: StatusCode,
+    /// When the same request will fit. `None` if waiting cannot help.
+    pub retry_after: Option<Duration>,
+    /// The policy's `error` object.
+    pub error: Value,
+    /// Each limit that applied.
+    pub limits: Vec<Limit>,
+    /// The headers to pass on to your own caller, `Retry-After` among them.
+    pub headers: HeaderMap,
+    /// An earlier attempt of this call had no clear answer, and may have been admitted.
+    pub may_have_spent: bool,
+}
+
+/// The cluster has already admitted a request with the caller's own idempotency key.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Replay {
+    /// The first request's reservation is not settled yet. A release or an expiry frees the key.
+    pub is_open: bool,
+    /// What was [stored](super::Reservation::set_result) when it was confirmed.
+    pub result: Option<Value>,
+    /// An earlier attempt of this call had no clear answer, so the first request may be that
+    /// attempt, for which nobody has done the work. The answer does not say whose it was.
+    pub may_be_own: bool,
+    /// The headers to pass on to your own caller.
+    pub headers: HeaderMap,
+}
+
+/// A node's decision, of either kind.
+pub(super) struct Decided {
+    status: StatusCode,
+    pub headers: HeaderMap,
+    pub decision: Decision,
+}
+
+impl Decided {
+    pub fn read(reply: Reply, reserves: bool) -> Result<Decided, transport::Error> {
+        let is_whole = |it: &Decision| match it.allowed {
+            // A repeat of a check has no reservation.
+            true => {
+                let is_held = it.reservation.is_some() || it.replayed;
+                reply.status == StatusCode::OK && (is_held || !reserves)
+            }
+            false => reply.status.is_client_error(),
+        };
+        let Some(decision) = serde_json::from_str(&reply.body).ok().filter(is_whole) else {
+            return Err(reply.into_error());
+        };
+        let headers = reply.headers.iter().filter(|(name, _)| is_passed_on(name));
+        Ok(Decided {
+            status: reply.status,
+            headers: headers
+                .map(|(name, value)| (name.clone(), value.clone()))
+                .collect(),
+            decision,
+        })
+    }
+
+    /// The admission, with the id of its reservation. Nobody else knows a key that the client
+    /// made, so a replay under one is the answer that an earlier attempt lost.
+    pub fn admitted(
+        self,
+        has_callers_key: bool,
+        is_in_doubt: bool,
+    ) -> Result<(Admission, Option<String>), Error> {
+        let Decided {
+            status,
+            headers,
+            decision,
+        } = self;
+        let limits = decision.limits.into_iter().map(|state| Limit {
+            name: state.name.to_string(),
+            limit: state.limit,
+            remaining: state.remaining,
+            used: state.used,
+            reset_at: state.reset_at,
+        });
+        if !decision.allowed {
+            let refusal = Refusal {
+                request_id: decision.request_id,
+                refused_by: decision.refused_by.as_deref().unwrap_or("").to_owned(),
+                status,
+                retry_after: decision.retry_after_ms.flatten().map(Duration::from_millis),
+                error: decision.error.unwrap_or_default(),
+                limits: limits.collect(),
+                headers,
+                may_have_spent: is_in_doubt,
+            };
+            return Err(Error::refused(decision.kind.as_deref(), refusal));
+        }
+        if decision.replayed && has_callers_key {
+            return Err(Error::Replayed(Box::new(Replay {
+                is_open: decision.state.as_deref() == Some("open"),
+                result: decision
+                    .result
+                    .and_then(|raw| serde_json::from_str(raw.get()).ok()),
+                may_be_own: is_in_doubt,
+                headers,
+            })));
+        }
+        let admission = Admission {
+            request_id: decision.request_id,
+            operation: decision.operation.to_string(),
+            cost: decision.cost,
+            delay: Duration::from_millis(decision.delay_ms),
+            limits: limits.collect(),
+            headers,
+        };
+        Ok((admission, decision.reservation.map(|handle| handle.id)))
+    }
+}
+
+fn is_passed_on(name: &HeaderName) -> bool {
+    let last_word = name.as_str().rsplit_once('-').map(|(_, word)| word);
+    HEADERS.contains(&name.as_str()) || last_word.is_some_and(|it| HEADER_ENDINGS.contains(&it))
+}

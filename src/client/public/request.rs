@@ -1,0 +1,152 @@
+//! What a caller asks for.
+
+use std::fmt;
+use std::time::Duration;
+
+use http::header::CONTENT_LENGTH;
+use http::request::Parts;
+use http::{HeaderValue, Method};
+
+use super::to_ms;
+use crate::wire::CheckBody;
+
+/// A request to check or reserve. The cluster judges its values when it is sent.
+#[derive(Clone)]
+#[must_use]
+pub struct Request {
+    pub(in crate::client) body: CheckBody,
+    pub(super) request_id: Option<HeaderValue>,
+    pub(super) deadline: Option<Duration>,
+    pub(super) waits_out_rates: bool,
+    pub(super) is_rates_only: bool,
+}
+
+impl Request {
+    fn new(body: CheckBody) -> Request {
+        Request {
+            body,
+            request_id: None,
+            deadline: None,
+            waits_out_rates: false,
+            is_rates_only: false,
+        }
+    }
+
+    /// A request for an operation of the policy.
+    pub fn operation(name: impl Into<String>) -> Request {
+        Request::new(CheckBody {
+            operation: Some(name.into()),
+            ..CheckBody::default()
+        })
+    }
+
+    /// A request for the operation whose route matches. The path's parameters become keys.
+    pub fn route(method: &Method, path: impl Into<String>) -> Request {
+        Request::new(CheckBody {
+            method: Some(method.to_string()),
+            path: Some(path.into()),
+            ..CheckBody::default()
+        })
+    }
+
+    /// The [route](Request::route) of an HTTP request, with its `Content-Length` as the size, its
+    /// `X-Request-Id`, and its `Idempotency-Key` unless the method is a safe one, such as GET.
+    pub fn from_http(head: &Parts) -> Request {
+        let text = |name| {
+            let value = head.headers.get(name).filter(|value| !value.is_empty())?;
+            Some(String::from_utf8_lossy(value.as_bytes()).into_owned())
+        };
+        let mut request = Request::route(&head.method, head.uri.path());
+        request.body.size = text(CONTENT_LENGTH.as_str()).and_then(|size| size.parse().ok());
+        request.body.idempotency_key = text("idempotency-key").filter(|_| !head.method.is_safe());
+        request.request_id = head.headers.get("x-request-id").cloned();
+        request
+    }
+
+    /// Sets one of the keys that limits count by, such as `account`.
+    pub fn key(mut self, name: impl Into<String>, value: impl fmt::Display) -> Request {
+        let (name, keys) = (name.into(), &mut self.body.keys.0);
+        // In order of name, so that the pacer knows the same keys however they were given.
+        match keys.binary_search_by(|(other, _)| other.cmp(&name)) {
+            Ok(index) => keys[index].1 = value.to_string(),
+            Err(index) => keys.insert(index, (name, value.to_string())),
+        }
+        self
+    }
+
+    /// The units to charge, in place of the operation's cost.
+    pub fn cost(mut self, units: u64) -> Request {
+        self.body.cost = Some(units);
+        self
+    }
+
+    /// The size, for a size limit.
+    pub fn size(mut self, bytes: u64) -> Request {
+        self.body.size = Some(bytes);
+        self
+    }
+
+    /// How long a reservation stays open, in place of the operation's `ttl`.
+    pub fn ttl(mut self, ttl: Duration) -> Request {
+        self.body.ttl_ms = Some(to_ms(ttl));
+        self
+    }
+
+    /// How long the node may queue the request for room, up to 60 s, in place of the operation's
+    /// `wait`. It is added to the client's deadline, and cut short by the request's own.
+    pub fn wait(mut self, wait: Duration) -> Request {
+        self.body.wait_ms = Some(to_ms(wait));
+        self
+    }
+
+    /// The caller's own key, in place of the ULID that the client makes for each call. For 24 hours
+    /// a repeat of an admitted request is [`Error::Replayed`](super::Error::Replayed).
+    pub fn idempotency_key(mut self, key: impl Into<String>) -> Request {
+        self.body.idempotency_key = Some(key.into());
+        self
+    }
+
+    /// Stands for the request's content. A repeat of the idempotency key with another fingerprint
+    /// is [`Error::Conflict`](super::Error::Conflict).
+    pub fn fingerprint(mut self, fingerprint: impl Into<String>) -> Request {
+        self.body.fingerprint = Some(fingerprint.into());
+        self
+    }
+
+    /// Says that the operation has only rate and size limits, so the client makes no key for it.
+    ///
+    /// A key sends a check to the leader and is stored for 24 hours, and rates count a repeat
+    /// anyway. With none, a node may answer alone. Retries go on as before, so if the operation
+    /// does have a quota, one of them may charge it twice.
+    pub fn rates_only(mut self) -> Request {
+        self.is_rates_only = true;
+        self
+    }
+
+    /// After a rate's refusal, waits for the advertised time and asks again. The refusal is
+    /// returned if it is the third, or if the wait would not fit the deadline.
+    pub fn wait_out_rates(mut self) -> Request {
+        self.waits_out_rates = true;
+        self
+    }
+
+    /// How long this check or reserve may take, in place of the client's deadline.
+    pub fn deadline(mut self, deadline: Duration) -> Request {
+        self.deadline = Some(deadline);
+        self
+    }
+}
+
+/// It leaves out the keys' values and the path, since any of them may be a secret.
+impl fmt::Debug for Request {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let names: Vec<_> = self.body.keys.0.iter().map(|(name, _)| name).collect();
+        formatter
+            .debug_struct("Request")
+            .field("operation", &self.body.operation)
+            .field("method", &self.body.method)
+            .field("keys", &names)
+            .field("cost", &self.body.cost)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,228 @@
+//! Requests to the HTTP API, over one or several nodes.
+//!
+//! A request moves on to the next node only when that cannot apply it twice: it never left, the
+//! node said that it was not applied, or a repeat does no harm.
+
+mod error;
+mod node;
+#[cfg(feature = "server")]
+mod operate;
+#[cfg(feature = "server")]
+mod routes;
+
+use std::pin::pin;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::{Certificate, Method, StatusCode};
+use serde::Serialize;
+use tokio::time::{Instant, timeout};
+
+pub use self::error::Error;
+use self::node::Node;
+#[cfg(feature = "server")]
+pub use self::{
+    node::is_loopback_host,
+    routes::{Answer, Page},
+};
+
+/// A running node answers within 2 s. The rest is room for the network.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+/// A request that has no answer after this long is in a queue, or its node hangs.
+const PROBE_AFTER: Duration = Duration::from_millis(2500);
+/// The most that an operation's `wait` can be.
+const MAX_WAIT_MS: u64 = 60_000;
+
+pub struct Transport {
+    nodes: Vec<Node>,
+    /// The node to ask first, so that a dead one costs a run of requests one timeout.
+    preferred: AtomicUsize,
+}
+
+pub(super) struct Request<'a> {
+    method: Method,
+    path: Vec<&'a str>,
+    query: Vec<(&'a str, String)>,
+    /// The content type, and the content.
+    body: Option<(&'static str, String)>,
+    may_queue: bool,
+    pub request_id: Option<HeaderValue>,
+    /// Whether it may be sent again when it may already have been applied.
+    pub is_repeatable: bool,
+    /// For each node.
+    pub timeout: Duration,
+    /// For all nodes together.
+    pub deadline: Option<Instant>,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(method: Method, path: &[&'a str]) -> Request<'a> {
+        Request {
+            is_repeatable: method == Method::GET,
+            method,
+            path: path.to_vec(),
+            query: Vec::new(),
+            body: None,
+            may_queue: false,
+            request_id: None,
+            timeout: ANSWER_TIMEOUT,
+            deadline: None,
+        }
+    }
+
+    pub fn json(mut self, body: &impl Serialize) -> Request<'a> {
+        let body = serde_json::to_string(body).expect("a request has only text for field names");
+        self.body = Some(("application/json", body));
+        self
+    }
+
+    /// With no `wait_ms`, the operation's own applies, which only the cluster knows.
+    pub fn allow_wait(&mut self, wait_ms: Option<u64>) {
+        let wait_ms = wait_ms.unwrap_or(MAX_WAIT_MS);
+        self.may_queue = wait_ms > 0;
+        self.timeout += Duration::from_millis(wait_ms);
+    }
+
+    fn time_left(&self) -> Duration {
+        let left = self.deadline.map(|at| at.duration_since(Instant::now()));
+        left.map_or(self.timeout, |left| left.min(self.timeout))
+    }
+}
+
+pub(super) struct Reply {
+    url: String,
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: String,
+}
+
+impl Reply {
+    pub fn into_error(self) -> Error {
+        match serde_json::from_str(&self.body) {
+            Ok(failure) => Error::Failed {
+                status: self.status,
+                failure,
+                json: self.body,
+            },
+            Err(_) => Error::Foreign {
+                url: self.url,
+                status: self.status,
+            },
+        }
+    }
+}
+
+/// What has become of a request so far.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tally {
+    pub attempts: u32,
+    /// An attempt that failed may have been applied all the same.
+    pub is_in_doubt: bool,
+}
+
+impl Transport {
+    /// With no `authorities`, an `https` node must be known to the machine's own.
+    pub fn new(
+        urls: &[&str],
+        token: Option<&str>,
+        authorities: &[Certificate],
+    ) -> Result<Transport, Error> {
+        let mut headers = HeaderMap::new();
+        if let Some(token) = token {
+            let mut value = HeaderValue::try_from(format!("Bearer {token}"))
+                .map_err(|_| Error::invalid("the token holds a control character"))?;
+            value.set_sensitive(true);
+            headers.insert(AUTHORIZATION, value);
+        }
+        if urls.is_empty() {
+            return Err(Error::invalid("no URL was given"));
+        }
+        let nodes = urls
+            .iter()
+            .map(|url| Node::new(url, headers.clone(), authorities));
+        Ok(Transport {
+            nodes: nodes.collect::<Result<_, _>>()?,
+            preferred: AtomicUsize::new(0),
+        })
+    }
+
+    /// Tries each node at most once, until one gives an answer that `read` accepts.
+    pub(super) async fn round<T>(
+        &self,
+        request: &Request<'_>,
+        tally: &mut Tally,
+        read: impl Fn(Reply) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let first = self.preferred.load(Ordering::Relaxed);
+        let mut errors = Vec::new();
+        for index in (first..self.nodes.len()).chain(0..first) {
+            tally.attempts = tally.attempts.saturating_add(1);
+            let error = match attempt(&self.nodes[index], request).await.and_then(&read) {
+                Err(error) if !error.is_final() => error,
+                answer => {
+                    self.preferred.store(index, Ordering::Relaxed);
+                    return answer;
+                }
+            };
+            // This request may end here, and the next should not meet the same node first.
+            let (next, order) = ((index + 1) % self.nodes.len(), Ordering::Relaxed);
+            let _ = self.preferred.compare_exchange(index, next, order, order);
+            tally.is_in_doubt |= error.may_have_applied();
+            if error.may_have_applied() && !request.is_repeatable {
+                return Err(Error::InDoubt(Box::new(error)));
+            }
+            errors.push(error);
+            if request.time_left().is_zero() {
+                break;
+            }
+        }
+        Err(Error::most_telling(errors))
+    }
+}
+
+async fn attempt(node: &Node, request: &Request<'_>) -> Result<Reply, Error> {
+    let mut answer = pin!(exchange(node, request));
+    if !request.may_queue {
+        return answer.await;
+    }
+    loop {
+        if let Ok(answer) = timeout(PROBE_AFTER, &mut answer).await {
+            return answer;
+        }
+        let is_alive = timeout(request.time_left(), node.is_alive(PROBE_AFTER));
+        if is_alive.await != Ok(true) {
+            // The answer may have come during the probe.
+            let last_look = timeout(Duration::ZERO, answer).await;
+            return last_look.unwrap_or_else(|_| Err(Error::timed_out(node.url())));
+        }
+    }
+}
+
+async fn exchange(node: &Node, request: &Request<'_>) -> Result<Reply, Error> {
+    let mut builder = node
+        .request(request.method.clone(), &request.path)?
+        .query(&request.query)
+        .timeout(request.time_left());
+    if let Some((content_type, body)) = &request.body {
+        builder = builder
+            .header(CONTENT_TYPE, *content_type)
+            .body(body.clone());
+    }
+    if let Some(id) = &request.request_id {
+        builder = builder.header("x-request-id", id);
+    }
+    let lost = |error| Error::transport(node.url(), error);
+    let mut response = builder.send().await.map_err(lost)?;
+    node.note_answer();
+    let reply = Reply {
+        url: node.url().to_owned(),
+        status: response.status(),
+        headers: std::mem::take(response.headers_mut()),
+        body: response.text().await.map_err(lost)?,
+    };
+    if reply.status.is_server_error() {
+        return Err(reply.into_error());
+    }
+    Ok(reply)
+}
