@@ -27,7 +27,7 @@ const HEADERS: [&str; 4] = [
     "x-request-id",
 ];
 
-/// Leave to do the work.
+/// An admitted request, whose work may be done.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Admission {

@@ -4,8 +4,8 @@
 //! task, which outlives a caller who stops waiting. There is one for a reservation, until the
 //! deadline at most, and a cluster that is out of reach makes no new reservations.
 
-use std::mem;
 use std::time::Duration;
+use std::{fmt, mem};
 
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
@@ -24,7 +24,6 @@ pub const MAX_RESULT_BYTES: usize = 4096;
 /// A drop does not block, and works on any thread: the release runs on the runtime that made the
 /// reservation. If that has shut down, the reservation is left to expire. So call
 /// [`release`](Reservation::release) where the program is about to end.
-#[derive(Debug)]
 #[must_use = "a reservation is released when it is dropped"]
 pub struct Reservation {
     client: Client,
@@ -136,6 +135,17 @@ impl Reservation {
             };
             call.finish(result)
         }
+    }
+}
+
+/// It leaves out the result, which may hold a secret.
+impl fmt::Debug for Reservation {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter
+            .debug_struct("Reservation")
+            .field("id", &self.id)
+            .field("admission", &self.admission)
+            .finish_non_exhaustive()
     }
 }
 

@@ -1,0 +1,135 @@
+//! Every way that a reservation's guard can end.
+
+use std::thread;
+use std::time::Duration;
+
+use quorate::{Client, Error};
+use serde_json::json;
+use tokio::runtime::Runtime;
+
+use crate::common::{POLICY, RUNTIME, client, request, run, strikes, units, wait_settled};
+use crate::relay::{Relay, Step};
+use crate::support::cluster::Cluster;
+use crate::support::wait_until;
+
+#[test]
+fn a_drop_releases_from_any_thread_and_is_a_strike_unless_told_otherwise() {
+    let cluster = Cluster::start(1, POLICY);
+    let client = client(&[&cluster[0].address]);
+    let reserve = |operation, account| run(client.reserve(&request(operation, account))).unwrap();
+    let mut guards = [
+        reserve("login", "a"),
+        reserve("login", "b"),
+        reserve("spend", "a"),
+    ];
+    guards[0].set_strike(false);
+    assert_eq!(units(&cluster[0], "a"), (0, 3));
+    thread::spawn(|| drop(guards)).join().unwrap();
+    wait_settled(&cluster[0]);
+    assert_eq!(units(&cluster[0], "a"), (0, 0));
+    assert_eq!(["a", "b"].map(|it| strikes(&cluster[0], it)), [0, 1]);
+}
+
+#[test]
+fn a_guard_that_outlives_its_runtime_is_left_to_expire() {
+    let cluster = Cluster::start(1, POLICY);
+    let (client, runtime) = (client(&[&cluster[0].address]), Runtime::new().unwrap());
+    let guard = runtime
+        .block_on(client.reserve(&request("spend", "a")))
+        .unwrap();
+    drop(runtime);
+    drop(guard);
+    assert_eq!(units(&cluster[0], "a"), (0, 3));
+}
+
+#[test]
+fn a_confirm_that_is_refused_leaves_the_guard_as_it_was() {
+    let cluster = Cluster::start(1, POLICY);
+    let client = client(&[&cluster[0].address]);
+    for (account, second_try) in [("a", Some(100)), ("b", None)] {
+        let mut guard = run(client.reserve(&request("spend", account))).unwrap();
+        // The quotes are two of the 4,096 bytes.
+        guard.set_result(&"x".repeat(4094)).unwrap();
+        assert!(matches!(
+            guard.set_result(&"x".repeat(4095)),
+            Err(Error::Invalid { .. })
+        ));
+        guard.set_units(101);
+        assert!(matches!(
+            run(guard.confirm()),
+            Err(Error::DoesNotFit { .. })
+        ));
+        if let Some(units) = second_try {
+            guard.set_units(units);
+            run(guard.confirm()).unwrap();
+        }
+    }
+    wait_settled(&cluster[0]);
+    assert_eq!(
+        ["a", "b"].map(|it| units(&cluster[0], it)),
+        [(100, 0), (0, 0)]
+    );
+}
+
+#[test]
+fn a_confirm_goes_on_when_its_caller_is_cancelled() {
+    let cluster = Cluster::start(1, POLICY);
+    let relay = Relay::to(&cluster[0], [Step::Pass, Step::unavailable("not_applied")]);
+    let mut guard = run(client(&[&relay.address]).reserve(&request("spend", "a"))).unwrap();
+    let caller = RUNTIME.spawn(async move { guard.confirm().await });
+    relay.wait_seen(2);
+    caller.abort();
+    relay.wait_seen(3);
+    assert_eq!(relay.routes(), ["reserve", "confirm", "confirm"]);
+    assert_eq!(units(&cluster[0], "a"), (3, 0));
+}
+
+#[test]
+fn a_drop_after_a_confirm_in_doubt_does_not_release() {
+    let cluster = Cluster::start(1, POLICY);
+    let relay = Relay::to(&cluster[0], [Step::Pass, Step::unavailable("unknown")]);
+    // Too short for a pause.
+    let client = Client::builder([&relay.address]).deadline(Duration::from_millis(1250));
+    let client = client.build().unwrap();
+    let mut guard = run(client.reserve(&request("spend", "a"))).unwrap();
+    let failed = run(guard.confirm());
+    assert!(matches!(
+        failed,
+        Err(Error::Unavailable {
+            may_have_spent: true,
+            ..
+        })
+    ));
+    let confirm = format!("/v1/reservations/{}/confirm", guard.id());
+    drop(guard);
+    // A release would have set out before this.
+    run(client.check(&request("read", "a"))).unwrap();
+    cluster[0].post(&confirm, &json!({})).is(200);
+    assert_eq!(relay.routes(), ["reserve", "confirm", "check"]);
+}
+
+#[test]
+fn a_reserve_that_is_cancelled_on_its_way_is_released_with_no_strike() {
+    let cluster = Cluster::start(1, POLICY);
+    let relay = Relay::to(&cluster[0], [Step::Pass, Step::HoldAnswer]);
+    let client = client(&[&relay.address]);
+    let caller = RUNTIME.spawn(async move { client.reserve(&request("login", "a")).await });
+    relay.wait_seen(2);
+    caller.abort();
+    assert!(run(caller).unwrap_err().is_cancelled());
+    assert_eq!(strikes(&cluster[0], "a"), 1);
+    relay.open();
+    wait_settled(&cluster[0]);
+    assert_eq!(strikes(&cluster[0], "a"), 0);
+}
+
+#[test]
+fn an_expired_reservation_can_be_released_and_not_confirmed() {
+    let cluster = Cluster::start(1, POLICY);
+    let mut guard = run(client(&[&cluster[0].address]).reserve(&request("spend", "a"))).unwrap();
+    run(guard.extend(Duration::from_nanos(1))).unwrap();
+    wait_until("the expiry", || units(&cluster[0], "a") == (0, 0));
+    let late = run(guard.confirm());
+    assert!(matches!(late, Err(Error::Ended { code, .. }) if code == "expired"));
+    run(guard.release()).unwrap();
+}

@@ -1,0 +1,293 @@
+//! The layer around handlers that end in every way, called over real connections.
+
+use std::convert::Infallible;
+use std::io::Write;
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use axum::body::{Body, Bytes};
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::any;
+use axum::{Extension, Router};
+use futures_util::stream;
+use quorate::{Admission, Client, Error, LimitLayer, Request, Settlement};
+use tokio::sync::Notify;
+use tower::{Layer, ServiceExt, service_fn};
+
+use crate::common::{POLICY, client, request, run, serve, strikes, units, wait_settled};
+use crate::relay::{Relay, Step};
+use crate::support::cluster::Cluster;
+use crate::support::http::{self, Answer};
+use crate::support::{in_parallel, wait_until};
+
+#[derive(Default)]
+struct Handlers {
+    runs: AtomicUsize,
+    gate: Notify,
+}
+
+/// At `/OPERATION/ENDING`, for the account in the query.
+struct Application {
+    address: String,
+    handlers: Arc<Handlers>,
+}
+
+impl Application {
+    fn behind(client: Client) -> Application {
+        let limits = LimitLayer::new(client, |head| {
+            let request = Request::from_http(head);
+            match head.uri.query() {
+                Some("exempt") => None,
+                Some("hasty") => Some(
+                    request
+                        .key("account", "hasty")
+                        .ttl(Duration::from_millis(1)),
+                ),
+                Some("misspelt") => Some(Request::operation("absent")),
+                Some(account) => Some(request.key("account", account)),
+                None => Some(request),
+            }
+        });
+        let handlers = Arc::new(Handlers::default());
+        let router = Router::new().route("/{operation}/{ending}", any(handle));
+        let address = serve(router.layer(limits).with_state(handlers.clone()));
+        Application { address, handlers }
+    }
+
+    fn post(&self, path: &str) -> Answer {
+        self.keyed(path, "", "")
+    }
+
+    fn keyed(&self, path: &str, key: &str, body: impl Into<Vec<u8>>) -> Answer {
+        let headers = [("idempotency-key", key), ("x-request-id", "mine")];
+        http::Client::new(&self.address)
+            .send("POST", path, &headers, body)
+            .unwrap()
+    }
+
+    /// Sends a request whose handler waits at the gate. To drop the connection is to hang up.
+    fn begin(&self, path: &str, key: &str) -> TcpStream {
+        let (before, mut stream) = (self.runs(), TcpStream::connect(&self.address).unwrap());
+        write!(
+            stream,
+            "POST {path} HTTP/1.1\r\nhost: a\r\nidempotency-key: {key}\r\n\r\n"
+        )
+        .unwrap();
+        wait_until("the handler to start", || self.runs() > before);
+        stream
+    }
+
+    fn runs(&self) -> usize {
+        self.handlers.runs.load(Ordering::SeqCst)
+    }
+}
+
+async fn handle(
+    State(handlers): State<Arc<Handlers>>,
+    Path((_, ending)): Path<(String, String)>,
+    admission: Option<Extension<Admission>>,
+    body: Bytes,
+) -> Response {
+    handlers.runs.fetch_add(1, Ordering::SeqCst);
+    match ending.as_str() {
+        "echo" => {
+            let headers = [("location", "/things/1"), ("set-cookie", "session=s3cret")];
+            (StatusCode::CREATED, headers, body).into_response()
+        }
+        "stream" => Body::from_stream(stream::iter([Ok::<_, Infallible>(body)])).into_response(),
+        "cost" => format!("{:?}", admission.map(|it| it.cost)).into_response(),
+        "gate" => handlers.gate.notified().await.into_response(),
+        "slow" => tokio::time::sleep(Duration::from_millis(50))
+            .await
+            .into_response(),
+        "panic" => std::panic::resume_unwind(Box::new(())),
+        "seven" => Extension(Settlement::ConfirmUnits(7)).into_response(),
+        "thousand" => (Extension(Settlement::ConfirmUnits(1000)), "the goods").into_response(),
+        "free" => Extension(Settlement::ReleaseWithoutStrike).into_response(),
+        "moved" => (StatusCode::SEE_OTHER, Extension(Settlement::Confirm)).into_response(),
+        status => status.parse::<StatusCode>().unwrap().into_response(),
+    }
+}
+
+fn start() -> (Cluster, Application) {
+    let cluster = Cluster::start(1, POLICY);
+    let application = Application::behind(client(&[&cluster[0].address]));
+    (cluster, application)
+}
+
+#[test]
+fn only_a_success_is_charged_and_that_before_it_is_answered() {
+    let (cluster, application) = start();
+    for (ending, status, charged) in [
+        ("200", 200, 3),
+        ("302", 302, 0),
+        ("404", 404, 0),
+        ("500", 500, 0),
+        ("seven", 200, 7),
+        ("free", 200, 0),
+        ("moved", 303, 3),
+        ("thousand", 429, 0),
+    ] {
+        let answer = application
+            .post(&format!("/spend/{ending}?{ending}"))
+            .is(status);
+        assert_eq!(units(&cluster[0], ending), (charged, 0), "{ending}");
+        assert_eq!(answer.header("ratelimit-remaining"), Some("999"));
+        assert_eq!(answer.header("acme-units-cost"), Some("3"));
+        assert_eq!(answer.header("x-request-id"), Some("mine"));
+        assert!(!answer.text.contains("the goods"));
+    }
+    assert_eq!(application.post("/spend/cost?a").text, "Some(3)");
+    assert_eq!(application.post("/spend/cost?exempt").text, "None");
+}
+
+#[test]
+fn a_request_that_is_not_admitted_never_reaches_the_handler() {
+    let (cluster, application) = start();
+    application.post("/scarce/200?a").is(200);
+    let refused = application.post("/scarce/200?a").is(429);
+    assert!(refused.header("retry-after").is_some() && refused["error"].is_object());
+    assert_eq!(refused.header("ratelimit-remaining"), Some("0"));
+    application.post("/spend/200").fails(400, "missing_key");
+    application.post("/unrouted/200?a").fails(403, "no_route");
+    application
+        .post("/spend/200?misspelt")
+        .fails(500, "misconfigured");
+    assert_eq!(application.runs(), 1);
+
+    cluster[0].kill();
+    let hurried = Client::builder([&cluster[0].address]).deadline(Duration::from_secs(1));
+    let application = Application::behind(hurried.build().unwrap());
+    let closed = application.post("/spend/200?a").fails(503, "unavailable");
+    assert_eq!(closed.header("retry-after"), Some("1"));
+    assert!(!closed.text.contains("127.0.0.1"));
+    assert_eq!(application.runs(), 0);
+}
+
+#[test]
+fn a_repeat_gets_the_stored_response() {
+    let (cluster, application) = start();
+    let first = application.keyed("/spend/echo?a", "k", "héllo").is(201);
+    assert_eq!(first.header("idempotent-replayed"), None);
+    let repeat = application.keyed("/spend/echo?a", "k", "héllo").is(201);
+    assert_eq!((&*first.text, &*repeat.text), ("héllo", "héllo"));
+    for name in ["content-type", "location", "acme-units-used"] {
+        assert_eq!(repeat.headers[name], first.headers[name]);
+    }
+    assert_eq!(repeat.header("idempotent-replayed"), Some("true"));
+    assert_eq!(repeat.header("set-cookie"), None);
+    application
+        .keyed("/spend/echo?a", "k", "other")
+        .fails(409, "idempotency_conflict");
+    application
+        .keyed("/spend/200?a", "k", "héllo")
+        .fails(409, "idempotency_conflict");
+    assert_eq!((application.runs(), units(&cluster[0], "a")), (1, (3, 0)));
+
+    // Another account's key is its own, and a body need not be text.
+    for _ in 0..2 {
+        let binary = application
+            .keyed("/spend/echo?b", "k", [0xff, 0, 0xfe])
+            .is(201);
+        assert_eq!(binary.text, "\u{fffd}\0\u{fffd}");
+    }
+    // A failure frees the key.
+    application.keyed("/spend/500?c", "k", "").is(500);
+    application.keyed("/spend/200?c", "k", "").is(200);
+    assert_eq!(application.runs(), 4);
+}
+
+#[test]
+fn a_repeat_with_nothing_to_replay_is_a_conflict_and_is_not_run() {
+    let (cluster, application) = start();
+    for (ending, bytes) in [("echo", 4090), ("echo", 300_000), ("stream", 5)] {
+        let (path, body) = (format!("/spend/{ending}?{bytes}"), "x".repeat(bytes));
+        assert!(application.keyed(&path, "k", &*body).text == body);
+        application
+            .keyed(&path, "k", &*body)
+            .fails(409, "already_done");
+        application
+            .keyed(&path, "k", body + "x")
+            .fails(409, "idempotency_conflict");
+        assert_eq!(units(&cluster[0], &bytes.to_string()), (3, 0));
+    }
+    let _first = application.begin("/spend/gate?a", "k");
+    application
+        .keyed("/spend/gate?a", "k", "")
+        .fails(409, "in_progress");
+    application.handlers.gate.notify_one();
+    wait_settled(&cluster[0]);
+    application.keyed("/spend/gate?a", "k", "").is(200);
+    assert_eq!((application.runs(), units(&cluster[0], "a")), (4, (3, 0)));
+}
+
+#[test]
+fn a_hang_up_or_a_panic_is_released_and_counts_as_a_guess() {
+    let (cluster, application) = start();
+    drop(application.begin("/spend/gate?a", "k"));
+    drop(application.begin("/login/gate?a", ""));
+    let http = http::Client::new(&application.address);
+    assert!(http.send("POST", "/spend/panic?a", &[], "").is_err());
+    wait_settled(&cluster[0]);
+    assert_eq!(
+        (units(&cluster[0], "a"), strikes(&cluster[0], "a")),
+        ((0, 0), 1)
+    );
+}
+
+#[test]
+fn wrong_guesses_lock_and_the_servers_own_faults_do_not() {
+    let (_cluster, application) = start();
+    for status in [401, 401, 200, 500, 500, 500, 401, 302, 401] {
+        application.post(&format!("/login/{status}?a")).is(status);
+    }
+    application.post("/login/200?a").is(429);
+}
+
+#[test]
+fn a_response_whose_charge_is_not_confirmed_is_withheld() {
+    let (cluster, application) = start();
+    application
+        .post("/spend/slow?hasty")
+        .fails(503, "not_confirmed");
+    assert_eq!(units(&cluster[0], "hasty"), (0, 0));
+
+    let relay = Relay::to(&cluster[0], [Step::Pass, Step::unavailable("unknown")]);
+    let hurried = Client::builder([&relay.address]).deadline(Duration::from_millis(1250));
+    let application = Application::behind(hurried.build().unwrap());
+    application.post("/spend/200?a").fails(503, "not_confirmed");
+    wait_settled(&cluster[0]);
+    assert_eq!(units(&cluster[0], "a"), (0, 0));
+}
+
+#[test]
+fn a_delay_is_waited_out() {
+    let (_cluster, application) = start();
+    let started = Instant::now();
+    in_parallel(2, 2, |_| application.post("/deliver/200?a").is(200));
+    assert!(started.elapsed() >= Duration::from_millis(490));
+}
+
+#[test]
+fn any_tower_service_can_be_protected_and_keeps_its_errors() {
+    let cluster = Cluster::start(1, POLICY);
+    let limits = LimitLayer::new(client(&[&cluster[0].address]), |_| {
+        Some(request("scarce", "a"))
+    });
+    let service = limits.layer(service_fn(async |_| Err::<Response, _>("broken")));
+    let call = || {
+        run(service
+            .clone()
+            .oneshot(axum::http::Request::new(String::new())))
+    };
+    assert_eq!(call().unwrap_err(), "broken");
+    assert_eq!(units(&cluster[0], "a"), (0, 0));
+    assert!(matches!(
+        call().unwrap().extensions().get(),
+        Some(Error::RateLimited(_))
+    ));
+}
