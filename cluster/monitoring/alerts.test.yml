@@ -189,3 +189,78 @@ tests:
         exp_alerts:
           - exp_labels: {job: q, severity: page}
             exp_annotations: {summary: "q holds 99% of its max_records. At the cap, new keys get 503."}
+
+  - name: an unreachable receiver pages once for a cluster, until it returns
+    interval: 1m
+    input_series:
+      - {series: 'quorate_webhook_unreachable{job="q", instance="a"}', values: 0 1 1 0}
+      - {series: 'quorate_webhook_unreachable{job="q", instance="b"}', values: 0 1 1 0}
+      - {series: 'quorate_webhook_unreachable{job="q", instance="cut-off"}', values: 0 1 1 1}
+      - {series: 'quorate_has_quorum{job="q", instance="a"}', values: 1 1 1 1}
+      - {series: 'quorate_has_quorum{job="q", instance="b"}', values: 1 1 1 1}
+      - {series: 'quorate_has_quorum{job="q", instance="cut-off"}', values: 1 1 0 0}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: QuorateWebhookUnreachable}
+      - eval_time: 1m
+        alertname: QuorateWebhookUnreachable
+        exp_alerts:
+          - exp_labels: {job: q, severity: page}
+            exp_annotations: {summary: The webhook receiver of q has failed 7 deliveries in a row.}
+      - {eval_time: 3m, alertname: QuorateWebhookUnreachable}
+
+  - name: one dropped event warns, and a restart after old ones does not
+    interval: 1m
+    input_series:
+      - {series: 'quorate_webhook_dropped_total{job="full", instance="a"}', values: 0 0 1+0x20}
+      - {series: 'quorate_webhook_dropped_total{job="full", instance="b"}', values: 0 0 1+0x20}
+      - {series: 'quorate_webhook_dropped_total{job="full", instance="down"}', values: 0 0 stale}
+      - {series: 'quorate_webhook_dropped_total{job="restart", instance="a"}', values: 9+0x22}
+      - {series: 'quorate_webhook_dropped_total{job="restart", instance="b"}', values: 9 0 9+0x20}
+      - {series: 'quorate_has_quorum{job="full", instance="a"}', values: 1+0x22}
+      - {series: 'quorate_has_quorum{job="full", instance="b"}', values: 1+0x22}
+      - {series: 'quorate_has_quorum{job="full", instance="down"}', values: 1 1 stale}
+      - {series: 'quorate_has_quorum{job="restart", instance="a"}', values: 1+0x22}
+      - {series: 'quorate_has_quorum{job="restart", instance="b"}', values: 1 0 1+0x20}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: QuorateWebhookDropped}
+      - eval_time: 2m
+        alertname: QuorateWebhookDropped
+        exp_alerts:
+          - exp_labels: {job: full, severity: warning}
+            exp_annotations: {summary: "full has dropped events, because its webhook outbox is full."}
+      - {eval_time: 18m, alertname: QuorateWebhookDropped}
+
+  - name: attempts are judged at the 95th percentile, over an application's instances
+    interval: 1m
+    input_series:
+      - {series: 'quorate_client_calls_total{job="six", instance="a", call="check", attempts="1"}', values: 0+94x10}
+      - {series: 'quorate_client_calls_total{job="six", instance="b", call="confirm", attempts="4+"}', values: 0+6x10}
+      - {series: 'quorate_client_calls_total{job="four", instance="a", call="check", attempts="3"}', values: 0+96x10}
+      - {series: 'quorate_client_calls_total{job="four", instance="a", call="check", attempts="4+"}', values: 0+4x10}
+      - {series: 'quorate_client_calls_total{job="idle", instance="a", call="check", attempts="4+"}', values: 7+0x10}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: QuorateClientRetriesHigh}
+      - eval_time: 7m
+        alertname: QuorateClientRetriesHigh
+        exp_alerts:
+          - exp_labels: {job: six, severity: warning}
+            exp_annotations: {summary: More than 5% of the calls from six to Quorate take over 3 attempts.}
+
+  - name: a single final failure pages, even at a counter's first scrape
+    interval: 1m
+    input_series:
+      - {series: 'quorate_client_failures_total{job="rise", instance="a", reason="unavailable"}', values: 0+0x19 1+0x10}
+      - {series: 'quorate_client_failures_total{job="new", instance="a", reason="unauthorized"}', values: _x20 1+0x10}
+      - {series: 'quorate_client_failures_total{job="new", instance="a", reason="unavailable"}', values: _x20 0+0x10}
+      - {series: 'quorate_client_failures_total{job="unscraped", instance="a", reason="ended"}', values: 4+0x4 _x15 4+0x10}
+      - {series: 'quorate_client_failures_total{job="restart", instance="a", reason="ended"}', values: 4+0x19 0+0x10}
+    alert_rule_test:
+      - {eval_time: 19m, alertname: QuorateClientFailures}
+      - eval_time: 20m
+        alertname: QuorateClientFailures
+        exp_alerts:
+          - exp_labels: {job: rise, reason: unavailable, severity: page}
+            exp_annotations: {summary: "A call from rise to Quorate has failed for good: unavailable."}
+          - exp_labels: {job: new, reason: unauthorized, severity: page}
+            exp_annotations: {summary: "A call from new to Quorate has failed for good: unauthorized."}
+      - {eval_time: 26m, alertname: QuorateClientFailures}

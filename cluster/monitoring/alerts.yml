@@ -111,3 +111,45 @@ groups:
           severity: page
         annotations:
           summary: '{{ $labels.job }} holds {{ $value | humanizePercentage }} of its max_records. At the cap, new keys get 503.'
+
+      # A node that is cut off keeps its last view, so only those with a quorum count.
+      - alert: QuorateWebhookUnreachable
+        expr: max by (job) (quorate_webhook_unreachable and on (job, instance) quorate_has_quorum == 1) == 1
+        labels:
+          severity: page
+        annotations:
+          summary: 'The webhook receiver of {{ $labels.job }} has failed 7 deliveries in a row.'
+
+      # Every node counts each event, and one that restarts may count old ones again.
+      - alert: QuorateWebhookDropped
+        expr: min by (job) (increase(quorate_webhook_dropped_total[15m]) and on (job, instance) quorate_has_quorum == 1) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.job }} has dropped events, because its webhook outbox is full.'
+
+  # These read the metrics of applications that use the Rust client, under any job's name.
+  - name: quorate-client
+    rules:
+      # The 95th percentile is over 3 just when more than 5% of calls take 4 or more.
+      - alert: QuorateClientRetriesHigh
+        expr: |
+          sum by (job) (rate(quorate_client_calls_total{attempts="4+"}[5m]))
+            / sum by (job) (rate(quorate_client_calls_total{attempts!="0"}[5m])) > 0.05
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'More than 5% of the calls from {{ $labels.job }} to Quorate take over 3 attempts.'
+
+      # `increase` misses a counter that is above zero at its first scrape.
+      - alert: QuorateClientFailures
+        expr: |
+          count by (job, reason) (
+            increase(quorate_client_failures_total[5m]) > 0
+            or (quorate_client_failures_total > 0 unless last_over_time(quorate_client_failures_total[1h] offset 5m))
+          )
+        labels:
+          severity: page
+        annotations:
+          summary: 'A call from {{ $labels.job }} to Quorate has failed for good: {{ $labels.reason }}.'

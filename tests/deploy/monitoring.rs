@@ -3,9 +3,14 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
+use std::time::Duration;
 
+use axum::Router;
+use metrics_exporter_prometheus::PrometheusBuilder;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio::runtime::Runtime;
 
 use crate::common::{read_shipped, run, shipped};
 use crate::support::cluster::Cluster;
@@ -32,9 +37,10 @@ take = { limits = ["trial", "stock"] }
 
 fn alert_names() -> Vec<String> {
     let file: Value = serde_saphyr::from_str(&read_shipped(ALERTS)).unwrap();
-    let rules = file["groups"][0]["rules"].as_array().unwrap();
+    let groups = file["groups"].as_array().unwrap().iter();
+    let rules = groups.flat_map(|group| group["rules"].as_array().unwrap());
     let name = |rule: &Value| rule["alert"].as_str().unwrap().to_owned();
-    rules.iter().map(name).collect()
+    rules.map(name).collect()
 }
 
 /// With Grafana's variables filled in.
@@ -56,6 +62,36 @@ fn metric_names(text: &str) -> BTreeSet<&str> {
     words.filter(|word| word.starts_with("quorate_")).collect()
 }
 
+/// An application that uses the Rust client, and exports its metrics with no settings.
+struct Application {
+    address: String,
+    client: quorate::Client,
+    runtime: Runtime,
+}
+
+impl Application {
+    fn calling(cluster: &Cluster) -> Application {
+        let exporter = PrometheusBuilder::new().install_recorder().unwrap();
+        let nodes = cluster.nodes.iter().map(|node| &node.address);
+        let client = quorate::Client::builder(nodes).build().unwrap();
+        let runtime = Runtime::new().unwrap();
+        let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        let router = Router::new().fallback(async move || exporter.render());
+        runtime.spawn(axum::serve(listener, router).into_future());
+        Application {
+            address,
+            client,
+            runtime,
+        }
+    }
+
+    fn check(&self) -> Result<quorate::Admission, quorate::Error> {
+        let request = quorate::Request::operation("take").deadline(Duration::from_secs(3));
+        self.runtime.block_on(self.client.check(&request))
+    }
+}
+
 /// The shipped configuration, aimed at a test's cluster and scraping it quickly.
 struct Prometheus {
     client: Client,
@@ -64,11 +100,14 @@ struct Prometheus {
 }
 
 impl Prometheus {
-    fn watching(cluster: &Cluster) -> Prometheus {
+    fn watching(cluster: &Cluster, application: &Application) -> Prometheus {
         let mut config: Value = serde_saphyr::from_str(&read_shipped(CONFIG)).unwrap();
         config["global"] = json!({"scrape_interval": "500ms", "evaluation_interval": "500ms"});
         let targets: Vec<_> = cluster.nodes.iter().map(|node| &node.address).collect();
         config["scrape_configs"][0]["static_configs"] = json!([{"targets": targets}]);
+        let targets = json!([{"targets": [application.address]}]);
+        let jobs = config["scrape_configs"].as_array_mut().unwrap();
+        jobs.push(json!({"job_name": "application", "static_configs": targets}));
         let dir = cluster.dir.path();
         fs::write(dir.join("prometheus.yml"), config.to_string()).unwrap();
         fs::copy(shipped(ALERTS), dir.join("alerts.yml")).unwrap();
@@ -152,9 +191,10 @@ fn every_alert_is_tested_and_documented() {
 #[test]
 fn a_real_cluster_feeds_every_rule_and_panel() {
     let cluster = Cluster::start_alone(3, POLICY);
-    let prometheus = Prometheus::watching(&cluster);
+    let application = Application::calling(&cluster);
+    let prometheus = Prometheus::watching(&cluster, &application);
     do_everything(&cluster);
-    prometheus.wait_finds("count(up == 1) == 3");
+    prometheus.wait_finds("count(up == 1) == 4");
     do_everything(&cluster);
 
     let files = read_shipped(ALERTS) + &read_shipped(DASHBOARD);
@@ -166,8 +206,13 @@ fn a_real_cluster_feeds_every_rule_and_panel() {
     }
 
     let manual = read_shipped("docs/monitoring.md");
-    for node in &cluster.nodes {
-        let page = node.get("/metrics").is(200).text;
+    let nodes = cluster.nodes.iter().map(|node| node.client());
+    for target in nodes.chain([Client::new(&application.address)]) {
+        let page = target
+            .send("GET", "/metrics", &[], "")
+            .unwrap()
+            .is(200)
+            .text;
         let types = page.lines().filter(|line| line.starts_with("# TYPE"));
         for name in types.flat_map(metric_names) {
             let quoted = format!("`{}`", name.trim_start_matches("quorate_"));
@@ -188,6 +233,12 @@ fn a_real_cluster_feeds_every_rule_and_panel() {
         prometheus.wait_finds(&alert(&labels));
     }
     wait_until("a quorum of two", || !prometheus.finds(&no_quorum));
+    application.check().unwrap();
+    let failure = alert(r#"alertname="QuorateClientFailures", reason="unavailable""#);
+    assert!(!prometheus.finds(&failure));
     followers[1].kill();
     prometheus.wait_finds(&no_quorum);
+    application.check().unwrap_err();
+    prometheus.wait_finds(&failure);
+    prometheus.wait_finds(&alert(r#"alertname="QuorateClientRetriesHigh""#));
 }
