@@ -100,10 +100,14 @@ async fn handle(
         }
         "stream" => Body::from_stream(stream::iter([Ok::<_, Infallible>(body)])).into_response(),
         "cost" => format!("{:?}", admission.map(|it| it.cost)).into_response(),
-        "gate" => handlers.gate.notified().await.into_response(),
-        "slow" => tokio::time::sleep(Duration::from_millis(50))
-            .await
-            .into_response(),
+        "gate" => {
+            handlers.gate.notified().await;
+            StatusCode::OK.into_response()
+        }
+        "slow" => {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            StatusCode::OK.into_response()
+        }
         "panic" => std::panic::resume_unwind(Box::new(())),
         "seven" => Extension(Settlement::ConfirmUnits(7)).into_response(),
         "thousand" => (Extension(Settlement::ConfirmUnits(1000)), "the goods").into_response(),

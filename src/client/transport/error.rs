@@ -20,7 +20,6 @@ pub enum Error {
     Failed {
         status: StatusCode,
         failure: Box<Failure>,
-        #[cfg_attr(not(feature = "server"), expect(dead_code))]
         json: String,
     },
     #[error("{0}; the request may have taken effect, so it was not sent again")]
