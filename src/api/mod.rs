@@ -15,6 +15,8 @@ mod json;
 mod members;
 mod observe;
 mod openapi;
+mod overview;
+mod page;
 mod reservations;
 mod server;
 mod text;
@@ -64,6 +66,10 @@ pub fn router(limiter: Arc<Limiter>, tokens: Arc<Tokens>, metrics: PrometheusHan
         .route("/v1/top-up", post(admin::top_up))
         .route("/v1/reset", post(admin::reset))
         .route("/v1/digest", get(observe::digest))
+        .route("/v1/overview", get(overview::cluster))
+        .route("/v1/overview/highlights", get(overview::highlights))
+        .route("/v1/overview/policy", get(overview::policy))
+        .route("/v1/overview/usage", get(overview::usage))
         .route("/v1/members", get(members::list).post(members::add))
         .route("/v1/members/{name}", delete(members::remove))
         .route("/v1/members/{name}/replace", post(members::replace))
@@ -77,6 +83,7 @@ pub fn router(limiter: Arc<Limiter>, tokens: Arc<Tokens>, metrics: PrometheusHan
     let router = checks
         .merge(admin)
         .merge(openapi::routes())
+        .merge(page::routes())
         .route(
             "/v1/refund",
             post(admin::refund).route_layer(audited(Role::Check)),

@@ -77,6 +77,8 @@ pub enum Request {
     },
     /// The leader has taken away the recipient's vote, and is about to remove it.
     Leave(Ballot),
+    /// For an operator's eyes. Nothing is decided by the answer.
+    Survey,
 }
 
 /// Log entries, or with none a heartbeat.
@@ -124,6 +126,7 @@ pub enum Reply {
     },
     Probe(Health),
     Errand(Verdict),
+    Survey(Sketch),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -133,6 +136,19 @@ pub struct Health {
     pub has_proof: bool,
     /// How many committed entries are on its disk.
     pub kept: u64,
+}
+
+/// What a node alone knows of itself.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Sketch {
+    pub role: String,
+    pub has_proof: bool,
+    pub term: u64,
+    pub applied_index: u64,
+    /// By member. Empty except at a leader.
+    pub lags: BTreeMap<String, u64>,
+    /// Admissions and refusals by the second of cluster time. A quiet second is left out.
+    pub traffic: BTreeMap<u64, [u32; 2]>,
 }
 
 /// What the leader is asked to see to.

@@ -32,9 +32,11 @@ mod snapshot;
 mod start;
 mod status;
 mod steward;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod time;
+pub mod traffic;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -48,8 +50,10 @@ use tokio::sync::watch;
 pub use self::connection::Credentials;
 pub use self::errand::Change;
 pub use self::message::{Cause, Objection, Verdict};
+pub use self::pace::Pace;
 pub use self::settings::Settings;
 pub use self::status::Status;
+pub use self::survey::Survey;
 use crate::ledger::{Command, Decided, Frozen, Ledger, Now, ProcessId, Recall};
 use crate::storage::{self, Ballot, Member, NodeId, Standing, Store, Types};
 

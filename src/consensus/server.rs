@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use super::connection::{Connection, mismatch};
 use super::errand;
 use super::message::{Append, Candidacy, Errand, Hello, Reply, Request};
-use super::{Core, election, leader, snapshot, steward};
+use super::{Core, election, leader, snapshot, steward, survey};
 use crate::storage::{Standing, Types};
 
 const MAX_CONNECTIONS: usize = 512;
@@ -136,6 +136,7 @@ async fn answer(core: &Arc<Core>, request: Request) -> Option<Reply> {
                 .ok()?;
             Reply::Done
         }
+        Request::Survey => Reply::Survey(survey::sketch(core)),
         Request::Snapshot { transfer, step } => snapshot::receive(core, transfer, step).await,
     })
 }

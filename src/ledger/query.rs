@@ -11,7 +11,7 @@ use super::{
 };
 use crate::policy::{ACCOUNT_KEY, Policy};
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Usage {
     pub policy: Arc<Policy>,
     pub account: Option<Arc<Account>>,

@@ -11,6 +11,7 @@ use std::time::Duration;
 use metrics::{Counter, Histogram, counter, histogram};
 
 use super::Ruled;
+use crate::consensus::traffic;
 
 const DECIDERS: [&str; 2] = ["local", "leader"];
 const OUTCOMES: [&str; 2] = ["admitted", "refused"];
@@ -32,6 +33,7 @@ pub fn count(ruled: &Ruled, took: Duration) {
     let limits = &ruled.decision.policy.limits;
     let decider = usize::from(ruled.place.is_some());
     let outcome = usize::from(ruled.refusal().is_some());
+    traffic::count(ruled.now, ruled.refusal().is_some());
     HANDLES.with_borrow_mut(|handles| {
         for (operation, _) in &ruled.parts {
             let series = || {

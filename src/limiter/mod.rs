@@ -9,10 +9,13 @@ mod accounts;
 mod admin;
 mod decide;
 mod gateway;
+mod highlights;
 mod lines;
 mod meters;
 mod operate;
+mod overview;
 mod read;
+mod recent;
 mod request;
 mod upkeep;
 mod wait;
@@ -27,6 +30,7 @@ use tokio::sync::{Notify, Semaphore};
 pub use self::admin::Adjusting;
 pub use self::decide::Ruled;
 pub use self::gateway::Picked;
+pub use self::highlights::Highlights;
 use self::lines::Lines;
 pub use self::read::Status;
 pub use self::request::is_counted_by;
@@ -77,6 +81,7 @@ pub struct Limiter {
     lines: Lines,
     scans: Arc<Semaphore>,
     backups: Arc<Semaphore>,
+    overviews: overview::Kept,
     /// The policy for a cluster that has none, or empty.
     seed: String,
     is_closing: AtomicBool,
@@ -120,6 +125,7 @@ impl Limiter {
             lines: Lines::default(),
             scans: Arc::new(Semaphore::new(1)),
             backups: Arc::new(Semaphore::new(2)),
+            overviews: overview::Kept::default(),
             seed,
             is_closing: AtomicBool::new(false),
         };

@@ -9,8 +9,8 @@ use super::request::counter_keys;
 use super::{Error, Limiter, deadline};
 use crate::consensus;
 use crate::ledger::{
-    Claim, Command, Records, Rejection, Reservation, ReservationId, Settled, Time, Usage,
-    limit_index, operation,
+    Claim, Command, Keys, Ledger, Records, Rejection, Reservation, ReservationId, Settled, Time,
+    Usage, limit_index, operation,
 };
 use crate::policy::{Kind, Policy};
 use crate::wire;
@@ -66,10 +66,22 @@ impl Limiter {
     pub async fn usage(&self, name: &str, keys: &wire::Keys) -> Result<Usage, Error> {
         let now = self.catch_up(deadline()).await?;
         let ledger = self.ledger()?;
-        let mut usage = ledger.usage(name, &counter_keys(&ledger, name, keys, false)?, now)?;
+        let keys = counter_keys(&ledger, name, keys, false)?;
+        self.usage_in(&ledger, name, &keys, now)
+    }
+
+    /// The ledger's figures, with what this node has spent and not reported.
+    pub(super) fn usage_in(
+        &self,
+        ledger: &Ledger,
+        name: &str,
+        keys: &Keys,
+        now: Time,
+    ) -> Result<Usage, Error> {
+        let mut usage = ledger.usage(name, keys, now)?;
         let (index, key) = (usage.standing.limit, usage.standing.key.clone());
         let claim = Claim::new(ledger.policy(), index, key, usage.account.as_deref(), 0);
-        usage.standing = self.slices.burst.lock().standing(&ledger, &claim, now);
+        usage.standing = self.slices.burst.lock().standing(ledger, &claim, now);
         Ok(usage)
     }
 

@@ -1,0 +1,44 @@
+//! `GET /v1/overview/usage?KEY=VALUE`: all the counters of one account, or of any other keys.
+
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
+use axum::response::Response;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::api::usage::describe;
+use crate::api::{Failure, Shared, json};
+use crate::wire;
+
+#[derive(Serialize, ToSchema)]
+pub struct Usages {
+    /// Null unless the keys name a stored account.
+    account: Option<AccountTerms>,
+    /// One for each limit that counts by exactly these keys.
+    #[schema(value_type = Vec<Object>)]
+    usages: Vec<wire::Usage>,
+}
+
+/// What decides an account's limits.
+#[derive(Serialize, ToSchema)]
+pub struct AccountTerms {
+    plan: Option<String>,
+    seats: u64,
+    /// The limits for which it has a value of its own.
+    overridden: Vec<String>,
+}
+
+pub async fn usage(
+    State(limiter): Shared,
+    keys: Result<Query<Vec<(String, String)>>, QueryRejection>,
+) -> Result<Response, Failure> {
+    let (account, usages) = limiter.usages(&wire::Keys(keys?.0))?;
+    Ok(json::answer(&Usages {
+        account: account.map(|account| AccountTerms {
+            plan: account.plan.clone(),
+            seats: account.seats,
+            overridden: account.overrides.keys().cloned().collect(),
+        }),
+        usages: usages.iter().map(describe).collect(),
+    }))
+}

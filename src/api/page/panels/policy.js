@@ -1,0 +1,105 @@
+// The policy: its limits and operations in outline, and its text.
+
+/** @import { Limit, Outline, Status } from "../scripts/api.js" */
+
+import { find, html, show } from "../scripts/dom.js";
+import * as format from "../scripts/format.js";
+import { empty, foot, Panel, small, table } from "../scripts/widgets.js";
+
+const panel = new Panel("policy");
+
+/** @type {Outline | undefined} */
+let current;
+/** @type {Map<string, Limit>} */
+let limits = new Map();
+
+/** @param {string} name */
+export function limit(name) {
+  return limits.get(name);
+}
+
+/** @param {Status} status */
+export function isCurrent(status) {
+  return current?.version === status.policy_version;
+}
+
+/**
+ * @param {Outline} outline
+ * @param {number} now
+ */
+export function draw(outline, now) {
+  current = outline;
+  limits = new Map(outline.limits.map((limit) => [limit.name, limit]));
+  panel.show(now, () => drawOutline(outline), `Version ${outline.version}`);
+  show(find("#policy-text"), outline.text);
+}
+
+/** @param {number | undefined} now Cluster time, unless the node may have missed a new policy. */
+export function confirm(now) {
+  if (now === undefined) {
+    panel.mark(true);
+  } else {
+    panel.renew(now);
+  }
+}
+
+/** @param {Outline} outline */
+function drawOutline({ limits, operations }) {
+  if (limits.length + operations.length === 0) {
+    return [empty("The cluster has no policy yet.")];
+  }
+  const [someLimits, moreLimits] = panel.fold(limits, "Show all");
+  const [someOperations, moreOperations] = panel.fold(operations, "Show all");
+  const limitRows = someLimits.map((limit) => ({
+    key: limit.name,
+    cells: [[limit.name, small(traits(limit))], allowance(limit), limit.per.join(", ") || "All callers"],
+  }));
+  const operationRows = someOperations.map(({ name, cost, limits }) => ({
+    key: name,
+    cells: [name, limits.join(", ") || "None", format.count(cost)],
+  }));
+  const totals = `${format.plural(limits.length, "limit")} and ${format.plural(operations.length, "operation")}`;
+  return [
+    table([["Limit", "main"], ["Allows", "main"], ["Per"]], limitRows),
+    table([["Operation", "main"], ["Limits"], ["Cost", "number slim"]], operationRows),
+    foot(html("span", {}, totals), moreLimits || moreOperations),
+  ];
+}
+
+/** @param {Limit} limit */
+function traits({ kind, optional, shadow, delays, unshared }) {
+  const words = [
+    kind,
+    optional && "optional",
+    shadow && "in shadow",
+    delays && "delays",
+    unshared && "each node alone",
+  ];
+  return words.filter(Boolean).join(", ");
+}
+
+/** @param {Limit} limit */
+function allowance({ kind, limit, window_ms, period }) {
+  if (typeof limit === "string") {
+    return "Unlimited";
+  }
+  const span = {
+    rate: `in ${format.exactly(window_ms ?? 0)}`,
+    lockout: `failures in ${format.exactly(window_ms ?? 0)}`,
+    quota: period === "forever" ? "in all" : `a ${period}`,
+    concurrency: "at once",
+    size: "bytes",
+  }[kind];
+  if (typeof limit === "number") {
+    return `${format.count(limit)} ${span}`;
+  }
+  const { per_seat, min, max } = limit;
+  const bounds = [
+    min && `at least ${format.count(min)}`,
+    max !== undefined && `at most ${format.count(max)}`,
+  ];
+  return [
+    `${format.count(per_seat)} ${span}`,
+    small(["for each seat", ...bounds].filter(Boolean).join(", ")),
+  ];
+}

@@ -1,0 +1,196 @@
+// Calls to the node that served the page, the token that they carry, and the shapes of the answers.
+
+/**
+ * @typedef {Record<string, string>} Keys
+ *
+ * @typedef {object} Status
+ * @property {string} node
+ * @property {string} role
+ * @property {string} version
+ * @property {boolean} has_quorum
+ * @property {number} policy_version
+ * @property {{total: number, max: number}} records
+ * @property {{waiting: number, dropped: number, failures: number, unreachable: boolean,
+ *   last_error?: string | null}} [notify]
+ *
+ * @typedef {object} Member
+ * @property {string} name
+ * @property {string} address
+ * @property {boolean} voter
+ * @property {string | null} version
+ * @property {number | null} lag
+ * @property {{role: string, has_quorum: boolean, term: number, admitted: number[],
+ *   refused: number[]} | null} report
+ *
+ * @typedef {object} Overview
+ * @property {string} node
+ * @property {string} at
+ * @property {string | null} leader
+ * @property {string} traffic_from
+ * @property {Member[]} members
+ *
+ * @typedef {{limit: number | null, used: number}} Level
+ * @typedef {Level & {start: string, end: string}} PastPeriod
+ * @typedef {Level & {name: string, kind: string, keys: Keys, reserved: number, top_up?: number,
+ *   reset_at: string | null, history?: PastPeriod[]}} Usage
+ * @typedef {{id: string, operation: string, keys: Keys, units: number, expires_at: string}} Reservation
+ *
+ * @typedef {object} Highlights
+ * @property {string} at
+ * @property {Usage[]} nearest
+ * @property {Usage[]} refusing
+ * @property {Reservation[]} reservations
+ * @property {{from_80: number, from_95: number, refusing: number, reservations: number}} totals
+ *
+ * @typedef {object} Usages
+ * @property {{plan: string | null, seats: number, overridden: string[]} | null} account
+ * @property {Usage[]} usages
+ *
+ * @typedef {object} Limit
+ * @property {string} name
+ * @property {string} kind
+ * @property {number | string | {per_seat: number, min?: number, max?: number}} limit
+ * @property {string[]} per
+ * @property {number | null} window_ms
+ * @property {string | null} period
+ * @property {boolean} optional
+ * @property {boolean} shadow
+ * @property {boolean} delays
+ * @property {boolean} unshared
+ *
+ * @typedef {object} Outline
+ * @property {number} version
+ * @property {Limit[]} limits
+ * @property {{name: string, cost: number, limits: string[]}[]} operations
+ * @property {string[]} secret_keys
+ * @property {string} text
+ *
+ * @typedef {object} Decision
+ * @property {boolean} allowed
+ * @property {number} cost
+ * @property {boolean} [dry_run]
+ * @property {number} [delay_ms]
+ * @property {string} [refused_by]
+ * @property {number | null} [retry_after_ms]
+ * @property {(Level & {name: string, remaining: number | null, would_refuse?: boolean})[]} limits
+ */
+
+const ROOT = new URL("../../", import.meta.url);
+const STORED_AS = "quorate-token";
+/** A running node answers within 2 s. */
+const PATIENCE_MS = 4000;
+
+/** An answer that is no success, or with the status 0, no answer. */
+export class Failure extends Error {
+  /**
+   * @param {number} status
+   * @param {string} message
+   * @param {unknown} [body]
+   */
+  constructor(status, message, body) {
+    super(message);
+    this.status = status;
+    this.body = body;
+  }
+}
+
+/**
+ * A browser that is set to keep no site data throws. The token then lasts until a reload.
+ * @returns {Storage | undefined}
+ */
+function storage() {
+  try {
+    return sessionStorage;
+  } catch {
+    return undefined;
+  }
+}
+
+let token = storage()?.getItem(STORED_AS) ?? "";
+
+export function hasToken() {
+  return token !== "";
+}
+
+/** @param {string} text Empty to forget it. */
+export function setToken(text) {
+  token = text;
+  if (text === "") {
+    storage()?.removeItem(STORED_AS);
+  } else {
+    storage()?.setItem(STORED_AS, text);
+  }
+}
+
+/**
+ * @param {string} path
+ * @param {RequestInit} request
+ * @param {number} patienceMs
+ * @returns {Promise<unknown>}
+ */
+async function call(path, request, patienceMs) {
+  // A header holds bytes. `Authorization` is left to any proxy in front of the node.
+  const bytes = String.fromCharCode(...new TextEncoder().encode(token));
+  const response = await fetch(new URL(path, ROOT), {
+    ...request,
+    headers: hasToken() ? { "Quorate-Token": bytes } : {},
+    cache: "no-store",
+    redirect: "error",
+    signal: AbortSignal.timeout(patienceMs),
+  }).catch(() => undefined);
+  const body = await response?.json().catch(() => undefined);
+  // What is not JSON comes from a proxy, which stands in for a node that is gone.
+  if (response === undefined || body === undefined) {
+    throw new Failure(0, "the node does not answer");
+  }
+  if (!response.ok) {
+    throw new Failure(response.status, String(body.error?.message ?? response.status), body);
+  }
+  return body;
+}
+
+/**
+ * @template T
+ * @param {string} path
+ */
+function get(path, patienceMs = PATIENCE_MS) {
+  return /** @type {Promise<T>} */ (call(path, {}, patienceMs));
+}
+
+/** @returns {Promise<Status>} */
+export const status = () => get("v1/status");
+
+/** @returns {Promise<Overview>} */
+export const overview = () => get("v1/overview");
+
+/** @returns {Promise<Outline>} */
+export const outline = () => get("v1/overview/policy");
+
+/**
+ * A walk over millions of counters takes its time.
+ * @returns {Promise<Highlights>}
+ */
+export const highlights = () => get("v1/overview/highlights", 60_000);
+
+/**
+ * @param {Keys} keys A secret only as its hash, since they go in the URL.
+ * @returns {Promise<Usages>}
+ */
+export const usages = (keys) => get(`v1/overview/usage?${new URLSearchParams(keys)}`);
+
+/**
+ * A refusal is an answer like an admission.
+ * @param {object} body
+ * @returns {Promise<{status: number, decision: Decision}>}
+ */
+export async function check(body) {
+  try {
+    const answer = await call("v1/check", { method: "POST", body: JSON.stringify(body) }, PATIENCE_MS);
+    return { status: 200, decision: /** @type {Decision} */ (answer) };
+  } catch (error) {
+    if (error instanceof Failure && error.body instanceof Object && "refused_by" in error.body) {
+      return { status: error.status, decision: /** @type {Decision} */ (error.body) };
+    }
+    throw error;
+  }
+}
