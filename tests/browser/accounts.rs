@@ -20,7 +20,7 @@ fn accounts_are_ranked_by_share_and_marked_at_80_and_95() {
         spend(node, &format!("at-{units}"), units);
     }
     let page = Browser::open(&cluster[1]);
-    page.sees("#nearest", "3 at 80% or more, 1 of them at 95%");
+    page.sees("#nearest", "3 at or past the 80% mark, 1 at or past 95%");
     let ranking = ["at-950", "at-949", "at-800", "at-799", "large"];
     assert_eq!(page.texts("#nearest td button"), ranking);
     assert_eq!(page.texts("#nearest .badge.bad"), ["95%"]);

@@ -27,6 +27,7 @@ const FLAGS: &[&str] = &[
     // Its sandbox does not start for root, or in most containers. It opens only our own page.
     "--no-sandbox",
     "--disable-gpu",
+    "--hide-scrollbars",
     "--disable-dev-shm-usage",
     "--disable-background-networking",
     "--disable-component-update",

@@ -41,6 +41,10 @@ fn the_keyboard_does_everything_and_no_update_gets_in_its_way() {
     page.press(&format!("st{ENTER}"));
     page.sees("#account", "700 of 1,000");
 
+    tab_to(&page, "#policy summary");
+    page.press(ENTER);
+    page.sees("#policy-text", "[plans.pro]");
+
     tab_to(&page, "#operation");
     page.press(&format!("search{TAB}fir"));
     page.lets_time_pass();
@@ -52,10 +56,6 @@ fn the_keyboard_does_everything_and_no_update_gets_in_its_way() {
     page.press(&format!(" {TAB}{ENTER}"));
     page.sees("#check", "Admitted. It cost 50 units.");
     assert_eq!(node.usage("monthly?account=first")["used"], 750);
-
-    tab_to(&page, "#policy summary");
-    page.press(ENTER);
-    page.sees("#policy-text", "[plans.pro]");
 }
 
 #[test]

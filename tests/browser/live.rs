@@ -35,7 +35,7 @@ fn a_followers_page_shows_the_whole_clusters_traffic_and_lag() {
     page.sees("#tiles", &format!("Leader {}", leader.name));
     let row = |name: &str| format!("#members tr[data-key='{name}']");
     page.sees(&row(&leader.name), "Leader 0 ");
-    page.sees(&row(&followers[0].name), "serves this page");
+    page.sees(&row(&followers[0].name), "this node");
     page.sees(&row(&followers[1].name), "Follower 0 ");
 }
 

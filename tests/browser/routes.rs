@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::scene::{POLICY, spend, sync, three_nodes};
 use crate::support::cluster::Cluster;
-use crate::support::{in_parallel, wait_for};
+use crate::support::in_parallel;
 
 #[test]
 fn a_member_that_stalls_is_just_missing() {
@@ -61,11 +61,9 @@ fn callers_at_one_time_share_one_walk() {
 fn a_value_from_before_its_key_was_secret_is_masked() {
     let cluster = Cluster::start(1, &POLICY.replace("secret = true", "secret = false"));
     let node = &cluster[0];
-    while sync(node, "sk-live-0451") == 200 {}
-    node.send("PUT", "/v1/policy", POLICY).is(200);
-    let keys = wait_for("the key to be listed", || {
-        let found = node.get("/v1/overview/highlights").is(200);
-        found.body.pointer("/refusing/0/keys").cloned()
-    });
-    assert_eq!(keys, json!({"api_key": "secret:"}));
+    let body = json!({"operation": "sync", "keys": {"api_key": "sk-live-0451"}});
+    node.reserve(&body).is(200);
+    node.send("PUT", "/v1/policy?force=true", POLICY).is(200);
+    let masked = json!({"reservations": [{"keys": {"api_key": "secret:"}}]});
+    node.get("/v1/overview/highlights").is(200).has(masked);
 }

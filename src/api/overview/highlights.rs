@@ -74,7 +74,7 @@ pub async fn highlights(State(limiter): Shared) -> Result<Response, Failure> {
     }))
 }
 
-/// A value that was counted before the policy made its key secret is stored unhashed.
+/// A reservation or a walk from before the policy made a key secret has its value unhashed.
 fn masked(policy: &Policy, mut keys: wire::Keys) -> wire::Keys {
     for (name, value) in &mut keys.0 {
         if policy.key(name).secret && !value.starts_with(SECRET_PREFIX) {

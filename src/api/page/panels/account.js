@@ -76,7 +76,7 @@ export function pause(why) {
 function draw(keys, { account, usages }) {
   const terms = account
     ? `${account.plan === null ? "No plan" : `Plan ${account.plan}`} · ${format.plural(account.seats, "seat")}`
-    : "Not a stored account, so it has no plan and one seat";
+    : "Not a stored account: no plan, one seat";
   const quotas = usages.filter(({ kind }) => kind === "quota");
   const others = usages.filter(({ kind }) => kind !== "quota");
   const isOwn = (/** @type {Usage} */ { name }) => account?.overridden.includes(name) ?? false;

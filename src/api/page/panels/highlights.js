@@ -103,7 +103,7 @@ function drawNearest({ nearest: all, totals }) {
       share(usage),
     ],
   }));
-  const passed = `${format.count(totals.from_80)} at 80% or more, ${format.count(totals.from_95)} of them at 95%`;
+  const passed = `${format.count(totals.from_80)} at or past the 80% mark, ${format.count(totals.from_95)} at or past 95%`;
   return [
     table([["Account", "main"], ["Used"], ["Share", "number slim"]], rows),
     foot(html("span", {}, passed), more),

@@ -23,7 +23,7 @@ export function draw({ at, node, members }, history) {
       cells: [
         [
           html("strong", {}, name),
-          name === node && html("span", { class: "small" }, " serves this page"),
+          name === node && html("span", { class: "small" }, " this node"),
           small(address, hasMixedVersions && version && ` · ${version}`),
         ],
         role(member),

@@ -55,8 +55,8 @@ function chart(history, minutes) {
   const picture = svg(
     "svg",
     { class: "chart", role: "img", "aria-label": label },
-    svg("g", {}, ...bars.map((rates, index) => bar(rates, index, top))),
     svg("g", {}, ...[0, 0.5, 1].flatMap((part) => rule(part, top))),
+    svg("g", {}, ...bars.map((rates, index) => bar(rates, index, top))),
     svg("g", {}, ...timeLabels(first, BARS * minutes)),
     ...handovers.map(({ at, to }) => handover(across(at), to)),
   );

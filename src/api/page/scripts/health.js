@@ -18,7 +18,7 @@ const NAMES = new Intl.ListFormat("en");
 export function draw(status, overview, history) {
   const version = html("span", { class: "version" }, ` · version ${status.version}`);
   show(find("#served-by"), status.node, version);
-  show(find("#pulse"), badge("good", "Live"));
+  show(find("#pulse"), status.has_quorum ? badge("good", "Live") : badge("bad", "No quorum"));
   sound(`Quorate · ${status.node}`, status.has_quorum ? undefined : trouble(status, overview));
   show(find("#notices"), ...notices(status, overview));
   show(find("#tiles"), ...tiles(status, overview, history));
@@ -83,7 +83,10 @@ function trouble({ node, role }, { leader, members }) {
     heard < needed
       ? `${node} hears from ${heard} of ${voters.length} voters, itself included, and needs ${needed}. Until more return`
       : "Enough voters answer, but none leads. Until one does";
-  return ["The quorum is lost.", `${cause}, ${effect}.`];
+  // From here, a node that is cut off cannot be told from a majority that is down.
+  const doubt =
+    voters.length - heard >= needed ? " If the others are up and reach each other, they still decide." : "";
+  return ["The quorum is lost.", `${cause}, ${effect}.${doubt}`];
 }
 
 /**
@@ -130,23 +133,26 @@ function tiles(status, { leader, members }, history) {
   const answering = `${heard} of ${format.plural(voters.length, "voter")} answering`;
   const term = members.find(({ name }) => name === leader)?.report?.term;
   const { admitted, refused, missing } = history.lately();
-  const without = missing.length > 0 ? `, without ${NAMES.format(missing)}` : "";
-  const refusedShare = refused > 0 ? `, ${format.rate((100 * refused) / (admitted + refused))}% of all` : "";
+  const whose = missing.length > 0 ? `Without ${NAMES.format(missing)}` : "Across the cluster";
+  const refusedShare = refused > 0 ? (100 * refused) / (admitted + refused) : 0;
   return [
     status.has_quorum || (leader !== null && leader !== status.node)
       ? tile("Quorum", "Held", answering, heard === voters.length ? "good" : "warn")
       : tile("Quorum", "Lost", answering, "bad"),
-    leader === null
-      ? tile("Leader", "None", "That this node can reach", "bad")
-      : tile("Leader", leader, `Term ${term}`),
-    tile("Admitted", format.rate(admitted), `A second${without}`),
-    tile("Refused", format.rate(refused), `A second${refusedShare}`),
+    leader === null ? tile("Leader", "None", "Within reach", "bad") : tile("Leader", leader, `Term ${term}`),
+    tile("Admitted", perSecond(admitted), whose),
+    tile("Refused", perSecond(refused), `${format.rate(refusedShare)}% of requests`),
   ];
+}
+
+/** @param {number} rate */
+function perSecond(rate) {
+  return html("span", {}, format.rate(rate), html("span", { class: "unit" }, " /s"));
 }
 
 /**
  * @param {string} title
- * @param {string} figure
+ * @param {string | Element} figure
  * @param {string} note
  * @param {Tone} tone
  */
