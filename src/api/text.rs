@@ -9,8 +9,8 @@ use crate::policy::{Kind, Limit};
 use crate::wire;
 
 const RESERVATION_PREFIX: &str = "rsv_";
-const DEFAULT_PAGE: usize = 100;
-const MAX_PAGE: usize = 1000;
+pub const DEFAULT_PAGE: usize = 100;
+pub const MAX_PAGE: usize = 1000;
 
 /// In UTC, to the millisecond.
 pub fn instant(time: Time) -> String {

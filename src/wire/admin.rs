@@ -7,29 +7,40 @@ use serde_json::{Map, Value};
 
 use super::{Keys, Place, is_default};
 
+/// One counter.
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct Usage {
+    /// The limit's name.
     pub name: Arc<str>,
     pub kind: String,
     pub keys: Keys,
     /// With any top-up. Null, like `remaining`, when unlimited.
+    #[cfg_attr(feature = "server", schema(required))]
     pub limit: Option<u64>,
+    /// Confirmed plus reserved.
     pub used: u64,
     pub confirmed: u64,
     pub reserved: u64,
+    #[cfg_attr(feature = "server", schema(required))]
     pub remaining: Option<u64>,
+    /// What top-ups have added in this period.
     #[serde(default, skip_serializing_if = "is_default")]
     pub top_up: u64,
+    #[cfg_attr(feature = "server", schema(required))]
     pub reset_at: Option<String>,
     /// A quota's last closed periods that saw any use, newest first. Lists leave it out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub history: Option<Vec<PastPeriod>>,
 }
 
+/// A quota's period that has closed.
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct PastPeriod {
     pub start: String,
     pub end: String,
+    #[cfg_attr(feature = "server", schema(required))]
     pub limit: Option<u64>,
     pub used: u64,
     pub confirmed: u64,
@@ -38,24 +49,33 @@ pub struct PastPeriod {
 
 /// A page of one limit's counters, most used first.
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct Counters {
     pub counters: Vec<Usage>,
+    /// The `cursor` of the next page, or null on the last.
+    #[cfg_attr(feature = "server", schema(required))]
     pub next_cursor: Option<String>,
 }
 
 /// The body of a refund, a top-up or a reset.
 #[derive(Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct AdjustBody {
+    /// The limit's name.
     pub name: String,
     #[serde(default)]
     pub keys: Keys,
     pub units: Option<u64>,
+    /// A time in the period to refund; by default, now.
     pub at: Option<String>,
+    /// For 24 hours, a repeat with this key changes nothing.
     pub idempotency_key: Option<String>,
 }
 
+/// A counter after a refund, a top-up or a reset.
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct Adjusted {
     /// What was given back, added or cleared.
     pub units: u64,
@@ -69,29 +89,41 @@ pub struct Adjusted {
 
 /// The body of `PUT /v1/accounts/{id}`, and what a merge patch is applied to.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct AccountBody {
     /// Lets an answer be sent back as it came. It must be the id in the path.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
+    /// A plan of the policy.
     pub plan: Option<String>,
+    /// For limits with `per_seat`; by default, 1.
     pub seats: Option<u64>,
+    /// For `{account_type}`; by default, `account`.
     #[serde(rename = "type")]
     pub account_type: Option<String>,
+    /// Limits' names, with values that beat the plan's.
     pub overrides: Option<Map<String, Value>>,
+    /// The IANA zone of its quotas' periods.
     pub time_zone: Option<String>,
+    /// The day that its monthly periods start.
     pub billing_day: Option<u64>,
 }
 
+/// A stored account.
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct Account {
     pub id: String,
+    #[cfg_attr(feature = "server", schema(required))]
     pub plan: Option<String>,
     pub seats: u64,
     #[serde(rename = "type")]
     pub account_type: String,
     pub overrides: Map<String, Value>,
+    #[cfg_attr(feature = "server", schema(required))]
     pub time_zone: Option<String>,
+    #[cfg_attr(feature = "server", schema(required))]
     pub billing_day: Option<u64>,
     #[serde(flatten)]
     pub place: Option<Place>,
@@ -99,39 +131,50 @@ pub struct Account {
 
 /// What `PUT /v1/policy` changed or, with `?dry_run=true`, would change.
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct PolicyChange {
     pub applied: bool,
     pub changes: Vec<String>,
     pub drops: Vec<Dropped>,
     /// The plans and overridden limits that stored accounts name and the policy lacks.
     pub orphans: Vec<String>,
+    /// What looks like a mistake.
     pub warnings: Vec<String>,
     #[serde(flatten)]
     pub place: Option<Place>,
 }
 
+/// A limit whose live counters a policy cannot keep.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct Dropped {
     pub limit: Arc<str>,
     pub counters: usize,
 }
 
+/// A mistake in a policy.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct Problem {
     pub line: usize,
     pub column: usize,
     pub message: String,
+    #[cfg_attr(feature = "server", schema(required))]
     pub fix: Option<String>,
 }
 
+/// The cluster as one node sees it.
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct Status {
     pub node: String,
     pub role: String,
+    #[cfg_attr(feature = "server", schema(required))]
     pub leader: Option<String>,
     /// Whether this node can decide now.
     pub has_quorum: bool,
     pub members: Vec<Member>,
+    #[cfg_attr(feature = "server", schema(required))]
     pub cluster_id: Option<String>,
     pub version: String,
     pub term: u64,
@@ -147,6 +190,7 @@ pub struct Status {
 
 /// How the webhooks stand.
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct Notify {
     /// Events that the receiver has yet to accept.
     pub waiting: usize,
@@ -157,51 +201,67 @@ pub struct Notify {
     /// Seven or more have.
     pub unreachable: bool,
     /// Why the last delivery failed, if it did.
+    #[cfg_attr(feature = "server", schema(required))]
     pub last_error: Option<String>,
 }
 
+/// A node of the cluster.
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct Member {
     pub name: String,
+    /// Where the other nodes call it.
     pub address: String,
     pub voter: bool,
     /// From the node that answers, in the last second or two.
     pub reachable: bool,
     /// Entries behind the leader, which alone knows it.
+    #[cfg_attr(feature = "server", schema(required))]
     pub lag: Option<u64>,
     /// Of its build, once it has been heard from.
+    #[cfg_attr(feature = "server", schema(required))]
     pub version: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct Members {
     /// In the answer to a change: `false` if all was as asked already.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changed: Option<bool>,
+    #[cfg_attr(feature = "server", schema(required))]
     pub leader: Option<String>,
     pub members: Vec<Member>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct AddBody {
     pub name: String,
+    /// Its peer address, as `HOST:PORT`. A name in the leader's `--peers` needs none.
     pub address: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct ReplaceBody {
+    /// The new node's peer address; by default, the old one's.
     pub address: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct LeaderBody {
+    /// A voter; by default, the one with the longest log.
     pub name: Option<String>,
 }
 
+/// What the ledger holds.
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct Records {
     pub total: usize,
     pub max: u64,
@@ -212,7 +272,9 @@ pub struct Records {
     pub idempotency_keys: usize,
 }
 
+/// A hash of one node's ledger. Nodes at the same index have the same.
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct Digest {
     pub digest: String,
     pub applied_index: u64,

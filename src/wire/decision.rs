@@ -10,32 +10,45 @@ use super::{Keys, is_default};
 
 /// The body of `POST /v1/check` and `POST /v1/reserve`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct CheckBody {
+    /// An operation of the policy. Give it, or `method` and `path`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operation: Option<String>,
+    /// With `path`, picks the operation by its routes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub method: Option<String>,
+    /// Its parameters become keys.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
     pub keys: Keys,
+    /// The units to charge; by default, the operation's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost: Option<u64>,
+    /// Bytes, for a size limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub size: Option<u64>,
+    /// For 24 hours, a repeat with this key is answered as a replay.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idempotency_key: Option<String>,
+    /// A repeat with another fingerprint is a conflict.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fingerprint: Option<String>,
+    /// How long a reservation stays open; by default, the operation's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ttl_ms: Option<u64>,
+    /// How long to queue for room; by default, the operation's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait_ms: Option<u64>,
+    /// Answer as if, and spend nothing.
     #[serde(skip_serializing_if = "is_default")]
     pub dry_run: bool,
 }
 
+/// `local` if the node answered alone.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Decider {
     Local,
@@ -44,6 +57,7 @@ pub enum Decider {
 
 /// Where in the log, and when in cluster time, the ledger decided something.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct Place {
     pub log_index: u64,
     pub log_offset: u32,
@@ -52,6 +66,7 @@ pub struct Place {
 
 /// An admission, or a limit's refusal.
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct Decision {
     pub allowed: bool,
     pub request_id: String,
@@ -64,8 +79,10 @@ pub struct Decision {
     pub dry_run: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reservation: Option<ReservationHandle>,
+    /// How long to wait before doing the work.
     #[serde(default, skip_serializing_if = "is_default")]
     pub delay_ms: u64,
+    /// It repeats an admitted request: do not do the work again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub replayed: bool,
     /// On a replay: what has become of the first request.
@@ -73,13 +90,17 @@ pub struct Decision {
     pub state: Option<String>,
     /// On a replay: what the first request's confirm stored.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "server", schema(value_type = Option<Value>))]
     pub result: Option<Box<RawValue>>,
+    /// The limit that refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refused_by: Option<Arc<str>>,
+    /// That limit's kind.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<String>,
     /// Absent from an admission, and null when waiting cannot help.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "server", schema(value_type = Option<u64>))]
     pub retry_after_ms: Option<Option<u64>>,
     pub limits: Vec<LimitState>,
     /// The policy's error object.
@@ -87,7 +108,9 @@ pub struct Decision {
     pub error: Option<Value>,
 }
 
+/// A reservation to confirm or release.
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct ReservationHandle {
     pub id: String,
     pub expires_at: String,
@@ -95,39 +118,55 @@ pub struct ReservationHandle {
 
 /// Where one limit stands after the decision.
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct LimitState {
     pub name: Arc<str>,
     /// Null, like `remaining`, when unlimited.
+    #[cfg_attr(feature = "server", schema(required))]
     pub limit: Option<u64>,
+    #[cfg_attr(feature = "server", schema(required))]
     pub remaining: Option<u64>,
     pub used: u64,
+    #[cfg_attr(feature = "server", schema(required))]
     pub reset_at: Option<String>,
+    /// It counts and never refuses.
     #[serde(default, skip_serializing_if = "is_default")]
     pub shadow: bool,
+    /// In shadow: it would have refused.
     #[serde(default, skip_serializing_if = "is_default")]
     pub would_refuse: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct ConfirmBody {
+    /// What to charge; by default, what was reserved.
     pub units: Option<u64>,
+    /// Up to 4 KiB of JSON, kept for repeats of the idempotency key.
+    #[cfg_attr(feature = "server", schema(value_type = Option<Value>))]
     pub result: Option<Box<RawValue>>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct ReleaseBody {
+    /// If `false`, a lockout counts no failure.
     pub strike: Option<bool>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct ExtendBody {
+    /// From now.
     pub ttl_ms: u64,
 }
 
+/// A reservation, open or ended.
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct Reservation {
     pub id: String,
     /// `open`, `confirmed`, `released` or `expired`.
@@ -146,7 +185,10 @@ pub struct Reservation {
 
 /// A page of open reservations, oldest first.
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct Reservations {
     pub reservations: Vec<Reservation>,
+    /// The `cursor` of the next page, or null on the last.
+    #[cfg_attr(feature = "server", schema(required))]
     pub next_cursor: Option<String>,
 }

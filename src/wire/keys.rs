@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Names and values, as written. An integer is the same key as its decimal text.
 #[derive(Debug, Clone, Default, PartialEq)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema), schema(value_type = Object))]
 pub struct Keys(pub Vec<(String, String)>);
 
 impl Serialize for Keys {

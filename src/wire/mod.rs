@@ -2,9 +2,13 @@
 //!
 //! Requests refuse unknown fields. Answers accept them, so that a client outlasts a newer server.
 //! Times are RFC 3339 text.
+//!
+//! The server derives `/openapi.json` from these types and their comments. There, an answer's
+//! `Option` is left out when it is `None`, unless it is marked `schema(required)`: then it is null.
 
 mod admin;
 mod decision;
+mod event;
 mod keys;
 pub mod names;
 
@@ -19,6 +23,7 @@ pub use self::decision::{
     CheckBody, ConfirmBody, Decider, Decision, ExtendBody, LimitState, Place, ReleaseBody,
     Reservation, ReservationHandle, Reservations,
 };
+pub use self::event::{Event, EventData};
 pub use self::keys::Keys;
 
 /// The most bytes in a request's body, a policy aside.
@@ -26,6 +31,7 @@ pub const MAX_BODY_BYTES: usize = 64 << 10;
 
 /// Any answer that is neither a success nor a limit's refusal.
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct Failure {
     /// `false` on a 503, so that a caller who reads only this fails closed.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -39,8 +45,11 @@ pub struct Failure {
     pub error: Cause,
 }
 
+/// Why a request failed.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct Cause {
+    /// For programs. The message is for people.
     pub code: String,
     pub message: String,
     /// What is wrong with a policy.

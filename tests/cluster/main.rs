@@ -22,6 +22,7 @@ mod keys;
 mod limits;
 mod live_policy;
 mod monitoring;
+mod openapi;
 mod recipes;
 mod reservations;
 mod seats;

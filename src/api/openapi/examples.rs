@@ -1,0 +1,154 @@
+//! Answers as `quorate dev` gives them, for the account `acme`.
+
+use serde_json::{Value, json};
+
+pub const POLICY: &str = include_str!("../../../cluster/policies/dev.toml");
+pub const REQUEST_ID: &str = "req_01MAQGYJ00HFKGNYVMGS8R61K2";
+pub const RESERVATION_ID: &str = "rsv_01MAQGYJ0FDBVK4QNEG5QQCT7Z";
+pub const MONTH_END: &str = "2027-02-01T00:00:00+00:00";
+const NOW: &str = "2027-01-10T09:15:44.015Z";
+const WINDOW_END: &str = "2027-01-10T09:15:54.015Z";
+const EXPIRY: &str = "2027-01-10T09:16:44.015Z";
+
+fn with(mut answer: Value, fields: Value) -> Value {
+    for (name, value) in fields.as_object().into_iter().flatten() {
+        answer[name] = value.clone();
+    }
+    answer
+}
+
+/// As the ledger's own answer.
+pub fn placed(answer: Value) -> Value {
+    let place = json!({"log_index": 812, "log_offset": 0, "decided_at": NOW});
+    with(answer, place)
+}
+
+fn limits(requests: u64, units: u64) -> Value {
+    json!([
+        {"name": "burst", "limit": 10, "remaining": 10 - requests, "used": requests, "reset_at": WINDOW_END},
+        {"name": "monthly", "limit": 1000, "remaining": 1000 - units, "used": units, "reset_at": MONTH_END},
+    ])
+}
+
+pub fn admission(operation: &str, cost: u64) -> Value {
+    placed(json!({
+        "allowed": true, "request_id": REQUEST_ID, "decided": "leader",
+        "operation": operation, "cost": cost, "limits": limits(1, cost),
+    }))
+}
+
+pub fn reserved() -> Value {
+    let reservation = json!({"reservation": {"id": RESERVATION_ID, "expires_at": EXPIRY}});
+    with(admission("export", 250), reservation)
+}
+
+pub fn rate_error() -> Value {
+    json!({"code": "rate_limited", "message": "Over the rate limit of 10/10s. Retry in 8 s."})
+}
+
+pub fn refusal() -> Value {
+    json!({
+        "allowed": false, "request_id": REQUEST_ID, "decided": "local", "operation": "search", "cost": 1,
+        "refused_by": "burst", "kind": "rate", "retry_after_ms": 7250,
+        "limits": limits(10, 10), "error": rate_error(),
+    })
+}
+
+pub fn ended(state: &str, units: u64) -> Value {
+    placed(json!({"id": RESERVATION_ID, "state": state, "units": units}))
+}
+
+pub fn extended() -> Value {
+    with(ended("open", 250), json!({"expires_at": EXPIRY}))
+}
+
+pub fn open_reservation() -> Value {
+    json!({
+        "id": RESERVATION_ID, "state": "open", "units": 250, "expires_at": EXPIRY,
+        "operation": "export", "keys": {"account": "acme"},
+    })
+}
+
+pub fn counter() -> Value {
+    json!({
+        "name": "monthly", "kind": "quota", "keys": {"account": "acme"}, "limit": 1000,
+        "used": 451, "confirmed": 201, "reserved": 250, "remaining": 549, "reset_at": MONTH_END,
+    })
+}
+
+pub fn usage() -> Value {
+    let december = json!({
+        "start": "2026-12-01T00:00:00+00:00", "end": "2027-01-01T00:00:00+00:00",
+        "limit": 1000, "used": 870, "confirmed": 870, "reserved": 0,
+    });
+    with(counter(), json!({"history": [december]}))
+}
+
+pub fn refunded() -> Value {
+    placed(with(usage(), json!({"units": 50})))
+}
+
+pub fn topped_up() -> Value {
+    let raised = json!({"units": 500, "top_up": 500, "limit": 1500, "remaining": 1049});
+    placed(with(usage(), raised))
+}
+
+pub fn cleared() -> Value {
+    placed(json!({
+        "units": 7, "name": "burst", "kind": "rate", "keys": {"account": "acme"}, "limit": 10,
+        "used": 0, "confirmed": 0, "reserved": 0, "remaining": 10, "reset_at": WINDOW_END, "history": [],
+    }))
+}
+
+pub fn account(overrides: Value) -> Value {
+    json!({
+        "id": "acme", "plan": "pro", "seats": 5, "type": "account", "overrides": overrides,
+        "time_zone": "Asia/Tokyo", "billing_day": null,
+    })
+}
+
+pub fn policy_change() -> Value {
+    placed(json!({"applied": true, "changes": [], "drops": [], "orphans": [], "warnings": []}))
+}
+
+pub fn members() -> Value {
+    let member = |number: u16| {
+        json!({
+            "name": format!("n{number}"), "address": format!("127.0.0.1:{}", 7499 + number),
+            "voter": true, "reachable": true, "lag": 0, "version": env!("CARGO_PKG_VERSION"),
+        })
+    };
+    json!({"leader": "n1", "members": [member(1), member(2), member(3)]})
+}
+
+pub fn changed_members() -> Value {
+    with(json!({"changed": true}), members())
+}
+
+pub fn status() -> Value {
+    let status = json!({
+        "node": "n1", "role": "leader", "has_quorum": true, "cluster_id": "5f0c1d9be2a47386",
+        "version": env!("CARGO_PKG_VERSION"), "term": 1, "applied_index": 812,
+        "checkpoint_index": 0, "purged_index": 0, "policy_version": 1,
+        "records": {
+            "total": 5, "max": 20_000_000, "counters": 2, "accounts": 1,
+            "open_reservations": 1, "ended_reservations": 1, "idempotency_keys": 0,
+        },
+    });
+    with(status, members())
+}
+
+pub fn event(kind: &str) -> Value {
+    let quota = |used: u64| {
+        json!({
+            "name": "monthly", "keys": {"account": "acme"},
+            "limit": 1000, "used": used, "remaining": 1000 - used, "reset_at": MONTH_END,
+        })
+    };
+    let data = match kind {
+        "quota.warning" => with(quota(801), json!({"threshold": 80})),
+        "quota.exhausted" => quota(1000),
+        _ => json!({"name": "logins", "keys": {"account": "acme"}, "locked_until": EXPIRY}),
+    };
+    json!({"type": kind, "timestamp": NOW, "data": data})
+}

@@ -1,0 +1,42 @@
+//! What a webhook carries.
+
+use serde::{Deserialize, Serialize};
+
+use super::Keys;
+
+/// The body of a webhook.
+#[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+pub struct Event {
+    /// `quota.warning`, `quota.exhausted` or `lockout.locked`.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// When it happened, in cluster time.
+    pub timestamp: String,
+    pub data: EventData,
+}
+
+/// The counter that an event is about, as it stood then.
+#[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+pub struct EventData {
+    /// The limit's name.
+    pub name: String,
+    /// Values of secret keys are left out.
+    pub keys: Keys,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub used: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remaining: Option<u64>,
+    /// Of a warning: the percentage that was reached.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub threshold: Option<u32>,
+    /// When the quota's period ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reset_at: Option<String>,
+    /// When the lock ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub locked_until: Option<String>,
+}

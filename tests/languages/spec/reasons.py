@@ -1,0 +1,47 @@
+"""Why a node may refuse a request that fits its schema. Any other reason is a finding."""
+
+import json
+import re
+from typing import Any
+
+from schemathesis import Response
+
+# These follow from the policy.
+CODES = {
+    "unknown_operation",
+    "no_route",
+    "missing_key",
+    "missing_size",
+    "reservation_required",
+    "idempotency_unsupported",
+    "unknown_plan",
+    "invalid_policy",
+}
+
+# Of `invalid_request`.
+MESSAGES = [
+    # The policy again.
+    r"^the limit \S+ (counts by|is not a quota|has no counters)",
+    r"^overrides: the policy has no limit",
+    r"^the policy is empty",
+    # State, the time, and the zones that exist.
+    r"^cursor: not one that a page gave",
+    r"^at: the time is in the future",
+    r"^time_zone: ",
+    # One value against another.
+    r"^id: differs from the id in the path",
+    r"`min` \(\d+\) is more than `max`",
+]
+
+
+def is_beyond_schemas(response: Response, body: dict[str, Any]) -> bool:
+    status = int(response.headers.get("quorate-status", [response.status_code])[0])
+    if "quorate-error" in response.headers:
+        body = json.loads(response.headers["quorate-error"][0])
+    error = body.get("error", {})
+    is_refusal = status in (402, 413, 423) and error.get("code") != "body_too_large"
+    return (
+        is_refusal
+        or error.get("code") in CODES
+        or any(re.search(pattern, error.get("message", "")) for pattern in MESSAGES)
+    )

@@ -1,0 +1,131 @@
+"""Puts the cluster's real names into most valid requests, which would otherwise all be 400 or 404.
+
+Names are taken in turn, so that even a short run meets each of them.
+"""
+
+import tomllib
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from schemathesis import Case
+
+T = TypeVar("T")
+Fields = dict[str, Any]
+
+HERE = Path(__file__).parent
+POLICY = tomllib.loads((HERE / "policy.toml").read_text())
+OPERATIONS = list(POLICY["operations"])
+LIMITS = list(POLICY["limits"])
+PATHS = [it["routes"][0].split()[1].format(account="acme") for it in POLICY["operations"].values()]
+POLICIES = [it.read_text() for it in sorted((HERE / "../../../cluster/policies").glob("*.toml"))]
+LONGEST_WAIT_MS = 20
+
+turns: Counter[str] = Counter()
+reservations: list[str] = []
+
+
+def remember(answer: Fields) -> None:
+    if "reservation" in answer:
+        reservations.append(answer["reservation"]["id"])
+
+
+def in_turn(case: Case, what: str, choices: Sequence[T]) -> T:
+    key = f"{case.operation.label} {what}"
+    turns[key] += 1
+    return choices[(turns[key] - 1) % len(choices)]
+
+
+def decision(case: Case, body: Fields) -> None:
+    if body.get("operation") is None:
+        body.update(method="POST", path=in_turn(case, "path", PATHS))
+    else:
+        body["operation"] = in_turn(case, "operation", OPERATIONS)
+    body["keys"] = {
+        "account": "acme",
+        "api_key": "k",
+        **dict(list(body.get("keys", {}).items())[:9]),
+    }
+    if body.get("operation") == "store" and body.get("size") is None:
+        body["size"] = 11
+    if body.get("operation") == "login":
+        body.pop("idempotency_key", None)
+
+
+def reservation(case: Case, body: Fields) -> None:
+    if reservations and case.path_parameters.get("id") not in reservations:
+        case.path_parameters["id"] = in_turn(case, "id", reservations)
+
+
+def counter(case: Case, body: Fields) -> None:
+    name = in_turn(case, "limit", LIMITS)
+    keys = dict.fromkeys(POLICY["limits"][name].get("per", []), "10.0.0.1")
+    keys.update({"account": "acme"} if "account" in keys else {})
+    if body:
+        body.update(name=name, keys=keys)
+    else:
+        case.path_parameters["name"] = name
+        case.query = keys if "usage" in case.path else {**case.query, "cursor": ""}
+
+
+def account(case: Case, body: Fields) -> None:
+    body.pop("id", None)
+    if body.get("plan") is not None:
+        body["plan"] = "pro"
+    if body.get("time_zone") is not None:
+        body["time_zone"] = in_turn(case, "zone", ["UTC", "Pacific/Chatham", "America/St_Johns"])
+    if body.get("overrides"):
+        body["overrides"] = {
+            in_turn(case, "limit", LIMITS): it for it in body["overrides"].values()
+        }
+
+
+def policy(case: Case, body: Fields) -> None:
+    if isinstance(case.body, str):
+        case.body = in_turn(case, "policy", POLICIES)
+
+
+def gateway(case: Case, body: Fields) -> None:
+    path = in_turn(case, "path", [PATHS[OPERATIONS.index("poll")], *PATHS])
+    case.headers["X-Account"] = "acme"
+    if "path" in case.path_parameters:
+        case.path_parameters["path"] = path[1:]
+    else:
+        case.headers.update({"X-Forwarded-Method": "POST", "X-Forwarded-Uri": path})
+
+
+def member(case: Case, body: Fields) -> None:
+    name = in_turn(case, "name", ["n2", "n1", "n3"])
+    if "name" in case.path_parameters:
+        case.path_parameters["name"] = name
+    elif "name" in body:
+        body["name"] = name
+    if in_turn(case, "address", [True, False]):
+        body.pop("address", None)
+
+
+BY_TAG: dict[str, Callable[[Case, Fields], None]] = {
+    "decisions": decision,
+    "reservations": reservation,
+    "counters": counter,
+    "accounts": account,
+    "policy": policy,
+    "gateways": gateway,
+    "members": member,
+}
+
+
+def steer(case: Case) -> None:
+    if isinstance(case.body, dict):
+        case.body = dict(case.body)
+    body = case.body if isinstance(case.body, dict) else {}
+    is_valid = case.meta is not None and case.meta.generation.mode.is_positive
+    by_tag = BY_TAG.get(case.operation.definition.raw["tags"][0])
+    if is_valid and by_tag and in_turn(case, "steered", [True, True, True, False]):
+        by_tag(case, body)
+    # A run must not stall in a queue, nor lose the node that it talks to, nor its last other voter.
+    if is_valid and (body.get("wait_ms") or 0) > LONGEST_WAIT_MS:
+        body["wait_ms"] = LONGEST_WAIT_MS
+    if case.method.upper() == "DELETE" and case.path_parameters.get("name") in ("n1", "n2"):
+        case.path_parameters["name"] = "n3"
