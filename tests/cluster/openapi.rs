@@ -37,10 +37,12 @@ fn resolve<'a>(spec: &'a Value, value: &'a Value) -> &'a Value {
 /// The paths that src/api/ serves over HTTP. axum cannot list them, so they are read in its source.
 fn served_paths() -> BTreeSet<String> {
     let api = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/api");
-    let mut paths =
-        BTreeSet::from(["/v1/auth", "/v1/auth/{path}", "/v1/auth-request"].map(String::from));
+    let apart = ["/v1/auth", "/v1/auth/{path}", "/v1/auth-request", "/ui"];
+    let mut paths = BTreeSet::from(apart.map(String::from));
     for file in files_under(&api) {
-        if file.starts_with(api.join("envoy")) || file.extension().is_none_or(|it| it != "rs") {
+        let is_skipped = |folder| file.starts_with(api.join(folder));
+        if is_skipped("envoy") || is_skipped("page") || file.extension().is_none_or(|it| it != "rs")
+        {
             continue;
         }
         let source: String = fs::read_to_string(&file)

@@ -10,3 +10,4 @@ mod common;
 
 mod examples;
 mod spec;
+mod webhooks;

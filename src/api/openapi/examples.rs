@@ -6,7 +6,7 @@ pub const POLICY: &str = include_str!("../../../cluster/policies/dev.toml");
 pub const REQUEST_ID: &str = "req_01MAQGYJ00HFKGNYVMGS8R61K2";
 pub const RESERVATION_ID: &str = "rsv_01MAQGYJ0FDBVK4QNEG5QQCT7Z";
 pub const MONTH_END: &str = "2027-02-01T00:00:00+00:00";
-const NOW: &str = "2027-01-10T09:15:44.015Z";
+pub const NOW: &str = "2027-01-10T09:15:44.015Z";
 const WINDOW_END: &str = "2027-01-10T09:15:54.015Z";
 const EXPIRY: &str = "2027-01-10T09:16:44.015Z";
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
-use super::schemas::{Types, named};
+use super::schemas::{Types, keys, named, short_text};
 use super::{failures, headers};
 
 const JSON: &str = "application/json";
@@ -88,6 +88,14 @@ impl Operation {
     pub fn in_query(self, name: &str, about: &str, schema: Value) -> Operation {
         self.fails(&["invalid_request"])
             .parameter(json!({"name": name, "in": "query", "description": about, "schema": schema}))
+    }
+
+    pub fn by_keys(self) -> Operation {
+        self.fails(&["invalid_request"]).parameter(json!({
+            "name": "keys", "in": "query", "style": "form", "explode": true,
+            "description": "Each key as a parameter of its own.",
+            "schema": keys(short_text()), "example": {"account": "acme"},
+        }))
     }
 
     pub fn takes<T: ToSchema>(self, example: Value) -> Operation {

@@ -23,6 +23,7 @@ pub struct Overview {
     /// Cluster time or, without a quorum, this node's clock.
     at: String,
     /// Null unless a member that answered leads, with a quorum.
+    #[schema(required)]
     leader: Option<String>,
     /// When the first second of each member's `admitted` and `refused` began.
     traffic_from: String,
@@ -36,10 +37,13 @@ pub struct OverviewMember {
     address: String,
     voter: bool,
     /// Of its build, once it has been heard from.
+    #[schema(required)]
     version: Option<String>,
     /// Entries behind the leader. Null when there is no `leader`.
+    #[schema(required)]
     lag: Option<u64>,
     /// Null if it did not answer in time.
+    #[schema(required)]
     report: Option<MemberReport>,
 }
 

@@ -18,13 +18,10 @@ pub struct Highlights {
     /// When the walk over the ledger began. One walk serves all callers for 2 s or more.
     at: String,
     /// Counters of all quotas, by the share of its own limit that each has used.
-    #[schema(value_type = Vec<Object>)]
     nearest: Vec<wire::Usage>,
     /// Counters with nothing left. The limits take turns, each with its most used first.
-    #[schema(value_type = Vec<Object>)]
     refusing: Vec<wire::Usage>,
     /// The oldest that are open.
-    #[schema(value_type = Vec<Object>)]
     reservations: Vec<wire::Reservation>,
     totals: HighlightTotals,
 }

@@ -5,7 +5,7 @@ mod highlights;
 mod policy;
 mod usage;
 
-pub use self::cluster::cluster;
-pub use self::highlights::highlights;
-pub use self::policy::policy;
-pub use self::usage::usage;
+pub use self::cluster::{Overview, cluster};
+pub use self::highlights::{Highlights, highlights};
+pub use self::policy::{Outline, policy};
+pub use self::usage::{Usages, usage};

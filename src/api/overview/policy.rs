@@ -34,9 +34,10 @@ pub struct OutlinedLimit {
     limit: Value,
     per: Vec<String>,
     /// A rate's or a lockout's.
+    #[schema(required)]
     window_ms: Option<u64>,
     /// A quota's.
-    #[schema(example = "month")]
+    #[schema(required, example = "month")]
     period: Option<&'static str>,
     optional: bool,
     shadow: bool,

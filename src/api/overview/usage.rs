@@ -13,15 +13,16 @@ use crate::wire;
 #[derive(Serialize, ToSchema)]
 pub struct Usages {
     /// Null unless the keys name a stored account.
+    #[schema(required)]
     account: Option<AccountTerms>,
     /// One for each limit that counts by exactly these keys.
-    #[schema(value_type = Vec<Object>)]
     usages: Vec<wire::Usage>,
 }
 
 /// What decides an account's limits.
 #[derive(Serialize, ToSchema)]
 pub struct AccountTerms {
+    #[schema(required)]
     plan: Option<String>,
     seats: u64,
     /// The limits for which it has a value of its own.

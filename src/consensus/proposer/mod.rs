@@ -5,14 +5,16 @@
 //! times. A command joins a second proposal only once the ledger has shown that its first will
 //! never be applied. So one that is in the queue is surely not applied, and any other may be.
 
+mod queue;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
 use tokio::sync::oneshot;
 
+use self::queue::Queue;
 use super::Unavailable;
-use super::backlog::{Backlog, Lane};
 use crate::ledger::{Answer, Command, Decided, ProcessId, Proposal, Time};
 
 /// With few under way, the queue fills while they commit, and proposals grow with the load.
@@ -20,10 +22,6 @@ const MAX_PENDING: usize = 2;
 const MAX_PROPOSAL_COMMANDS: usize = 2048;
 /// A heavier command travels alone.
 const MAX_PROPOSAL_BYTES: usize = 256 << 10;
-const MAX_QUEUED_COMMANDS: usize = 32_768;
-const MAX_QUEUED_BYTES: usize = 32 << 20;
-/// Leaves room for the rest of a frame or a log entry.
-const MAX_COMMAND_BYTES: usize = crate::ledger::codec::MAX_BYTES / 2;
 
 type Reply = Result<Decided, Unavailable>;
 pub type Receipt = oneshot::Receiver<Reply>;
@@ -51,13 +49,6 @@ impl Caller {
     }
 }
 
-struct Queued {
-    command: Command,
-    weight: usize,
-    lane: Option<Lane>,
-    caller: Caller,
-}
-
 struct Pending {
     proposal: Arc<Proposal>,
     /// One for each command.
@@ -66,9 +57,7 @@ struct Pending {
 
 pub struct Proposer {
     process: ProcessId,
-    queue: VecDeque<Queued>,
-    queued_bytes: usize,
-    backlog: Backlog,
+    queue: Queue,
     /// In order of sequence.
     pending: VecDeque<Pending>,
     last_sequence: u64,
@@ -79,9 +68,7 @@ impl Proposer {
     pub fn new(process: ProcessId) -> Proposer {
         Proposer {
             process,
-            queue: VecDeque::new(),
-            queued_bytes: 0,
-            backlog: Backlog::default(),
+            queue: Queue::default(),
             pending: VecDeque::new(),
             last_sequence: 0,
             last_deadline: Time(0),
@@ -94,31 +81,13 @@ impl Proposer {
         now: Instant,
         deadline: Instant,
     ) -> Result<Receipt, Unavailable> {
-        let (weight, lane) = (command.weight(), self.backlog.lane(&command));
-        let (length, bytes) = (self.queue.len(), self.queued_bytes);
-        let is_nearly_full =
-            length >= MAX_QUEUED_COMMANDS / 4 * 3 || bytes >= MAX_QUEUED_BYTES / 4 * 3;
-        if length >= MAX_QUEUED_COMMANDS
-            || bytes + weight > MAX_QUEUED_BYTES
-            || weight > MAX_COMMAND_BYTES
-            || lane.is_some_and(|lane| self.backlog.sheds(lane, length, is_nearly_full))
-        {
-            return Err(Unavailable::Overloaded);
-        }
         let (reply, receipt) = oneshot::channel();
-        let reply = Some(reply);
-        self.queued_bytes += weight;
-        self.backlog.enter(lane);
-        self.queue.push_back(Queued {
-            command,
-            weight,
-            lane,
-            caller: Caller {
-                asked: now,
-                deadline,
-                reply,
-            },
-        });
+        let caller = Caller {
+            asked: now,
+            deadline,
+            reply: Some(reply),
+        };
+        self.queue.push(command, caller)?;
         Ok(receipt)
     }
 
@@ -141,16 +110,10 @@ impl Proposer {
         let (mut commands, mut callers) = (Vec::with_capacity(size), Vec::with_capacity(size));
         let mut bytes = 0;
         while commands.len() < size
-            && let Some(mut queued) = self
-                .queue
-                .pop_front_if(|next| bytes == 0 || bytes + next.weight <= MAX_PROPOSAL_BYTES)
+            && let Some(mut queued) = self.queue.pop_if(now, |weight| {
+                bytes == 0 || bytes + weight <= MAX_PROPOSAL_BYTES
+            })
         {
-            self.queued_bytes -= queued.weight;
-            self.backlog.leave(queued.lane);
-            let waited = now - queued.caller.asked;
-            if (queued.lane).is_some_and(|lane| self.backlog.sheds_late(lane, waited)) {
-                queued.caller.answer(Err(Unavailable::Overloaded));
-            }
             if queued.caller.waits(now, Unavailable::NoQuorum) {
                 bytes += queued.weight;
                 commands.push(queued.command);
@@ -158,7 +121,7 @@ impl Proposer {
             }
         }
         let waited = now - callers.first()?.asked;
-        self.backlog.proposed(commands.len(), waited, now);
+        self.queue.backlog.proposed(commands.len(), waited, now);
         let patience = callers.iter().map(|caller| caller.deadline - now).max()?;
         self.last_sequence += 1;
         self.last_deadline = time
@@ -196,15 +159,7 @@ impl Proposer {
         for Pending { proposal, callers } in passed_over.into_iter().rev() {
             let commands = Arc::unwrap_or_clone(proposal).commands;
             for (command, caller) in commands.into_iter().zip(callers).rev() {
-                let (weight, lane) = (command.weight(), self.backlog.lane(&command));
-                self.queued_bytes += weight;
-                self.backlog.enter(lane);
-                self.queue.push_front(Queued {
-                    command,
-                    weight,
-                    lane,
-                    caller,
-                });
+                self.queue.put_back(command, caller);
             }
         }
     }
@@ -212,16 +167,9 @@ impl Proposer {
     /// Answers the callers whose time is up, and forgets what nobody waits for.
     pub fn expire(&mut self, now: Instant) {
         if self.queue.is_empty() && self.pending.is_empty() {
-            self.backlog.kept_up(now);
+            self.queue.backlog.kept_up(now);
         }
-        self.queue.retain_mut(|queued| {
-            let waits = queued.caller.waits(now, Unavailable::NoQuorum);
-            if !waits {
-                self.queued_bytes -= queued.weight;
-                self.backlog.leave(queued.lane);
-            }
-            waits
-        });
+        (self.queue).retain(|caller| caller.waits(now, Unavailable::NoQuorum));
         self.pending.retain_mut(|pending| {
             let callers = pending.callers.iter_mut();
             callers.fold(false, |any, caller| {
@@ -239,11 +187,10 @@ impl Proposer {
 
     pub fn fail_all(&mut self) {
         self.fail_pending();
-        self.queued_bytes = 0;
-        for mut queued in self.queue.drain(..) {
-            self.backlog.leave(queued.lane);
-            queued.caller.answer(Err(Unavailable::NoQuorum));
-        }
+        self.queue.retain(|caller| {
+            caller.answer(Err(Unavailable::NoQuorum));
+            false
+        });
     }
 }
 

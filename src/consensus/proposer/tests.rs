@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use super::queue::MAX_QUEUED_COMMANDS;
 use super::*;
 use crate::ledger::{Keys, Outcome, Part, Place, Request};
 
@@ -228,7 +229,7 @@ impl Log {
                 ..Request::default()
             })
         };
-        let lane = |command: &Command| self.bench.proposer.backlog.lane(command);
+        let lane = |command: &Command| self.bench.proposer.queue.backlog.lane(command);
         let other = (1..)
             .map(decision)
             .find(|it| lane(it) != lane(&decision(0)));

@@ -37,11 +37,7 @@ pub fn operations() -> Vec<Operation> {
             "Read a counter",
         ))
         .for_callers()
-        .parameter(json!({
-            "name": "keys", "in": "query", "style": "form", "explode": true,
-            "description": "The limit's keys, each as a parameter of its own.",
-            "schema": schemas::keys(schemas::short_text()), "example": keys,
-        }))
+        .by_keys()
         .gives::<wire::Usage>("The counter.", examples::usage())
         .fails(&["missing_key"])
         .needs_quorum(),

@@ -6,6 +6,7 @@ mod decisions;
 mod gateways;
 mod members;
 mod node;
+mod overview;
 mod policy;
 mod reservations;
 
@@ -18,12 +19,13 @@ use crate::api::text::{DEFAULT_PAGE, MAX_PAGE};
 type Group = (&'static str, &'static str, fn() -> Vec<Operation>);
 
 #[rustfmt::skip]
-pub const GROUPS: [Group; 8] = [
+pub const GROUPS: [Group; 9] = [
     ("decisions", "Whether a request may go ahead. A policy's `[responses]` can rename the headers.", decisions::operations),
     ("reservations", "Units that are held until the work has ended.", reservations::operations),
     ("counters", "What has been used, and corrections to it.", counters::operations),
     ("accounts", "Plans, seats and overrides.", accounts::operations),
     ("policy", "The limits and operations, as TOML.", policy::operations),
+    ("overview", "The page, and what it reads. These routes answer from the node's own replica, which may be a moment behind.", overview::operations),
     ("gateways", "Forward-auth: a check that is read from headers.", gateways::operations),
     ("members", "The cluster's nodes. A change may take 15 s, and is safe to repeat.", members::operations),
     ("node", "The node that answers.", node::operations),

@@ -19,6 +19,9 @@ pub fn narrow(types: &mut Types) {
         &[
             "PastPeriod.start",
             "PastPeriod.end",
+            "Overview.at",
+            "Overview.traffic_from",
+            "Highlights.at",
             "Event.timestamp",
             "EventData.locked_until",
         ],

@@ -1,0 +1,98 @@
+//! The commands that are in no proposal, with their weight and their lanes kept in step.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use super::Caller;
+use crate::consensus::Unavailable;
+use crate::consensus::backlog::{Backlog, Lane};
+use crate::ledger::Command;
+
+pub const MAX_QUEUED_COMMANDS: usize = 32_768;
+const MAX_QUEUED_BYTES: usize = 32 << 20;
+/// Leaves room for the rest of a frame or a log entry.
+const MAX_COMMAND_BYTES: usize = crate::ledger::codec::MAX_BYTES / 2;
+
+pub struct Queued {
+    pub command: Command,
+    pub weight: usize,
+    lane: Option<Lane>,
+    pub caller: Caller,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    items: VecDeque<Queued>,
+    bytes: usize,
+    pub backlog: Backlog,
+}
+
+impl Queue {
+    pub fn len(&self) -> usize {
+        self.items.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.items.is_empty()
+    }
+
+    pub fn push(&mut self, command: Command, caller: Caller) -> Result<(), Unavailable> {
+        let (queued, length) = (self.weigh(command, caller), self.len());
+        let is_nearly_full =
+            length >= MAX_QUEUED_COMMANDS / 4 * 3 || self.bytes >= MAX_QUEUED_BYTES / 4 * 3;
+        if length >= MAX_QUEUED_COMMANDS
+            || self.bytes + queued.weight > MAX_QUEUED_BYTES
+            || queued.weight > MAX_COMMAND_BYTES
+            || (queued.lane).is_some_and(|lane| self.backlog.sheds(lane, length, is_nearly_full))
+        {
+            return Err(Unavailable::Overloaded);
+        }
+        self.enter(&queued);
+        self.items.push_back(queued);
+        Ok(())
+    }
+
+    /// Takes back, at the head, a command that was let in before.
+    pub fn put_back(&mut self, command: Command, caller: Caller) {
+        let queued = self.weigh(command, caller);
+        self.enter(&queued);
+        self.items.push_front(queued);
+    }
+
+    /// The first command, if its weight `fits`. One that is shed for being late comes answered.
+    pub fn pop_if(&mut self, now: Instant, fits: impl FnOnce(usize) -> bool) -> Option<Queued> {
+        let mut queued = self.items.pop_front_if(|next| fits(next.weight))?;
+        self.bytes -= queued.weight;
+        self.backlog.leave(queued.lane);
+        let waited = now - queued.caller.asked;
+        if (queued.lane).is_some_and(|lane| self.backlog.sheds_late(lane, waited)) {
+            queued.caller.answer(Err(Unavailable::Overloaded));
+        }
+        Some(queued)
+    }
+
+    pub fn retain(&mut self, mut stays: impl FnMut(&mut Caller) -> bool) {
+        self.items.retain_mut(|queued| {
+            let stays = stays(&mut queued.caller);
+            if !stays {
+                self.bytes -= queued.weight;
+                self.backlog.leave(queued.lane);
+            }
+            stays
+        });
+    }
+
+    fn weigh(&self, command: Command, caller: Caller) -> Queued {
+        Queued {
+            weight: command.weight(),
+            lane: self.backlog.lane(&command),
+            command,
+            caller,
+        }
+    }
+
+    fn enter(&mut self, queued: &Queued) {
+        self.bytes += queued.weight;
+        self.backlog.enter(queued.lane);
+    }
+}
