@@ -48,10 +48,10 @@ pub fn application(client: Client) -> Router {
         let request = Request::from_http(head);
         // A real application takes the account from its authentication. With none, it is a 400.
         let account = head.headers.get("x-account-id");
-        Some(match account.and_then(|value| value.to_str().ok()) {
+        match account.and_then(|value| value.to_str().ok()) {
             Some(account) => request.key("account", account),
             None => request,
-        })
+        }
     });
     Router::new()
         .route("/search", get(async || "nothing found\n"))

@@ -108,6 +108,9 @@ impl From<Error> for Failure {
         match error {
             Error::Invalid(message) => Failure::invalid(message),
             Error::NoRoute(message) => Failure::new(StatusCode::BAD_REQUEST, "no_route", message),
+            Error::MissingKey(message) => {
+                Failure::new(StatusCode::BAD_REQUEST, "missing_key", message)
+            }
             Error::Unmatched { .. } => Failure::new(
                 StatusCode::FORBIDDEN,
                 "no_route",

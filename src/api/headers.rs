@@ -12,6 +12,7 @@ use super::text;
 use crate::ledger::{Account, Standing};
 use crate::limiter::Ruled;
 use crate::policy::{Counts, Kind, Limit, Quota, Rate, RateHeaders};
+use crate::wire::HEADER_SUFFIXES;
 
 /// What is percent-encoded in users' text, besides all that is not ASCII.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
@@ -36,13 +37,14 @@ impl Headers<'_> {
     fn put_prefixed(&mut self, prefix: &str, suffix: Suffix, value: impl Display) {
         type Made = Option<(String, HeaderName)>;
         thread_local! {
-            static NAMES: RefCell<[Made; SUFFIXES.len()]> = RefCell::default();
+            static NAMES: RefCell<[Made; HEADER_SUFFIXES.len()]> = RefCell::default();
         }
         let name = NAMES.with_borrow_mut(|names| {
             let made = &mut names[suffix as usize];
             made.take_if(|(made_with, _)| made_with != prefix);
             let (_, name) = made.get_or_insert_with(|| {
-                let name = HeaderName::try_from(format!("{prefix}-{}", SUFFIXES[suffix as usize]));
+                let name =
+                    HeaderName::try_from(format!("{prefix}-{}", HEADER_SUFFIXES[suffix as usize]));
                 (
                     prefix.to_owned(),
                     name.expect("the policy checks its prefixes"),
@@ -54,6 +56,7 @@ impl Headers<'_> {
     }
 }
 
+/// In the order of [`HEADER_SUFFIXES`].
 #[derive(Clone, Copy)]
 enum Suffix {
     Limit,
@@ -65,17 +68,6 @@ enum Suffix {
     Scope,
     Subject,
 }
-
-const SUFFIXES: [&str; 8] = [
-    "limit",
-    "remaining",
-    "warning",
-    "used",
-    "cost",
-    "reset",
-    "scope",
-    "subject",
-];
 
 /// A header's name, checked when the program is compiled.
 macro_rules! name {

@@ -27,6 +27,7 @@ use super::Failure;
 use super::direct::Route;
 use super::gateway::Gate;
 use crate::tls::Stream;
+use crate::wire::MAX_REQUEST_ID_BYTES;
 
 const MAX_CONNECTIONS: usize = 20_000;
 const MAX_HEAD_BYTES: usize = 128 << 10;
@@ -53,8 +54,9 @@ impl RequestId {
     pub fn of(headers: &HeaderMap) -> RequestId {
         let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:/+=@".contains(byte);
         let given = headers.get(X_REQUEST_ID);
-        let sane =
-            given.filter(|id| (1..=128).contains(&id.len()) && id.as_bytes().iter().all(is_plain));
+        let sane = given.filter(|id| {
+            (1..=MAX_REQUEST_ID_BYTES).contains(&id.len()) && id.as_bytes().iter().all(is_plain)
+        });
         RequestId(sane.cloned().unwrap_or_else(|| {
             let mut ulid = [0; ulid::ULID_LEN];
             let id = ["req_", ulid::Ulid::generate().array_to_str(&mut ulid)].concat();

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use super::output::print_line;
 use super::{misuse, secrets};
-use crate::client::{Answer, Client};
+use crate::client::{Answer, Transport};
 use crate::tls;
 
 pub const DEFAULT_URL: &str = "http://127.0.0.1:7400";
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Client options")]
+#[command(next_help_heading = "Transport options")]
 pub struct Connection {
     /// A node's address. Repeat it, or use commas, to fall back on other nodes
     #[arg(long, global = true, value_delimiter = ',', default_value = &DEFAULT_URL["http://".len()..])]
@@ -33,7 +33,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn client(&self) -> anyhow::Result<Client> {
+    pub fn client(&self) -> anyhow::Result<Transport> {
         let token = match (&self.token, &self.token_file) {
             // A node's own file has several while they are rotated, and any of them will do.
             (None, Some(path)) => secrets::gather("token", &[], Some(path))?
@@ -53,7 +53,7 @@ impl Connection {
                 authorities.push(reqwest::Certificate::from_der(&der)?);
             }
         }
-        Client::new(&urls, token, &authorities).map_err(|error| misuse(error.to_string()))
+        Transport::new(&urls, token, &authorities).map_err(|error| misuse(error.to_string()))
     }
 
     /// Prints the node's own JSON or, for people, what `describe` makes of it.

@@ -16,7 +16,7 @@ use serde_json::{Map, Value, json};
 
 use super::output::{clean, counted, note, print_line};
 use super::{exit_code, file};
-use crate::client::{self, Client};
+use crate::client::{self, Transport};
 use crate::policy::MAX_COUNT;
 use crate::wire::{AccountBody, MAX_BODY_BYTES};
 
@@ -47,7 +47,7 @@ enum Setback {
     Cluster(client::Error),
 }
 
-pub async fn run(client: &Client, path: &Path, as_json: bool) -> anyhow::Result<ExitCode> {
+pub async fn run(client: &Transport, path: &Path, as_json: bool) -> anyhow::Result<ExitCode> {
     let text = file::read_text(path, MAX_FILE_BYTES)?;
     let name = file::name(path);
     let content = text.trim_start_matches('\u{feff}').trim();
@@ -199,7 +199,7 @@ fn without_line(error: &serde_json::Error) -> String {
     format!("not valid JSON: {cause} at column {}", error.column())
 }
 
-async fn store(client: &Client, id: &str, account: &AccountBody) -> Result<(), Setback> {
+async fn store(client: &Transport, id: &str, account: &AccountBody) -> Result<(), Setback> {
     let mut retries = 0;
     loop {
         let Err(error) = client.put_account(id, account).await else {

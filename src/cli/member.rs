@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::connection::Connection;
 use super::output::{clean, note, or_blank};
 use super::{status, values};
-use crate::client::{Answer, Client};
+use crate::client::{Answer, Transport};
 use crate::wire::{Members, names};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -107,7 +107,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
 impl Newcomer {
     async fn enter(
         &self,
-        client: &Client,
+        client: &Transport,
         replaces: bool,
     ) -> anyhow::Result<(Answer<Members>, Option<String>)> {
         let (name, address) = self.node.clone();

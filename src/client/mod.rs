@@ -8,4 +8,4 @@ pub mod public;
 mod transport;
 
 #[cfg(feature = "server")]
-pub use self::transport::{Answer, Error, Page, Transport as Client, is_loopback_host};
+pub use self::transport::{Answer, Error, Page, Transport, is_loopback_host};

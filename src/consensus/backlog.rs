@@ -11,13 +11,18 @@ use std::time::{Duration, Instant};
 use crate::ledger::Command;
 use crate::policy::ACCOUNT_KEY;
 
-/// A command that has waited this long for a proposal shows that the log is behind.
-const LATE: Duration = Duration::from_millis(250);
+/// A command that has waited this much longer than [`Backlog::wait`] shows that the log is behind.
+const MARGIN: Duration = Duration::from_millis(150);
 /// How long the log must have been behind before the queue is kept short, and how long it must
 /// have kept up before that ends.
 const SPELL: Duration = Duration::from_millis(500);
 /// The wait that the queue is then kept to. Much less would leave the syncs too few to share them.
-const WAIT: Duration = Duration::from_millis(100);
+const LEAST_WAIT: Duration = Duration::from_millis(100);
+/// A slow disk or link needs a longer wait to carry as much, up to what a caller's deadline allows.
+const COMMITS_IN_WAIT: u32 = 4;
+const MOST_WAIT: Duration = Duration::from_millis(600);
+/// So few commands add little to the time of a commit.
+const SMALL: usize = 32;
 const LEAST_ROOM: usize = 256;
 /// Accounts share lanes by a hash that they cannot predict.
 const LANES: usize = 1024;
@@ -25,15 +30,23 @@ const LANES: usize = 1024;
 #[derive(Clone, Copy, PartialEq)]
 pub struct Lane(usize);
 
+/// When the log was first and last seen behind, with no long break between.
+struct Spell {
+    first: Instant,
+    last: Instant,
+    first_wait: Duration,
+}
+
 pub struct Backlog {
     hasher: RandomState,
     queued: Vec<usize>,
     busy_lanes: usize,
-    /// When the log was first and last seen behind, with no long break between.
-    behind: Option<(Instant, Instant)>,
-    /// How many commands the log takes in [`WAIT`], as last seen while it was behind.
+    behind: Option<Spell>,
+    /// How many commands the log takes in [`Backlog::wait`], as last seen while it was behind.
     room: usize,
     has_shed: bool,
+    /// How long the last two small proposals took. One alone may span a change of leader.
+    small_commits: [Duration; 2],
 }
 
 impl Default for Backlog {
@@ -45,6 +58,7 @@ impl Default for Backlog {
             behind: None,
             room: LEAST_ROOM,
             has_shed: false,
+            small_commits: [MOST_WAIT; 2],
         }
     }
 }
@@ -75,11 +89,13 @@ impl Backlog {
     /// Whether to turn a decision away at the head of the queue. That clears what piled up before
     /// the overload was known for one, which would otherwise keep everyone waiting.
     pub fn sheds_late(&mut self, lane: Lane, waited: Duration) -> bool {
-        self.is_overloaded() && waited >= SPELL && self.exceeds_share(lane, self.room)
+        self.is_overloaded()
+            && waited >= SPELL.max(self.wait() * 2)
+            && self.exceeds_share(lane, self.room)
     }
 
     fn is_overloaded(&self) -> bool {
-        (self.behind).is_some_and(|(first, last)| last - first >= SPELL)
+        (self.behind.as_ref()).is_some_and(|spell| spell.last - spell.first >= SPELL)
     }
 
     fn exceeds_share(&mut self, lane: Lane, room: usize) -> bool {
@@ -104,19 +120,42 @@ impl Backlog {
 
     /// Takes note that nothing waits long.
     pub fn kept_up(&mut self, now: Instant) {
-        self.behind.take_if(|(_, last)| now - *last > SPELL);
+        self.behind.take_if(|spell| now - spell.last > SPELL);
+    }
+
+    /// The wait that the queue is kept to in an overload.
+    fn wait(&self) -> Duration {
+        let commit = self.small_commits[0].min(self.small_commits[1]);
+        (commit * COMMITS_IN_WAIT).clamp(LEAST_WAIT, MOST_WAIT)
+    }
+
+    /// Takes note of how long a proposal took to be applied.
+    pub fn committed(&mut self, commands: usize, took: Duration) {
+        // A disk that turns slow in an overload meets no small proposal, only the least allowed.
+        let is_least = self.is_overloaded() && self.room == LEAST_ROOM;
+        if commands <= SMALL || is_least && took > self.wait() {
+            self.small_commits = [self.small_commits[1], took];
+        }
     }
 
     /// Takes note of a proposal whose first command has `waited`.
     pub fn proposed(&mut self, commands: usize, waited: Duration, now: Instant) {
-        if std::mem::take(&mut self.has_shed) || waited >= LATE {
-            // A command that was waiting already shows that there was no break.
-            (self.behind).take_if(|(_, last)| now - *last > SPELL + waited);
-            self.behind.get_or_insert((now, now)).1 = now;
-            let growth = WAIT.div_duration_f64(waited).min(2.0);
-            self.room = ((commands as f64 * growth) as usize).max(LEAST_ROOM);
-        } else {
-            self.kept_up(now);
+        let is_overloaded = self.is_overloaded();
+        if !std::mem::take(&mut self.has_shed) && waited < self.wait() + MARGIN {
+            return self.kept_up(now);
         }
+        // A command that was waiting already shows that there was no break. A wait that has fallen
+        // shows that the log is catching up.
+        self.behind.take_if(|spell| {
+            now - spell.last > SPELL + waited || !is_overloaded && waited < spell.first_wait
+        });
+        let spell = self.behind.get_or_insert(Spell {
+            first: now,
+            last: now,
+            first_wait: waited,
+        });
+        spell.last = now;
+        let growth = self.wait().div_duration_f64(waited).min(2.0);
+        self.room = ((commands as f64 * growth) as usize).max(LEAST_ROOM);
     }
 }

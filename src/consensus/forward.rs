@@ -22,14 +22,14 @@ const CALL_TIMEOUT: Duration = Duration::from_millis(400);
 /// One timer serves every caller's deadline, and is this late at most.
 const EXPIRE_EVERY: Duration = Duration::from_millis(15);
 
-pub struct Outbox {
+pub struct Submissions {
     proposer: Mutex<Proposer>,
     has_work: Notify,
 }
 
-impl Outbox {
-    pub fn new(process: ProcessId) -> Outbox {
-        Outbox {
+impl Submissions {
+    pub fn new(process: ProcessId) -> Submissions {
+        Submissions {
             proposer: Mutex::new(Proposer::new(process)),
             has_work: Notify::new(),
         }
@@ -52,7 +52,7 @@ impl Outbox {
         self.change(|proposer| {
             answers
                 .into_iter()
-                .for_each(|answer| proposer.settle(answer))
+                .for_each(|answer| proposer.settle(answer, Instant::now()))
         });
     }
 
@@ -82,7 +82,7 @@ pub async fn expire(core: Arc<Core>) {
     loop {
         sleep(EXPIRE_EVERY).await;
         replica
-            .outbox
+            .submissions
             .change(|proposer| match replica.proofs.now() {
                 Some(_) => proposer.expire(Instant::now()),
                 None => proposer.fail_all(),
@@ -99,11 +99,11 @@ async fn feed(core: &Core, leader: Ballot) {
     let mut taken = 0;
     loop {
         let next = replica.proofs.now().and_then(|now| {
-            let mut proposer = replica.outbox.proposer.lock();
+            let mut proposer = replica.submissions.proposer.lock();
             proposer.next_after(taken, Instant::now(), now.latest)
         });
         let Some(proposal) = next else {
-            let has_work = replica.outbox.has_work.notified();
+            let has_work = replica.submissions.has_work.notified();
             if timeout(RESEND_AFTER, has_work).await.is_err() {
                 taken = 0;
             }

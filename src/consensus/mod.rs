@@ -166,7 +166,7 @@ impl Consensus {
         deadline: Instant,
     ) -> impl Future<Output = Result<Decided, Unavailable>> + Send + use<> {
         let replica = &self.core.replica;
-        let answer = replica.outbox.push(command, deadline, &replica.proofs);
+        let answer = replica.submissions.push(command, deadline, &replica.proofs);
         async move { answer?.await.unwrap_or(Err(Unavailable::Unknown)) }
     }
 
@@ -211,7 +211,7 @@ impl Consensus {
     /// Fails whatever waits, and closes the peer port and the data directory.
     pub async fn shutdown(&self) {
         self.core.replica.proofs.withhold();
-        self.core.replica.outbox.fail_all();
+        self.core.replica.submissions.fail_all();
         let me = self.core.me.clone();
         let marks = self
             .thread

@@ -9,7 +9,7 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use tokio::sync::watch;
 
 use super::clock::Moment;
-use super::forward::Outbox;
+use super::forward::Submissions;
 use super::proof::Proofs;
 use super::time::LastStamp;
 use super::{Listener, Notice};
@@ -21,7 +21,7 @@ const QUICK_BYTES: usize = 16 << 10;
 
 pub struct Replica {
     pub process: ProcessId,
-    pub outbox: Outbox,
+    pub submissions: Submissions,
     pub proofs: Proofs,
     /// The bytes of log that were applied since the last checkpoint's view.
     pub growth_bytes: AtomicU64,
@@ -75,7 +75,7 @@ impl Replica {
         let (process, index) = (ProcessId(rand::random()), summary.index());
         Replica {
             process,
-            outbox: Outbox::new(process),
+            submissions: Submissions::new(process),
             proofs: Proofs::default(),
             growth_bytes: AtomicU64::new(0),
             logged_bytes: AtomicU64::new(0),
@@ -167,7 +167,7 @@ impl Replica {
             bytes.fetch_add(record.weight() as u64, Ordering::Relaxed);
         }
         self.applied.send_replace(index);
-        self.outbox.settle(answers);
+        self.submissions.settle(answers);
     }
 
     pub fn replace(&self, checkpoint: &Checkpoint) -> Result<(), storage::Error> {
@@ -190,7 +190,7 @@ impl Replica {
         (self.notice)(&ledger, Notice::Replaced);
         drop(ledger);
         self.growth_bytes.store(0, Ordering::Relaxed);
-        self.outbox.fail_pending();
+        self.submissions.fail_pending();
         self.proofs.release();
         self.applied.send_replace(index);
         Ok(())

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::counter::Counter;
 use super::table::Record;
-use super::{Calendar, CounterId, Key, Ledger, Outcome, Rejection, Time};
+use super::{Calendar, Key, Ledger, Outcome, Rejection, Time};
 use crate::policy::{self, ACCOUNT_KEY, Allowance, Kind, Policy};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -122,8 +122,7 @@ impl Ledger {
                     _ => None,
                 });
                 if let Some(end) = end {
-                    let book = self.book_id(index);
-                    self.prolong_announced(&CounterId { book, key }, end);
+                    self.prolong_announced(index, &key, end);
                 }
             }
         }

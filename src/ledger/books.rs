@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::counter::Counter;
 use super::table::Table;
+use super::watch::Announced;
 use super::{Key, Time};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -32,6 +33,7 @@ pub(super) struct Cover {
 pub(super) struct Book {
     pub cover: Cover,
     pub counters: Table<Key, Counter>,
+    pub announced: Table<Key, Announced>,
 }
 
 impl Book {
@@ -39,6 +41,7 @@ impl Book {
         Book {
             cover,
             counters: Table::default(),
+            announced: Table::default(),
         }
     }
 }
@@ -49,6 +52,7 @@ pub(super) struct Books {
     books: Vec<Book>,
     positions: HashMap<BookId, usize>,
     len: usize,
+    announced: usize,
 }
 
 impl Books {
@@ -60,6 +64,7 @@ impl Books {
                 .map(|(index, book)| (book.cover.id, index))
                 .collect(),
             len: books.iter().map(|book| book.counters.len()).sum(),
+            announced: books.iter().map(|book| book.announced.len()).sum(),
             books,
         }
     }
@@ -75,6 +80,22 @@ impl Books {
     /// The counters in all books.
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    /// The notes in all books of what was announced.
+    pub fn announced(&self) -> usize {
+        self.announced
+    }
+
+    pub fn change_announced(
+        &mut self,
+        index: usize,
+        change: impl FnOnce(&mut Table<Key, Announced>),
+    ) {
+        let announced = &mut self.books[index].announced;
+        self.announced -= announced.len();
+        change(announced);
+        self.announced += announced.len();
     }
 
     pub fn position(&self, id: BookId) -> Option<usize> {
@@ -113,11 +134,15 @@ impl Books {
     pub fn finish_loading(&mut self) {
         for book in &mut self.books {
             book.counters.finish_loading();
+            book.announced.finish_loading();
         }
     }
 
     pub fn next_due(&self) -> Time {
-        let each = self.books.iter().map(|book| book.counters.next_due());
+        let each = self
+            .books
+            .iter()
+            .map(|book| book.counters.next_due().min(book.announced.next_due()));
         each.min().unwrap_or(Time::NEVER)
     }
 
@@ -127,5 +152,8 @@ impl Books {
             book.counters.sweep(now, budget);
         }
         self.len -= before - *budget;
+        for index in 0..self.books.len() {
+            self.change_announced(index, |announced| announced.sweep(now, budget));
+        }
     }
 }

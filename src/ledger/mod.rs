@@ -57,7 +57,6 @@ pub use self::reservation::{Reservation, ReservationId, State};
 pub use self::snapshot::{Frozen, Loader};
 pub use self::table::Table;
 pub use self::time::{Now, Stamp, Time};
-use self::watch::Announced;
 use crate::policy::Policy;
 
 /// The most reservations that expire, and the most records that are freed, in one batch.
@@ -76,7 +75,6 @@ pub struct Ledger {
     open: Table<ReservationId, Arc<Reservation>>,
     ended: Table<ReservationId, Ended>,
     memos: Table<Digest, Memo>,
-    announced: Table<CounterId, Announced>,
     outbox: Outbox,
     /// The source of book and slice ids.
     next_id: u64,
@@ -171,7 +169,6 @@ impl Ledger {
             let mut budget = STEP;
             self.ended.sweep(now, &mut budget);
             self.memos.sweep(now, &mut budget);
-            self.announced.sweep(now, &mut budget);
             // A window has to stay for as long as a slice of it may be spent.
             self.books.sweep(self.stamp.known, &mut budget);
         }
@@ -240,7 +237,6 @@ impl Ledger {
             self.open.next_due(),
             self.ended.next_due(),
             self.memos.next_due(),
-            self.announced.next_due(),
         ];
         due.into_iter().min().filter(|due| *due != Time::NEVER)
     }
@@ -257,7 +253,7 @@ impl Ledger {
             open_reservations: self.open.len(),
             ended_reservations: self.ended.len(),
             idempotency_keys: self.memos.len(),
-            notices: self.announced.len() + self.outbox.waiting(),
+            notices: self.books.announced() + self.outbox.waiting(),
         }
     }
 
@@ -299,7 +295,10 @@ impl Ledger {
     }
 
     fn make_room_in(&self, claim: &Claim, counters: usize) -> Result<(), Rejection> {
-        match (self.books.counters(claim.index).len() + counters) as u64 <= claim.limit.max_keys {
+        // A note of what was announced outlives a counter that is given back whole.
+        let book = &self.books.all()[claim.index];
+        let keys = book.counters.len().max(book.announced.len());
+        match (keys + counters) as u64 <= claim.limit.max_keys {
             true => Ok(()),
             false => Err(Rejection::LimitFull(claim.limit.name.clone())),
         }

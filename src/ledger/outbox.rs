@@ -83,13 +83,15 @@ impl Outbox {
     }
 
     /// A full outbox drops the new event, since a decision must not fail for a receiver's sake.
-    pub(super) fn raise(&mut self, event: Event) {
-        if self.events.len() < MAX_EVENTS {
+    pub(super) fn raise(&mut self, event: Event) -> bool {
+        let has_room = self.events.len() < MAX_EVENTS;
+        if has_room {
             self.events.insert(self.health.raised, Arc::new(event));
         } else {
             self.health.dropped += 1;
         }
         self.health.raised += 1;
+        has_room
     }
 
     pub(super) fn note(&mut self, delivery: &Delivery) {

@@ -32,27 +32,29 @@ pub struct Counters {
 
 impl Counters {
     /// In no order. A counter that is not kept by account is held against the limit's own value.
-    pub fn usages(&self, now: Time) -> impl Iterator<Item = Usage> {
-        let per = &self.policy.limits[self.index].per;
-        let position = per.iter().position(|name| name == ACCOUNT_KEY);
-        self.counters.iter().map(move |(key, counter)| {
+    /// Each shard is let go once it is read, since changes to it are held twice until then.
+    pub fn into_usages(self, now: Time) -> impl Iterator<Item = Usage> {
+        let Counters {
+            policy,
+            index,
+            counters,
+            accounts,
+        } = self;
+        let position = (policy.limits[index].per.iter()).position(|name| name == ACCOUNT_KEY);
+        let usage = move |(key, counter): (&Key, &Counter)| {
             let id = position.and_then(|position| key.parts().nth(position));
-            let account = id.and_then(|id| self.accounts.get(id));
-            let claim = Claim::new(
-                &self.policy,
-                self.index,
-                key.clone(),
-                account.map(Arc::as_ref),
-                0,
-            );
+            let account = id.and_then(|id| accounts.get(id));
+            let claim = Claim::new(&policy, index, key.clone(), account.map(Arc::as_ref), 0);
             Usage {
-                policy: self.policy.clone(),
+                policy: policy.clone(),
                 account: account.cloned(),
                 standing: claim.standing(Some(counter), now),
                 period: None,
                 history: Vec::new(),
             }
-        })
+        };
+        let shards: Vec<_> = counters.pieces().collect();
+        (shards.into_iter()).flat_map(move |shard| shard.iter().map(&usage).collect::<Vec<_>>())
     }
 }
 

@@ -18,8 +18,7 @@ use super::reservation::Ended;
 use super::table::View;
 use super::watch::Announced;
 use super::{
-    Account, BookId, CounterId, Digest, Event, Health, Key, Ledger, Reservation, ReservationId,
-    Stamp,
+    Account, BookId, Digest, Event, Health, Key, Ledger, Reservation, ReservationId, Stamp,
 };
 use crate::policy::Policy;
 
@@ -46,7 +45,7 @@ enum Item<'a> {
     Open(ReservationId, Cow<'a, Arc<Reservation>>),
     Ended(ReservationId, Cow<'a, Ended>),
     Memo(Digest, Cow<'a, Memo>),
-    Announced(Cow<'a, CounterId>, Announced),
+    Announced(BookId, Cow<'a, Key>, Announced),
     Event(u64, Arc<Event>),
     /// Left out until an event has been raised.
     Health(Cow<'a, Health>),
@@ -59,7 +58,7 @@ enum Part {
     Open(View<ReservationId, Arc<Reservation>>),
     Ended(View<ReservationId, Ended>),
     Memos(View<Digest, Memo>),
-    Announced(View<CounterId, Announced>),
+    Announced(BookId, View<Key, Announced>),
     Events(Vec<(u64, Arc<Event>)>),
     Health(Health),
 }
@@ -89,9 +88,9 @@ impl Part {
                 .iter()
                 .map(|(key, it)| Item::Memo(*key, Borrowed(it)))
                 .for_each(visit),
-            Part::Announced(view) => view
+            Part::Announced(book, view) => view
                 .iter()
-                .map(|(id, it)| Item::Announced(Borrowed(id), *it))
+                .map(|(key, it)| Item::Announced(*book, Borrowed(key), *it))
                 .for_each(visit),
             Part::Events(events) => events
                 .iter()
@@ -181,7 +180,10 @@ impl Ledger {
         parts.extend(self.open.view().pieces().map(Part::Open));
         parts.extend(self.ended.view().pieces().map(Part::Ended));
         parts.extend(self.memos.view().pieces().map(Part::Memos));
-        parts.extend(self.announced.view().pieces().map(Part::Announced));
+        for book in self.books.all() {
+            let shards = book.announced.view().pieces();
+            parts.extend(shards.map(|shard| Part::Announced(book.cover.id, shard)));
+        }
         if self.outbox.health != Health::default() {
             // First, so that a stream that has all its records has this too.
             parts.insert(1, Part::Health(self.outbox.health.clone()));
@@ -228,7 +230,11 @@ impl Loader {
                 Item::Open(id, it) => ledger.open.load(id, it.into_owned()),
                 Item::Ended(id, it) => ledger.ended.load(id, it.into_owned()),
                 Item::Memo(key, it) => ledger.memos.load(key, it.into_owned()),
-                Item::Announced(id, it) => ledger.announced.load(id.into_owned(), it),
+                Item::Announced(book, key, it) => {
+                    let index = ledger.books.position(book);
+                    let index = index.ok_or_else(|| inconsistent("a note belongs to no limit"))?;
+                    (ledger.books).change_announced(index, |all| all.load(key.into_owned(), it));
+                }
                 Item::Event(number, it) => drop(ledger.outbox.events.insert(number, it)),
                 Item::Health(it) => ledger.outbox.health = it.into_owned(),
             }
@@ -272,7 +278,6 @@ impl Loader {
         ledger.open.finish_loading();
         ledger.ended.finish_loading();
         ledger.memos.finish_loading();
-        ledger.announced.finish_loading();
         Ok(ledger)
     }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::outbox::{Event, News, Spending};
 use super::table::Record;
-use super::{Calendar, Claim, CounterId, Keys, Ledger, Level, Time};
+use super::{Calendar, Claim, Key, Keys, Ledger, Level, Time};
 use crate::policy::Kind;
 
 /// Stands in for the period of a `forever` quota, so that its record does not outlive its counter
@@ -36,16 +36,15 @@ impl Ledger {
         let (Kind::Quota(quota), Some(allowance)) = (&claim.limit.kind, level.allowance) else {
             return;
         };
-        // Costs above 1 may never use the last unit. But a cost that is out of all proportion says
+        // Costs above 1 may never use the last unit. But a cost beyond all that was used says
         // nothing about the quota.
-        let is_exhausted = level.used >= allowance || has_refused && level.used > allowance / 2;
+        let is_exhausted = level.used >= allowance || has_refused && claim.amount <= level.used;
         let passed = quota.warn_at.iter().filter(|at| level.has_passed(**at));
         if level.used == 0 || !is_exhausted && passed.clone().next().is_none() {
             return;
         }
 
-        let (id, now) = (self.counter_id(claim), self.stamp.now);
-        let before = self.announced.get(&id).filter(|it| now < it.until).copied();
+        let (before, now) = (self.announced(claim.index, &claim.key), self.stamp.now);
         let mut announced = before.unwrap_or(Announced {
             until: level.reset_at.unwrap_or(now.plus(FOREVER_MS)),
             ..Announced::default()
@@ -57,30 +56,32 @@ impl Ledger {
                 (at, zone.to_offset(at.timestamp()).seconds())
             }),
         };
+        // What a full outbox drops is raised again by a later request.
         for &percent in passed {
-            if percent > announced.percent {
+            if percent > announced.percent
+                && self.raise(claim, allowance, News::Warning(percent, spending()))
+            {
                 announced.percent = percent;
-                self.raise(claim, allowance, News::Warning(percent, spending()));
             }
         }
         if is_exhausted && !announced.is_exhausted {
-            announced.is_exhausted = true;
-            self.raise(claim, allowance, News::Exhausted(spending()));
+            announced.is_exhausted = self.raise(claim, allowance, News::Exhausted(spending()));
         }
         if before != Some(announced) {
-            self.announced.insert(&id, announced);
+            (self.books).change_announced(claim.index, |all| all.insert(&claim.key, announced));
         }
     }
 
+    fn announced(&self, limit: usize, key: &Key) -> Option<Announced> {
+        let announced = self.books.all()[limit].announced.get(key);
+        announced.filter(|it| self.stamp.now < it.until).copied()
+    }
+
     /// A period that runs on is still the same period.
-    pub(super) fn prolong_announced(&mut self, id: &CounterId, until: Time) {
-        let now = self.stamp.now;
-        if let Some(announced) = self.announced.get(id).filter(|it| now < it.until) {
-            let announced = Announced {
-                until,
-                ..*announced
-            };
-            self.announced.insert(id, announced);
+    pub(super) fn prolong_announced(&mut self, limit: usize, key: &Key, until: Time) {
+        if let Some(announced) = self.announced(limit, key) {
+            let announced = Announced { until, ..announced };
+            (self.books).change_announced(limit, |all| all.insert(key, announced));
         }
     }
 
@@ -89,7 +90,7 @@ impl Ledger {
         self.raise(claim, allowance, News::Locked { until });
     }
 
-    fn raise(&mut self, claim: &Claim, allowance: u64, news: News) {
+    fn raise(&mut self, claim: &Claim, allowance: u64, news: News) -> bool {
         let names = claim.limit.per.iter().map(String::as_str);
         self.outbox.raise(Event {
             at: self.stamp.now,
@@ -97,6 +98,6 @@ impl Ledger {
             keys: Keys::new(names.zip(claim.key.parts()), Vec::new()),
             allowance,
             news,
-        });
+        })
     }
 }

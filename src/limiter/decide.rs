@@ -16,8 +16,7 @@ use crate::ledger::{
 };
 use crate::policy::MAX_COUNT;
 use crate::wire::CheckBody;
-
-const MAX_RESULT_BYTES: usize = 4096;
+use crate::wire::MAX_RESULT_BYTES;
 
 type Costs = SmallVec<[(Arc<str>, u64); 1]>;
 

@@ -110,7 +110,7 @@ impl Highlights {
             // A new policy may have removed the limit meanwhile.
             let Ok(counters) = counters else { continue };
             let mut spent = First::new();
-            for usage in paced(limiter, counters.usages(now)) {
+            for usage in paced(limiter, counters.into_usages(now)) {
                 let level = usage.standing.level;
                 let Some(share) = share(level).filter(|_| level.used > 0) else {
                     continue;

@@ -35,7 +35,7 @@ pub use self::highlights::Highlights;
 use self::lines::Lines;
 pub use self::outbox::{OutboxStatus, Outgoing};
 pub use self::read::Status;
-pub use self::request::is_counted_by;
+pub use self::request::{SECRET_PREFIX, is_counted_by};
 use crate::burst::Burst;
 use crate::consensus::{self, Consensus, Notice, Unavailable};
 use crate::ledger::{Command, Decided, Ledger, Now, Outcome, Place, ProcessId, Rejection};
@@ -51,6 +51,7 @@ pub enum Error {
     /// The message names the field.
     Invalid(String),
     NoRoute(String),
+    MissingKey(String),
     /// With none, all of a gateway's requests would pass unmatched.
     NoPolicy,
     /// No operation takes a gateway's request.

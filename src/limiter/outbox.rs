@@ -24,11 +24,14 @@ pub struct OutboxStatus {
 }
 
 impl Limiter {
-    /// At the leader, the first event from this number on, or else the oldest.
-    pub fn outgoing(&self, from: u64) -> Option<Outgoing> {
+    /// At the leader, the first event from the number `untried` on, or else from `retry` on, or else
+    /// the oldest.
+    pub fn outgoing(&self, untried: u64, retry: u64) -> Option<Outgoing> {
         let outgoing = {
             let (ledger, now) = self.proven().ok()?;
-            let (number, event) = ledger.outbox().next_from(from)?;
+            let (number, event) = (ledger.outbox().next_from(untried))
+                .filter(|(number, _)| *number >= untried)
+                .or_else(|| ledger.outbox().next_from(retry))?;
             Outgoing {
                 number,
                 id: digest(&ledger, [b"event", &*codec::encode(&(number, &event))]).ok()?,

@@ -108,7 +108,7 @@ impl Limiter {
             ledger.counters(name)?
         };
         self.scan(move || {
-            let listed = counters.usages(now).filter(|usage| {
+            let listed = counters.into_usages(now).filter(|usage| {
                 let level = usage.standing.level;
                 level.used > 0 && (!only_spent || level.remaining == Some(0))
             });

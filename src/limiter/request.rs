@@ -17,7 +17,7 @@ use crate::policy::{
 };
 use crate::wire::{self, CheckBody};
 
-const SECRET_PREFIX: &str = "secret:";
+pub const SECRET_PREFIX: &str = "secret:";
 
 pub fn in_range(field: &str, value: u64, least: u64, most: u64) -> Result<u64, Error> {
     match (least..=most).contains(&value) {
@@ -246,10 +246,9 @@ fn read_idempotency(
     };
     let per = operation.idempotency_per.as_deref();
     if let Some(Err(missing)) = per.map(|names| keys.select(names)) {
-        let message = format!(
+        return Err(Error::MissingKey(format!(
             "keys.{missing}: missing, and the operation keeps idempotency keys apart by it"
-        );
-        return Err(Error::Invalid(message));
+        )));
     }
     let within = keys
         .iter()

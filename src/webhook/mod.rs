@@ -13,7 +13,7 @@ use std::time::Duration;
 use metrics::counter;
 use tokio::time::{Instant, sleep};
 
-use self::post::Poster;
+use self::post::{Blame, Poster};
 pub use self::signer::{HOW_TO_MAKE, Signer};
 use crate::ledger::{Delivery, UNREACHABLE_AFTER};
 use crate::limiter::{Limiter, Outgoing};
@@ -21,64 +21,82 @@ use crate::limiter::{Limiter, Outgoing};
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const PROBE_EVERY: Duration = Duration::from_secs(10);
+const MAX_REASONS: usize = 16;
 const DELIVERIES: &str = "quorate_webhook_deliveries_total";
 
 pub async fn deliver(limiter: Arc<Limiter>, signer: Signer) {
     let delivered = counter!(DELIVERIES, "outcome" => "delivered");
     let failed = counter!(DELIVERIES, "outcome" => "failed");
     let mut poster = Poster::new(signer);
-    // It goes round the outbox, so that an event that is never accepted does not block the rest.
-    let mut from = 0;
+    // New events go first. Retries go round the rest, so that one that is never accepted blocks none.
+    let (mut untried, mut retry) = (0, 0);
+    let mut reasons = Vec::new();
     loop {
-        let Some(outgoing) = limiter.outgoing(from) else {
-            from = 0;
+        let Some(outgoing) = limiter.outgoing(untried, retry) else {
             sleep(LOOK_EVERY).await;
             continue;
         };
-        let Err(failure) = poster.post(&outgoing).await else {
+        let result = poster.post(&outgoing).await;
+        let blame = result.as_ref().err().map(|failure| failure.blame);
+        let is_first_try = outgoing.number >= untried;
+        match (blame, is_first_try) {
+            (Some(Blame::Receiver), _) => {}
+            (_, true) => untried = outgoing.number + 1,
+            (_, false) => retry = outgoing.number + 1,
+        }
+        let Err(failure) = result else {
             delivered.increment(1);
-            if outgoing.health.is_unreachable() {
-                tracing::info!("the receiver of webhooks is back");
-            }
-            // If this is lost, the event is sent again.
-            let noted = limiter.note_delivery(Delivery::Accepted(outgoing.number));
-            if noted.await.is_err() {
-                sleep(FIRST_PAUSE).await;
-            }
-            from = outgoing.number + 1;
+            note_success(&limiter, &outgoing).await;
             continue;
         };
         failed.increment(1);
-        note_failure(&limiter, &outgoing, failure.why).await;
-        from = outgoing.number + u64::from(failure.may_be_this_event);
+        note_failure(&limiter, &outgoing, failure.why, &mut reasons).await;
 
-        let until = Instant::now() + pause_after(outgoing.health.failures + 1);
-        // A corrected URL is tried at once.
-        let is_same = || {
-            limiter
-                .outgoing(from)
-                .is_none_or(|it| it.url == outgoing.url)
+        let pause = match is_first_try && failure.blame == Blame::Event {
+            true => FIRST_PAUSE,
+            false => pause_after(outgoing.health.failures + 1),
         };
+        let until = Instant::now() + pause;
+        // A corrected URL is tried at once.
+        let is_same = || (limiter.outgoing(0, 0)).is_none_or(|it| it.url == outgoing.url);
         while Instant::now() < until && is_same() {
             tokio::time::sleep_until(until.min(Instant::now() + LOOK_EVERY)).await;
         }
     }
 }
 
-async fn note_failure(limiter: &Limiter, outgoing: &Outgoing, why: String) {
+async fn note_success(limiter: &Limiter, outgoing: &Outgoing) {
+    if outgoing.health.is_unreachable() {
+        tracing::info!("the receiver of webhooks is back");
+    }
+    // If this is lost, the event is sent again.
+    let noted = limiter.note_delivery(Delivery::Accepted(outgoing.number));
+    if noted.await.is_err() {
+        sleep(FIRST_PAUSE).await;
+    }
+}
+
+/// `reasons` are those that probes have met. Only a new one is written, to the ledger and the log,
+/// so that an idle cluster comes to rest.
+async fn note_failure(
+    limiter: &Limiter,
+    outgoing: &Outgoing,
+    why: String,
+    reasons: &mut Vec<String>,
+) {
     let health = &outgoing.health;
-    // Probes that keep failing alike write nothing, to the ledger or the log.
-    if health.is_unreachable() && health.last_error.as_deref() == Some(&why) {
+    if !health.is_unreachable() {
+        reasons.clear();
+    } else if reasons.contains(&why) || reasons.len() == MAX_REASONS {
         return;
     }
+    reasons.push(why.clone());
     match health.failures + 1 {
         UNREACHABLE_AFTER.. => tracing::error!(why, "the receiver of webhooks is unreachable"),
         _ => tracing::warn!(why, "a webhook was not delivered, and will be tried again"),
     }
-    limiter
-        .note_delivery(Delivery::Failed(why.into()))
-        .await
-        .ok();
+    let noted = limiter.note_delivery(Delivery::Failed(why.into()));
+    noted.await.ok();
 }
 
 fn pause_after(failures: u32) -> Duration {

@@ -18,13 +18,37 @@ const MAX_REASON_CHARACTERS: usize = 200;
 pub struct Failed {
     /// Holds nothing of the URL or of the receiver's answer but its status.
     pub why: String,
-    /// The receiver might accept another event.
-    pub may_be_this_event: bool,
+    pub blame: Blame,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Blame {
+    /// It would take no other event either.
+    Receiver,
+    /// It might take another.
+    Unknown,
+    /// It answers, and does not want this one.
+    Event,
+}
+
+impl Blame {
+    fn of(status: StatusCode, is_unreachable: bool) -> Blame {
+        match status.as_u16() {
+            429 | 503 => Blame::Receiver,
+            // A proxy says this of a receiver that is down, and of one that this event crashes.
+            502 | 504 if !is_unreachable => Blame::Receiver,
+            400..500 => Blame::Event,
+            _ => Blame::Unknown,
+        }
+    }
 }
 
 impl From<reqwest::Error> for Failed {
     fn from(error: reqwest::Error) -> Failed {
-        let may_be_this_event = !error.is_connect() && !error.is_builder();
+        let blame = match error.is_connect() || error.is_builder() {
+            true => Blame::Receiver,
+            false => Blame::Unknown,
+        };
         let error = error.without_url();
         let causes = std::iter::successors(Some(&error as &dyn Error), |it| (*it).source());
         let why = match error.is_timeout() {
@@ -33,7 +57,7 @@ impl From<reqwest::Error> for Failed {
         };
         Failed {
             why: why.chars().take(MAX_REASON_CHARACTERS).collect(),
-            may_be_this_event,
+            blame,
         }
     }
 }
@@ -54,7 +78,7 @@ impl Poster {
         if self.signer.is_empty() {
             return Err(Failed {
                 why: "the leader has no --webhook-secret, and sends nothing unsigned".to_owned(),
-                may_be_this_event: false,
+                blame: Blame::Receiver,
             });
         }
         let id = format!("evt_{}", ulid::Ulid::from_bytes(outgoing.id));
@@ -73,13 +97,7 @@ impl Poster {
             status if status.is_success() => Ok(()),
             status => Err(Failed {
                 why: format!("the receiver answered {status}"),
-                may_be_this_event: !matches!(
-                    status,
-                    StatusCode::TOO_MANY_REQUESTS
-                        | StatusCode::BAD_GATEWAY
-                        | StatusCode::SERVICE_UNAVAILABLE
-                        | StatusCode::GATEWAY_TIMEOUT
-                ),
+                blame: Blame::of(status, outgoing.health.is_unreachable()),
             }),
         }
     }

@@ -28,6 +28,21 @@ pub use self::keys::Keys;
 
 /// The most bytes in a request's body, a policy aside.
 pub const MAX_BODY_BYTES: usize = 64 << 10;
+/// The most JSON in a confirm's `result`.
+pub const MAX_RESULT_BYTES: usize = 4096;
+/// A longer `X-Request-Id` is not used.
+pub const MAX_REQUEST_ID_BYTES: usize = 128;
+/// The last words of a limit's headers, whose prefixes the policy picks.
+pub const HEADER_SUFFIXES: [&str; 8] = [
+    "limit",
+    "remaining",
+    "warning",
+    "used",
+    "cost",
+    "reset",
+    "scope",
+    "subject",
+];
 
 /// Any answer that is neither a success nor a limit's refusal.
 #[derive(Debug, Serialize, Deserialize)]

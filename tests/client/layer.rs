@@ -1,8 +1,8 @@
 //! The layer around handlers that end in every way, called over real connections.
 
 use std::convert::Infallible;
-use std::io::Write;
-use std::net::TcpStream;
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -41,15 +41,14 @@ impl Application {
         let limits = LimitLayer::new(client, |head| {
             let request = Request::from_http(head);
             match head.uri.query() {
-                Some("exempt") => None,
-                Some("hasty") => Some(
-                    request
-                        .key("account", "hasty")
-                        .ttl(Duration::from_millis(1)),
-                ),
-                Some("misspelt") => Some(Request::operation("absent")),
-                Some(account) => Some(request.key("account", account)),
-                None => Some(request),
+                Some("hasty") => request
+                    .key("account", "hasty")
+                    .ttl(Duration::from_millis(1)),
+                Some("brief") => request.key("account", "brief").ttl(Duration::from_secs(2)),
+                Some("named") => self::request("spend", "named").with_http(head),
+                Some("misspelt") => Request::operation("absent"),
+                Some(account) => request.key("account", account),
+                None => request,
             }
         });
         let handlers = Arc::new(Handlers::default());
@@ -70,11 +69,11 @@ impl Application {
     }
 
     /// Sends a request whose handler waits at the gate. To drop the connection is to hang up.
-    fn begin(&self, path: &str, key: &str) -> TcpStream {
+    fn begin(&self, route: &str, key: &str) -> TcpStream {
         let (before, mut stream) = (self.runs(), TcpStream::connect(&self.address).unwrap());
         write!(
             stream,
-            "POST {path} HTTP/1.1\r\nhost: a\r\nidempotency-key: {key}\r\n\r\n"
+            "{route} HTTP/1.1\r\nhost: a\r\nidempotency-key: {key}\r\n\r\n"
         )
         .unwrap();
         wait_until("the handler to start", || self.runs() > before);
@@ -108,6 +107,7 @@ async fn handle(
             tokio::time::sleep(Duration::from_millis(50)).await;
             StatusCode::OK.into_response()
         }
+        "secret" => ([("cache-control", "private, No-Store")], "s3cret").into_response(),
         "panic" => std::panic::resume_unwind(Box::new(())),
         "seven" => Extension(Settlement::ConfirmUnits(7)).into_response(),
         "thousand" => (Extension(Settlement::ConfirmUnits(1000)), "the goods").into_response(),
@@ -146,7 +146,6 @@ fn only_a_success_is_charged_and_that_before_it_is_answered() {
         assert!(!answer.text.contains("the goods"));
     }
     assert_eq!(application.post("/spend/cost?a").text, "Some(3)");
-    assert_eq!(application.post("/spend/cost?exempt").text, "None");
 }
 
 #[test]
@@ -219,7 +218,7 @@ fn a_repeat_with_nothing_to_replay_is_a_conflict_and_is_not_run() {
             .fails(409, "idempotency_conflict");
         assert_eq!(units(&cluster[0], &bytes.to_string()), (3, 0));
     }
-    let _first = application.begin("/spend/gate?a", "k");
+    let _first = application.begin("POST /spend/gate?a", "k");
     application
         .keyed("/spend/gate?a", "k", "")
         .fails(409, "in_progress");
@@ -230,10 +229,10 @@ fn a_repeat_with_nothing_to_replay_is_a_conflict_and_is_not_run() {
 }
 
 #[test]
-fn a_hang_up_or_a_panic_is_released_and_counts_as_a_guess() {
+fn a_read_that_is_hung_up_on_or_a_panic_is_released_and_counts_as_a_guess() {
     let (cluster, application) = start();
-    drop(application.begin("/spend/gate?a", "k"));
-    drop(application.begin("/login/gate?a", ""));
+    drop(application.begin("GET /spend/gate?a", ""));
+    drop(application.begin("GET /login/gate?a", ""));
     let http = http::Client::new(&application.address);
     assert!(http.send("POST", "/spend/panic?a", &[], "").is_err());
     wait_settled(&cluster[0]);
@@ -241,6 +240,89 @@ fn a_hang_up_or_a_panic_is_released_and_counts_as_a_guess() {
         (units(&cluster[0], "a"), strikes(&cluster[0], "a")),
         ((0, 0), 1)
     );
+}
+
+#[test]
+fn a_write_that_is_hung_up_on_is_finished_and_its_retry_is_not_run() {
+    let (cluster, application) = start();
+    let mut stream = application.begin("POST /spend/gate?a", "k");
+    stream.shutdown(Shutdown::Write).unwrap();
+    assert_eq!(stream.read(&mut [0]).unwrap(), 0, "the server gave it up");
+    application.handlers.gate.notify_one();
+    wait_settled(&cluster[0]);
+    let retry = application.keyed("/spend/gate?a", "k", "").is(200);
+    assert_eq!(retry.header("idempotent-replayed"), Some("true"));
+    assert_eq!((application.runs(), units(&cluster[0], "a")), (1, (3, 0)));
+
+    // One that never ends is given up.
+    drop(application.begin("POST /spend/gate?brief", ""));
+    wait_settled(&cluster[0]);
+    assert_eq!(units(&cluster[0], "brief"), (0, 0));
+}
+
+#[test]
+fn a_handler_that_outlasts_the_ttl_keeps_its_reservation() {
+    let (cluster, application) = start();
+    let _caller = application.begin("POST /spend/gate?brief", "");
+    let expiry = || {
+        cluster[0]
+            .get("/v1/reservations")
+            .string("/reservations/0/expires_at")
+    };
+    for _ in 0..3 {
+        let before = expiry();
+        wait_until("an extension", || expiry() > before);
+    }
+    application.handlers.gate.notify_one();
+    wait_settled(&cluster[0]);
+    assert_eq!(units(&cluster[0], "brief"), (3, 0));
+}
+
+#[test]
+fn a_caller_cannot_pick_another_route_by_how_it_spells_the_path() {
+    let (cluster, application) = start();
+    for path in [
+        "/spend/..%2Flogin%2Fx",
+        "/spend/a%5cb",
+        "/spend/%2e%2E",
+        "//x",
+    ] {
+        let mut stream = TcpStream::connect(&application.address).unwrap();
+        write!(stream, "POST {path}?a HTTP/1.0\r\n\r\n").unwrap();
+        let answer = std::io::read_to_string(stream).unwrap();
+        assert!(
+            answer.contains(" 400 ") && answer.contains("dot segment"),
+            "{answer}"
+        );
+    }
+    assert_eq!((application.runs(), units(&cluster[0], "a")), (0, (0, 0)));
+}
+
+#[test]
+fn a_request_id_that_no_node_would_take_is_left_out() {
+    let (_cluster, application) = start();
+    let (http, id) = (http::Client::new(&application.address), "x".repeat(300_000));
+    let answer = http.send("POST", "/spend/200?a", &[("x-request-id", &id)], "");
+    assert!(
+        answer
+            .unwrap()
+            .is(200)
+            .header("x-request-id")
+            .unwrap()
+            .starts_with("req_")
+    );
+}
+
+#[test]
+fn a_response_that_must_not_be_stored_is_still_run_only_once() {
+    let (_cluster, application) = start();
+    assert_eq!(
+        application.keyed("/any/secret?named", "k", "").text,
+        "s3cret"
+    );
+    let repeat = application.keyed("/any/secret?named", "k", "");
+    repeat.fails(409, "already_done");
+    assert_eq!(application.runs(), 1);
 }
 
 #[test]
@@ -277,11 +359,9 @@ fn a_delay_is_waited_out() {
 }
 
 #[test]
-fn any_tower_service_can_be_protected_and_keeps_its_errors() {
+fn a_plain_tower_service_can_be_protected_and_keeps_its_errors() {
     let cluster = Cluster::start(1, POLICY);
-    let limits = LimitLayer::new(client(&[&cluster[0].address]), |_| {
-        Some(request("scarce", "a"))
-    });
+    let limits = LimitLayer::new(client(&[&cluster[0].address]), |_| request("scarce", "a"));
     let service = limits.layer(service_fn(async |_| Err::<Response, _>("broken")));
     let call = || {
         run(service

@@ -40,7 +40,7 @@ fn a_token_is_sent_over_tls_and_no_secret_is_ever_shown() {
     let builder = builder.token("not-the-s3cret");
     let error = run(builder.clone().build().unwrap().check(&request)).unwrap_err();
     assert!(matches!(error, Error::Unauthorized { .. }), "{error:?}");
-    let layer = LimitLayer::new(client.clone(), |_| None);
+    let layer = LimitLayer::new(client.clone(), quorate::Request::from_http);
     let shown = format!("{builder:?}{client:?}{layer:?}{request:?}{reservation:?}{error:?}{error}");
     assert!(!shown.contains("s3cret"), "{shown}");
 }

@@ -195,6 +195,21 @@ fn an_event_that_is_never_accepted_does_not_hold_up_the_others() {
 }
 
 #[test]
+fn neither_a_heap_of_rejected_events_nor_one_that_crashes_the_receiver_blocks_a_new_one() {
+    let (cluster, address, _ports) = start(1);
+    let receiver = Receiver::at(&address);
+    for account in 0..12 {
+        spend(&cluster[0], &account.to_string(), 80);
+    }
+    let rejected: BTreeSet<_> = (0..11).map(|_| receiver.next().answer(400).id).collect();
+    assert_eq!(rejected.len(), 11);
+    let crashing = receiver.next();
+    spend(&cluster[0], "acme", 80);
+    crashing.answer(502);
+    assert_eq!(receiver.next().body["data"]["keys"]["account"], "acme");
+}
+
+#[test]
 fn without_a_secret_events_wait_and_the_status_says_why() {
     let ports = Ports::claim();
     let receiver = Receiver::at(&ports.address(0));

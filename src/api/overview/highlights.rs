@@ -7,10 +7,9 @@ use utoipa::ToSchema;
 
 use crate::api::{Failure, Shared, json, text, usage};
 use crate::ledger::{self, Usage};
+use crate::limiter::SECRET_PREFIX;
 use crate::policy::Policy;
 use crate::wire;
-
-const SECRET_PREFIX: &str = "secret:";
 
 /// Each list has up to 50 items.
 #[derive(Serialize, ToSchema)]

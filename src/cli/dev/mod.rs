@@ -24,7 +24,7 @@ use super::output::{GOOD, counted, note, paint, print_line, shell_line, table};
 use super::policy::show_warnings;
 use super::secrets::WebhookSecrets;
 use super::{file, logging};
-use crate::client::Client;
+use crate::client::Transport;
 use crate::policy::Policy;
 
 const BUILT_IN_POLICY: &str = include_str!("../../../cluster/policies/dev.toml");
@@ -141,7 +141,7 @@ async fn supervise(
 /// Gives the policy that the cluster runs, which in a kept directory may be an earlier one.
 async fn wait_until_ready(layout: &Layout) -> anyhow::Result<Policy> {
     let urls: Vec<&str> = layout.nodes.iter().map(|node| &*node.url).collect();
-    let client = Client::new(&urls, None, &[])?;
+    let client = Transport::new(&urls, None, &[])?;
     loop {
         if client.all_ready().await
             && let Ok(text) = client.policy().await

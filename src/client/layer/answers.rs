@@ -78,6 +78,11 @@ pub fn not_confirmed(error: Error) -> Response<Body> {
     response
 }
 
+pub fn ambiguous_path() -> Response<Body> {
+    let message = "the path holds an encoded slash, a dot segment or an empty segment";
+    failure(StatusCode::BAD_REQUEST, "invalid_request", message)
+}
+
 pub fn unreadable_request() -> Response<Body> {
     let message = "the request's body could not be read";
     failure(StatusCode::BAD_REQUEST, "invalid_request", message)

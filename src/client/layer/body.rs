@@ -12,7 +12,6 @@ use http_body_util::combinators::UnsyncBoxBody;
 use tower::BoxError;
 
 /// The body of a request or a response that has passed a [`LimitLayer`](super::LimitLayer).
-#[derive(Default)]
 pub struct Body {
     start: Bytes,
     /// `None` once it has been read to its end.
@@ -26,14 +25,15 @@ impl Body {
     ) -> Body {
         Body {
             rest: Some(body.map_err(Into::into).boxed_unsync()),
-            ..Body::default()
+            ..Body::whole("")
         }
     }
 
     pub(super) fn whole(content: impl Into<Bytes>) -> Body {
         Body {
             start: content.into(),
-            ..Body::default()
+            rest: None,
+            trailers: None,
         }
     }
 

@@ -3,22 +3,26 @@
 //! Applications of different versions share these records for 24 hours, so both forms are fixed.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use aws_lc_rs::digest::{Context, SHA256};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::header::CONTENT_LENGTH;
+use http::header::{CACHE_CONTROL, CONTENT_LENGTH};
 use http::request::Parts;
 use http::{HeaderValue, Response, StatusCode};
 use http_body::Body as _;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tokio::time::timeout;
 use tower::BoxError;
 
 use super::Body;
-use crate::client::public::{MAX_RESULT_BYTES, Reservation};
+use crate::client::public::Reservation;
+use crate::wire::MAX_RESULT_BYTES;
 
 /// So much of a request's body is held before it is admitted. Its length stands for the rest.
 const HASHED_BYTES: usize = 64 << 10;
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// Those that describe the content. A cookie is never stored.
 const KEPT_HEADERS: [&str; 8] = [
     "cache-control",
@@ -47,7 +51,7 @@ enum Content {
 
 /// A hash of the method, the path, the query and the body.
 pub async fn fingerprint(head: &Parts, body: &mut Body) -> Result<String, BoxError> {
-    let start = body.peek(HASHED_BYTES).await?;
+    let start = timeout(READ_TIMEOUT, body.peek(HASHED_BYTES)).await??;
     let length = head
         .headers
         .get(CONTENT_LENGTH)
@@ -66,13 +70,17 @@ pub async fn fingerprint(head: &Parts, body: &mut Body) -> Result<String, BoxErr
     Ok(BASE64_STANDARD.encode(hash.finish()))
 }
 
-/// Makes the response the reservation's result, if it fits. A stream is never waited for.
+/// Makes the response the reservation's result, if it fits and may be stored. A stream is never waited for.
 pub async fn keep(
     response: &mut Response<Body>,
     reservation: &mut Reservation,
 ) -> Result<(), BoxError> {
     let most = response.body().size_hint().upper();
-    if most.is_none_or(|bytes| bytes > MAX_RESULT_BYTES as u64) {
+    let controls = response.headers().get_all(CACHE_CONTROL).iter();
+    let is_secret = controls
+        .flat_map(|value| value.as_bytes().split(|byte| *byte == b','))
+        .any(|directive| directive.trim_ascii().eq_ignore_ascii_case(b"no-store"));
+    if is_secret || most.is_none_or(|bytes| bytes > MAX_RESULT_BYTES as u64) {
         return Ok(());
     }
     let content = response.body_mut().peek(MAX_RESULT_BYTES).await?;

@@ -1,25 +1,16 @@
 //! What the cluster decided, as callers see it.
 
+use std::fmt;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, StatusCode};
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Error;
 use crate::client::transport::{self, Reply};
-use crate::wire::Decision;
+use crate::wire::{Decision, HEADER_SUFFIXES};
 
-/// The policy picks the prefixes, so a limit's headers are known by their last word.
-const HEADER_ENDINGS: [&str; 8] = [
-    "limit",
-    "remaining",
-    "reset",
-    "used",
-    "cost",
-    "warning",
-    "scope",
-    "subject",
-];
 const HEADERS: [&str; 4] = [
     "ratelimit",
     "ratelimit-policy",
@@ -84,7 +75,7 @@ pub struct Refusal {
 }
 
 /// The cluster has already admitted a request with the caller's own idempotency key.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Replay {
     /// The first request's reservation is not settled yet. A release or an expiry frees the key.
@@ -96,6 +87,24 @@ pub struct Replay {
     pub may_be_own: bool,
     /// The headers to pass on to your own caller.
     pub headers: HeaderMap,
+}
+
+/// It leaves out the result, which may hold a secret.
+impl fmt::Debug for Replay {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter
+            .debug_struct("Replay")
+            .field("is_open", &self.is_open)
+            .field("may_be_own", &self.may_be_own)
+            .finish_non_exhaustive()
+    }
+}
+
+/// What an admitted reserve holds.
+pub(super) struct Held {
+    pub id: String,
+    /// From the end of any delay to its expiry.
+    pub ttl: Duration,
 }
 
 /// A node's decision, of either kind.
@@ -119,22 +128,26 @@ impl Decided {
             return Err(reply.into_error());
         };
         let headers = reply.headers.iter().filter(|(name, _)| is_passed_on(name));
+        let headers = headers.map(|(name, value)| {
+            let mut value = value.clone();
+            // It holds keys' values, which `Debug` should not print.
+            value.set_sensitive(name.as_str().ends_with("-subject"));
+            (name.clone(), value)
+        });
         Ok(Decided {
             status: reply.status,
-            headers: headers
-                .map(|(name, value)| (name.clone(), value.clone()))
-                .collect(),
+            headers: headers.collect(),
             decision,
         })
     }
 
-    /// The admission, with the id of its reservation. Nobody else knows a key that the client
+    /// The admission, with its reservation. Nobody else knows a key that the client
     /// made, so a replay under one is the answer that an earlier attempt lost.
     pub fn admitted(
         self,
         has_callers_key: bool,
         is_in_doubt: bool,
-    ) -> Result<(Admission, Option<String>), Error> {
+    ) -> Result<(Admission, Option<Held>), Error> {
         let Decided {
             status,
             headers,
@@ -178,11 +191,23 @@ impl Decided {
             limits: limits.collect(),
             headers,
         };
-        Ok((admission, decision.reservation.map(|handle| handle.id)))
+        let held = decision.reservation.map(|handle| {
+            let left = (decision.place).and_then(|at| between(&at.decided_at, &handle.expires_at));
+            Held {
+                ttl: left.unwrap_or_default().saturating_sub(admission.delay),
+                id: handle.id,
+            }
+        });
+        Ok((admission, held))
     }
+}
+
+fn between(start: &str, end: &str) -> Option<Duration> {
+    let (start, end): (Timestamp, Timestamp) = (start.parse().ok()?, end.parse().ok()?);
+    end.duration_since(start).try_into().ok()
 }
 
 fn is_passed_on(name: &HeaderName) -> bool {
     let last_word = name.as_str().rsplit_once('-').map(|(_, word)| word);
-    HEADERS.contains(&name.as_str()) || last_word.is_some_and(|it| HEADER_ENDINGS.contains(&it))
+    HEADERS.contains(&name.as_str()) || last_word.is_some_and(|it| HEADER_SUFFIXES.contains(&it))
 }

@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep, timeout};
 use ulid::Ulid;
 
-use super::answer::Decided;
+use super::answer::{Decided, Held};
 use super::call::{ATTEMPT_TIMEOUT, Call};
 use super::{Admission, Client, Error, Request, Reservation, to_ms};
 use crate::client::transport::{self, Tally};
@@ -25,7 +25,7 @@ pub async fn check(client: &Client, request: &Request) -> Result<Admission, Erro
 
 pub async fn reserve(client: &Client, request: &Request) -> Result<Reservation, Error> {
     match decide(client, "reserve", request).await? {
-        (admission, Some(id)) => Ok(Reservation::new(client.clone(), id, admission)),
+        (admission, Some(held)) => Ok(Reservation::new(client.clone(), held, admission)),
         (_, None) => Err(Error::Unavailable {
             message: "a reserve was admitted with no reservation".to_owned(),
             may_have_spent: true,
@@ -37,7 +37,7 @@ async fn decide(
     client: &Client,
     name: &'static str,
     request: &Request,
-) -> Result<(Admission, Option<String>), Error> {
+) -> Result<(Admission, Option<Held>), Error> {
     let wait = Duration::from_millis(request.body.wait_ms.unwrap_or(0));
     let deadline = request
         .deadline
@@ -58,7 +58,7 @@ async fn ask(
     client: &Client,
     call: &mut Call,
     request: &Request,
-) -> Result<(Admission, Option<String>), Error> {
+) -> Result<(Admission, Option<Held>), Error> {
     let mut booked = Vec::new();
     if let Some(pacer) = &client.0.pacer {
         let turn = pacer
@@ -179,10 +179,10 @@ impl Drop for Pending<'_> {
         let (client, has_callers_key) = (self.client.clone(), self.has_callers_key);
         self.runtime.spawn(async move {
             if let Ok((Ok(decided), _)) = timeout(ATTEMPT_TIMEOUT, answer).await
-                && let Ok((admission, Some(id))) = decided.admitted(has_callers_key, false)
+                && let Ok((admission, Some(held))) = decided.admitted(has_callers_key, false)
             {
                 // No work was begun, so no guess was made.
-                Reservation::new(client, id, admission).set_strike(false);
+                Reservation::new(client, held, admission).set_strike(false);
             }
         });
     }

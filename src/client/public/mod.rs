@@ -21,7 +21,6 @@ pub use self::builder::ClientBuilder;
 pub use self::error::Error;
 use self::pacer::Pacer;
 pub use self::request::Request;
-pub(super) use self::reservation::MAX_RESULT_BYTES;
 pub use self::reservation::Reservation;
 use super::transport::Transport;
 
@@ -72,7 +71,8 @@ impl Client {
 
     /// Decides a request, and holds its charge until the [`Reservation`] is confirmed or released.
     ///
-    /// If the future is dropped, a reservation that was on its way is released.
+    /// If the future is dropped, a reservation whose answer comes within 3 s is released. Any other
+    /// is left to expire.
     pub async fn reserve(&self, request: &Request) -> Result<Reservation, Error> {
         decide::reserve(self, request).await
     }

@@ -8,7 +8,7 @@ use http::request::Parts;
 use http::{HeaderValue, Method};
 
 use super::to_ms;
-use crate::wire::CheckBody;
+use crate::wire::{CheckBody, MAX_REQUEST_ID_BYTES};
 
 /// A request to check or reserve. The cluster judges its values when it is sent.
 #[derive(Clone)]
@@ -49,18 +49,24 @@ impl Request {
         })
     }
 
-    /// The [route](Request::route) of an HTTP request, with its `Content-Length` as the size, its
-    /// `X-Request-Id`, and its `Idempotency-Key` unless the method is a safe one, such as GET.
+    /// The [route](Request::route) of an HTTP request, [with](Request::with_http) its headers.
     pub fn from_http(head: &Parts) -> Request {
-        let text = |name| {
-            let value = head.headers.get(name).filter(|value| !value.is_empty())?;
-            Some(String::from_utf8_lossy(value.as_bytes()).into_owned())
-        };
-        let mut request = Request::route(&head.method, head.uri.path());
-        request.body.size = text(CONTENT_LENGTH.as_str()).and_then(|size| size.parse().ok());
-        request.body.idempotency_key = text("idempotency-key").filter(|_| !head.method.is_safe());
-        request.request_id = head.headers.get("x-request-id").cloned();
-        request
+        Request::route(&head.method, head.uri.path()).with_http(head)
+    }
+
+    /// Takes an HTTP request's `Content-Length` as the size, its `X-Request-Id`, and its
+    /// `Idempotency-Key` unless the method is a safe one, such as GET.
+    pub fn with_http(mut self, head: &Parts) -> Request {
+        let header = |name| head.headers.get(name).filter(|value| !value.is_empty());
+        let text =
+            |name| header(name).map(|it| String::from_utf8_lossy(it.as_bytes()).into_owned());
+        let size = text(CONTENT_LENGTH.as_str()).and_then(|size| size.parse().ok());
+        let key = text("idempotency-key").filter(|_| !head.method.is_safe());
+        let id = header("x-request-id").filter(|id| id.len() <= MAX_REQUEST_ID_BYTES);
+        self.body.size = size.or(self.body.size);
+        self.body.idempotency_key = key.or(self.body.idempotency_key);
+        self.request_id = id.cloned();
+        self
     }
 
     /// Sets one of the keys that limits count by, such as `account`.
@@ -117,7 +123,7 @@ impl Request {
     ///
     /// A key sends a check to the leader and is stored for 24 hours, and rates count a repeat
     /// anyway. With none, a node may answer alone. Retries go on as before, so if the operation
-    /// does have a quota, one of them may charge it twice.
+    /// does have a quota or a lockout, one of them may count twice.
     pub fn rates_only(mut self) -> Request {
         self.is_rates_only = true;
         self

@@ -12,12 +12,11 @@ use serde_json::value::{RawValue, to_raw_value};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
+use super::answer::Held;
 use super::call::Call;
 use super::{Admission, Client, Error, to_ms};
 use crate::client::transport::Reply;
-use crate::wire::{self, ConfirmBody, ExtendBody, ReleaseBody};
-
-pub const MAX_RESULT_BYTES: usize = 4096;
+use crate::wire::{self, ConfirmBody, ExtendBody, MAX_RESULT_BYTES, ReleaseBody};
 
 /// A held charge. [Confirm](Reservation::confirm) it, or it is released when it is dropped.
 ///
@@ -28,19 +27,21 @@ pub const MAX_RESULT_BYTES: usize = 4096;
 pub struct Reservation {
     client: Client,
     id: String,
+    ttl: Duration,
     admission: Admission,
     units: Option<u64>,
     result: Option<Box<RawValue>>,
     strike: bool,
-    pub(in crate::client) releases_on_drop: bool,
+    releases_on_drop: bool,
     runtime: Handle,
 }
 
 impl Reservation {
-    pub(super) fn new(client: Client, id: String, admission: Admission) -> Reservation {
+    pub(super) fn new(client: Client, held: Held, admission: Admission) -> Reservation {
         Reservation {
             client,
-            id,
+            id: held.id,
+            ttl: held.ttl,
             admission,
             units: None,
             result: None,
@@ -113,6 +114,16 @@ impl Reservation {
     pub async fn extend(&self, ttl: Duration) -> Result<(), Error> {
         let ttl_ms = to_ms(ttl);
         self.settle("extend", &ExtendBody { ttl_ms }).await
+    }
+
+    /// How long it was to last, after any delay.
+    pub(in crate::client) fn ttl(&self) -> Duration {
+        self.ttl
+    }
+
+    /// Releases it in the background, even after a confirm that had no clear answer.
+    pub(in crate::client) fn abandon(mut self) {
+        (self.strike, self.releases_on_drop) = (false, true);
     }
 
     fn releasing(&self) -> impl Future<Output = Result<(), Error>> + use<> {

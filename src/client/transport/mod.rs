@@ -27,7 +27,7 @@ pub use self::{
     routes::{Answer, Page},
 };
 
-/// A running node answers within 2 s. The rest is room for the network.
+/// For the commands, which may be far from the cluster. A running node answers within 2 s.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// A request that has no answer after this long is in a queue, or its node hangs.
 const PROBE_AFTER: Duration = Duration::from_millis(2500);

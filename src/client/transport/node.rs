@@ -12,6 +12,8 @@ use super::Error;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+/// A connection can go dead while its node answers on others, and must not use up a whole deadline.
+const DEAD_AFTER: Duration = Duration::from_secs(4);
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 pub(super) struct Node {
@@ -31,7 +33,14 @@ impl Node {
             .user_agent(concat!("quorate/", env!("CARGO_PKG_VERSION")))
             .default_headers(headers)
             .connect_timeout(CONNECT_TIMEOUT)
+            .tcp_keepalive(DEAD_AFTER / 2)
+            .tcp_keepalive_interval(DEAD_AFTER / 4)
+            .tcp_keepalive_retries(2)
             .redirect(redirect::Policy::none());
+        #[cfg(target_os = "linux")]
+        {
+            builder = builder.tcp_user_timeout(DEAD_AFTER);
+        }
         // Otherwise it loads the machine's authorities, and fails where there are none.
         if url.scheme() == "http" || !authorities.is_empty() {
             builder = builder.tls_certs_only(authorities.iter().cloned());

@@ -51,6 +51,7 @@ impl Caller {
 
 struct Pending {
     proposal: Arc<Proposal>,
+    made: Instant,
     /// One for each command.
     callers: Vec<Caller>,
 }
@@ -135,13 +136,14 @@ impl Proposer {
         });
         self.pending.push_back(Pending {
             proposal: proposal.clone(),
+            made: now,
             callers,
         });
         Some(proposal)
     }
 
     /// Takes an answer from this node's own apply. They must come in the order of the log.
-    pub fn settle(&mut self, mut answer: Answer) {
+    pub fn settle(&mut self, mut answer: Answer, now: Instant) {
         let mut passed_over = Vec::new();
         while let Some(mut pending) = self
             .pending
@@ -150,13 +152,19 @@ impl Proposer {
             let is_answered = pending.proposal.sequence == answer.sequence;
             match answer.outcomes.take_if(|_| is_answered) {
                 Some(outcomes) => {
+                    self.queue
+                        .backlog
+                        .committed(outcomes.len(), now - pending.made);
                     let answers = pending.callers.iter_mut().zip(outcomes);
                     answers.for_each(|(caller, decided)| caller.answer(Ok(decided)));
                 }
                 None => passed_over.push(pending),
             }
         }
-        for Pending { proposal, callers } in passed_over.into_iter().rev() {
+        for Pending {
+            proposal, callers, ..
+        } in passed_over.into_iter().rev()
+        {
             let commands = Arc::unwrap_or_clone(proposal).commands;
             for (command, caller) in commands.into_iter().zip(callers).rev() {
                 self.queue.put_back(command, caller);

@@ -45,6 +45,10 @@ impl Bench {
     }
 
     fn settle(&mut self, sequence: u64, commands: Option<u32>) {
+        self.settle_at(60_000, sequence, commands);
+    }
+
+    fn settle_at(&mut self, ms: u64, sequence: u64, commands: Option<u32>) {
         let decided = |offset| Decided {
             outcome: Outcome::Done,
             place: Place {
@@ -54,7 +58,8 @@ impl Bench {
             },
         };
         let outcomes = commands.map(|commands| (0..commands).map(decided).collect());
-        self.proposer.settle(Answer { sequence, outcomes });
+        self.proposer
+            .settle(Answer { sequence, outcomes }, self.at(ms));
     }
 }
 
@@ -190,9 +195,10 @@ fn the_queue_is_bounded_in_count_and_bytes_and_a_heavy_command_travels_alone() {
     assert_eq!(bench.next(1, 0).unwrap().1.len(), policy.len());
 }
 
-/// A log that takes 10 ms for an entry and 0.2 ms more for each command: under 5 a millisecond.
+/// A log that takes `entry_ms` for an entry and 0.2 ms more for each command: under 5 a millisecond.
 struct Log {
     bench: Bench,
+    entry_ms: u64,
     now_ms: u64,
     /// The proposal under way, its size, and when it is applied.
     committing: Option<(u64, usize, u64)>,
@@ -211,6 +217,7 @@ impl Log {
     fn new() -> Log {
         Log {
             bench: Bench::new(),
+            entry_ms: 10,
             now_ms: 0,
             committing: None,
             receipts: Vec::new(),
@@ -242,14 +249,18 @@ impl Log {
         for ms in self.now_ms..self.now_ms + for_ms {
             let (now, deadline) = (self.bench.at(ms), self.bench.at(ms + 60_000));
             if let Some((sequence, size, _)) = self.committing.take_if(|it| it.2 <= ms) {
-                self.bench.settle(sequence, Some(size as u32));
+                self.bench.settle_at(ms, sequence, Some(size as u32));
                 seen.applied += size;
             }
             let proposer = &mut self.bench.proposer;
             if has_leader && self.committing.is_none() {
                 self.committing = proposer.next_after(0, now, Time(ms)).map(|proposal| {
                     let size = proposal.commands.len();
-                    (proposal.sequence, size, ms + 10 + size as u64 / 5)
+                    (
+                        proposal.sequence,
+                        size,
+                        ms + self.entry_ms + size as u64 / 5,
+                    )
                 });
             }
             for (account, decision) in decisions.iter().enumerate() {
@@ -269,10 +280,27 @@ impl Log {
 
 #[test]
 fn what_piles_up_in_a_change_of_leader_is_not_shed() {
-    let mut log = Log::new();
-    for _ in 0..2 {
-        assert_eq!(log.run(800, [2, 0], false).shed, [0, 0]);
-        assert_eq!(log.run(2000, [2, 0], true).shed, [0, 0]);
+    for (gap_ms, rate) in [(800, 2), (700, 3), (400, 4), (900, 4)] {
+        let mut log = Log::new();
+        log.run(100, [rate, 0], true);
+        for _ in 0..2 {
+            assert_eq!(log.run(gap_ms, [rate, 0], false).shed, [0, 0]);
+            assert_eq!(log.run(6000, [rate, 0], true).shed, [0, 0], "{rate}");
+        }
+    }
+}
+
+#[test]
+fn a_slow_disk_sheds_a_flood_and_nothing_before_or_after_it() {
+    for (entry_ms, rate) in [(110, 3), (150, 3), (300, 2)] {
+        let mut log = Log {
+            entry_ms,
+            ..Log::new()
+        };
+        assert_eq!(log.run(5000, [rate, 0], true).shed, [0, 0], "{entry_ms}");
+        assert!(log.run(4000, [12, 0], true).shed[0] > 0, "{entry_ms}");
+        log.run(4000, [rate, 0], true);
+        assert_eq!(log.run(3000, [rate, 0], true).shed, [0, 0], "{entry_ms}");
     }
 }
 

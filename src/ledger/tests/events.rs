@@ -85,7 +85,7 @@ fn a_refusal_exhausts_a_quota_that_is_mostly_used() {
     assert_eq!(scene.news_of(60), NONE);
     scene.check(20);
     scene.ask(scene.request(40).with(|part| part.dry_run = true));
-    assert_eq!(scene.news(), NONE);
+    assert_eq!(scene.news_of(1_000_000), NONE);
     assert_eq!(scene.news_of(40), ["exhausted at 70"]);
     assert_eq!(scene.news_of(40), NONE);
 }
@@ -179,6 +179,31 @@ fn a_full_outbox_drops_new_events_and_refuses_no_request() {
     assert_eq!(scene.check(20), Said::Yes);
     let outbox = scene.ledger.outbox();
     assert_eq!((outbox.waiting(), outbox.health().dropped), (MAX_EVENTS, 1));
+
+    scene.deliver(Delivery::Accepted(0));
+    scene.check(1);
+    let (_, last) = scene.ledger.outbox().next_from(MAX_EVENTS as u64).unwrap();
+    assert!(matches!(last.news, News::Exhausted(_)), "{last:?}");
+}
+
+#[test]
+fn notes_of_what_was_announced_count_as_keys_and_go_with_their_limit() {
+    let mut scene = scene(&format!("{QUOTA}, max_keys = 1"));
+    let id = scene.reserve(80);
+    scene.release(id).unwrap();
+    assert_eq!(scene.news(), ["80% at 80"]);
+    let records = scene.ledger.records();
+    assert_eq!((records.counters, records.notices), (0, 1));
+    let keys = Keys::new([("account", "other")], Vec::new());
+    let other = scene.request(80).with(|part| part.keys = keys);
+    assert!(matches!(
+        scene.run(Command::Decide(other)),
+        Err(Rejection::LimitFull(_))
+    ));
+
+    let (text, force) = (policy_of(&["kind = 'concurrency', limit = 1"]), true);
+    scene.run(Command::SetPolicy { text, force }).unwrap();
+    assert_eq!(scene.ledger.records().notices, 0);
 }
 
 /// As in [`super::format`].

@@ -19,10 +19,8 @@ pub fn operations() -> Vec<Operation> {
             },
         }],
     });
-    let mut nearest = examples::counter();
-    nearest["top_up"] = 500.into();
     let highlights = json!({
-        "at": examples::NOW, "nearest": [nearest], "refusing": [],
+        "at": examples::NOW, "nearest": [examples::counter()], "refusing": [],
         "reservations": [examples::open_reservation()],
         "totals": {"from_80": 0, "from_95": 0, "refusing": 0, "reservations": 1},
     });

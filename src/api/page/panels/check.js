@@ -103,8 +103,11 @@ async function send() {
     if (!(error instanceof api.Failure)) {
       throw error;
     }
-    const headline = error.status === 0 ? "No answer:" : `Not decided (${error.status}):`;
-    const doubt = error.status === 0 && !body.dry_run ? ", and may have charged the check" : "";
+    const isUnknown =
+      error.body instanceof Object && "outcome" in error.body && error.body.outcome === "unknown";
+    const isInDoubt = error.status === 0 || isUnknown;
+    const headline = isInDoubt ? "No answer:" : `Not decided (${error.status}):`;
+    const doubt = isInDoubt && !body.dry_run ? ", and may have charged the check" : "";
     show(answer, notice("bad", headline, `${error.message}${doubt}.`));
   } finally {
     isSending = false;

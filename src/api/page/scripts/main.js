@@ -81,5 +81,16 @@ function pause(why) {
   account.pause(why);
 }
 
+// A hidden tab asks nothing, so what it shows on its return is old until the next answer.
+document.addEventListener("visibilitychange", () => {
+  if (document.hidden) {
+    const why = "the tab was hidden";
+    pause(why);
+    health.clear();
+    traffic.panel.fail(why);
+    members.panel.fail(why);
+  }
+});
+
 gate.start(() => watch.turn(true));
 watch.turn(true);
