@@ -82,7 +82,10 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
         let cause = traced
             .err()
             .map_or_else(|| error.to_string(), |error| error.to_string());
-        Failure::invalid(cause.replace("expected u64", "expected a whole number, 0 or more"))
+        Failure::invalid(cause.replace(
+            "expected a JSON number",
+            "expected a whole number, 0 or more",
+        ))
     })
 }
 

@@ -42,7 +42,7 @@ pub struct Backlog {
     queued: Vec<usize>,
     busy_lanes: usize,
     behind: Option<Spell>,
-    /// How many commands the log takes in [`Backlog::wait`], as last seen while it was behind.
+    /// How many commands the log takes in [`Backlog::wait`], as last seen.
     room: usize,
     has_shed: bool,
     /// How long the last two small proposals took. One alone may span a change of leader.
@@ -129,17 +129,19 @@ impl Backlog {
         (commit * COMMITS_IN_WAIT).clamp(LEAST_WAIT, MOST_WAIT)
     }
 
-    /// Takes note of how long a proposal took to be applied.
+    /// Takes note of how long a proposal took to be applied, with the `commands` in and ahead of it.
     pub fn committed(&mut self, commands: usize, took: Duration) {
         // A disk that turns slow in an overload meets no small proposal, only the least allowed.
         let is_least = self.is_overloaded() && self.room == LEAST_ROOM;
         if commands <= SMALL || is_least && took > self.wait() {
             self.small_commits = [self.small_commits[1], took];
         }
+        let growth = self.wait().div_duration_f64(took).min(2.0);
+        self.room = ((commands as f64 * growth) as usize).max(LEAST_ROOM);
     }
 
     /// Takes note of a proposal whose first command has `waited`.
-    pub fn proposed(&mut self, commands: usize, waited: Duration, now: Instant) {
+    pub fn proposed(&mut self, waited: Duration, now: Instant) {
         let is_overloaded = self.is_overloaded();
         if !std::mem::take(&mut self.has_shed) && waited < self.wait() + MARGIN {
             return self.kept_up(now);
@@ -155,7 +157,5 @@ impl Backlog {
             first_wait: waited,
         });
         spell.last = now;
-        let growth = self.wait().div_duration_f64(waited).min(2.0);
-        self.room = ((commands as f64 * growth) as usize).max(LEAST_ROOM);
     }
 }

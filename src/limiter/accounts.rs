@@ -58,7 +58,7 @@ fn read_account(
         let index = limit_index(policy, short_text("overrides: a name", &name)?);
         let limit =
             &policy.limits[index.map_err(|why| Error::Invalid(format!("overrides: {why}")))?];
-        match Allowance::from_json(&value, &limit.kind) {
+        match Allowance::from_json(&crate::wire::whole::within(value), &limit.kind) {
             Ok(allowance) => Ok((name, allowance)),
             Err(why) => Err(Error::Invalid(format!("overrides.{name}: {why}"))),
         }

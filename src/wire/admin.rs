@@ -66,6 +66,7 @@ pub struct AdjustBody {
     pub name: String,
     #[serde(default)]
     pub keys: Keys,
+    #[serde(default, deserialize_with = "super::whole::optional")]
     pub units: Option<u64>,
     /// A time in the period to refund; by default, now.
     pub at: Option<String>,
@@ -98,6 +99,7 @@ pub struct AccountBody {
     /// A plan of the policy.
     pub plan: Option<String>,
     /// For limits with `per_seat`; by default, 1.
+    #[serde(default, deserialize_with = "super::whole::optional")]
     pub seats: Option<u64>,
     /// For `{account_type}`; by default, `account`.
     #[serde(rename = "type")]
@@ -107,6 +109,7 @@ pub struct AccountBody {
     /// The IANA zone of its quotas' periods.
     pub time_zone: Option<String>,
     /// The day that its monthly periods start.
+    #[serde(default, deserialize_with = "super::whole::optional")]
     pub billing_day: Option<u64>,
 }
 

@@ -25,9 +25,11 @@ pub struct CheckBody {
     pub keys: Keys,
     /// The units to charge; by default, the operation's.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "super::whole::optional")]
     pub cost: Option<u64>,
     /// Bytes, for a size limit.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "super::whole::optional")]
     pub size: Option<u64>,
     /// For 24 hours, a repeat with this key is answered as a replay.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -37,9 +39,11 @@ pub struct CheckBody {
     pub fingerprint: Option<String>,
     /// How long a reservation stays open; by default, the operation's.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "super::whole::optional")]
     pub ttl_ms: Option<u64>,
     /// How long to queue for room; by default, the operation's.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "super::whole::optional")]
     pub wait_ms: Option<u64>,
     /// Answer as if, and spend nothing.
     #[serde(skip_serializing_if = "is_default")]
@@ -142,6 +146,7 @@ pub struct LimitState {
 #[serde(deny_unknown_fields)]
 pub struct ConfirmBody {
     /// What to charge; by default, what was reserved.
+    #[serde(default, deserialize_with = "super::whole::optional")]
     pub units: Option<u64>,
     /// Up to 4 KiB of JSON, kept for repeats of the idempotency key.
     #[cfg_attr(feature = "server", schema(value_type = Option<Value>))]
@@ -161,6 +166,7 @@ pub struct ReleaseBody {
 #[serde(deny_unknown_fields)]
 pub struct ExtendBody {
     /// From now.
+    #[serde(deserialize_with = "super::whole::required")]
     pub ttl_ms: u64,
 }
 

@@ -296,3 +296,18 @@ fn at_a_cap_new_records_are_refused_and_none_is_evicted() {
         .status()
         .has(json!({"records": {"total": 10, "max": 10}}));
 }
+
+#[test]
+fn a_whole_number_may_be_written_as_a_float() {
+    let cluster = Cluster::start(1, POLICY);
+    let node = &cluster[0];
+    let account = r#"{"seats": 2.0, "overrides": {"units": {"per_seat": 1e2}}}"#;
+    let stored = node.client().send("PUT", "/v1/accounts/a", &[], account);
+    let expected = json!({"seats": 2, "overrides": {"units": {"per_seat": 100}}});
+    stored.unwrap().is(200).has(expected);
+    let costing = |cost: f64| node.check(&with(&request("spend", "a"), json!({"cost": cost})));
+    assert_eq!(costing(3.0).is(200)["cost"], 3);
+    for cost in [2.5, -1.0, 9_007_199_254_740_992.0] {
+        costing(cost).fails(400, "invalid_request");
+    }
+}

@@ -28,7 +28,7 @@ A node with no token lets anyone do anything. Otherwise a route needs the token 
 it names, and an admin token serves for `check` too.
 
 A request with an unknown field is refused; an answer may gain fields. A 4xx has changed nothing. \
-A `maxLength` is counted in bytes of UTF-8, and an integer is written with no point or exponent.
+A `maxLength` is counted in bytes of UTF-8, and a key's integer value is written with no point or exponent.
 
 Before any route is reached, an unknown path is a 404 `not_found`, a wrong method a 405 \
 `method_not_allowed`, and a request line or headers that are too long a 414 or 431 with no body.";

@@ -52,6 +52,8 @@ impl Caller {
 struct Pending {
     proposal: Arc<Proposal>,
     made: Instant,
+    /// The commands that were under way then.
+    ahead: usize,
     /// One for each command.
     callers: Vec<Caller>,
 }
@@ -122,7 +124,7 @@ impl Proposer {
             }
         }
         let waited = now - callers.first()?.asked;
-        self.queue.backlog.proposed(commands.len(), waited, now);
+        self.queue.backlog.proposed(waited, now);
         let patience = callers.iter().map(|caller| caller.deadline - now).max()?;
         self.last_sequence += 1;
         self.last_deadline = time
@@ -137,6 +139,7 @@ impl Proposer {
         self.pending.push_back(Pending {
             proposal: proposal.clone(),
             made: now,
+            ahead: self.pending.iter().map(|it| it.callers.len()).sum(),
             callers,
         });
         Some(proposal)
@@ -154,7 +157,7 @@ impl Proposer {
                 Some(outcomes) => {
                     self.queue
                         .backlog
-                        .committed(outcomes.len(), now - pending.made);
+                        .committed(pending.ahead + outcomes.len(), now - pending.made);
                     let answers = pending.callers.iter_mut().zip(outcomes);
                     answers.for_each(|(caller, decided)| caller.answer(Ok(decided)));
                 }

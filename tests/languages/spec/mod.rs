@@ -17,6 +17,8 @@ use crate::support::wait_until;
 const POLICY: &str = include_str!("policy.toml");
 /// These change what the other routes stand on, so each has a run and a cluster of its own.
 const APART: [&str; 3] = ["policy", "members", "gateways"];
+/// For routes that lead to no other, where the stateful phase has nothing to follow.
+const UNLINKED: &str = "--phases=examples,coverage,fuzzing";
 const TIME_LIMIT: Duration = Duration::from_secs(500);
 
 /// What a run was answered: lines of an operation's id, a status and any error's code.
@@ -37,8 +39,9 @@ impl Seen {
         let spec = cluster[0].get("/openapi.json").is(200);
         let items = spec["paths"].as_object().unwrap().values();
         for operation in items.flat_map(|item| item.as_object().unwrap().values()) {
-            if picks(operation["tags"][0].as_str().unwrap()) {
-                let id = operation["operationId"].as_str().unwrap();
+            let id = operation["operationId"].as_str().unwrap();
+            // schemathesis leaves out the route that it read the description from.
+            if picks(operation["tags"][0].as_str().unwrap()) && id != "get_openapi" {
                 self.includes(&[&format!("{id} 200")]);
             }
         }
@@ -122,7 +125,7 @@ fn decisions_counters_and_accounts() {
 #[test]
 fn forward_auth() {
     let cluster = guarded(1, POLICY);
-    let seen = schemathesis(&cluster, CHECK_TOKEN, &["--include-tag=gateways"]);
+    let seen = schemathesis(&cluster, CHECK_TOKEN, &["--include-tag=gateways", UNLINKED]);
     seen.has_successes(&cluster, |tag| tag == "gateways");
     seen.includes(&["auth_get 429", "auth_path_get 429", "auth_request_get 403"]);
 }
@@ -132,7 +135,7 @@ fn policies() {
     let cluster = guarded(1, POLICY);
     let counted = r#"{"operation": "create", "keys": {"account": "acme"}}"#;
     as_admin(&cluster[0], "POST", "/v1/check", counted);
-    let seen = schemathesis(&cluster, ADMIN_TOKEN, &["--include-tag=policy"]);
+    let seen = schemathesis(&cluster, ADMIN_TOKEN, &["--include-tag=policy", UNLINKED]);
     seen.has_successes(&cluster, |tag| tag == "policy");
     seen.includes(&["put_policy 400 invalid_policy", "put_policy 409"]);
 }

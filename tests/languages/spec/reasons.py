@@ -23,11 +23,17 @@ MESSAGES = [
     # The policy again.
     r"^the limit \S+ (counts by|is not a quota|has no counters)",
     r"^overrides: the policy has no limit",
+    r"^overrides\.\S+: a (lockout|size) limit does not grow with seats",
+    r"(?s)^overrides\.\S+: .*found the text `[0-9]",
+    r"^keys\.\S+: must be an IPv4 or IPv6 address",
     r"^the policy is empty",
     # State, the time, and the zones that exist.
     r"^cursor: not one that a page gave",
+    r"^overrides\.\S+: `per_seat` is missing",
     r"^at: the time is in the future",
     r"^time_zone: ",
+    # A schema cannot tell 7.0 from 7, and a key's value is text.
+    r"(?s)^keys\..*: expected a string or a 64-bit integer",
     # One value against another.
     r"^id: differs from the id in the path",
     r"`min` \(\d+\) is more than `max`",

@@ -21,6 +21,8 @@ LIMITS = list(POLICY["limits"])
 PATHS = [it["routes"][0].split()[1].format(account="acme") for it in POLICY["operations"].values()]
 POLICIES = [it.read_text() for it in sorted((HERE / "../../../cluster/policies").glob("*.toml"))]
 LONGEST_WAIT_MS = 20
+LENGTH = "X-Forwarded-Content-Length"
+LENGTH_DIGITS = 15
 
 turns: Counter[str] = Counter()
 reservations: list[str] = []
@@ -89,6 +91,9 @@ def policy(case: Case, body: Fields) -> None:
 def gateway(case: Case, body: Fields) -> None:
     path = in_turn(case, "path", [PATHS[OPERATIONS.index("poll")], *PATHS])
     case.headers["X-Account"] = "acme"
+    # The answer to a HEAD has no body that could show a 400 to be the policy's.
+    if case.method.upper() == "HEAD":
+        case.headers.update({"X-Forwarded-For": "10.0.0.1", LENGTH: "1"})
     if "path" in case.path_parameters:
         case.path_parameters["path"] = path[1:]
     else:
@@ -124,6 +129,9 @@ def steer(case: Case) -> None:
     by_tag = BY_TAG.get(case.operation.definition.raw["tags"][0])
     if is_valid and by_tag and in_turn(case, "steered", [True, True, True, False]):
         by_tag(case, body)
+    # A pattern cannot give the largest size.
+    if is_valid and len(str(case.headers.get(LENGTH, ""))) > LENGTH_DIGITS:
+        case.headers[LENGTH] = case.headers[LENGTH][:LENGTH_DIGITS]
     # A run must not stall in a queue, nor lose the node that it talks to, nor its last other voter.
     if is_valid and (body.get("wait_ms") or 0) > LONGEST_WAIT_MS:
         body["wait_ms"] = LONGEST_WAIT_MS

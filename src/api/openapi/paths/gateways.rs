@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Operation, REFUSALS, REFUSED};
 use crate::api::openapi::examples;
 use crate::api::openapi::headers::{self, STANDING};
-use crate::api::openapi::schemas::{self, METHOD_PATTERN, named};
+use crate::api::openapi::schemas::{METHOD_PATTERN, named};
 
 pub fn operations() -> Vec<Operation> {
     let header = |name: &str, about: &str, schema: Value| json!({"name": name, "in": "header", "description": about, "schema": schema});
@@ -15,7 +15,7 @@ pub fn operations() -> Vec<Operation> {
             .about("Keys come from the path's parameters, and from the headers that the policy's `[keys]` names.")
             .for_gateways()
             .parameter(header("X-Forwarded-For", addresses, json!({"type": "string"})))
-            .parameter(header("X-Forwarded-Content-Length", "Bytes, for a size limit.", schemas::count()))
+            .parameter(header("X-Forwarded-Content-Length", "Bytes, for a size limit.", json!({"type": "string", "pattern": "^[0-9]*$"})))
             .answers(200, "Admitted, or no route matches and the policy lets such requests pass.")
             .with_headers(200, STANDING)
             .with_headers(200, &["Quorate-Reservation"])

@@ -79,7 +79,8 @@ fn allowance() -> Value {
         "description": "A limit's value.",
         "anyOf": [
             count(),
-            {"type": "string", "description": "`unlimited` or, for a size limit, a size such as `128KiB`."},
+            {"const": "unlimited"},
+            {"type": "string", "pattern": "^[0-9]", "description": "For a size limit only, such as `128KiB`."},
             {
                 "type": "object", "required": ["per_seat"], "additionalProperties": false,
                 "properties": {"per_seat": count(), "min": bound, "max": bound},
