@@ -1,8 +1,8 @@
 //! Three times the durable checks that the cluster can carry, and a quiet account beside a flood.
 //!
-//! The nodes are confined to one core, which leaves the generator the means to outrun them. Most of
-//! a plain check's cost is HTTP, which a 503 costs too; most of a heavy one's is in the ledger, and
-//! of a bulky one's in the log.
+//! The nodes have slow links or share one core, which leaves the generator the means to outrun them.
+//! On one core, most of a plain check's cost is HTTP, which a 503 costs too; most of a heavy one's is
+//! in the ledger, and of a bulky one's in the log.
 
 use std::time::{Duration, Instant};
 
@@ -42,6 +42,7 @@ fn policy() -> String {
     }
     policy += &format!("bulk = {{ {fields}, per = {BULKY_KEYS:?} }}\n");
     policy += "[operations.plain]\nlimits = ['quota']\n";
+    policy += "[operations.linked]\nlimits = ['quota']\n";
     policy += "[operations.bulky]\nlimits = ['quota', 'bulk']\n";
     policy + &format!("[operations.heavy]\nlimits = {limits:?}")
 }
@@ -187,11 +188,14 @@ impl Trial<'_> {
 
 pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
     let mut rows = Vec::new();
-    for operation in ["plain", "heavy", "bulky"]
+    for operation in ["linked", "plain", "heavy", "bulky"]
         .into_iter()
         .filter(|it| options.wants(it))
     {
-        let cluster = Cluster::start_confined(options, &policy()).await?;
+        let cluster = match operation {
+            "linked" => Cluster::start_linked(options, &policy()).await?,
+            _ => Cluster::start_confined(options, &policy()).await?,
+        };
         let trial = Trial {
             leader: cluster.leader().await?,
             cluster,
@@ -210,6 +214,10 @@ pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
         "peak memory",
         "p99 of the quiet account",
     ];
-    table("Overload, with all nodes on one core", header, rows);
+    table(
+        "Overload: `linked` over slow links, the rest on one core",
+        header,
+        rows,
+    );
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 pub mod bare;
 pub mod etcd;
+mod link;
 mod nginx;
 pub mod quorate;
 pub mod redis;

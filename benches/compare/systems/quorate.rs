@@ -10,6 +10,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use tempfile::TempDir;
 
+use super::link::SlowLinks;
 use crate::load::{KEY, Keys, Load, Protocol, Tally, post};
 use crate::options::Options;
 use crate::process::{Server, eventually, field, free_addresses, within};
@@ -70,11 +71,17 @@ pub struct Cluster {
     pub addresses: Vec<SocketAddr>,
     http: reqwest::Client,
     folder: TempDir,
+    _links: Option<SlowLinks>,
 }
 
 impl Cluster {
     pub async fn start(options: &Options, policy: &str) -> Result<Cluster> {
-        Cluster::start_by(options, policy, || Command::new(&options.binary)).await
+        Cluster::start_by(options, policy, false, || Command::new(&options.binary)).await
+    }
+
+    /// The nodes reach each other over slow links.
+    pub async fn start_linked(options: &Options, policy: &str) -> Result<Cluster> {
+        Cluster::start_by(options, policy, true, || Command::new(&options.binary)).await
     }
 
     /// All three nodes share one core.
@@ -86,18 +93,22 @@ impl Cluster {
             command.args(["--cpu-list", &first]).arg(&options.binary);
             command
         };
-        Cluster::start_by(options, policy, program).await
+        Cluster::start_by(options, policy, false, program).await
     }
 
     async fn start_by(
         options: &Options,
         policy: &str,
+        has_slow_links: bool,
         program: impl Fn() -> Command,
     ) -> Result<Cluster> {
         let (addresses, folder) = (free_addresses::<6>()?, options.folder()?);
         let (apis, peers) = addresses.split_at(3);
         std::fs::write(folder.path().join("policy.toml"), policy)?;
-        let members = [0, 1, 2].map(|node| format!("n{node}={}", peers[node]));
+        let links = has_slow_links.then(|| SlowLinks::to(peers)).transpose()?;
+        let (_links, relays) = links.unzip();
+        let called = relays.as_deref().unwrap_or(peers);
+        let members = [0, 1, 2].map(|node| format!("n{node}={}", called[node]));
         let servers = (0..3).map(|node| {
             let (mut command, name) = (program(), format!("n{node}"));
             command.args(["serve", "--policy", "policy.toml", "--data-dir", &name]);
@@ -115,6 +126,7 @@ impl Cluster {
             addresses: apis.to_vec(),
             http: http.build()?,
             folder,
+            _links,
         };
         cluster.leader().await?;
         Ok(cluster)
