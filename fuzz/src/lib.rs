@@ -1,5 +1,5 @@
-//! Feeds arbitrary bytes to each of Quorate's own decoders. The product has no library, so its
-//! modules are compiled in from their source.
+//! Feeds arbitrary bytes to each of Quorate's own decoders. The crate does not export them, so
+//! their modules are compiled in from their source.
 //!
 //! A fuzzer never guesses a checksum, so each input is also tried with its seals made right.
 
