@@ -35,7 +35,9 @@ impl SlowLinks {
 
 impl Drop for SlowLinks {
     fn drop(&mut self) {
-        self.0.take().map(Runtime::shutdown_background);
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 

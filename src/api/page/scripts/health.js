@@ -139,7 +139,7 @@ function tiles(status, { leader, members }, history) {
     status.has_quorum || (leader !== null && leader !== status.node)
       ? tile("Quorum", "Held", answering, heard === voters.length ? "good" : "warn")
       : tile("Quorum", "Lost", answering, "bad"),
-    leader === null ? tile("Leader", "None", "Within reach", "bad") : tile("Leader", leader, `Term ${term}`),
+    leader === null ? tile("Leader", "None", "Out of reach", "bad") : tile("Leader", leader, `Term ${term}`),
     tile("Admitted", perSecond(admitted), whose),
     tile("Refused", perSecond(refused), `${format.rate(refusedShare)}% of requests`),
   ];
