@@ -167,9 +167,10 @@ fn welcome(args: &Args, layout: &Layout, nodes: &Nodes, policy: &Policy) -> Stri
         ),
     };
     let next_step = format!(
-        "See the rules, and the cluster:\n\n  {}\n  {}",
+        "See the rules, and the cluster:\n\n  {}\n  {}\n  {}/ui",
         client_line(layout, &["policy", "show"]),
         client_line(layout, &["status"]),
+        layout.nodes[0].url,
     );
     let data = match &args.data_dir {
         Some(path) => format!("The data stays in {}", file::name(path)),
