@@ -108,6 +108,7 @@ impl Limiter {
             recalled: Notify::new(),
         });
         metrics::counter!("quorate_slice_recalls_total").increment(0);
+        metrics::counter!("quorate_unmatched_total").increment(0);
         let holder = slices.clone();
         let notice = move |ledger: &Ledger, notice| {
             match notice {

@@ -222,14 +222,11 @@ fn a_limit_that_would_delay_refuses_since_no_gateway_waits() {
 #[test]
 fn an_unmatched_request_passes_bare_unless_the_policy_refuses_it() {
     let cluster = Cluster::start(1, POLICY);
+    let metrics = || cluster[0].get("/metrics").text;
+    assert!(metrics().contains("quorate_unmatched_total 0\n"));
     let passed = auth(&cluster[0], "GET /logo.png", &[ACME]).is(200);
     assert_eq!(passed.header("ratelimit-limit"), None);
-    assert!(
-        cluster[0]
-            .get("/metrics")
-            .text
-            .contains("quorate_unmatched_total 1\n")
-    );
+    assert!(metrics().contains("quorate_unmatched_total 1\n"));
     let strict = POLICY.replace("[gateway]", "[gateway]\nunmatched = 'refuse'");
     cluster[0].send("PUT", "/v1/policy", strict).is(200);
     auth(&cluster[0], "GET /logo.png", &[ACME]).fails(403, "no_route");
