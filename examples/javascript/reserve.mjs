@@ -1,6 +1,7 @@
 // Charges for work that succeeds, and for no other. Start `quorate dev`, and run this with Node.
 
-const url = process.env.QUORATE_URL ?? "http://127.0.0.1:7400";
+const node = process.env.QUORATE_URL ?? "127.0.0.1:7400";
+const url = node.includes("://") ? node : `http://${node}`;
 const token = process.env.QUORATE_TOKEN ?? "";
 
 /**
@@ -10,7 +11,7 @@ const token = process.env.QUORATE_TOKEN ?? "";
  * @returns {Promise<unknown>}
  */
 async function post(path, body) {
-  const reply = await fetch(url + path, {
+  const reply = await fetch(new URL(path, url), {
     method: "POST",
     headers: { "Content-Type": "application/json", "Quorate-Token": token },
     body: JSON.stringify(body),

@@ -7,7 +7,8 @@ from typing import Any
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
-URL = os.environ.get("QUORATE_URL", "http://127.0.0.1:7400")
+NODE = os.environ.get("QUORATE_URL", "127.0.0.1:7400").rstrip("/")
+URL = NODE if "://" in NODE else f"http://{NODE}"
 TOKEN = os.environ.get("QUORATE_TOKEN", "")
 
 

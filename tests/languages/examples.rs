@@ -23,6 +23,7 @@ fn charges_only_the_work_that_succeeds(mut example: Command, script: &str) {
 
     let lowered = r#"{"overrides": {"monthly": 300}}"#;
     as_admin(&cluster[0], "PUT", "/v1/accounts/acme", lowered);
+    example.env("QUORATE_URL", format!("{}/", cluster[0].address));
     let (succeeded, printed) = run(&mut example);
     assert!(
         !succeeded && printed.contains("quota_exceeded"),
