@@ -25,7 +25,7 @@ pub enum Error {
     #[error("the rate limit {} is used up", .0.refused_by)]
     RateLimited(Box<Refusal>),
     /// A quota has too little left in this period.
-    #[error("the quota {} is spent", .0.refused_by)]
+    #[error("the quota {} has too little left", .0.refused_by)]
     QuotaSpent(Box<Refusal>),
     /// A `forever` quota, which caps things owned, is full.
     #[error("the cap {} is reached", .0.refused_by)]

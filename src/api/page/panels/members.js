@@ -24,7 +24,7 @@ export function draw({ at, node, members }, history) {
         [
           html("strong", {}, name),
           name === node && html("span", { class: "small" }, " this node"),
-          small(address, hasMixedVersions && version && ` · ${version}`),
+          small(`peer ${address}`, hasMixedVersions && version && ` · ${version}`),
         ],
         role(member),
         lag === null ? "–" : format.compact(lag),
