@@ -112,7 +112,7 @@ impl Cluster {
         let servers = (0..3).map(|node| {
             let (mut command, name) = (program(), format!("n{node}"));
             command.args(["serve", "--policy", "policy.toml", "--data-dir", &name]);
-            command.args(["--peers", &members.join(",")]);
+            command.args(["--node", &name, "--peers", &members.join(",")]);
             command.args(["--listen", &apis[node].to_string()]);
             command.args(["--peer-listen", &peers[node].to_string()]);
             Server::start(command, folder.path(), &name)
