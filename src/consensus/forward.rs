@@ -19,6 +19,10 @@ use crate::storage::{Ballot, NodeId};
 const RESEND_AFTER: Duration = Duration::from_millis(250);
 const RETRY_AFTER: Duration = Duration::from_millis(20);
 const CALL_TIMEOUT: Duration = Duration::from_millis(400);
+/// This many callers that wait for a core make the next proposal linger.
+const CROWD: usize = 64;
+const LINGER_AT_MOST: Duration = Duration::from_millis(30);
+const LINGER_STEP: Duration = Duration::from_millis(1);
 /// One timer serves every caller's deadline, and is this late at most.
 const EXPIRE_EVERY: Duration = Duration::from_millis(15);
 
@@ -98,6 +102,7 @@ async fn feed(core: &Core, leader: Ballot) {
     let replica = &core.replica;
     let mut taken = 0;
     loop {
+        linger(core).await;
         let next = replica.proofs.now().and_then(|now| {
             let mut proposer = replica.submissions.proposer.lock();
             proposer.next_after(taken, Instant::now(), now.latest)
@@ -115,6 +120,15 @@ async fn feed(core: &Core, leader: Ballot) {
         } else {
             sleep(RETRY_AFTER).await;
         }
+    }
+}
+
+/// While callers wait for a core, an entry would hold only the few that have had one, and its
+/// fixed cost would take the core from the rest. So they get a moment to join it.
+async fn linger(core: &Core) {
+    let (callers, started) = (core.callers.metrics(), Instant::now());
+    while callers.global_queue_depth() >= CROWD && started.elapsed() < LINGER_AT_MOST {
+        sleep(LINGER_STEP).await;
     }
 }
 

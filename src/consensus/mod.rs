@@ -88,6 +88,8 @@ struct Core {
     replica: Arc<replica::Replica>,
     leadership: leader::Leadership,
     inbound: snapshot::Inbound,
+    /// The runtime whose tasks propose.
+    callers: tokio::runtime::Handle,
     /// Held while the membership is changed.
     steward: Arc<tokio::sync::Mutex<()>>,
     /// When a leader was last heard from.

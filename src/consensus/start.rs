@@ -66,11 +66,19 @@ pub async fn start(settings: Settings, notice: Listener, halt: Halt) -> anyhow::
         metrics::counter!(name).increment(0);
     }
     let thread = Arc::new(Thread::spawn().await?);
-    let core = thread.runtime.spawn(boot(settings, notice, halt)).await??;
+    let core = thread
+        .runtime
+        .spawn(boot(settings, notice, halt, Handle::current()))
+        .await??;
     Ok(Consensus { core, thread })
 }
 
-async fn boot(settings: Settings, notice: Listener, halt: Halt) -> anyhow::Result<Arc<Core>> {
+async fn boot(
+    settings: Settings,
+    notice: Listener,
+    halt: Halt,
+    callers: Handle,
+) -> anyhow::Result<Arc<Core>> {
     let open = {
         let settings = settings.clone();
         move || open(&settings, notice, halt)
@@ -94,6 +102,7 @@ async fn boot(settings: Settings, notice: Listener, halt: Halt) -> anyhow::Resul
         )
     })?;
     let core = Arc::new(Core {
+        callers,
         raft,
         store,
         me,
