@@ -8,6 +8,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
+use super::proposer::MAX_PENDING;
 use crate::ledger::Command;
 use crate::policy::ACCOUNT_KEY;
 
@@ -45,8 +46,8 @@ pub struct Backlog {
     /// How many commands the log takes in [`Backlog::wait`], as last seen.
     room: usize,
     has_shed: bool,
-    /// How long the last two small proposals took. One alone may span a change of leader.
-    small_commits: [Duration; 2],
+    /// How long the last small proposals took. All but one may span the same change of leader.
+    small_commits: [Duration; MAX_PENDING + 1],
 }
 
 impl Default for Backlog {
@@ -58,7 +59,7 @@ impl Default for Backlog {
             behind: None,
             room: LEAST_ROOM,
             has_shed: false,
-            small_commits: [MOST_WAIT; 2],
+            small_commits: [MOST_WAIT; MAX_PENDING + 1],
         }
     }
 }
@@ -69,10 +70,10 @@ impl Backlog {
         let Command::Decide(request) = command else {
             return None;
         };
-        let keys = &request.first.keys;
-        let hash = match keys.get(ACCOUNT_KEY) {
+        let mut keys = request.parts().map(|part| &part.keys);
+        let hash = match keys.clone().find_map(|keys| keys.get(ACCOUNT_KEY)) {
             Some(account) => self.hasher.hash_one(account),
-            None => self.hasher.hash_one(keys.iter().next()),
+            None => (self.hasher).hash_one(keys.find_map(|keys| keys.iter().next())),
         };
         Some(Lane(hash as usize % LANES))
     }
@@ -125,22 +126,28 @@ impl Backlog {
 
     /// The wait that the queue is kept to in an overload.
     fn wait(&self) -> Duration {
-        let commit = self.small_commits[0].min(self.small_commits[1]);
+        let commit = self.small_commits.into_iter().fold(MOST_WAIT, Ord::min);
         (commit * COMMITS_IN_WAIT).clamp(LEAST_WAIT, MOST_WAIT)
     }
 
     /// Takes note of how long a proposal took to be applied, with the `commands` in and ahead of it.
-    pub fn committed(&mut self, commands: usize, took: Duration) {
+    /// One that was quick and not `is_full` shows only that the log takes at least so much.
+    pub fn committed(&mut self, commands: usize, took: Duration, is_full: bool) {
         // A disk that turns slow in an overload meets no small proposal, only the least allowed.
         let is_least = self.is_overloaded() && self.room == LEAST_ROOM;
         if commands <= SMALL || is_least && took > self.wait() {
-            self.small_commits = [self.small_commits[1], took];
+            self.small_commits.rotate_right(1);
+            self.small_commits[0] = took;
         }
         let growth = self.wait().div_duration_f64(took).min(2.0);
-        self.room = ((commands as f64 * growth) as usize).max(LEAST_ROOM);
+        let least = match is_full || took >= self.wait() {
+            true => LEAST_ROOM,
+            false => self.room,
+        };
+        self.room = ((commands as f64 * growth) as usize).max(least);
     }
 
-    /// Takes note of a proposal whose first command has `waited`.
+    /// Takes note of a proposal whose oldest command has `waited`.
     pub fn proposed(&mut self, waited: Duration, now: Instant) {
         let is_overloaded = self.is_overloaded();
         if !std::mem::take(&mut self.has_shed) && waited < self.wait() + MARGIN {

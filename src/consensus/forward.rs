@@ -102,7 +102,7 @@ async fn feed(core: &Core, leader: Ballot) {
     let replica = &core.replica;
     let mut taken = 0;
     loop {
-        linger(core).await;
+        linger(core, taken).await;
         let next = replica.proofs.now().and_then(|now| {
             let mut proposer = replica.submissions.proposer.lock();
             proposer.next_after(taken, Instant::now(), now.latest)
@@ -125,9 +125,13 @@ async fn feed(core: &Core, leader: Ballot) {
 
 /// While callers wait for a core, an entry would hold only the few that have had one, and its
 /// fixed cost would take the core from the rest. So they get a moment to join it.
-async fn linger(core: &Core) {
+async fn linger(core: &Core, taken: u64) {
     let (callers, started) = (core.callers.metrics(), Instant::now());
-    while callers.global_queue_depth() >= CROWD && started.elapsed() < LINGER_AT_MOST {
+    let proposer = &core.replica.submissions.proposer;
+    while callers.global_queue_depth() >= CROWD
+        && started.elapsed() < LINGER_AT_MOST
+        && proposer.lock().has_room_after(taken)
+    {
         sleep(LINGER_STEP).await;
     }
 }

@@ -18,7 +18,7 @@ use super::Unavailable;
 use crate::ledger::{Answer, Command, Decided, ProcessId, Proposal, Time};
 
 /// With few under way, the queue fills while they commit, and proposals grow with the load.
-const MAX_PENDING: usize = 2;
+pub const MAX_PENDING: usize = 2;
 const MAX_PROPOSAL_COMMANDS: usize = 2048;
 /// A heavier command travels alone.
 const MAX_PROPOSAL_BYTES: usize = 256 << 10;
@@ -54,6 +54,8 @@ struct Pending {
     made: Instant,
     /// The commands that were under way then.
     ahead: usize,
+    /// It left commands in the queue.
+    is_full: bool,
     /// One for each command.
     callers: Vec<Caller>,
 }
@@ -98,6 +100,13 @@ impl Proposer {
         !self.queue.is_empty() && self.pending.len() < MAX_PENDING
     }
 
+    /// Whether a command that came now would be in what follows `sequence`.
+    pub fn has_room_after(&self, sequence: u64) -> bool {
+        (self.pending.back()).is_none_or(|last| last.proposal.sequence <= sequence)
+            && self.queue.len() < MAX_PROPOSAL_COMMANDS
+            && self.queue.bytes() < MAX_PROPOSAL_BYTES
+    }
+
     /// The first pending proposal after `sequence`, or else a new one. `time` is cluster time `now`.
     pub fn next_after(&mut self, sequence: u64, now: Instant, time: Time) -> Option<Arc<Proposal>> {
         let mut pending = self.pending.iter().map(|pending| &pending.proposal);
@@ -123,7 +132,7 @@ impl Proposer {
                 callers.push(queued.caller);
             }
         }
-        let waited = now - callers.first()?.asked;
+        let waited = now - callers.iter().map(|caller| caller.asked).min()?;
         self.queue.backlog.proposed(waited, now);
         let patience = callers.iter().map(|caller| caller.deadline - now).max()?;
         self.last_sequence += 1;
@@ -140,6 +149,7 @@ impl Proposer {
             proposal: proposal.clone(),
             made: now,
             ahead: self.pending.iter().map(|it| it.callers.len()).sum(),
+            is_full: !self.queue.is_empty(),
             callers,
         });
         Some(proposal)
@@ -155,9 +165,8 @@ impl Proposer {
             let is_answered = pending.proposal.sequence == answer.sequence;
             match answer.outcomes.take_if(|_| is_answered) {
                 Some(outcomes) => {
-                    self.queue
-                        .backlog
-                        .committed(pending.ahead + outcomes.len(), now - pending.made);
+                    let (commands, took) = (pending.ahead + outcomes.len(), now - pending.made);
+                    (self.queue.backlog).committed(commands, took, pending.is_full);
                     let answers = pending.callers.iter_mut().zip(outcomes);
                     answers.for_each(|(caller, decided)| caller.answer(Ok(decided)));
                 }

@@ -20,6 +20,12 @@ pub struct Queued {
     pub caller: Caller,
 }
 
+impl Queued {
+    fn is_report(&self) -> bool {
+        matches!(&self.command, Command::Report(reports) if !reports.is_empty())
+    }
+}
+
 #[derive(Default)]
 pub struct Queue {
     items: VecDeque<Queued>,
@@ -30,6 +36,10 @@ pub struct Queue {
 impl Queue {
     pub fn len(&self) -> usize {
         self.items.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     pub fn is_empty(&self) -> bool {
@@ -48,7 +58,12 @@ impl Queue {
             return Err(Unavailable::Overloaded);
         }
         self.enter(&queued);
-        self.items.push_back(queued);
+        // Other nodes wait for a report, and its totals hold in any order. Only one goes first, so
+        // that many cannot starve the decisions.
+        match queued.is_report() && !self.items.front().is_some_and(Queued::is_report) {
+            true => self.items.push_front(queued),
+            false => self.items.push_back(queued),
+        }
         Ok(())
     }
 

@@ -1,8 +1,10 @@
+mod overload;
+
 use std::time::Duration;
 
 use super::queue::MAX_QUEUED_COMMANDS;
 use super::*;
-use crate::ledger::{Keys, Outcome, Part, Place, Request};
+use crate::ledger::{Outcome, Place};
 
 struct Bench {
     proposer: Proposer,
@@ -195,134 +197,18 @@ fn the_queue_is_bounded_in_count_and_bytes_and_a_heavy_command_travels_alone() {
     assert_eq!(bench.next(1, 0).unwrap().1.len(), policy.len());
 }
 
-/// A log that takes `entry_ms` for an entry and 0.2 ms more for each command: under 5 a millisecond.
-struct Log {
-    bench: Bench,
-    entry_ms: u64,
-    now_ms: u64,
-    /// The proposal under way, its size, and when it is applied.
-    committing: Option<(u64, usize, u64)>,
-    receipts: Vec<Receipt>,
-}
-
-#[derive(Default)]
-struct Seen {
-    /// By account.
-    shed: [usize; 2],
-    applied: usize,
-    longest_queue: usize,
-}
-
-impl Log {
-    fn new() -> Log {
-        Log {
-            bench: Bench::new(),
-            entry_ms: 10,
-            now_ms: 0,
-            committing: None,
-            receipts: Vec::new(),
-        }
-    }
-
-    /// Two accounts that do not share a lane.
-    fn decisions(&self) -> [Command; 2] {
-        let decision = |number: u32| {
-            let first = Part {
-                keys: Keys::new([("account", &*number.to_string())], Vec::new()),
-                ..Part::default()
-            };
-            Command::Decide(Request {
-                first,
-                ..Request::default()
-            })
-        };
-        let lane = |command: &Command| self.bench.proposer.queue.backlog.lane(command);
-        let other = (1..)
-            .map(decision)
-            .find(|it| lane(it) != lane(&decision(0)));
-        [decision(0), other.unwrap()]
-    }
-
-    /// Runs with each account asking this many times a millisecond.
-    fn run(&mut self, for_ms: u64, rates: [usize; 2], has_leader: bool) -> Seen {
-        let (mut seen, decisions) = (Seen::default(), self.decisions());
-        for ms in self.now_ms..self.now_ms + for_ms {
-            let (now, deadline) = (self.bench.at(ms), self.bench.at(ms + 60_000));
-            if let Some((sequence, size, _)) = self.committing.take_if(|it| it.2 <= ms) {
-                self.bench.settle_at(ms, sequence, Some(size as u32));
-                seen.applied += size;
-            }
-            let proposer = &mut self.bench.proposer;
-            if has_leader && self.committing.is_none() {
-                self.committing = proposer.next_after(0, now, Time(ms)).map(|proposal| {
-                    let size = proposal.commands.len();
-                    (
-                        proposal.sequence,
-                        size,
-                        ms + self.entry_ms + size as u64 / 5,
-                    )
-                });
-            }
-            for (account, decision) in decisions.iter().enumerate() {
-                for _ in 0..rates[account] {
-                    match proposer.push(decision.clone(), now, deadline) {
-                        Ok(receipt) => self.receipts.push(receipt),
-                        Err(_) => seen.shed[account] += 1,
-                    }
-                }
-            }
-            seen.longest_queue = seen.longest_queue.max(proposer.queue.len());
-        }
-        self.now_ms += for_ms;
-        seen
-    }
-}
-
 #[test]
-fn what_piles_up_in_a_change_of_leader_is_not_shed() {
-    for (gap_ms, rate) in [(800, 2), (700, 3), (400, 4), (900, 4)] {
-        let mut log = Log::new();
-        log.run(100, [rate, 0], true);
-        for _ in 0..2 {
-            assert_eq!(log.run(gap_ms, [rate, 0], false).shed, [0, 0]);
-            assert_eq!(log.run(6000, [rate, 0], true).shed, [0, 0], "{rate}");
-        }
+fn there_is_no_room_in_a_resend_or_in_a_full_proposal() {
+    let mut bench = Bench::new();
+    let _a = bench.push("a", 1000);
+    assert!(bench.proposer.has_room_after(0));
+    bench.next(0, 0);
+    assert!(!bench.proposer.has_room_after(0));
+    for (commands, bytes) in [(MAX_PROPOSAL_COMMANDS, 1), (1, MAX_PROPOSAL_BYTES)] {
+        assert!(bench.proposer.has_room_after(1));
+        let text = "b".repeat(bytes);
+        let _queued: Vec<_> = (0..commands).map(|_| bench.push(&text, 1000)).collect();
+        assert!(!bench.proposer.has_room_after(1));
+        bench.proposer.fail_all();
     }
-}
-
-#[test]
-fn a_slow_disk_sheds_a_flood_and_nothing_before_or_after_it() {
-    for (entry_ms, rate) in [(110, 3), (150, 3), (300, 2)] {
-        let mut log = Log {
-            entry_ms,
-            ..Log::new()
-        };
-        assert_eq!(log.run(5000, [rate, 0], true).shed, [0, 0], "{entry_ms}");
-        assert!(log.run(4000, [12, 0], true).shed[0] > 0, "{entry_ms}");
-        log.run(4000, [rate, 0], true);
-        assert_eq!(log.run(3000, [rate, 0], true).shed, [0, 0], "{entry_ms}");
-    }
-}
-
-#[test]
-fn three_times_the_load_is_shed_from_the_flood_alone_until_it_ends() {
-    let mut log = Log::new();
-    log.run(2500, [14, 1], true);
-    let seen = log.run(2000, [14, 1], true);
-    assert_eq!(seen.shed[1], 0);
-    assert!(seen.applied >= 2000 * 4, "{}", seen.applied);
-    // A fifth of a second of work.
-    assert!(seen.longest_queue < 1000, "{}", seen.longest_queue);
-    assert!(log.bench.try_push("policy", 60_000).is_ok());
-
-    log.run(1500, [1, 1], true);
-    assert_eq!(log.run(800, [1, 1], false).shed, [0, 0]);
-}
-
-#[test]
-fn a_flood_leaves_room_for_others_even_before_it_counts_as_an_overload() {
-    let mut log = Log::new();
-    let seen = log.run(500, [100, 1], false);
-    assert!(seen.shed[0] > 0 && seen.shed[1] == 0);
-    assert!(seen.longest_queue < MAX_QUEUED_COMMANDS);
 }
