@@ -124,13 +124,14 @@ async fn feed(core: &Core, leader: Ballot) {
 }
 
 /// While callers wait for a core, an entry would hold only the few that have had one, and its
-/// fixed cost would take the core from the rest. So they get a moment to join it.
+/// fixed cost would take the core from the rest. So they get a moment to join it. A full proposal
+/// lingers too, which leaves the core time to read the rest and refuse them. A resend does not.
 async fn linger(core: &Core, taken: u64) {
     let (callers, started) = (core.callers.metrics(), Instant::now());
     let proposer = &core.replica.submissions.proposer;
     while callers.global_queue_depth() >= CROWD
         && started.elapsed() < LINGER_AT_MOST
-        && proposer.lock().has_room_after(taken)
+        && !proposer.lock().has_pending_after(taken)
     {
         sleep(LINGER_STEP).await;
     }

@@ -100,11 +100,8 @@ impl Proposer {
         !self.queue.is_empty() && self.pending.len() < MAX_PENDING
     }
 
-    /// Whether a command that came now would be in what follows `sequence`.
-    pub fn has_room_after(&self, sequence: u64) -> bool {
-        (self.pending.back()).is_none_or(|last| last.proposal.sequence <= sequence)
-            && self.queue.len() < MAX_PROPOSAL_COMMANDS
-            && self.queue.bytes() < MAX_PROPOSAL_BYTES
+    pub fn has_pending_after(&self, sequence: u64) -> bool {
+        (self.pending.back()).is_some_and(|last| last.proposal.sequence > sequence)
     }
 
     /// The first pending proposal after `sequence`, or else a new one. `time` is cluster time `now`.

@@ -38,10 +38,6 @@ impl Queue {
         self.items.len()
     }
 
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
     pub fn is_empty(&self) -> bool {
         self.items.is_empty()
     }

@@ -198,17 +198,11 @@ fn the_queue_is_bounded_in_count_and_bytes_and_a_heavy_command_travels_alone() {
 }
 
 #[test]
-fn there_is_no_room_in_a_resend_or_in_a_full_proposal() {
+fn a_resend_is_told_from_a_new_proposal() {
     let mut bench = Bench::new();
     let _a = bench.push("a", 1000);
-    assert!(bench.proposer.has_room_after(0));
+    assert!(!bench.proposer.has_pending_after(0));
     bench.next(0, 0);
-    assert!(!bench.proposer.has_room_after(0));
-    for (commands, bytes) in [(MAX_PROPOSAL_COMMANDS, 1), (1, MAX_PROPOSAL_BYTES)] {
-        assert!(bench.proposer.has_room_after(1));
-        let text = "b".repeat(bytes);
-        let _queued: Vec<_> = (0..commands).map(|_| bench.push(&text, 1000)).collect();
-        assert!(!bench.proposer.has_room_after(1));
-        bench.proposer.fail_all();
-    }
+    assert!(bench.proposer.has_pending_after(0));
+    assert!(!bench.proposer.has_pending_after(1));
 }
