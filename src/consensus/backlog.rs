@@ -147,7 +147,7 @@ impl Backlog {
         self.room = ((commands as f64 * growth) as usize).max(least);
     }
 
-    /// Takes note of a proposal whose oldest command has `waited`.
+    /// Takes note of a proposal, made when the oldest command had `waited`.
     pub fn proposed(&mut self, waited: Duration, now: Instant) {
         let is_overloaded = self.is_overloaded();
         if !std::mem::take(&mut self.has_shed) && waited < self.wait() + MARGIN {

@@ -129,8 +129,10 @@ impl Proposer {
                 callers.push(queued.caller);
             }
         }
-        let waited = now - callers.iter().map(|caller| caller.asked).min()?;
-        self.queue.backlog.proposed(waited, now);
+        let asked = callers.iter().map(|caller| caller.asked).min()?;
+        // A heavy report passes the queue alone, and its short wait says nothing of the rest.
+        let passed = self.queue.head_asked().unwrap_or(asked);
+        self.queue.backlog.proposed(now - asked.min(passed), now);
         let patience = callers.iter().map(|caller| caller.deadline - now).max()?;
         self.last_sequence += 1;
         self.last_deadline = time

@@ -42,6 +42,10 @@ impl Queue {
         self.items.is_empty()
     }
 
+    pub fn head_asked(&self) -> Option<Instant> {
+        self.items.front().map(|queued| queued.caller.asked)
+    }
+
     pub fn push(&mut self, command: Command, caller: Caller) -> Result<(), Unavailable> {
         let (queued, length) = (self.weigh(command, caller), self.len());
         let is_nearly_full =

@@ -18,6 +18,19 @@ fn decision_of(first: Part, others: Vec<Part>) -> Command {
     })
 }
 
+fn report_of(slice: u64, tallies: usize) -> Command {
+    let report = Report {
+        counter: CounterId {
+            book: BookId(1),
+            key: ["a"].into_iter().collect(),
+        },
+        slice: SliceId(slice),
+        spent: 1,
+        hand_back: true,
+    };
+    Command::Report(vec![report; tallies])
+}
+
 /// A log that takes `entry_ms` for an entry and 0.2 ms more for each command: under 5 a millisecond.
 struct Log {
     bench: Bench,
@@ -178,23 +191,40 @@ fn a_change_of_leader_does_not_pass_for_a_slow_disk() {
 fn one_report_goes_ahead_of_a_flood() {
     let mut log = Log::new();
     log.run(300, [14, 0], false);
-    let report = |slice| {
-        Command::Report(vec![Report {
-            counter: CounterId {
-                book: BookId(1),
-                key: ["a"].into_iter().collect(),
-            },
-            slice: SliceId(slice),
-            spent: 1,
-            hand_back: true,
-        }])
-    };
+    let report = |slice| report_of(slice, 1);
     let (now, deadline) = (log.bench.at(300), log.bench.at(2000));
     let proposer = &mut log.bench.proposer;
     let _receipts = [1, 2].map(|slice| proposer.push(report(slice), now, deadline).unwrap());
     let proposal = proposer.next_after(0, now, Time(300)).unwrap();
     assert_eq!(proposal.commands[0], report(1));
     assert!(!proposal.commands.contains(&report(2)));
+}
+
+#[test]
+fn a_report_that_travels_alone_does_not_put_shedding_off() {
+    let mut bench = Bench::new();
+    let (flood, deadline) = (decision_of(part("account", 1), Vec::new()), bench.at(9000));
+    let mut receipts = Vec::new();
+    let mut fill = |proposer: &mut Proposer, now| {
+        let before = receipts.len();
+        while let Ok(receipt) = proposer.push(flood.clone(), now, deadline) {
+            receipts.push(receipt);
+        }
+        receipts.len() - before
+    };
+    fill(&mut bench.proposer, bench.start);
+    for ms in [300, 500, 850] {
+        let now = bench.at(ms);
+        fill(&mut bench.proposer, now);
+        let report = (ms == 500).then(|| report_of(1, MAX_PROPOSAL_BYTES / 24));
+        let receipt = report.map(|report| bench.proposer.push(report, now, deadline).unwrap());
+        let proposal = bench.proposer.next_after(0, now, Time(ms)).unwrap();
+        assert_eq!(proposal.commands.len() == 1, receipt.is_some());
+        let size = proposal.commands.len() as u32;
+        bench.settle_at(ms + 200, proposal.sequence, Some(size));
+    }
+    let now = bench.at(1050);
+    assert_eq!(fill(&mut bench.proposer, now), 0);
 }
 
 #[test]
