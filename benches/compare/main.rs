@@ -16,7 +16,7 @@ mod systems;
 
 use std::time::Instant;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Parser, ValueEnum};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -55,11 +55,29 @@ async fn run_until_stopped(options: &Options) -> Result<()> {
     }
 }
 
+fn check_before_running(suites: &[Suite], options: &Options) -> Result<()> {
+    let loads: Vec<_> = suites.iter().flat_map(|it| it.loads(options)).collect();
+    for filter in &options.only {
+        ensure!(
+            loads.iter().any(|load| options::selects(filter, load)),
+            "--only {filter} names no load. The chosen suites have: [{}]",
+            loads.join(", ")
+        );
+    }
+    // A few loads may need few peers, and meet a missing one soon enough.
+    if options.only.is_empty() {
+        let programs = suites.iter().flat_map(|suite| suite.programs());
+        programs.copied().try_for_each(process::expect_installed)?;
+    }
+    Ok(())
+}
+
 async fn run(options: &Options) -> Result<()> {
     let suites = match options.suites.is_empty() {
         true => Suite::value_variants(),
         false => &options.suites,
     };
+    check_before_running(suites, options)?;
     let (mut report, mut failed) = (Report::default(), Vec::new());
     for suite in suites {
         let started = Instant::now();
@@ -73,7 +91,7 @@ async fn run(options: &Options) -> Result<()> {
     }
     report.print();
     if let Some(path) = &options.chart {
-        std::fs::write(path, chart::draw(&report.targets))?;
+        std::fs::write(path, chart::draw(&report.targets)).context("cannot write --chart")?;
     }
     ensure!(failed.is_empty(), "these suites failed: {failed:?}");
     Ok(())

@@ -1,7 +1,7 @@
 //! The command line.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -16,9 +16,9 @@ use crate::suites::Suite;
 pub struct Options {
     /// The suites to run [default: all]
     pub suites: Vec<Suite>,
-    /// Only these loads, named as in the tables: `leader/256` is one, `leader` and `256` are several
+    /// Only these loads, named as in the tables: `leader/hot/256` is one, `leader/256` and `leader` are several
     #[arg(long, value_name = "LOAD,...", value_delimiter = ',')]
-    only: Vec<String>,
+    pub only: Vec<String>,
     /// How many turns each load has
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     pub rounds: u32,
@@ -35,7 +35,7 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = 20, value_parser = value_parser!(u32).range(1..))]
     pub kills: u32,
     /// Write a bar chart of the ratios, as SVG
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = chart)]
     pub chart: Option<PathBuf>,
     /// The build to measure
     #[arg(long, value_name = "PATH", default_value = env!("CARGO_BIN_EXE_quorate"), value_parser = binary)]
@@ -51,16 +51,28 @@ pub struct Options {
 }
 
 impl Options {
-    /// Whether every part of some filter is a part of the name.
     pub fn wants(&self, load: &str) -> bool {
-        let has = |part| load.split('/').any(|own| own == part);
-        self.only.is_empty() || self.only.iter().any(|filter| filter.split('/').all(has))
+        self.only.is_empty() || self.only.iter().any(|filter| selects(filter, load))
     }
 
     pub fn folder(&self) -> Result<TempDir> {
         std::fs::create_dir_all(&self.scratch)?;
         tempfile::tempdir_in(&self.scratch).context("cannot use --scratch")
     }
+}
+
+/// Whether every part of the filter is a part of the load's name.
+pub fn selects(filter: &str, load: &str) -> bool {
+    let has = |part| load.split('/').any(|own| own == part);
+    filter.split('/').all(has)
+}
+
+/// The chart is written last, when a mistake would cost the whole run.
+fn chart(text: &str) -> Result<PathBuf> {
+    let path = std::path::absolute(text)?;
+    let is_placed = path.parent().is_some_and(Path::is_dir) && !path.is_dir();
+    ensure!(is_placed, "it must be a file in a folder that exists");
+    Ok(path)
 }
 
 fn turn(text: &str) -> Result<Duration> {

@@ -34,13 +34,12 @@ impl Server {
         let output = File::create(&log)?;
         command.current_dir(folder).stdin(Stdio::null());
         command.stdout(output.try_clone()?).stderr(output);
+        // Ctrl-C is for the harness, which then stops the server.
+        command.process_group(0);
         // This ends the server even if the harness is killed, and drops nothing.
         // SAFETY: the closure makes one system call, and neither allocates nor locks.
         unsafe { command.pre_exec(move || Ok(set_parent_process_death_signal(Some(stop))?)) };
-        let child = command.spawn().with_context(|| {
-            let program = command.get_program().display();
-            format!("cannot run {program}: install it, and put it on the PATH")
-        })?;
+        let child = spawn(&mut command)?;
         Ok(Server {
             command,
             child,
@@ -76,6 +75,23 @@ impl Server {
     fn figure(&self, file: &str, label: &str) -> Result<f64> {
         Ok(field(&format!("/proc/{}/{file}", self.child.id()), label)?.parse()?)
     }
+}
+
+fn spawn(command: &mut Command) -> Result<Child> {
+    command.spawn().with_context(|| {
+        let program = command.get_program().display();
+        format!("cannot run {program}: install it, and put it on the PATH")
+    })
+}
+
+pub fn expect_installed(program: &str) -> Result<()> {
+    let mut command = Command::new(program);
+    command
+        .arg("--help")
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    spawn(&mut command)?.wait()?;
+    Ok(())
 }
 
 impl Drop for Server {

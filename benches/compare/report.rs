@@ -132,6 +132,9 @@ impl Report {
         };
         let header = ["what", "figures", "result", "must reach", "aim for", "met"];
         table("Targets", header, self.targets.iter().map(row));
+        if self.targets.iter().any(|target| target.value.is_nan()) {
+            println!("A result of `none` had nothing to measure, as when no request was shed.\n");
+        }
     }
 }
 

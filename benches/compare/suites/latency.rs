@@ -9,7 +9,7 @@ use crate::systems::{Subject, Systems};
 
 const CONNECTIONS: usize = 64;
 /// With their arrivals a second.
-const LOADS: [(Subject, u32); 8] = [
+pub const LOADS: [(Subject, u32); 8] = [
     (Subject::Axum, 10_000),
     (Subject::Nginx, 10_000),
     (Subject::Local, 10_000),

@@ -10,7 +10,7 @@ use crate::report::{Report, Unit, table};
 use crate::systems::redis::{Durability, Redis};
 
 /// Only windows of up to a minute are lent.
-const KINDS: [(&str, &str, &str); 3] = [
+pub const KINDS: [(&str, &str, &str); 3] = [
     ("quota", "a quota counter", QUOTA),
     (
         "window",

@@ -43,6 +43,28 @@ pub enum Suite {
 }
 
 impl Suite {
+    /// The names that `--only` chooses from.
+    pub fn loads(self, options: &Options) -> Vec<String> {
+        match self {
+            Suite::Throughput => throughput::loads(options),
+            Suite::Latency => latency::LOADS.map(|it| it.0.name().into()).into(),
+            Suite::Memory => memory::KINDS.map(|it| it.0.into()).into(),
+            Suite::Overload => overload::LOADS.map(|it| it.0.into()).into(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// What all its loads need on the `PATH`.
+    pub fn programs(self) -> &'static [&'static str] {
+        match self {
+            Suite::Throughput | Suite::Latency => &["nginx", "redis-server", "etcd"],
+            Suite::Failover => &["etcd"],
+            Suite::Memory => &["redis-server"],
+            Suite::Overload => &["taskset"],
+            _ => &[],
+        }
+    }
+
     pub async fn run(self, options: &Options, report: &mut Report) -> Result<()> {
         match self {
             Suite::Throughput => throughput::run(options, report).await,

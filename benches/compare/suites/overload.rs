@@ -31,6 +31,13 @@ const ANSWER_WITHIN_S: f64 = 2.0;
 const QUIET_PER_SECOND: f64 = 100.0;
 /// A flood lasts for this many turns.
 const TURNS: u32 = 4;
+/// The policy's operations, and how each is run.
+pub const LOADS: [(&str, &str); 4] = [
+    ("linked", "one quota, slow links"),
+    ("plain", "one quota, one core"),
+    ("heavy", "16 quotas, one core"),
+    ("bulky", "8 kB of keys, one core"),
+];
 
 /// Every operation charges the limit `quota`.
 fn policy() -> String {
@@ -188,10 +195,7 @@ impl Trial<'_> {
 
 pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
     let mut rows = Vec::new();
-    for operation in ["linked", "plain", "heavy", "bulky"]
-        .into_iter()
-        .filter(|it| options.wants(it))
-    {
+    for (operation, what) in LOADS.into_iter().filter(|it| options.wants(it.0)) {
         let cluster = match operation {
             "linked" => Cluster::start_linked(options, &policy()).await?,
             _ => Cluster::start_confined(options, &policy()).await?,
@@ -202,7 +206,9 @@ pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
             operation,
             turn: options.turn,
         };
-        rows.push(trial.measure(report).await.context(operation)?);
+        let mut row = trial.measure(report).await.context(operation)?;
+        row[0] += &format!(": {what}");
+        rows.push(row);
     }
     let header = [
         "load",
@@ -214,10 +220,6 @@ pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
         "peak memory",
         "p99 of the quiet account",
     ];
-    table(
-        "Overload: `linked` over slow links, the rest on one core",
-        header,
-        rows,
-    );
+    table("Overload", header, rows);
     Ok(())
 }

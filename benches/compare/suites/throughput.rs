@@ -73,8 +73,11 @@ fn cases(options: &Options) -> Vec<Case> {
             rates: Series::default(),
         }));
     }
-    cases.retain(|case| options.wants(&case.name));
     cases
+}
+
+pub fn loads(options: &Options) -> Vec<String> {
+    cases(options).into_iter().map(|case| case.name).collect()
 }
 
 /// Gives the rate, and the entries that refusals added to Quorate's log.
@@ -96,6 +99,7 @@ async fn turn(systems: &Systems<'_>, case: &Case, options: &Options) -> Result<(
 
 pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
     let (systems, mut cases, mut entries) = (Systems::new(options), cases(options), 0);
+    cases.retain(|case| options.wants(&case.name));
     for round in 1..=options.rounds {
         eprintln!("throughput: round {round} of {}", options.rounds);
         for case in &mut cases {
