@@ -113,7 +113,7 @@ spec:
       containers:
         - name: quorate
           # Replace this with the name under which you pushed the image.
-          image: quorate:0.1.0
+          image: quorate:0.2.0
           env:
             - name: QUORATE_NODE
               valueFrom:

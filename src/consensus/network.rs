@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, RPCOption};
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
@@ -69,7 +69,7 @@ fn candidacy(request: &VoteRequest<Types>) -> Candidacy {
     Candidacy {
         ballot: request.vote.into(),
         last: request.last_log_id.map(Into::into),
-        is_transfer: request.leadership_transfer,
+        is_transfer: request.leadership_transfer_from.is_some(),
     }
 }
 
@@ -115,10 +115,11 @@ impl RaftNetworkV2<Types> for Client {
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
-    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
         let ballot = Ballot::from(request.vote);
         let previous = request.prev_log_id.map(|previous| previous.index);
         let is_acknowledged = previous.is_none_or(|index| self.is_acknowledged(ballot, index));
+        let last = request.entries.last().map(|entry| entry.log_id);
         let records: Vec<Record> = request.entries.into_iter().map(Record::from).collect();
         if records.is_empty() && self.peers.hushed.load(Ordering::Relaxed) {
             return Err(Unreachable::from_string("heartbeats are held back").into());
@@ -128,7 +129,7 @@ impl RaftNetworkV2<Types> for Client {
         if !records.is_empty() && previous.unwrap_or(0) < purge_asked {
             return Err(Unreachable::from_string("it is too far behind for entries").into());
         }
-        let newest = records.last().map(|last| last.position.index);
+        let newest = last.map(|last| last.index);
         let committed = request.leader_commit.map_or(0, |id| id.index);
         let bytes = records.iter().map(Record::weight).sum();
         let append = Append {
@@ -146,15 +147,17 @@ impl RaftNetworkV2<Types> for Client {
                 _ => retention.stream_broke(Instant::now()),
             }
         }
-        match reply? {
-            Reply::Done => {
+        match (reply?, request.prev_log_id) {
+            (Reply::Done, _) => {
                 self.acknowledge(ballot, newest.or(previous));
-                Ok(AppendEntriesResponse::Success)
+                Ok(Ok(last.or(request.prev_log_id)))
             }
             // openraft must never see a peer deny what it has acknowledged. That peer stops itself.
-            Reply::Conflict if !is_acknowledged => Ok(AppendEntriesResponse::Conflict),
-            Reply::Outvoted(higher) => Ok(AppendEntriesResponse::HigherVote(higher.into())),
-            other => Err(unexpected(&other)),
+            (Reply::Conflict, Some(log_id)) if !is_acknowledged => {
+                Ok(Err(AppendError::Conflict { log_id, hint: None }))
+            }
+            (Reply::Outvoted(higher), _) => Ok(Err(AppendError::HigherVote(higher.into()))),
+            (other, _) => Err(unexpected(&other)),
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendError, TransferLeaderRequest, VoteRequest, VoteResponse,
 };
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
@@ -17,7 +17,7 @@ use super::connection::{Connection, mismatch};
 use super::errand;
 use super::message::{Append, Candidacy, Errand, Hello, Reply, Request};
 use super::{Core, election, leader, snapshot, steward, survey};
-use crate::storage::{Standing, Types};
+use crate::storage::{Ballot, Standing, Types};
 
 const MAX_CONNECTIONS: usize = 512;
 /// One more displaces the oldest, so that strangers who say nothing cannot keep a member waiting.
@@ -106,8 +106,8 @@ fn is_application(request: &Request, hello: &Hello) -> bool {
 async fn answer(core: &Arc<Core>, request: Request) -> Option<Reply> {
     Some(match request {
         Request::Append(append) => take_entries(core, append).await?,
-        Request::PreVote(candidacy) => verdict(core.raft.pre_vote(canvass(candidacy)).await.ok()?),
-        Request::Vote(candidacy) => verdict(core.raft.vote(canvass(candidacy)).await.ok()?),
+        Request::PreVote(it) => verdict(core.raft.pre_vote(canvass(core, it)).await.ok()?),
+        Request::Vote(it) => verdict(core.raft.vote(canvass(core, it)).await.ok()?),
         Request::Transfer { from, heir, last } => {
             let transfer = TransferLeaderRequest::new(from.into(), heir, last.map(Into::into));
             core.raft
@@ -159,26 +159,30 @@ async fn take_entries(core: &Arc<Core>, append: Append) -> Option<Reply> {
         // Raft holds every reply until the log is synced, so a slow disk would cost the leader its
         // majority. A heartbeat's reply claims only that no later vote has been cast here.
         true = async { sleep(HEARTBEAT_PATIENCE).await; is_followed() }, if is_heartbeat => {
-            AppendEntriesResponse::Success
+            return Some(Reply::Done);
         }
     };
     Some(match response {
-        AppendEntriesResponse::Success => Reply::Done,
-        AppendEntriesResponse::HigherVote(higher) => Reply::Outvoted(higher.into()),
-        AppendEntriesResponse::Conflict if append.is_acknowledged => {
+        Ok(_) => Reply::Done,
+        Err(AppendError::HigherVote(higher)) => Reply::Outvoted(higher.into()),
+        Err(AppendError::Conflict { .. }) if append.is_acknowledged => {
             core.me.retire();
             Reply::Declined
         }
-        AppendEntriesResponse::Conflict => Reply::Conflict,
-        AppendEntriesResponse::PartialSuccess(_) => Reply::Declined,
+        Err(AppendError::Conflict { .. }) => Reply::Conflict,
     })
 }
 
-fn canvass(candidacy: Candidacy) -> VoteRequest<Types> {
+fn canvass(core: &Core, candidacy: Candidacy) -> VoteRequest<Types> {
+    // The frame does not name the leader that stepped aside, but its heir stands in the very next
+    // term. So a late transfer from an earlier leader cannot cut the present one's lease short.
+    let stepped_aside = |leader: &Ballot| {
+        candidacy.is_transfer && leader.elected && leader.term + 1 == candidacy.ballot.term
+    };
     VoteRequest {
         vote: candidacy.ballot.into(),
         last_log_id: candidacy.last.map(Into::into),
-        leadership_transfer: candidacy.is_transfer,
+        leadership_transfer_from: core.store.vote().filter(stepped_aside).map(Into::into),
     }
 }
 

@@ -330,7 +330,7 @@ pub async fn tend(core: Arc<Core>) {
         for (node, _) in roster.nodes().filter(|(_, member)| member.is_leaving) {
             run(&core, Errand::Remove(*node)).await;
         }
-        for learner in fit_among(&core, roster.learner_ids()).await {
+        for learner in fit_among(&core, roster.non_write_voter_ids()).await {
             let _turn = core.steward.lock().await;
             promote(&core, learner).await.ok();
         }
@@ -340,7 +340,7 @@ pub async fn tend(core: Arc<Core>) {
 async fn promote(core: &Core, node: NodeId) -> Result<(), Setback> {
     let roster = settled(core).await?;
     let is_staying = roster.get_node(&node).is_some_and(|it| !it.is_leaving);
-    if is_staying && roster.learner_ids().any(|learner| learner == node) {
+    if is_staying && roster.non_write_voter_ids().any(|learner| learner == node) {
         check_quorum(core, &roster.voter_ids().chain([node]).collect()).await?;
         commit(core, ChangeMembers::AddVoterIds([node].into())).await?;
         tracing::info!(target: "audit", member = core.me.name_of(node), "promoted to voter");

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use bytes::Bytes;
-use openraft::errors::MembershipError;
+use openraft::errors::NodeNotFound;
 use openraft::impls::leader_id_adv::LeaderId;
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, VoteOf};
 use openraft::{EntryPayload, LogId, Membership, StoredMembership};
@@ -119,7 +119,7 @@ pub struct Roster {
 }
 
 impl TryFrom<(Vec<BTreeSet<NodeId>>, BTreeMap<NodeId, Member>)> for Roster {
-    type Error = MembershipError<NodeId>;
+    type Error = NodeNotFound<NodeId>;
 
     fn try_from(
         (voters, members): (Vec<BTreeSet<NodeId>>, BTreeMap<NodeId, Member>),
