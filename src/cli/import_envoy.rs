@@ -10,10 +10,10 @@ use crate::policy::{ImportError, Imported, MAX_YAML_BYTES, YamlFile, import_envo
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// YAML files, one for each domain; `-` reads stdin
+    /// ratelimit's YAML files, or ConfigMaps or Helm values that hold them; `-` reads stdin
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Let several files add to one domain, as MERGE_DOMAIN_CONFIG does
+    /// Let several configurations add to one domain, as MERGE_DOMAIN_CONFIG does
     #[arg(long)]
     merge_domains: bool,
 }

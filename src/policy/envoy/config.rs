@@ -1,4 +1,4 @@
-//! One file's fields, read as envoyproxy/ratelimit reads them.
+//! One configuration's fields, read as envoyproxy/ratelimit reads them.
 //!
 //! Fields are assigned in the order written, merges included. So the last one wins, and a second
 //! `rate_limit` keeps those fields of the first that it leaves out.
@@ -11,13 +11,13 @@ use super::yaml::{Content, Meaning, Node};
 use crate::policy::problem::{Fault, Span, quote};
 use crate::policy::suggest::closest;
 
-const OF_FILE: &str = "at the top of the file";
+const OF_CONFIG: &str = "at the top of the configuration";
 const OF_DESCRIPTOR: &str = "beside a descriptor's `key`";
 const OF_LIMIT: &str = "under `rate_limit`";
 
 /// Each field, and where it has an effect. Anywhere else it is accepted and ignored.
 const FIELDS: [(&str, &str); 16] = [
-    ("domain", OF_FILE),
+    ("domain", OF_CONFIG),
     ("descriptors", "beside `domain` or a descriptor's `key`"),
     ("key", "in an item of `descriptors`"),
     ("value", OF_DESCRIPTOR),
@@ -78,7 +78,7 @@ struct Field<'a> {
 
 struct Reader<'a> {
     findings: &'a mut Findings,
-    /// The fields that were reported as dropped, which once in a file is enough for.
+    /// The fields that were reported as dropped, which once in a configuration is enough for.
     dropped: HashSet<&'static str>,
 }
 
@@ -88,6 +88,7 @@ pub(super) fn read(findings: &mut Findings, document: &Node) -> Config {
         dropped: HashSet::new(),
     };
     let mut config = Config::default();
+    config.domain.span = document.span.clone();
     for field in reader.fields(document) {
         match field.name {
             "domain" => config.domain = reader.text(&field),
@@ -268,7 +269,7 @@ impl Reader<'_> {
     fn drop_field(&mut self, field: &Field) {
         if self.dropped.insert(field.name) {
             let message = format!(
-                "`{}` is dropped throughout this file: it has no bearing on a decision",
+                "`{}` is dropped throughout this configuration: it has no bearing on a decision",
                 field.name
             );
             (self.findings.warnings).add(field.span.clone(), Fault::new(message));
@@ -306,11 +307,8 @@ impl Reader<'_> {
 }
 
 fn unknown_field(name: &str) -> Fault {
-    let fault = Fault::new(format!("unknown field {}", quote(name)));
-    match name {
-        "apiVersion" => fault.fix("this is a Kubernetes object: import the file under its `data`"),
-        _ => fault.suggest(closest(name, FIELDS.map(|(name, _)| name))),
-    }
+    Fault::new(format!("unknown field {}", quote(name)))
+        .suggest(closest(name, FIELDS.map(|(name, _)| name)))
 }
 
 fn expected(what: &str, found: &Node) -> Fault {

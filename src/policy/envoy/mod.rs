@@ -3,6 +3,7 @@
 //! That service sets the rules: what it rejects is rejected, and what it ignores gets a warning.
 
 mod config;
+mod find;
 mod rules;
 mod write;
 mod yaml;
@@ -44,7 +45,7 @@ struct Findings {
     warnings: Report,
 }
 
-/// With `merges_domains`, several files may add to one domain.
+/// With `merges_domains`, several configurations may add to one domain.
 pub fn import_envoy(files: &[YamlFile], merges_domains: bool) -> Result<Imported, ImportError> {
     let mut rules = Rules::new(merges_domains);
     let mut warnings = Vec::new();
@@ -53,10 +54,11 @@ pub fn import_envoy(files: &[YamlFile], merges_domains: bool) -> Result<Imported
             errors: Report::new(),
             warnings: Report::new(),
         };
-        let config = yaml::read(&mut findings, &file.text)
-            .map(|document| config::read(&mut findings, &document));
-        if let Some(config) = config.filter(|_| findings.errors.is_empty()) {
-            rules.add(&mut findings, files, position, config)?;
+        for document in find::configs(&mut findings, &file.text) {
+            let config = config::read(&mut findings, &document);
+            if findings.errors.is_empty() {
+                rules.add(&mut findings, files, position, config)?;
+            }
         }
         if !findings.errors.is_empty() {
             return Err(ImportError::Rejected {
@@ -66,7 +68,7 @@ pub fn import_envoy(files: &[YamlFile], merges_domains: bool) -> Result<Imported
         }
         warnings.push(findings.warnings);
     }
-    let text = write::policy(&rules, files, &mut warnings)?;
+    let text = write::policy(&rules, &mut warnings)?;
     let warnings = warnings.into_iter().zip(files);
     Ok(Imported {
         policy: Policy::parse(&text).map_err(ImportError::Unloadable)?,

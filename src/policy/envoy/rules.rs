@@ -42,7 +42,7 @@ struct Domain {
 pub(super) struct Rule {
     pub file: usize,
     pub domain: String,
-    /// Empty for a file with no descriptors.
+    /// Empty for a configuration with no descriptors.
     pub steps: Vec<Step>,
     pub limit: Option<Limit>,
 }
@@ -64,7 +64,7 @@ pub(super) struct Limit {
     pub replaces: Vec<Placed<String>>,
 }
 
-/// The way through one file's tree.
+/// The way through one configuration's tree.
 struct Walk<'a> {
     rules: &'a mut Rules,
     findings: &'a mut Findings,
@@ -92,12 +92,16 @@ impl Rules {
     ) -> Result<(), ImportError> {
         let Placed { value: name, span } = config.domain;
         let fault = match self.domains.get(&name) {
-            _ if name.is_empty() => {
-                Some(Fault::new("the file has no `domain`").fix("add one, as in `domain: edge`"))
-            }
+            _ if name.is_empty() => Some(
+                Fault::new("the configuration has no `domain`")
+                    .fix("add one, as in `domain: edge`"),
+            ),
             Some(domain) if !self.merges_domains => {
-                let other = quote(&files[domain.first_file].name);
-                let fault = Fault::new(format!("the domain {} is in {other} too", quote(&name)));
+                let place = match domain.first_file {
+                    first if first == file => "this file twice".to_owned(),
+                    first => format!("{} too", quote(&files[first].name)),
+                };
+                let fault = Fault::new(format!("the domain {} is in {place}", quote(&name)));
                 Some(fault.fix("if ratelimit runs with MERGE_DOMAIN_CONFIG, add --merge-domains"))
             }
             _ => None,
@@ -120,7 +124,7 @@ impl Rules {
             steps: Vec::new(),
         };
         if is_new && config.descriptors.is_empty() {
-            let message = "the file has no `descriptors`, so it limits nothing";
+            let message = "the configuration has no `descriptors`, so it limits nothing";
             walk.warn(span, Fault::new(message));
             walk.push_rule(None)?;
         }

@@ -2,12 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::ImportError;
 use super::rules::{Limit, Rule, Rules};
-use super::{ImportError, YamlFile};
 use crate::policy::MAX_POLICY_BYTES;
 use crate::policy::pattern::{Pattern, key_names};
 use crate::policy::problem::{Fault, Report, quote};
-use crate::policy::value::MAX_NAME_BYTES;
+use crate::policy::value::{MAX_NAME_BYTES, check_name};
 
 const HASH_DIGITS: usize = 12;
 const PREAMBLE: &str = "\
@@ -28,13 +28,9 @@ const PREAMBLE: &str = "\
 /// The operations of the limits that have one name in one domain.
 type Named<'a> = HashMap<(&'a str, &'a str), Vec<&'a str>>;
 
-/// `warnings` has a report for each of `files`.
-pub(super) fn policy(
-    rules: &Rules,
-    files: &[YamlFile],
-    warnings: &mut [Report],
-) -> Result<String, ImportError> {
-    let names = names(&rules.list);
+/// `warnings` has a report for each file.
+pub(super) fn policy(rules: &Rules, warnings: &mut [Report]) -> Result<String, ImportError> {
+    let names: Vec<String> = rules.list.iter().map(name_of).collect();
     let mut named = Named::new();
     for (rule, name) in rules.list.iter().zip(&names) {
         if let Some(limit) = &rule.limit {
@@ -43,11 +39,10 @@ pub(super) fn policy(
         }
     }
     let mut text = PREAMBLE.to_owned();
-    let mut last_file = None;
+    let mut last_domain = None;
     for (rule, name) in rules.list.iter().zip(&names) {
-        if last_file.replace(rule.file) != Some(rule.file) {
-            let (domain, file) = (quote(&rule.domain), quote(&files[rule.file].name));
-            text += &format!("\n# The domain {domain}, from {file}\n");
+        if last_domain.replace(&rule.domain) != Some(&rule.domain) {
+            text += &format!("\n# The domain {}\n", quote(&rule.domain));
         }
         let replaced = replaced(rule, &named, &mut warnings[rule.file]);
         let mut lines = vec![String::new()];
@@ -131,29 +126,20 @@ fn replaced<'a>(rule: &'a Rule, named: &Named<'a>, warnings: &mut Report) -> Vec
     operations
 }
 
-/// Counters belong to a limit's name. So a name comes from the rule's own path, never from its
-/// position, and a later import of an edited file keeps what was counted.
-fn names(rules: &[Rule]) -> Vec<String> {
-    fn path(rule: &Rule) -> impl Iterator<Item = &String> {
-        let steps = rule.steps.iter().map(|step| &step.joined);
-        [&rule.domain].into_iter().chain(steps)
+/// Counters belong to a limit's name. So a name comes from the rule's own path alone, and a later
+/// import of an edited file keeps what was counted. A path that a name cannot spell out gets a hash,
+/// whether or not another rule reads the same today.
+fn name_of(rule: &Rule) -> String {
+    let steps = rule.steps.iter().map(|step| step.joined.as_str());
+    let path: Vec<&str> = [rule.domain.as_str()].into_iter().chain(steps).collect();
+    let plain = path.join(".");
+    if check_name(&plain).is_ok() && !path.iter().any(|part| part.contains(['.', ':'])) {
+        return plain;
     }
-    let readable: Vec<String> = (rules.iter())
-        .map(|rule| path(rule).map(|it| word(it)).collect::<Vec<_>>().join("."))
-        .collect();
-    let mut uses = HashMap::<&str, usize>::new();
-    for name in &readable {
-        *uses.entry(name).or_default() += 1;
-    }
-    let unique = |(rule, name): (&Rule, &String)| {
-        if uses[name.as_str()] == 1 && name.len() <= MAX_NAME_BYTES {
-            return name.clone();
-        }
-        let hash = blake3::hash(list(path(rule)).as_bytes()).to_hex();
-        let stem = &name[..name.len().min(MAX_NAME_BYTES - HASH_DIGITS - 1)];
-        format!("{stem}:{}", &hash[..HASH_DIGITS])
-    };
-    rules.iter().zip(&readable).map(unique).collect()
+    let mut stem = path.iter().map(|it| word(it)).collect::<Vec<_>>().join(".");
+    stem.truncate(MAX_NAME_BYTES - HASH_DIGITS - 1);
+    let hash = blake3::hash(list(&path).as_bytes()).to_hex();
+    format!("{stem}:{}", &hash[..HASH_DIGITS])
 }
 
 /// `path_/api/*` becomes `path_api_any`.

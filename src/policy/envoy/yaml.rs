@@ -1,4 +1,4 @@
-//! A YAML document as a tree that keeps each scalar's spelling and each map's order.
+//! YAML documents as trees that keep each scalar's spelling and each map's order.
 //!
 //! envoyproxy/ratelimit reads YAML 1.1 with Go's `yaml.v2`. There `value: 010` is the text `010`,
 //! `requests_per_unit: 010` is 8, and a merge overwrites the fields above it. Serde's model of a
@@ -9,7 +9,6 @@ use std::rc::Rc;
 
 use serde_saphyr::granit_parser::{self, ErrorKind, Event, Parser, ScalarStyle, Tag};
 
-use super::Findings;
 use crate::policy::problem::{Fault, Span};
 
 /// Bounds every recursion over the tree, and leaves room for the deepest descriptors.
@@ -53,24 +52,76 @@ struct Open {
     children: Vec<Rc<Node>>,
 }
 
-/// The first document, which is null if there is none.
-pub(super) fn read(findings: &mut Findings, text: &str) -> Option<Rc<Node>> {
-    let mut events = Parser::new_from_str(text).map(|event| match event {
-        Ok((event, span)) => Ok((event, span.byte_range().unwrap_or_default())),
-        Err(error) => Err(syntax_fault(&error, text)),
-    });
-    let document = build(&mut events);
-    let document = document.map_err(|(span, fault)| findings.errors.add(span, fault));
-    let has_content = |(event, _): &(Event, Span)| matches!(event, Event::MappingStart { .. });
-    if let Some((_, span)) = events.map_while(Result::ok).find(has_content) {
-        let fault = Fault::new("only a file's first document is read, here as in ratelimit");
-        let fault = fault.fix("give each domain a file of its own");
-        findings.warnings.add(span, fault);
-    }
-    document.ok()
+type Failure = (Span, Fault);
+
+/// One file. Every span is a place in it, even that of a node in a text that the file holds.
+pub(super) struct Source<'a> {
+    file: &'a str,
+    /// Of all the documents that were read from it.
+    expanded_bytes: usize,
 }
 
-fn syntax_fault(error: &granit_parser::ScanError, text: &str) -> (Span, Fault) {
+impl<'a> Source<'a> {
+    pub fn new(file: &'a str) -> Source<'a> {
+        Source {
+            file,
+            expanded_bytes: 0,
+        }
+    }
+
+    pub fn documents(&mut self) -> Result<Vec<Rc<Node>>, Failure> {
+        self.read(self.file, |span| span)
+    }
+
+    /// The documents in `text`, which is the value of the scalar at `scalar`.
+    pub fn documents_in(&mut self, text: &str, scalar: &Span) -> Result<Vec<Rc<Node>>, Failure> {
+        // Where each line starts in the text and in the file, up to one that escapes have changed.
+        let (mut starts, mut inner, mut outer) = (vec![(0, scalar.start)], 0, scalar.start);
+        for line in text.split('\n') {
+            let rest = self.file.get(outer..scalar.end);
+            let Some(skipped) = rest.and_then(|rest| rest.find(line)) else {
+                break;
+            };
+            starts.push((inner, outer + skipped));
+            (inner, outer) = (inner + line.len() + 1, outer + skipped + line.len());
+        }
+        let place = |offset: usize| {
+            let (inner, outer) = starts[starts.partition_point(|it| it.0 <= offset) - 1];
+            (outer + offset - inner).min(scalar.end)
+        };
+        self.read(text, |span| place(span.start)..place(span.end))
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.expanded_bytes > MAX_EXPANDED_BYTES
+    }
+
+    fn read(&mut self, text: &str, place: impl Fn(Span) -> Span) -> Result<Vec<Rc<Node>>, Failure> {
+        let mut events = Parser::new_from_str(text).map(|event| match event {
+            Ok((event, span)) => Ok((event, place(span.byte_range().unwrap_or_default()))),
+            Err(error) => {
+                let (span, fault) = syntax_fault(&error, text);
+                Err((place(span), fault))
+            }
+        });
+        let mut documents = Vec::new();
+        while let Some(document) = build(&mut events)? {
+            self.expanded_bytes += document.bytes;
+            if self.is_spent() {
+                return Err(too_large(document.span.clone()));
+            }
+            documents.push(document);
+        }
+        Ok(documents)
+    }
+}
+
+fn too_large(span: Span) -> Failure {
+    let message = "over the limit of 16 MiB once its aliases are expanded";
+    (span, Fault::new(message))
+}
+
+fn syntax_fault(error: &granit_parser::ScanError, text: &str) -> Failure {
     let at = error.marker().byte_offset().unwrap_or(0);
     // The parser blames the value before the tab, which it was still reading.
     if *error.kind() == ErrorKind::TabInPlainScalar
@@ -94,9 +145,10 @@ fn indenting_tab(text: &str, from: usize) -> Option<usize> {
     })
 }
 
+/// The next document.
 fn build<'a>(
-    events: &mut impl Iterator<Item = Result<(Event<'a>, Span), (Span, Fault)>>,
-) -> Result<Rc<Node>, (Span, Fault)> {
+    events: &mut impl Iterator<Item = Result<(Event<'a>, Span), Failure>>,
+) -> Result<Option<Rc<Node>>, Failure> {
     let mut open: Vec<Open> = Vec::new();
     let mut anchors: HashMap<usize, Rc<Node>> = HashMap::new();
     for event in events {
@@ -139,14 +191,14 @@ fn build<'a>(
         anchors.extend(anchor.map(|anchor| (anchor, node.clone())));
         match open.last_mut() {
             Some(parent) => parent.children.push(node),
-            None => return Ok(node),
+            None => return Ok(Some(node)),
         }
     }
-    Node::new(Content::Scalar(String::new(), Meaning::Null), 0..0)
+    Ok(None)
 }
 
 impl Node {
-    fn new(content: Content, span: Span) -> Result<Rc<Node>, (Span, Fault)> {
+    fn new(content: Content, span: Span) -> Result<Rc<Node>, Failure> {
         let (bytes, depth) = match &content {
             Content::Scalar(text, _) => (text.len(), 0),
             Content::List(children) | Content::Map(children) => (
@@ -159,8 +211,7 @@ impl Node {
             return Err((span, Fault::new(message)));
         }
         if bytes > MAX_EXPANDED_BYTES {
-            let message = "over the limit of 16 MiB once its aliases are expanded";
-            return Err((span, Fault::new(message)));
+            return Err(too_large(span));
         }
         Ok(Rc::new(Node {
             content,
@@ -168,6 +219,36 @@ impl Node {
             bytes: bytes + NODE_BYTES,
             depth,
         }))
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        match &self.content {
+            Content::Scalar(text, _) => Some(text),
+            Content::List(_) | Content::Map(_) => None,
+        }
+    }
+
+    /// A map's keys and values. Any other node has none.
+    pub fn pairs(&self) -> &[[Rc<Node>; 2]] {
+        match &self.content {
+            Content::Map(children) => children.as_chunks().0,
+            Content::Scalar(..) | Content::List(_) => &[],
+        }
+    }
+
+    pub fn field(&self, name: &str) -> Option<&Rc<Node>> {
+        let pair = (self.pairs().iter()).rfind(|[key, _]| key.text() == Some(name));
+        pair.map(|[_, value]| value)
+    }
+
+    /// This map, with the pairs that `keeps` picks.
+    pub fn with_only(&self, keeps: impl Fn(&Node, &Rc<Node>) -> bool) -> Rc<Node> {
+        let kept = self.pairs().iter().filter(|[key, value]| keeps(key, value));
+        Rc::new(Node {
+            content: Content::Map(kept.flatten().cloned().collect()),
+            span: self.span.clone(),
+            ..*self
+        })
     }
 
     pub fn meaning(&self) -> Option<Meaning> {

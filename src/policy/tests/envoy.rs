@@ -1,9 +1,11 @@
 //! Importing envoyproxy/ratelimit's YAML: what is kept, what is dropped and what is rejected.
 
+use std::collections::BTreeSet;
+
 use super::assert_only;
 use crate::policy::{Allowance, ImportError, Imported, Policy, YamlFile, import_envoy};
 
-const CONFIG: &str = "\
+pub(super) const CONFIG: &str = "\
 domain: edge
 descriptors:
   - key: plan
@@ -40,7 +42,7 @@ pub(super) fn imported(text: &str) -> Policy {
 }
 
 #[track_caller]
-fn rejected(texts: &[&str], merges: bool, part: &str) {
+pub(super) fn rejected(texts: &[&str], merges: bool, part: &str) {
     match import(texts, merges) {
         Err(ImportError::Rejected { file, problems }) => {
             assert_eq!(file, texts.len() - 1);
@@ -72,7 +74,9 @@ fn each_rule_becomes_an_operation_and_a_limit() {
 "edge.staff_yes" = { kind = "rate", limit = "unlimited", window = "1s", align = true, counts = "units" }
 "#;
     let Imported { policy, warnings } = import(&[CONFIG], false).unwrap();
-    assert_eq!(super::load(expected).changes(&policy), [""; 0]);
+    let hash = blake3::hash(br#"["edge", "path_/files/*"]"#).to_hex();
+    let expected = expected.replace("_any", &format!("_any:{}", &hash[..12]));
+    assert_eq!(super::load(&expected).changes(&policy), [""; 0]);
     assert!(warnings[0].0.is_empty() && policy.warnings.0.is_empty());
 }
 
@@ -122,7 +126,7 @@ fn what_ratelimit_rejects_is_rejected_with_its_cause() {
     for (text, part) in [
         ("", "has no `domain`"),
         ("descriptors: []", "has no `domain`"),
-        ("- domain: d", "expected a map, found a list"),
+        ("- domain: d", "has no `domain` with `descriptors`"),
         ("domain: d\n\tdescriptors: []", "line 2: not valid YAML"),
         (
             "\u{feff}domain: é\r\ndescriptors:\r\n  - key: k\r\n\t\r\n  \tvalue: v",
@@ -197,10 +201,6 @@ fn what_has_no_effect_is_dropped_with_one_warning() {
             with_descriptors("{ key: k, unit: day }"),
             "belongs under `rate_limit`",
         ),
-        (
-            with_descriptors("{ key: k }") + "---\ndomain: e",
-            "first document",
-        ),
         (with_descriptors(""), "limits nothing"),
         (
             with_limit("unlimited: true, shadow_mode: true"),
@@ -244,6 +244,28 @@ fn names_are_distinct_and_do_not_depend_on_the_order() {
     let (forward, backward) = (config(&mut values.iter()), config(&mut values.iter().rev()));
     assert_eq!(forward.operations.len(), values.len());
     assert_eq!(forward.changes(&backward), [""; 0]);
+}
+
+#[test]
+fn adding_a_rule_renames_no_other() {
+    let rules = [
+        "key: k, value: a_b",
+        "key: k, value: a-b",
+        "key: k, value: a/b",
+        "key: k, value: a__b",
+        "key: k, value: a.b",
+        "key: k, value: a, descriptors: [key: b]",
+        "key: k, value: any",
+        "key: k, value: '*'",
+    ];
+    let names = |rules: &[&str]| {
+        let descriptors: String = rules.iter().map(|it| format!("{{ {it} }},")).collect();
+        let policy = imported(&with_descriptors(&descriptors));
+        policy.operations.into_keys().collect::<BTreeSet<_>>()
+    };
+    let alone: BTreeSet<_> = rules.iter().flat_map(|rule| names(&[rule])).collect();
+    assert_eq!((alone.len(), &alone), (rules.len(), &names(&rules)));
+    assert!(alone.contains("d.k_a_b") && alone.contains("d.k_a-b"));
 }
 
 #[test]

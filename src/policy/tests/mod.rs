@@ -3,6 +3,7 @@
 mod changes;
 mod descriptors;
 mod envoy;
+mod envoy_files;
 mod envoy_model;
 mod gateway;
 mod keys;

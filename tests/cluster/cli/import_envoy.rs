@@ -74,3 +74,40 @@ fn files_of_one_domain_merge_with_a_flag() {
     let policy = merged.json()["policy"].to_string();
     assert!(policy.contains("edge.user") && policy.contains("edge.plan"));
 }
+
+#[test]
+fn a_config_map_several_documents_and_helm_values_give_the_bare_files_policy() {
+    let other = EDGE.replace("edge", "other");
+    let bare = import(&other, "edge.yaml second.yaml").exits(0).stdout;
+    let [first, second] = [EDGE, &other].map(|it| it.replace('\n', "\n    "));
+    for wrapped in [
+        format!("---\n{EDGE}---\n{other}"),
+        format!(
+            "apiVersion: v1\nkind: ConfigMap\ndata:\n  a.yaml: |\n    {first}\n  b.yaml: |\n    {second}"
+        ),
+        format!("replicas: 2\nconfigs:\n  - {first}\n  - {second}"),
+    ] {
+        assert_eq!(import(wrapped, "second.yaml").exits(0).stdout, bare);
+    }
+}
+
+#[test]
+fn a_rule_keeps_its_count_when_one_that_reads_alike_is_added() {
+    let rule = |value| {
+        format!(
+            "- {{ key: k, value: {value}, rate_limit: {{ unit: year, requests_per_unit: 1 }} }}\n"
+        )
+    };
+    let policy = |rules: String| {
+        let config = format!("domain: d\ndescriptors:\n{rules}");
+        import(config, "second.yaml").exits(0).stdout
+    };
+    let cluster = Cluster::start(1, &policy(rule("a_b")));
+    run_at(&cluster[0], "check d.k_a_b").exits(0);
+    let edited = policy(rule("a/b") + &rule("a_b"));
+    let path = write(cluster.dir.path(), "edited.toml", edited);
+    run_at(&cluster[0], &format!("policy apply {path}")).exits(0);
+    run_at(&cluster[0], "check d.k_a_b")
+        .exits(1)
+        .prints("d.k_a_b");
+}
