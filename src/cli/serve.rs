@@ -7,14 +7,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use clap::value_parser;
 
 use super::logging::Logging;
 use super::secrets::Secrets;
 use super::{file, misuse, values};
 use crate::client::is_loopback_host;
-use crate::consensus::{Credentials, Settings};
+use crate::consensus::{Credentials, NO_THREAD, Settings};
 use crate::node;
 use crate::tls::Certs;
 use crate::webhook::HOW_TO_MAKE;
@@ -136,7 +136,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             ..Settings::new(args.data_dir.clone())
         },
     };
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime = tokio::runtime::Runtime::new().context(NO_THREAD)?;
     let stopped = runtime.block_on(node::run(settings));
     // Dropping the runtime would wait for a name lookup or a checkpoint, which nobody needs now.
     runtime.shutdown_background();

@@ -52,6 +52,7 @@ pub use self::errand::Change;
 pub use self::message::{Cause, Objection, Verdict};
 pub use self::pace::Pace;
 pub use self::settings::Settings;
+pub use self::start::NO_THREAD;
 pub use self::status::Status;
 pub use self::survey::Survey;
 use crate::ledger::{Command, Decided, Frozen, Ledger, Now, ProcessId, Recall};

@@ -19,6 +19,8 @@ use super::{Consensus, Core, Listener, Raft, Settings};
 use super::{belonging, election, forward, leader, proof, server, snapshot, steward};
 use crate::storage::{Cluster, Directory, Identity, Store};
 
+pub const NO_THREAD: &str = "the process is out of memory, or may start no more threads";
+
 /// The thread that runs Raft. It stops when this is dropped, and its tasks with it.
 pub struct Thread {
     pub runtime: Handle,
@@ -43,7 +45,8 @@ impl Thread {
         };
         std::thread::Builder::new()
             .name("consensus".into())
-            .spawn(run)?;
+            .spawn(run)
+            .context(NO_THREAD)?;
         Ok(Thread {
             runtime: started.await??,
             stop,

@@ -55,8 +55,18 @@ pub enum Fault {
          one and run `quorate member replace`; a cluster of one needs `quorate restore`"
     )]
     Damaged(String),
-    #[error("cannot be used: {0}. Check the path, its permissions, the free space and the disk")]
+    #[error("cannot be used: {}. {}", .0, remedy(.0))]
     Io(#[from] io::Error),
+}
+
+fn remedy(error: &io::Error) -> &'static str {
+    match error.kind() {
+        // The second is what the system says when it has no room for a thread.
+        io::ErrorKind::OutOfMemory | io::ErrorKind::WouldBlock => {
+            "The process is out of memory, or may start no more threads. Its data is whole"
+        }
+        _ => "Check the path, its permissions, the free space and the disk",
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

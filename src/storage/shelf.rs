@@ -46,10 +46,20 @@ impl Shelf {
                 return Err(Fault::Damaged(format!("{folder}/{name} is missing")));
             }
         }
+        // sled writes its index anew as it opens, and takes a draft that was cut short for the
+        // newest one. It removes the index before only once the draft has its final name.
+        for entry in fs::read_dir(path)? {
+            let file = entry?.path();
+            if file.extension().is_some_and(|it| it == "generating") {
+                fs::remove_file(file)?;
+            }
+        }
         Shelf::create(path)
     }
 
     pub fn create(path: &Path) -> Result<Shelf, Fault> {
+        // sled would wait for ever for the threads that it has no room to start.
+        std::thread::Builder::new().spawn(|| ())?.join().ok();
         let db = sled::Config::new()
             .path(path)
             .cache_capacity(CACHE_BYTES)

@@ -13,7 +13,7 @@ use crate::support::cluster::Cluster;
 use crate::support::machine::Ports;
 use crate::support::node::Node;
 use crate::support::process::{Process, quorate, read_log};
-use crate::support::wait_until;
+use crate::support::{wait_for, wait_until};
 
 const POLICY: &str = r#"
 [limits]
@@ -233,4 +233,81 @@ fn a_node_on_an_old_copy_of_its_directory_is_stopped() {
         .check(&request("spend", "a"))
         .is(200)
         .has(json!({"limits": [{"used": 43}]}));
+}
+
+/// What sled leaves if it is killed, or the disk is full, while it opens.
+fn leave_drafts(node: &Node, contents: &str) {
+    let files = files_under(&node.data_dir);
+    let databases: Vec<_> = files.iter().filter(|file| file.ends_with("db")).collect();
+    assert!(databases.len() >= 2, "no log and checkpoint in {files:?}");
+    for database in databases {
+        let draft = database.with_file_name("snap.0000000000FFFFFF.generating");
+        fs::write(draft, contents).unwrap();
+    }
+}
+
+#[test]
+fn a_start_that_was_cut_short_loses_nothing() {
+    let cluster = checkpointing(1, POLICY);
+    let node = &cluster[0];
+    assert_eq!(statuses(&cluster, 42, &request("spend", "a")), [200; 42]);
+    wait_until("a checkpoint", || {
+        node.status().number("/checkpoint_index") > 10
+    });
+    for contents in ["", "the first bytes of an index"] {
+        node.kill();
+        leave_drafts(node, contents);
+        cluster.start_stopped();
+        node.usage("units?account=a").has(json!({"used": 42}));
+    }
+
+    node.kill();
+    leave_drafts(node, "");
+    let mut recover = quorate();
+    recover.args(["recover", "--yes", "--data-dir"]);
+    let recovered = recover.arg(&node.data_dir).output().unwrap();
+    assert!(recovered.status.success(), "{recovered:?}");
+    cluster.start_stopped();
+    node.usage("units?account=a").has(json!({"used": 42}));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_node_that_runs_out_of_memory_as_it_starts_says_so() {
+    let limit = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&limit, "unlimited").unwrap();
+    let script = format!("ulimit -d $(cat {}) && exec \"$@\"", limit.path().display());
+    let wrapper = ["sh", "-c", &script, "sh"].map(String::from);
+    let cluster = Cluster::new(1, POLICY).with_command(|_, command| {
+        command.splice(..0, wrapper.clone());
+        command.push("--checkpoint-entries=20".to_owned());
+    });
+    let (node, mut refusals) = (&cluster[0], 0);
+    cluster.start_stopped();
+    assert_eq!(statuses(&cluster, 42, &request("spend", "a")), [200; 42]);
+    node.stop();
+
+    // Each step gets a little further into the start.
+    let limits_kib = std::iter::successors(Some(8 << 10), |kib| Some(kib + kib / 16));
+    for kib in limits_kib.take_while(|kib| *kib < 4 << 20) {
+        fs::write(&limit, kib.to_string()).unwrap();
+        let before = node.log().len();
+        node.spawn();
+        let said = wait_for("the start to end", || {
+            let said = node.log().split_off(before);
+            (said.contains("ready to decide") || node.has_exited()).then_some(said)
+        });
+        if said.contains("ready to decide") {
+            break;
+        }
+        assert_eq!(node.wait_exit().code(), Some(1), "at {kib} KiB");
+        let said = node.log().split_off(before);
+        assert_explains(&said, &["out of memory"]);
+        assert!(!said.contains("damaged"), "{said}");
+        refusals += 1;
+    }
+    assert!(refusals > 0);
+    fs::write(&limit, "unlimited").unwrap();
+    cluster.crash_and_restart();
+    node.usage("units?account=a").has(json!({"used": 42}));
 }

@@ -50,6 +50,12 @@ impl Node {
         self.process.lock().is_some()
     }
 
+    /// Whether the process has ended by itself.
+    pub fn has_exited(&self) -> bool {
+        let mut process = self.process.lock();
+        process.as_mut().unwrap().exit_status().is_some()
+    }
+
     /// `kill -9`.
     pub fn kill(&self) {
         self.process.lock().take();
