@@ -33,7 +33,12 @@ pub fn mismatch(cause: String) -> io::Error {
 }
 
 async fn step<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    let silent = |_| io::Error::new(io::ErrorKind::TimedOut, "it does not answer");
+    let silent = |_| {
+        io::Error::new(
+            io::ErrorKind::TimedOut,
+            "it does not answer within 1 s: it is down, cut off, or the link is too slow",
+        )
+    };
     timeout(STEP_TIMEOUT, step).await.map_err(silent)?
 }
 

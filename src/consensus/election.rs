@@ -14,6 +14,7 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::{Config, Instant as _, SnapshotPolicy};
 use tokio::time::{sleep, timeout};
 
+use super::link::Peer;
 use super::message::Health;
 use super::{Core, Settings, clock};
 use crate::storage::{Ballot, NodeId, Standing};
@@ -21,7 +22,7 @@ use crate::storage::{Ballot, NodeId, Standing};
 // `--election-timeout` stretches all of these but the times between two things.
 const HEARTBEAT_EVERY: Duration = Duration::from_millis(50);
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_millis(120);
-/// A candidate waits no longer for a vote.
+/// A candidate that has waited this long for its votes may stand again.
 pub const ELECTION_MIN: Duration = Duration::from_millis(150);
 
 /// For this long after hearing from a leader, a node votes for no other.
@@ -30,16 +31,23 @@ const LEASE: Duration = Settings::ELECTION_TIMEOUT;
 /// Longer than any follower waits before it stands for election.
 const SILENCE: Duration = LEASE.saturating_mul(2).saturating_add(HEARTBEAT_EVERY);
 
+/// A proof takes up to three round trips, and must be renewed within its second. And a leader
+/// writes only while a majority has answered a heartbeat that it sent within the [`LEASE`].
+const MAX_ROUND_TRIP: Duration = Duration::from_millis(250);
+
 const STALL: Duration = Duration::from_secs(1);
 const WARM_EVERY: Duration = Duration::from_secs(1);
+/// The farther a peer is, the more calls to it overlap, and the longer a new connection takes.
+const SPARE_CONNECTION_PER: Duration = Duration::from_millis(25);
+const MAX_SPARE_CONNECTIONS: usize = 8;
 const PROBE_TIMEOUT: Duration = Duration::from_millis(200);
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub fn config(settings: &Settings) -> anyhow::Result<Arc<Config>> {
     let ms = |timeout| settings.stretch(timeout).as_millis() as u64;
     let config = Config {
-        // openraft also drops a heartbeat's reply after this long, which at 50 ms would rule out
-        // distant or busy peers. `keep_watch` sends the heartbeats in between.
+        // openraft also warns of a heartbeat's reply that takes longer, which at 50 ms would be any
+        // of a distant or busy peer. `keep_watch` sends the heartbeats in between.
         heartbeat_interval: ms(HEARTBEAT_TIMEOUT),
         election_timeout_min: ms(ELECTION_MIN),
         election_timeout_max: ms(LEASE),
@@ -152,17 +160,38 @@ pub async fn keep_links_warm(core: Arc<Core>) {
         sleep(WARM_EVERY).await;
         let peers = core.peers.all();
         let probes = peers.iter().map(async |peer| {
-            let health = peer.probe(WARM_EVERY).await;
+            let spares = peer.round_trip().div_duration_f32(SPARE_CONNECTION_PER) as usize;
+            let probes = (0..=spares.min(MAX_SPARE_CONNECTIONS)).map(|_| peer.probe(WARM_EVERY));
+            let health = join_all(probes).await.into_iter().flatten().next();
             let had_missed = peer.missed_probe.swap(health.is_none(), Ordering::Relaxed);
             if let Some((node, health)) = peer.node.zip(health.as_ref()) {
                 core.me.mark(node, health.kept);
             }
+            report_distance(peer);
             health.is_none() && !had_missed
         });
         if join_all(probes).await.contains(&true) {
             let me = core.me.clone();
             tokio::spawn(async move { me.store_marks().await });
         }
+    }
+}
+
+fn report_distance(peer: &Peer) {
+    let (name, round_trip) = (&peer.name, peer.round_trip());
+    let was_too_far = peer.is_too_far.load(Ordering::Relaxed);
+    // Two lines, so that a link that stays near one is reported once.
+    if round_trip > MAX_ROUND_TRIP && !was_too_far {
+        peer.is_too_far.store(true, Ordering::Relaxed);
+        tracing::warn!(
+            "the link to {name} is too slow: a round trip takes {} ms. Over {MAX_ROUND_TRIP:?} from \
+             the leader or from a majority, a node may not prove a quorum in time, and then answers \
+             503. Place the nodes closer together",
+            round_trip.as_millis()
+        );
+    } else if round_trip < MAX_ROUND_TRIP * 4 / 5 && was_too_far {
+        peer.is_too_far.store(false, Ordering::Relaxed);
+        tracing::info!("the link to {name} is quick enough again");
     }
 }
 

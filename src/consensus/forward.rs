@@ -17,6 +17,8 @@ use crate::storage::{Ballot, NodeId};
 
 /// A leader keeps what it has taken, so this resend is only a safety net.
 const RESEND_AFTER: Duration = Duration::from_millis(250);
+/// From a leader's taking a proposal until this node has applied it, at most.
+const COMMIT_ROUND_TRIPS: u32 = 3;
 const RETRY_AFTER: Duration = Duration::from_millis(20);
 const CALL_TIMEOUT: Duration = Duration::from_millis(400);
 /// This many callers that wait for a core make the next proposal linger.
@@ -109,7 +111,9 @@ async fn feed(core: &Core, leader: Ballot) {
         });
         let Some(proposal) = next else {
             let has_work = replica.submissions.has_work.notified();
-            if timeout(RESEND_AFTER, has_work).await.is_err() {
+            let peer = core.peers.by_node(leader.node);
+            let commit = COMMIT_ROUND_TRIPS * peer.map_or(Duration::ZERO, |peer| peer.round_trip());
+            if timeout(RESEND_AFTER + commit, has_work).await.is_err() {
                 taken = 0;
             }
             continue;

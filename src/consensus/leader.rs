@@ -11,15 +11,15 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use openraft::impls::ProgressResponder;
 use openraft::type_config::alias::VoteOf;
-use openraft::{ReadPolicy, ServerState};
+use openraft::{LinearizerOption, ReadPolicy, ServerState};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::clock::{self, Moment};
 use super::message::Reply;
-use super::time::{self, LeaderClock, Reading};
-use super::{Core, election, proof};
+use super::time::{self, LeaderClock, PROOF_LIFE, Reading};
+use super::{Core, election};
 use crate::ledger::{Batch, Command, ProcessId, Proposal};
 use crate::storage::{Ballot, EncodedBatch, NodeId, Types};
 
@@ -102,11 +102,10 @@ pub async fn prove(core: &Core) -> Reply {
         core.own_ballot()?;
         let mut offices = core.leadership.office.subscribe();
         let office = offices.wait_for(Option::is_some).await.ok()?.clone()?;
-        let confirmed = core
-            .raft
-            .get_read_linearizer(ReadPolicy::ReadIndex)
-            .await
-            .ok()?;
+        // It may wait for the heartbeat that is under way, and then for its own.
+        let read_index =
+            LinearizerOption::from(ReadPolicy::ReadIndex).with_wait_timeout(PROOF_LIFE);
+        let confirmed = core.raft.get_read_linearizer(read_index).await.ok()?;
         let last = confirmed.read_log_id();
         if last.committed_leader_id().term != office.ballot.term {
             return None;
@@ -122,7 +121,7 @@ pub async fn prove(core: &Core) -> Reply {
             time,
         })
     };
-    let proof = timeout(proof::call_timeout(core), prove).await;
+    let proof = timeout(PROOF_LIFE, prove).await;
     proof.ok().flatten().unwrap_or(Reply::Declined)
 }
 

@@ -2,6 +2,9 @@
 //!
 //! A call has a connection to itself, so a heartbeat never waits behind entries or a snapshot, and
 //! a reply cannot reach the wrong caller. A call that is given up takes its connection with it.
+//!
+//! Timeouts are chosen for nodes that are close together. Each call also gets the time that the
+//! distance to its peer takes, as probes have measured it.
 
 use std::io;
 use std::net::SocketAddr;
@@ -11,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::net::lookup_host;
+use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::connection::{Connection, mismatch};
@@ -19,7 +23,7 @@ use super::message::{Health, Hello, Reply, Request};
 use super::retention::Retention;
 use crate::storage::{Ballot, NodeId};
 
-const MAX_IDLE_CONNECTIONS: usize = 8;
+const MAX_IDLE_CONNECTIONS: usize = 16;
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
 /// After a failure to connect, calls fail at once for this long.
 const REDIAL_AFTER: Duration = Duration::from_millis(40);
@@ -27,6 +31,9 @@ const REDIAL_AFTER: Duration = Duration::from_millis(40);
 const REPORT_AFTER: Duration = Duration::from_secs(2);
 /// The slowest link that is still waited for.
 const MIN_BYTES_PER_MS: u64 = 64;
+
+/// The shortest of this many probes is the round trip, so that a pause is not taken for distance.
+const ROUND_TRIP_SAMPLES: usize = 4;
 
 /// The time that a call gets when it carries `bytes`.
 pub fn allowance(base: Duration, bytes: usize) -> Duration {
@@ -45,10 +52,16 @@ pub struct Peer {
     pub acknowledged: Mutex<Option<(Ballot, u64)>>,
     /// A paused peer keeps its connections, so only an unanswered call shows it.
     pub missed_probe: AtomicBool,
+    /// The log has said that it is too far away.
+    pub is_too_far: AtomicBool,
     pub retention: Mutex<Retention>,
     me: Arc<Me>,
     idle: Mutex<Vec<Connection>>,
-    /// Held while connecting, so that a silent peer gets one attempt at a time.
+    /// A connection has joined `idle`.
+    freed: Notify,
+    /// How long the last probes took, newest first.
+    round_trips: Mutex<[Duration; ROUND_TRIP_SAMPLES]>,
+    /// Held while connecting to a silent peer, so that it gets one attempt at a time.
     dialing: Arc<tokio::sync::Mutex<()>>,
     outage: Mutex<Option<Outage>>,
     /// Where the peer last answered, so that a resolver that is down costs no connection.
@@ -79,11 +92,14 @@ impl Peer {
             acknowledged: Mutex::default(),
             me: me.clone(),
             idle: Mutex::default(),
+            freed: Notify::new(),
+            round_trips: Mutex::default(),
             dialing: Arc::default(),
             outage: Mutex::default(),
             retention: Mutex::default(),
             last_found: Mutex::default(),
             missed_probe: AtomicBool::default(),
+            is_too_far: AtomicBool::default(),
         })
     }
 
@@ -112,34 +128,71 @@ impl Peer {
             {
                 return Ok(reply);
             }
-            self.call_on(self.connect().await?, request).await
+            // A handshake takes several round trips, and another call may be done after one.
+            let connection = tokio::select! {
+                biased;
+                connection = self.next_freed() => connection,
+                error = self.keep_dialing() => return Err(error),
+            };
+            self.call_on(connection, request).await
         };
-        timeout(limit, call).await?
+        // One round trip to get a connection, and one for the call.
+        timeout(limit + 2 * self.round_trip(), call).await?
+    }
+
+    /// Zero until it has been measured.
+    pub fn round_trip(&self) -> Duration {
+        let samples = *self.round_trips.lock();
+        samples.into_iter().min().unwrap_or_default()
+    }
+
+    async fn next_freed(&self) -> Connection {
+        loop {
+            self.freed.notified().await;
+            if let Some(connection) = self.idle.lock().pop() {
+                return connection;
+            }
+        }
     }
 
     async fn call_on(&self, mut connection: Connection, request: &Request) -> io::Result<Reply> {
+        let sent = Instant::now();
         let reply = connection.call(request).await;
-        let mut idle = self.idle.lock();
+        // Only a probe's answer waits for nothing.
+        if let Ok(Reply::Probe(_)) = reply {
+            let mut samples = self.round_trips.lock();
+            samples.rotate_right(1);
+            samples[0] = sent.elapsed();
+        }
         match reply {
-            Ok(_) if idle.len() < MAX_IDLE_CONNECTIONS => idle.push(connection),
-            Ok(_) => {}
-            Err(_) => idle.clear(),
+            Ok(_) => self.free(connection),
+            Err(_) => self.idle.lock().clear(),
         }
         reply
     }
 
-    async fn connect(self: &Arc<Self>) -> io::Result<Connection> {
+    fn free(&self, connection: Connection) {
+        let mut idle = self.idle.lock();
+        if idle.len() < MAX_IDLE_CONNECTIONS {
+            idle.push(connection);
+            // The call that has waited longest may run out of time on it, and take it along.
+            self.freed.notify_last();
+        }
+    }
+
+    /// Adds connections to the pool, until that fails.
+    async fn keep_dialing(self: &Arc<Self>) -> io::Error {
         loop {
-            let turn = self.dialing.clone().lock_owned().await;
-            if let Some(connection) = self.idle.lock().pop() {
-                return Ok(connection);
-            }
+            let turn = match self.is_reachable() {
+                true => None,
+                false => Some(self.dialing.clone().lock_owned().await),
+            };
             if let Some(outage) = &*self.outage.lock()
                 && outage
                     .failed
                     .is_some_and(|failed| failed.elapsed() < REDIAL_AFTER)
             {
-                return Err(outage.cause.into());
+                return outage.cause.into();
             }
             // In a task of its own: over a slow link it outlasts a heartbeat, and serves the next.
             let peer = self.clone();
@@ -147,11 +200,12 @@ impl Peer {
                 let _turn = turn;
                 let connection = peer.dial().await;
                 peer.note(connection.as_ref().err());
-                connection.map(|connection| peer.idle.lock().push(connection))
+                connection.map(|connection| peer.free(connection))
             };
-            tokio::spawn(dial).await??;
-            if let Some(connection) = self.idle.lock().pop() {
-                return Ok(connection);
+            match tokio::spawn(dial).await {
+                Ok(Ok(())) => {}
+                Ok(Err(error)) => return error,
+                Err(stopped) => return stopped.into(),
             }
         }
     }

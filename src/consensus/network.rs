@@ -20,7 +20,6 @@ use super::peers::Peers;
 use super::{Settings, snapshot};
 use crate::storage::{Ballot, Checkpoint, Member, NodeId, Record, Types};
 
-/// openraft cuts heartbeats and votes shorter by itself.
 const CALL_TIMEOUT: Duration = Duration::from_secs(1);
 const BACKOFF: Duration = Duration::from_millis(50);
 

@@ -3,14 +3,19 @@
 //! Hearing from a leader proves nothing, since a deposed one still sends heartbeats. A proof is a
 //! round trip: the leader confirms with a majority that it still leads, and names the last entry
 //! committed; this node applies that entry; and the proof's second runs from when it was asked for.
+//!
+//! Between distant nodes that takes half of the second, so an attempt does not wait for the last one
+//! to end. That also gets past a connection that has died unnoticed.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::{self, sleep_until, timeout};
 
 use super::clock::Moment;
 use super::message::{Reply, Request};
@@ -21,8 +26,8 @@ use crate::storage::{Ballot, NodeId};
 
 const RENEW_EVERY: Duration = Duration::from_millis(100);
 const RETRY_AFTER: Duration = Duration::from_millis(20);
-/// Leaves time to try again on a new connection before the last proof lapses.
-const CALL_TIMEOUT: Duration = Duration::from_millis(400);
+/// An attempt that takes this long is joined by another.
+const OVERLAP_AFTER: Duration = Duration::from_millis(150);
 
 #[derive(Default)]
 pub struct Proofs {
@@ -91,26 +96,39 @@ impl Proofs {
     }
 }
 
-/// However slow the links, an answer is of no use once its proof would have lapsed.
-pub fn call_timeout(core: &Core) -> Duration {
-    core.stretch(CALL_TIMEOUT).min(PROOF_LIFE)
-}
-
 pub async fn renew(core: Arc<Core>) {
     election::for_each_leader(&core, |leader| renew_from(&core, leader)).await;
 }
 
 async fn renew_from(core: &Core, leader: Ballot) {
     let proofs = &core.replica.proofs;
+    let mut attempts = FuturesUnordered::new();
     loop {
-        let attempt = proofs.started.fetch_add(1, Ordering::SeqCst) + 1;
-        let Some(reading) = obtain(core, leader.node).await else {
-            sleep(RETRY_AFTER).await;
-            continue;
-        };
-        proofs.keep(reading, attempt);
-        let rest = RENEW_EVERY.saturating_sub(Moment::now().since(reading.asked));
-        timeout(rest, proofs.wanted.notified()).await.ok();
+        let newest = proofs.started.fetch_add(1, Ordering::SeqCst) + 1;
+        // However slow the links, an answer is of no use once its proof would have lapsed.
+        let reading = timeout(PROOF_LIFE, obtain(core, leader.node));
+        attempts.push(reading.map(move |reading| (newest, reading.ok().flatten())));
+        let mut next = time::Instant::now() + OVERLAP_AFTER;
+        let mut is_resting = false;
+        loop {
+            let (attempt, reading) = tokio::select! {
+                biased;
+                Some(ended) = attempts.next() => ended,
+                () = sleep_until(next) => break,
+                () = proofs.wanted.notified(), if is_resting => break,
+            };
+            let is_overtaken = attempt < *proofs.succeeded.borrow();
+            if let Some(reading) = reading.filter(|_| !is_overtaken) {
+                proofs.keep(reading, attempt);
+            }
+            if attempt == newest {
+                is_resting = reading.is_some();
+                next = time::Instant::now()
+                    + reading.map_or(RETRY_AFTER, |reading| {
+                        RENEW_EVERY.saturating_sub(Moment::now().since(reading.asked))
+                    });
+            }
+        }
     }
 }
 
@@ -121,7 +139,7 @@ async fn obtain(core: &Core, leader: NodeId) -> Option<Reading> {
         false => core
             .peers
             .by_node(leader)?
-            .call(&Request::Prove, call_timeout(core))
+            .call(&Request::Prove, PROOF_LIFE)
             .await
             .ok()?,
     };
@@ -131,7 +149,7 @@ async fn obtain(core: &Core, leader: NodeId) -> Option<Reading> {
     let received = Moment::now();
     let mut applied = core.replica.applied();
     let caught_up = applied.wait_for(|applied| *applied >= index);
-    timeout(PROOF_LIFE, caught_up).await.ok()?.ok()?;
+    caught_up.await.ok()?;
     Some(Reading {
         time,
         asked,
