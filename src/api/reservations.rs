@@ -1,5 +1,7 @@
 //! Settling reservations, and looking at them.
 
+use std::sync::Arc;
+
 use axum::body::Body;
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query, State};
@@ -49,7 +51,9 @@ async fn settle(limiter: &Limiter, id: Id, settlement: Settlement) -> Result<Res
 pub async fn get(State(limiter): Shared, id: Id) -> Result<Response, Failure> {
     let id = text::parse_reservation_id(&id?)?;
     let (settled, open) = limiter.reservation(id).await?;
-    Ok(json::answer(&describe(id, settled, open.as_deref())))
+    let mut reservation = describe(id, settled, open.as_deref());
+    limiter.mask(&mut reservation.keys)?;
+    Ok(json::answer(&reservation))
 }
 
 #[derive(Deserialize)]
@@ -70,13 +74,19 @@ pub async fn list(
         .reservations(listing.operation, cursor, size)
         .await?;
     Ok(json::answer(&wire::Reservations {
-        reservations: page
-            .items
-            .iter()
-            .map(|(id, open)| describe(*id, open.as_settled(), Some(open)))
-            .collect(),
+        reservations: describe_open(&limiter, &page.items)?,
         next_cursor: page.next.map(text::cursor),
     }))
+}
+
+pub fn describe_open(
+    limiter: &Limiter,
+    open: &[(ReservationId, Arc<Reservation>)],
+) -> Result<Vec<wire::Reservation>, Failure> {
+    let described = (open.iter()).map(|(id, open)| describe(*id, open.as_settled(), Some(open)));
+    let mut described: Vec<_> = described.collect();
+    limiter.mask(described.iter_mut().flat_map(|it| &mut it.keys))?;
+    Ok(described)
 }
 
 fn describe(id: ReservationId, settled: Settled, open: Option<&Reservation>) -> wire::Reservation {

@@ -1,4 +1,5 @@
-//! Asking every member for what it alone knows: its role, its traffic and, at the leader, the lags.
+//! Asking every member for what it alone knows: its role, its traffic, its clock and, at the leader,
+//! the lags.
 //!
 //! It needs no quorum. A member that does not answer in time is left out.
 
@@ -14,6 +15,7 @@ use super::{Consensus, Core, Status, Unavailable, clock, status, traffic};
 use crate::ledger::Time;
 
 const CALL_TIMEOUT: Duration = Duration::from_millis(300);
+const CLOCKS_AGREE_MS: u64 = 2000;
 
 pub struct Survey {
     /// When it began, in cluster time or, without a quorum, by this machine's clock.
@@ -38,6 +40,31 @@ impl Consensus {
         let survey = self.thread.runtime.spawn(survey(self.core.clone())).await;
         survey.map_err(|_| Unavailable::NoQuorum)
     }
+
+    /// The time of day, for someone outside who compares it with a clock of their own.
+    pub async fn real_time(&self) -> Time {
+        let own = clock::wall();
+        match self.proof().map(|now| now.earliest) {
+            Some(cluster) if cluster.0.abs_diff(own.0) > CLOCKS_AGREE_MS => {
+                let middle = middle_clock(self.core.clone(), cluster);
+                self.thread.runtime.spawn(middle).await.unwrap_or(own)
+            }
+            _ => own,
+        }
+    }
+}
+
+/// Cluster time may still be ahead after clocks were put right, and this machine's clock may be the
+/// one that is wrong. So the members are asked, and cluster time only breaks a tie.
+async fn middle_clock(core: Arc<Core>, cluster: Time) -> Time {
+    let peers = core.peers.all();
+    let reachable = peers.iter().filter(|peer| peer.is_reachable());
+    let answers = join_all(reachable.map(|peer| peer.probe(core.stretch(CALL_TIMEOUT)))).await;
+    let theirs = answers.into_iter().flatten().map(|health| health.wall);
+    let mut clocks: Vec<_> = theirs.chain([clock::wall()]).collect();
+    clocks.extend(clocks.len().is_multiple_of(2).then_some(cluster));
+    clocks.sort();
+    clocks[clocks.len() / 2]
 }
 
 async fn survey(core: Arc<Core>) -> Survey {

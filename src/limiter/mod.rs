@@ -18,6 +18,7 @@ mod overview;
 mod read;
 mod recent;
 mod request;
+mod secrets;
 mod upkeep;
 mod wait;
 

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::request::digest;
-use super::{Error, Limiter, deadline};
+use super::{Error, Limiter, deadline, secrets};
 use crate::ledger::{Command, Delivery, Digest, Event, Health, Time, codec};
+use crate::wire;
 
 /// An event that this node is to send.
 pub struct Outgoing {
@@ -12,8 +13,9 @@ pub struct Outgoing {
     /// The same at every node, and unlike any other event's, even after a restore.
     pub id: Digest,
     pub event: Arc<Event>,
+    /// The event's, as the present policy lets them be shown.
+    pub keys: wire::Keys,
     pub url: String,
-    pub now: Time,
     pub health: Health,
 }
 
@@ -28,20 +30,28 @@ impl Limiter {
     /// the oldest.
     pub fn outgoing(&self, untried: u64, retry: u64) -> Option<Outgoing> {
         let outgoing = {
-            let (ledger, now) = self.proven().ok()?;
+            let ledger = self.ledger().ok()?;
             let (number, event) = (ledger.outbox().next_from(untried))
                 .filter(|(number, _)| *number >= untried)
                 .or_else(|| ledger.outbox().next_from(retry))?;
+            let keys = event.keys.iter();
+            let keys = keys.map(|(name, value)| (name.to_owned(), value.to_owned()));
+            let mut keys = wire::Keys(keys.collect());
+            secrets::mask(&ledger, &mut keys);
             Outgoing {
                 number,
                 id: digest(&ledger, [b"event", &*codec::encode(&(number, &event))]).ok()?,
                 event,
+                keys,
                 url: ledger.policy().notify.as_ref()?.url.clone(),
-                now: now.earliest,
                 health: ledger.outbox().health().clone(),
             }
         };
         (self.consensus.status().role == "leader").then_some(outgoing)
+    }
+
+    pub async fn real_time(&self) -> Time {
+        self.consensus.real_time().await
     }
 
     pub async fn note_delivery(&self, delivery: Delivery) -> Result<(), Error> {

@@ -36,7 +36,7 @@ pub async fn deliver(limiter: Arc<Limiter>, signer: Signer) {
             sleep(LOOK_EVERY).await;
             continue;
         };
-        let result = poster.post(&outgoing).await;
+        let result = poster.post(&outgoing, limiter.real_time().await).await;
         let blame = result.as_ref().err().map(|failure| failure.blame);
         let is_first_try = outgoing.number >= untried;
         match (blame, is_first_try) {
@@ -52,11 +52,12 @@ pub async fn deliver(limiter: Arc<Limiter>, signer: Signer) {
         failed.increment(1);
         note_failure(&limiter, &outgoing, failure.why, &mut reasons).await;
 
-        let pause = match is_first_try && failure.blame == Blame::Event {
-            true => FIRST_PAUSE,
-            false => pause_after(outgoing.health.failures + 1),
+        let pause = match failure.blame {
+            Blame::Gone => PROBE_EVERY,
+            Blame::Event if is_first_try => FIRST_PAUSE,
+            _ => pause_after(outgoing.health.failures + 1),
         };
-        let until = Instant::now() + pause;
+        let until = Instant::now() + pause.max(failure.retry_after);
         // A corrected URL is tried at once.
         let is_same = || (limiter.outgoing(0, 0)).is_none_or(|it| it.url == outgoing.url);
         while Instant::now() < until && is_same() {

@@ -3,12 +3,11 @@
 use jiff::fmt::temporal::DateTimePrinter;
 use jiff::tz::Offset;
 
-use crate::ledger::{Event, News, Spending, Time};
+use crate::ledger::{News, Spending, Time};
+use crate::limiter::Outgoing;
 use crate::wire;
 
-pub fn payload(event: &Event) -> wire::Event {
-    let keys = event.keys.iter();
-    let keys = keys.map(|(name, value)| (name.to_owned(), value.to_owned()));
+pub fn payload(Outgoing { event, keys, .. }: &Outgoing) -> wire::Event {
     let (kind, threshold, spending, locked_until) = match event.news {
         News::Warning(percent, spending) => ("quota.warning", Some(percent), Some(spending), None),
         News::Exhausted(spending) => ("quota.exhausted", None, Some(spending), None),
@@ -19,7 +18,7 @@ pub fn payload(event: &Event) -> wire::Event {
         timestamp: instant(event.at),
         data: wire::EventData {
             name: event.limit.to_string(),
-            keys: wire::Keys(keys.collect()),
+            keys: keys.clone(),
             limit: Some(event.allowance),
             used: spending.map(|it| it.used),
             remaining: spending.map(|it| event.allowance.saturating_sub(it.used)),

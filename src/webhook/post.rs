@@ -3,22 +3,28 @@
 use std::error::Error;
 use std::time::Duration;
 
-use reqwest::header::CONTENT_TYPE;
+use jiff::fmt::rfc2822::DateTimeParser;
+use reqwest::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
 use reqwest::redirect::Policy;
 use reqwest::{Client, StatusCode};
 
 use super::Signer;
 use super::payload::payload;
+use crate::ledger::Time;
 use crate::limiter::Outgoing;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Every event waits behind a `Retry-After`, so a mistaken one must not last.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 const MAX_REASON_CHARACTERS: usize = 200;
 
 pub struct Failed {
     /// Holds nothing of the URL or of the receiver's answer but its status.
     pub why: String,
     pub blame: Blame,
+    /// How long the receiver asked to be left alone.
+    pub retry_after: Duration,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,11 +35,14 @@ pub enum Blame {
     Unknown,
     /// It answers, and does not want this one.
     Event,
+    /// It says that it is gone for good.
+    Gone,
 }
 
 impl Blame {
     fn of(status: StatusCode, is_unreachable: bool) -> Blame {
         match status.as_u16() {
+            410 => Blame::Gone,
             429 | 503 => Blame::Receiver,
             // A proxy says this of a receiver that is down, and of one that this event crashes.
             502 | 504 if !is_unreachable => Blame::Receiver,
@@ -58,8 +67,19 @@ impl From<reqwest::Error> for Failed {
         Failed {
             why: why.chars().take(MAX_REASON_CHARACTERS).collect(),
             blame,
+            retry_after: Duration::ZERO,
         }
     }
+}
+
+/// `Retry-After` holds seconds or a date.
+fn retry_after(headers: &HeaderMap, now: Time) -> Option<Duration> {
+    let text = headers.get(RETRY_AFTER)?.to_str().ok()?;
+    let wait = text.parse().map(Duration::from_secs).ok().or_else(|| {
+        let date = DateTimeParser::new().parse_timestamp(text).ok()?;
+        date.duration_since(now.timestamp()).try_into().ok()
+    });
+    Some(wait?.min(MAX_RETRY_AFTER))
 }
 
 pub struct Poster {
@@ -74,16 +94,17 @@ impl Poster {
         Poster { signer, client }
     }
 
-    pub async fn post(&mut self, outgoing: &Outgoing) -> Result<(), Failed> {
+    pub async fn post(&mut self, outgoing: &Outgoing, now: Time) -> Result<(), Failed> {
         if self.signer.is_empty() {
             return Err(Failed {
                 why: "the leader has no --webhook-secret, and sends nothing unsigned".to_owned(),
                 blame: Blame::Receiver,
+                retry_after: Duration::ZERO,
             });
         }
         let id = format!("evt_{}", ulid::Ulid::from_bytes(outgoing.id));
-        let timestamp_s = outgoing.now.0 / 1000;
-        let body = serde_json::to_string(&payload(&outgoing.event)).expect("an event is JSON");
+        let timestamp_s = now.0 / 1000;
+        let body = serde_json::to_string(&payload(outgoing)).expect("an event is JSON");
         let request = (self.client_for(&outgoing.url)?.post(&outgoing.url))
             .header(CONTENT_TYPE, "application/json")
             .header(
@@ -93,11 +114,13 @@ impl Poster {
             .header("webhook-id", id)
             .header("webhook-timestamp", timestamp_s)
             .body(body);
-        match request.send().await?.status() {
+        let response = request.send().await?;
+        match response.status() {
             status if status.is_success() => Ok(()),
             status => Err(Failed {
                 why: format!("the receiver answered {status}"),
                 blame: Blame::of(status, outgoing.health.is_unreachable()),
+                retry_after: retry_after(response.headers(), now).unwrap_or_default(),
             }),
         }
     }

@@ -56,14 +56,3 @@ fn callers_at_one_time_share_one_walk() {
     // On a busy machine, the last may come after the first walk's time is up.
     assert!(walks.len() <= 2, "{walks:?}");
 }
-
-#[test]
-fn a_value_from_before_its_key_was_secret_is_masked() {
-    let cluster = Cluster::start(1, &POLICY.replace("secret = true", "secret = false"));
-    let node = &cluster[0];
-    let body = json!({"operation": "sync", "keys": {"api_key": "sk-live-0451"}});
-    node.reserve(&body).is(200);
-    node.send("PUT", "/v1/policy?force=true", POLICY).is(200);
-    let masked = json!({"reservations": [{"keys": {"api_key": "secret:"}}]});
-    node.get("/v1/overview/highlights").is(200).has(masked);
-}

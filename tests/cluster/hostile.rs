@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::common::{checkpointing, files_under, places_of, request, with};
 use crate::support::cluster::Cluster;
+use crate::support::http::Answer;
 use crate::support::wait_until;
 
 const POLICY: &str = r#"
@@ -180,4 +181,36 @@ fn a_secret_key_is_in_no_answer_log_metric_or_file() {
         "this search would not find a secret either"
     );
     assert_eq!(holding(SECRET), Vec::<PathBuf>::new());
+}
+
+#[test]
+fn a_key_that_is_made_secret_no_longer_shows_in_reservations_or_lists() {
+    let cluster = Cluster::start(1, &POLICY.replace("secret = true", "secret = false"));
+    let node = &cluster[0];
+    // The second only looks like a hash.
+    let secrets = ["sk_live_0451", "secret:sk_live_0452"];
+    let spend = |token| json!({"operation": "spend", "keys": {"token": token}});
+    let earlier = secrets.map(|token| node.reserve(&spend(token)).is(200));
+    node.check(&with(&spend(secrets[0]), json!({"cost": 31})))
+        .is(429);
+    let lists = ["/v1/overview/highlights", "/v1/reservations"];
+    for list in lists {
+        assert!(node.get(list).is(200).text.contains(secrets[0]));
+    }
+
+    node.send("PUT", "/v1/policy?force=true", POLICY).is(200);
+    for list in lists.into_iter().chain(["/v1/counters/units"]) {
+        let answer = node.get(list).is(200);
+        assert!(!answer.text.contains("sk_live"), "{answer:?}");
+    }
+    let shown = |reserved: &Answer| {
+        let id = reserved.string("/reservation/id");
+        (node.get(&format!("/v1/reservations/{id}"))).string("/keys/token")
+    };
+    for (token, earlier) in secrets.into_iter().zip(&earlier) {
+        let hash = shown(&node.reserve(&spend(token)).is(200));
+        assert_eq!(shown(earlier), hash);
+        let listed = node.get("/v1/reservations").text;
+        assert_eq!(listed.matches(&hash).count(), 2, "{listed}");
+    }
 }

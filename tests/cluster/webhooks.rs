@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use aws_lc_rs::hmac;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -106,8 +106,14 @@ impl Receiver {
 }
 
 impl Hook {
-    fn answer(mut self, status: u16) -> Hook {
-        let head = format!("HTTP/1.1 {status} \r\nconnection: close\r\ncontent-length: 0\r\n\r\n");
+    fn answer(self, status: u16) -> Hook {
+        self.answer_with(status, "")
+    }
+
+    fn answer_with(mut self, status: u16, headers: &str) -> Hook {
+        let head = format!(
+            "HTTP/1.1 {status} \r\n{headers}connection: close\r\ncontent-length: 0\r\n\r\n"
+        );
         self.stream.write_all(head.as_bytes()).unwrap();
         self
     }
@@ -220,4 +226,55 @@ fn without_a_secret_events_wait_and_the_status_says_why() {
         it["waiting"] == 1 && why.contains("--webhook-secret")
     });
     assert!(receiver.0.accept().is_err());
+}
+
+#[test]
+fn a_receiver_is_left_alone_for_as_long_as_it_asks() {
+    let (cluster, address, _ports) = start(1);
+    let receiver = Receiver::at(&address);
+    spend(&cluster[0], "acme", 80);
+    let (first, asked) = (receiver.next(), Instant::now());
+    first.answer_with(429, "retry-after: 2\r\n");
+    // A new event waits too.
+    spend(&cluster[0], "beta", 80);
+    let second = receiver.next();
+    assert!(asked.elapsed() >= Duration::from_secs(2));
+
+    let until = jiff::Timestamp::from_second(jiff::Timestamp::now().as_second() + 3).unwrap();
+    let date = until.strftime("%a, %d %b %Y %H:%M:%S GMT");
+    second.answer_with(500, &format!("retry-after: {date}\r\n"));
+    let third = receiver.next();
+    assert!(jiff::Timestamp::now() >= until);
+
+    third.answer_with(503, "retry-after: soon\r\n");
+    for _ in 0..2 {
+        receiver.next().answer(200);
+    }
+    wait_for_outbox(&cluster[0], "an empty outbox", |it| it["waiting"] == 0);
+}
+
+#[test]
+fn a_key_that_is_made_secret_is_hashed_in_the_events_that_wait() {
+    let (cluster, address, _ports) = start(1);
+    let node = &cluster[0];
+    let lock = || {
+        let attempt = json!({"operation": "login", "keys": {"user": "u_7", "pin": "1234"}});
+        let reserved = node.reserve(&attempt).is(200);
+        node.settle(&reserved, "release", &json!({})).is(200);
+    };
+    let receiver = Receiver::at(&address);
+    lock();
+    let before = receiver.next();
+    assert_eq!(before.body["data"]["keys"]["user"], "u_7");
+    let policy = policy(&address).replace("[keys]", "[keys]\nuser.secret = true");
+    node.send("PUT", "/v1/policy?force=true", policy).is(200);
+    let before = before.answer(503);
+
+    let waited = receiver.next().answer(200);
+    lock();
+    let new = receiver.next().answer(200);
+    assert_eq!(waited.id, before.id);
+    assert_ne!(waited.id, new.id);
+    assert_eq!(waited.body["data"]["keys"], new.body["data"]["keys"]);
+    assert!(!waited.body.to_string().contains("u_7"));
 }

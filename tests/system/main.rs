@@ -8,3 +8,4 @@ pub mod support;
 
 mod clocks;
 mod syncs;
+mod webhooks;

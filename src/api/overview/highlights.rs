@@ -5,10 +5,8 @@ use axum::response::Response;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::api::{Failure, Shared, json, text, usage};
-use crate::ledger::{self, Usage};
-use crate::limiter::SECRET_PREFIX;
-use crate::policy::Policy;
+use crate::api::{Failure, Shared, json, reservations, text, usage};
+use crate::ledger::Usage;
 use crate::wire;
 
 /// Each list has up to 50 items.
@@ -37,30 +35,24 @@ pub struct HighlightTotals {
 
 pub async fn highlights(State(limiter): Shared) -> Result<Response, Failure> {
     let found = limiter.highlights().await?;
-    let (_, policy) = limiter.own_policy();
-    let counter = |usage: &Usage| {
-        let usage = usage::describe(usage);
-        wire::Usage {
-            keys: masked(&policy, usage.keys),
-            history: None,
-            ..usage
-        }
+    let counter = |usage: &Usage| wire::Usage {
+        history: None,
+        ..usage::describe(usage)
     };
-    let reservations = found.reservations.iter();
-    let reservations = reservations.map(|(id, held)| wire::Reservation {
-        id: text::reservation_id(*id),
-        state: ledger::State::Open.name().to_owned(),
-        units: held.units,
-        expires_at: Some(text::instant(held.expires_at)),
-        operation: Some(held.operation.clone()),
-        keys: Some(masked(&policy, text::keys(held.keys.iter()))),
-        place: None,
-    });
+    let mut nearest: Vec<_> = found.nearest.iter().map(counter).collect();
+    let mut refusing: Vec<_> = found.refusing.iter().map(counter).collect();
+    // The walk may be older than the policy.
+    limiter.mask(
+        nearest
+            .iter_mut()
+            .chain(&mut refusing)
+            .map(|it| &mut it.keys),
+    )?;
     Ok(json::answer(&Highlights {
         at: text::instant(found.at),
-        nearest: found.nearest.iter().map(counter).collect(),
-        refusing: found.refusing.iter().map(counter).collect(),
-        reservations: reservations.collect(),
+        nearest,
+        refusing,
+        reservations: reservations::describe_open(&limiter, &found.reservations)?,
         totals: HighlightTotals {
             from_80: found.from_80,
             from_95: found.from_95,
@@ -68,14 +60,4 @@ pub async fn highlights(State(limiter): Shared) -> Result<Response, Failure> {
             reservations: found.all_reservations,
         },
     }))
-}
-
-/// A reservation or a walk from before the policy made a key secret has its value unhashed.
-fn masked(policy: &Policy, mut keys: wire::Keys) -> wire::Keys {
-    for (name, value) in &mut keys.0 {
-        if policy.key(name).secret && !value.starts_with(SECRET_PREFIX) {
-            SECRET_PREFIX.clone_into(value);
-        }
-    }
-    keys
 }
