@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use futures_util::future::{FutureExt, OptionFuture};
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -90,7 +90,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let http = api::serve(
         listener,
         settings.tls,
-        api::router(limiter.clone(), tokens, metrics),
+        api::router(limiter.clone(), tokens, metrics, settings.listen),
         stop,
     );
     tokio::join!(http, OptionFuture::from(envoy));
@@ -132,14 +132,15 @@ fn allow_all_open_files() {
 }
 
 /// The allocator returns freed memory to the system only in passing, so a quiet node would keep it.
-fn give_back_memory() -> std::io::Result<()> {
+fn give_back_memory() -> anyhow::Result<()> {
     let collect = || {
         loop {
             std::thread::sleep(Duration::from_secs(1));
             mimalloc::collect(true);
         }
     };
-    std::thread::Builder::new().spawn(collect).map(drop)
+    let spawned = std::thread::Builder::new().spawn(collect);
+    spawned.map(drop).context(consensus::NO_THREAD)
 }
 
 fn install_metrics() -> anyhow::Result<PrometheusHandle> {

@@ -15,6 +15,7 @@ mod json;
 mod members;
 mod observe;
 mod openapi;
+mod origin;
 mod overview;
 mod page;
 mod reservations;
@@ -23,6 +24,7 @@ mod text;
 mod tokens;
 mod usage;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::Router;
@@ -34,6 +36,7 @@ use metrics_exporter_prometheus::PrometheusHandle;
 pub use self::envoy::router as envoy_router;
 use self::failure::Failure;
 use self::gateway::Gate;
+use self::origin::Screen;
 use self::server::Routes;
 pub use self::server::serve;
 use self::tokens::Role;
@@ -42,7 +45,12 @@ use crate::limiter::Limiter;
 
 type Shared = axum::extract::State<Arc<Limiter>>;
 
-pub fn router(limiter: Arc<Limiter>, tokens: Arc<Tokens>, metrics: PrometheusHandle) -> Routes {
+pub fn router(
+    limiter: Arc<Limiter>,
+    tokens: Arc<Tokens>,
+    metrics: PrometheusHandle,
+    listen: SocketAddr,
+) -> Routes {
     let mut checks = Router::new()
         .route("/v1/reservations/{id}", get(reservations::get))
         .route("/v1/reservations/{id}/confirm", post(reservations::confirm))
@@ -103,5 +111,5 @@ pub fn router(limiter: Arc<Limiter>, tokens: Arc<Tokens>, metrics: PrometheusHan
         })
         .method_not_allowed_fallback(async || Failure::wrong_method())
         .with_state(limiter);
-    Routes::new(Some(gate), router)
+    Routes::new(Some(gate), router, Screen::for_api(&tokens, listen))
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::http::header::CONTENT_LENGTH;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Request};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use hyper::body::Incoming;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -23,14 +23,18 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::Failure;
 use super::direct::Route;
 use super::gateway::Gate;
+use super::{Failure, Screen};
 use crate::tls::Stream;
 use crate::wire::MAX_REQUEST_ID_BYTES;
 
 const MAX_CONNECTIONS: usize = 20_000;
 const MAX_HEAD_BYTES: usize = 128 << 10;
+/// On one HTTP/2 connection, which carries all the calls of a gateway's worker.
+const MAX_STREAMS: u32 = 4096;
+/// h2 also ends a connection whose unread frames weigh half of its window, at 256 bytes or more each.
+const CONNECTION_WINDOW_BYTES: u32 = MAX_STREAMS * 1024;
 /// For a request's head, idle time before it included. Longer than gateways keep a connection idle,
 /// so that they close first and never send into a closing one.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(130);
@@ -74,13 +78,15 @@ pub struct Routes {
     /// For the [`Route`]s, if the listener has them.
     gate: Option<Gate>,
     router: TowerToHyperService<Router>,
+    screen: Screen,
 }
 
 impl Routes {
-    pub(super) fn new(gate: Option<Gate>, router: Router) -> Routes {
+    pub(super) fn new(gate: Option<Gate>, router: Router, screen: Screen) -> Routes {
         Routes {
             gate,
             router: TowerToHyperService::new(router),
+            screen,
         }
     }
 
@@ -93,7 +99,14 @@ impl Routes {
             request_id: RequestId::of(request.headers()),
             address,
         };
-        let response = match self.gate.as_ref().zip(Route::of(request.uri().path())) {
+        let direct = self.gate.as_ref().zip(Route::of(request.uri().path()));
+        // In forward-auth, `Host` and `Origin` may be the client's.
+        if !matches!(direct, Some((_, Route::ForwardAuth(_))))
+            && let Err(failure) = self.screen.admit(&request)
+        {
+            return Ok(with_id(failure.into_response(), caller.request_id));
+        }
+        let response = match direct {
             Some((gate, route)) => route.answer(gate, &caller, request).await,
             None => {
                 request.extensions_mut().insert(caller.clone());
@@ -122,7 +135,13 @@ pub async fn serve(
     builder
         .http2()
         .timer(TokioTimer::new())
-        .keep_alive_interval(HEAD_TIMEOUT);
+        .keep_alive_interval(HEAD_TIMEOUT)
+        .max_header_list_size(MAX_HEAD_BYTES as u32)
+        .max_concurrent_streams(MAX_STREAMS)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        // A gateway cancels a call whose client has hung up. After one pause of this node that may
+        // be all of them, and past this many the connection would be ended as an attack.
+        .max_pending_accept_reset_streams(MAX_STREAMS as usize);
     let server = Arc::new(Server {
         builder,
         tls,

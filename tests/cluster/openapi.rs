@@ -217,3 +217,18 @@ fn the_example_of_a_refusal_is_like_a_real_one() {
     let check = &spec["paths"]["/v1/check"]["post"];
     assert_as_described(&spec, check, &refusal.unwrap());
 }
+
+#[test]
+fn a_gateway_is_told_of_a_missing_policy_as_described() {
+    let cluster = Cluster::new(1, "")
+        .with_command(|_, command| command.retain(|flag| !flag.starts_with("--policy=")))
+        .started();
+    let spec = cluster[0].get("/openapi.json").is(200).body;
+    let answer = cluster[0].get("/v1/auth/about").fails(503, "no_policy");
+    let auth = &spec["paths"]["/v1/auth/{path}"]["get"];
+    let described = resolve(&spec, &auth["responses"]["503"]);
+    let example = &described["content"]["application/json"]["examples"]["no_policy"];
+    let example = &resolve(&spec, example)["value"];
+    assert_eq!(example["error"]["code"], "no_policy");
+    assert!(is_alike(example, &answer.body), "{answer:?}");
+}

@@ -99,7 +99,7 @@ fn a_caller_that_hangs_up_leaves_the_queue() {
 
     let mut quitter = TcpStream::connect(&node.address).unwrap();
     let length = body.to_string().len();
-    let head = format!("POST /v1/reserve HTTP/1.1\r\nHost: quorate\r\nContent-Length: {length}");
+    let head = format!("POST /v1/reserve HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}");
     quitter
         .write_all(format!("{head}\r\n\r\n{body}").as_bytes())
         .unwrap();

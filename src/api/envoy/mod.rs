@@ -22,7 +22,7 @@ use tonic_prost::ProstCodec;
 use self::messages::{Header, HealthRequest, HealthResponse, Serving};
 use super::gateway::{Answer, Gate};
 use super::server::{RequestId, Routes, X_REQUEST_ID};
-use super::{Tokens, access, json};
+use super::{Screen, Tokens, access, json};
 use crate::limiter::Limiter;
 
 /// Room for the most headers that Envoy takes, and for a body if it is told to send one.
@@ -33,6 +33,7 @@ const AUTHORIZATION: &str = "envoy.service.auth.v3.Authorization";
 type Call<T> = tonic::Request<T>;
 
 pub fn router(limiter: Arc<Limiter>, tokens: Arc<Tokens>) -> Routes {
+    let screen = Screen::for_grpc(&tokens);
     let router = Router::new()
         .route(
             &format!("/{RATE_LIMIT}/ShouldRateLimit"),
@@ -49,7 +50,7 @@ pub fn router(limiter: Arc<Limiter>, tokens: Arc<Tokens>) -> Routes {
             ))
         })
         .with_state(Arc::new(Gate { limiter, tokens }));
-    Routes::new(None, router)
+    Routes::new(None, router, screen)
 }
 
 fn refuse(status: Status) -> Response {

@@ -19,6 +19,8 @@ const CODES: &[(u16, &str, &str)] = &[
     (400, "invalid_policy", "the policy has the mistakes listed in `problems`"),
     (401, "unauthorized", "the token is missing or unknown"),
     (403, "forbidden", "this needs an admin token"),
+    (403, "foreign_host", "the node has no token, and `Host` does not name its machine"),
+    (403, "foreign_origin", "the node has no token, and `Origin` is another site's"),
     (404, "unknown_limit", "the policy has no such limit"),
     (404, "unknown_reservation", "it was never made, or it ended more than 5 minutes ago"),
     (404, "unknown_account", "no such account is stored"),
@@ -36,6 +38,7 @@ const CODES: &[(u16, &str, &str)] = &[
     (409, "node_unsuitable", "that node cannot take this part"),
     (413, "body_too_large", "the body is over 64 KiB, or a policy over 4 MiB"),
     (503, "no_quorum", "this node cannot reach a majority of the cluster"),
+    (503, "no_policy", "the cluster has no policy yet, so a gateway's requests would all pass"),
     (503, "overloaded", "this node has more requests than it can carry"),
     (503, "state_full", "the cluster, or the limit, holds as many records as it may"),
     (503, "shutting_down", "this node is stopping"),
@@ -68,6 +71,8 @@ pub fn examples() -> Value {
         let mut body =
             json!({"request_id": REQUEST_ID, "error": {"code": code, "message": message}});
         match (status, code) {
+            // Only a gateway is told so.
+            (_, "no_policy") => body = json!({"error": body["error"]}),
             (503, _) => (body["allowed"], body["outcome"]) = (json!(false), json!("not_applied")),
             (_, "invalid_policy") => {
                 body["error"]["problems"] = json!([

@@ -24,8 +24,10 @@ use crate::limiter::Limiter;
 const DESCRIPTION: &str = "\
 Every node serves the whole API. The examples work against `quorate dev`.
 
-A node with no token lets anyone do anything. Otherwise a route needs the token of the role that \
-it names, and an admin token serves for `check` too.
+A route needs the token of the role that it names, and an admin token serves for `check` too. A \
+node with no token lets anyone do anything, except a web page: it answers 403 `foreign_origin` to \
+another site's `Origin` and, on loopback, 403 `foreign_host` to a `Host` that is not its machine. \
+Forward-auth, `/healthz` and `/readyz` take any.
 
 A request with an unknown field is refused; an answer may gain fields. A 4xx has changed nothing. \
 A `maxLength` is counted in bytes of UTF-8, and a key's integer value is written with no point or exponent.

@@ -56,12 +56,17 @@ impl Operation {
 
     pub fn for_callers(mut self) -> Operation {
         self.fields["security"] = json!([{"bearer": ["check"]}, {"header": ["check"]}]);
-        self.fails(&["unauthorized"])
+        self.fails(&["unauthorized", "foreign_host", "foreign_origin"])
     }
 
     pub fn for_admins(mut self) -> Operation {
         self.fields["security"] = json!([{"bearer": ["admin"]}, {"header": ["admin"]}]);
-        self.fails(&["unauthorized", "forbidden"])
+        self.fails(&[
+            "unauthorized",
+            "forbidden",
+            "foreign_host",
+            "foreign_origin",
+        ])
     }
 
     pub fn for_gateways(mut self) -> Operation {
@@ -184,16 +189,22 @@ impl Operation {
     pub fn fails(mut self, codes: &[&str]) -> Operation {
         for code in codes {
             let status = failures::status(code);
-            let example = json!({"$ref": format!("#/components/examples/{code}")});
-            let examples = &mut self.answer(status).examples;
-            if examples.insert((*code).to_owned(), example).is_none() {
+            if !self.answer(status).examples.contains_key(*code) {
                 self = self
-                    .answers(status, &failures::meaning(code))
+                    .explains(code)
                     .with_body(status, JSON, failures::schema(status), None)
                     .with_headers(status, headers::of_failure(status));
             }
         }
         self
+    }
+
+    /// A code's meaning and example, where the body has a schema of its own.
+    pub fn explains(mut self, code: &str) -> Operation {
+        let status = failures::status(code);
+        let example = json!({"$ref": format!("#/components/examples/{code}")});
+        (self.answer(status).examples).insert(code.to_owned(), example);
+        self.answers(status, &failures::meaning(code))
     }
 
     fn answer(&mut self, status: u16) -> &mut Answer {

@@ -43,7 +43,8 @@ pub fn describe() -> Value {
             "requestBody": {"required": true, "content": {"application/json": content}},
             "responses": {
                 "2XX": {"description": "The event is accepted."},
-                "default": {"description": "The event will be sent again."},
+                "410": {"description": "The receiver is marked unreachable at once, and the event waits."},
+                "default": {"description": "The event will be sent again, no sooner than a `Retry-After` of up to an hour says."},
             },
         });
         (kind, json!({"post": post}))

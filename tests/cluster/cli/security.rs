@@ -163,8 +163,8 @@ fn ten_thousand_idle_or_slow_connections_cost_bounded_memory() {
     let slow: [&[u8]; 4] = [
         b"",
         b"PRI * HT",
-        b"POST /v1/check HTTP/1.1\r\nHost: a\r\nX-Slow: ",
-        b"POST /v1/check HTTP/1.1\r\nHost: a\r\nContent-Length: 60000\r\n\r\n{",
+        b"POST /v1/check HTTP/1.1\r\nHost: localhost\r\nX-Slow: ",
+        b"POST /v1/check HTTP/1.1\r\nHost: localhost\r\nContent-Length: 60000\r\n\r\n{",
     ];
     let callers: Vec<_> = (0..10_000)
         .map(|turn| hold(&leader.address, slow[turn % 4]))

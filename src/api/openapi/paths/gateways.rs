@@ -49,7 +49,7 @@ pub fn operations() -> Vec<Operation> {
             })),
         forwarded(gateway("ANY /v1/auth-request", "auth_request", "Decide for nginx, with no body"))
             .with_headers(200, &["Quorate-Status"])
-            .answers(403, "Any refusal or failure but the one below.")
+            .answers(403, "Any refusal or failure but the one below, `no_policy` included.")
             .with_headers(403, &["Quorate-Status", "Quorate-Error", "Retry-After"])
             .with_headers(403, STANDING)
             .answers(503, "The node is not ready and has spent nothing: ask the next.")
@@ -80,11 +80,11 @@ fn with_bodies(mut operation: Operation) -> Operation {
         ),
         (
             503,
-            "`no_quorum`, `overloaded`, `state_full`, `shutting_down` or `no_policy`.",
+            "`no_quorum`, `overloaded`, `state_full` or `shutting_down`.",
         ),
     ] {
         operation = body(operation.answers(status, meaning), status, None)
             .with_headers(status, headers::of_failure(status));
     }
-    operation
+    operation.explains("no_policy")
 }
