@@ -64,6 +64,13 @@ fn check_before_running(suites: &[Suite], options: &Options) -> Result<()> {
             loads.join(", ")
         );
     }
+    match suites.contains(&Suite::Baseline) {
+        true => drop(options.for_baseline()?),
+        false => ensure!(
+            options.baseline.is_none(),
+            "--baseline is only for the suite `baseline`"
+        ),
+    }
     // A few loads may need few peers, and meet a missing one soon enough.
     if options.only.is_empty() {
         let programs = suites.iter().flat_map(|suite| suite.programs());
@@ -73,11 +80,12 @@ fn check_before_running(suites: &[Suite], options: &Options) -> Result<()> {
 }
 
 async fn run(options: &Options) -> Result<()> {
-    let suites = match options.suites.is_empty() {
-        true => Suite::value_variants(),
-        false => &options.suites,
-    };
-    check_before_running(suites, options)?;
+    let mut suites = options.suites.clone();
+    if suites.is_empty() {
+        suites = Suite::value_variants().to_vec();
+        suites.retain(|suite| *suite != Suite::Baseline || options.baseline.is_some());
+    }
+    check_before_running(&suites, options)?;
     let (mut report, mut failed) = (Report::default(), Vec::new());
     for suite in suites {
         let started = Instant::now();

@@ -11,10 +11,10 @@ use tempfile::TempDir;
 use crate::suites::Suite;
 
 /// Measures a real three-node cluster beside nginx, Redis and etcd, and prints Markdown
-#[derive(Parser)]
+#[derive(Clone, Parser)]
 #[command(bin_name = "cargo bench --bench compare --")]
 pub struct Options {
-    /// The suites to run [default: all]
+    /// The suites to run [default: all, and `baseline` only with --baseline]
     pub suites: Vec<Suite>,
     /// Only these loads, named as in the tables: `leader/hot/256` is one, `leader/256` and `leader` are several
     #[arg(long, value_name = "LOAD,...", value_delimiter = ',')]
@@ -40,6 +40,9 @@ pub struct Options {
     /// The build to measure
     #[arg(long, value_name = "PATH", default_value = env!("CARGO_BIN_EXE_quorate"), value_parser = binary)]
     pub binary: PathBuf,
+    /// Another build, such as the last release, for the suite `baseline`
+    #[arg(long, value_name = "PATH", value_parser = binary)]
+    pub baseline: Option<PathBuf>,
     /// Where the systems keep their data. It must be on a real disk, which /tmp may not be
     #[arg(long, value_name = "DIR", default_value = env!("CARGO_TARGET_TMPDIR"))]
     scratch: PathBuf,
@@ -53,6 +56,17 @@ pub struct Options {
 impl Options {
     pub fn wants(&self, load: &str) -> bool {
         self.only.is_empty() || self.only.iter().any(|filter| selects(filter, load))
+    }
+
+    /// The same options, with `--baseline` as the build to measure.
+    pub fn for_baseline(&self) -> Result<Options> {
+        let binary = self.baseline.clone();
+        let binary = binary.context("the suite `baseline` needs --baseline PATH")?;
+        ensure!(binary.is_file(), "there is no {}", binary.display());
+        Ok(Options {
+            binary,
+            ..self.clone()
+        })
     }
 
     pub fn folder(&self) -> Result<TempDir> {

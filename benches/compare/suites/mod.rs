@@ -1,5 +1,6 @@
 //! The suites. Each starts its own systems, prints its table, and adds its targets to the report.
 
+mod baseline;
 mod checkpoint;
 mod expiry;
 mod failover;
@@ -20,7 +21,7 @@ use crate::report::Report;
 /// What is taken for a quick answer, or for no stall.
 const QUICK_S: f64 = 0.1;
 
-#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Suite {
     /// Requests a second, beside axum, nginx, Redis and etcd
     Throughput,
@@ -40,6 +41,8 @@ pub enum Suite {
     Overload,
     /// Writes to disk with no load
     Idle,
+    /// Requests a second, beside another build of Quorate
+    Baseline,
 }
 
 impl Suite {
@@ -50,6 +53,7 @@ impl Suite {
             Suite::Latency => latency::LOADS.map(|it| it.0.name().into()).into(),
             Suite::Memory => memory::KINDS.map(|it| it.0.into()).into(),
             Suite::Overload => overload::LOADS.map(|it| it.0.into()).into(),
+            Suite::Baseline => baseline::LOADS.map(|it| it.0.name().into()).into(),
             _ => Vec::new(),
         }
     }
@@ -76,6 +80,7 @@ impl Suite {
             Suite::Expiry => expiry::run(options, report).await,
             Suite::Overload => overload::run(options, report).await,
             Suite::Idle => idle::run(options, report).await,
+            Suite::Baseline => baseline::run(options, report).await,
         }
     }
 }

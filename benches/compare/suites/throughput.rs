@@ -2,7 +2,6 @@
 
 use anyhow::{Context, Result};
 
-use crate::load::Keys;
 use crate::options::Options;
 use crate::report::Bound::{AtLeast, AtMost};
 use crate::report::{Report, Series, Unit, table};
@@ -59,11 +58,9 @@ struct Case {
 fn cases(options: &Options) -> Vec<Case> {
     let mut cases = Vec::new();
     for &(subject, spread, all_connections) in LOADS {
-        let (word, keys) = match (spread, subject) {
-            (Spread::Hot, _) => ("hot", 1),
-            // That policy allows an actor 120 requests in a minute.
-            (Spread::Many, Subject::Seats) => ("many", Keys::MANY * (options.turn.as_secs() + 1)),
-            (Spread::Many, _) => ("many", Keys::MANY),
+        let (word, keys) = match spread {
+            Spread::Hot => ("hot", 1),
+            Spread::Many => ("many", subject.many_keys(options.turn)),
         };
         cases.extend(all_connections.iter().map(|&connections| Case {
             name: format!("{}/{word}/{connections}", subject.name()),

@@ -72,6 +72,15 @@ impl Subject {
         }
     }
 
+    /// Enough keys that no limit refuses in a turn of this length.
+    pub fn many_keys(self, turn: Duration) -> u64 {
+        match self {
+            // That policy allows an actor 120 requests in a minute.
+            Subject::Seats => Keys::MANY * (turn.as_secs() + 1),
+            _ => Keys::MANY,
+        }
+    }
+
     pub fn is_refusal(self) -> bool {
         matches!(self, Subject::Refusal | Subject::NginxRefusal)
     }
