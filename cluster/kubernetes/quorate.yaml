@@ -73,9 +73,14 @@ metadata:
 spec:
   replicas: 3
   serviceName: quorate-peers
-  # A new cluster forms only when all its members are up. Updates still go one pod at a time.
+  # No pod is ready alone, so all must start together: in a new cluster, and after a full restart.
   podManagementPolicy: Parallel
-  minReadySeconds: 10
+  # Under that policy, a rolling update stops a ready pod even while another is down, which takes the
+  # quorum. After a change of the template, run `roll`, which heeds the disruption budget.
+  updateStrategy:
+    type: OnDelete
+    # Lets `kubectl apply` change a set that has had rolling updates.
+    rollingUpdate: null
   selector:
     matchLabels:
       app.kubernetes.io/name: quorate

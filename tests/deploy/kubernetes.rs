@@ -2,17 +2,17 @@
 //! objects, and Docker runs the pods' containers.
 
 use std::fs;
-use std::process::Command;
 
 use serde_json::{Value, json};
 
 use crate::common::{
     Api, POLICY, assert_guarded_cluster, read_shipped, run, shipped, write_readable, write_secrets,
 };
+use crate::control_plane::ControlPlane;
 use crate::docker::{Owned, docker, image};
 use crate::support::machine::{Ports, Turn};
-use crate::support::process::Process;
-use crate::support::wait_until;
+use crate::support::process::{Process, read_log};
+use crate::support::{wait_for, wait_until};
 
 const MANIFEST: &str = "cluster/kubernetes/quorate.yaml";
 
@@ -43,65 +43,8 @@ fn text(value: &Value) -> &str {
 #[test]
 fn an_api_server_accepts_it_under_the_restricted_pod_standard() {
     let _turn = Turn::shared();
-    let (dir, ports) = (tempfile::tempdir().unwrap(), Ports::claim());
-    let at = |name: &str| dir.path().join(name);
-    let program = |name: &str| {
-        let mut command = Command::new(name);
-        command.current_dir(&dir);
-        command
-    };
-    let [store, store_peer] = [0, 1].map(|index| format!("http://{}", ports.address(index)));
-    let mut etcd = program("etcd");
-    etcd.args(["--listen-client-urls", &store])
-        .args(["--advertise-client-urls", &store])
-        .args(["--listen-peer-urls", &store_peer])
-        .args(["--initial-advertise-peer-urls", &store_peer])
-        .arg(format!("--initial-cluster=default={store_peer}"));
-    let _etcd = Process::spawn(&mut etcd, &at("etcd.log"));
-
-    let key = rcgen::KeyPair::generate().unwrap();
-    fs::write(at("accounts.key"), key.serialize_pem()).unwrap();
-    fs::write(at("accounts.pub"), key.public_key_pem()).unwrap();
-    let token = format!("{:032x}", rand::random::<u128>());
-    fs::write(at("tokens.csv"), format!("{token},test,1,system:masters")).unwrap();
-    let mut server = program("kube-apiserver");
-    server
-        .arg(format!("--etcd-servers={store}"))
-        .arg(format!("--secure-port={}", ports.port(2)))
-        .args([
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            "--endpoint-reconciler-type=none",
-            "--service-cluster-ip-range=10.96.0.0/24",
-            "--cert-dir=.",
-            "--token-auth-file=tokens.csv",
-            "--authorization-mode=RBAC",
-            "--service-account-issuer=test",
-            "--service-account-key-file=accounts.pub",
-            "--service-account-signing-key-file=accounts.key",
-        ]);
-    let mut server = Process::spawn(&mut server, &at("server.log"));
-
-    // The empty file keeps the developer's own clusters out of reach.
-    fs::write(at("kubeconfig"), "").unwrap();
-    let kubectl = |arguments: &str| {
-        let mut command = program("kubectl");
-        command
-            .args(["--kubeconfig=kubeconfig", "--cache-dir=cache"])
-            .arg(format!("--server=https://{}", ports.address(2)))
-            .args(["--certificate-authority=apiserver.crt", "--token", &token])
-            .args(["--namespace=limits", "--warnings-as-errors"])
-            .args(arguments.split(' '));
-        command
-    };
-    wait_until("the API server", || {
-        let log = || fs::read_to_string(at("server.log")).unwrap();
-        assert!(server.exit_status().is_none(), "{}", log());
-        let ready = kubectl("get --raw=/readyz").output();
-        ready.unwrap().status.success()
-    });
-
-    run(&mut kubectl("create namespace limits"));
+    let plane = ControlPlane::start();
+    let kubectl = |arguments| plane.kubectl(arguments);
     let standard = "label namespace limits pod-security.kubernetes.io/warn=restricted";
     run(&mut kubectl(standard));
     let created = run(kubectl("apply --validate=strict --filename").arg(shipped(MANIFEST)));
@@ -113,9 +56,69 @@ fn an_api_server_accepts_it_under_the_restricted_pod_standard() {
     pod["metadata"]["name"] = json!("quorate-0");
     let claim = json!({"name": "data", "persistentVolumeClaim": {"claimName": "data-quorate-0"}});
     pod["spec"]["volumes"].as_array_mut().unwrap().push(claim);
-    fs::write(at("pod.json"), pod.to_string()).unwrap();
-    run(&mut kubectl("create serviceaccount default"));
+    fs::write(plane.at("pod.json"), pod.to_string()).unwrap();
     run(&mut kubectl("create --filename=pod.json"));
+}
+
+/// The test stands in for the kubelets, and says which pods are ready.
+#[test]
+fn an_update_stops_no_ready_pod_while_another_is_down() {
+    let _turn = Turn::shared();
+    let mut plane = ControlPlane::start();
+    plane.start_controllers();
+    let pods = || {
+        let list = run(&mut plane.kubectl("get pods --output=json"));
+        serde_json::from_str::<Value>(&list).unwrap()["items"].take()
+    };
+    let is_new = |pod: &Value| pod["spec"]["containers"][0]["image"] != "earlier";
+    let wait_new = |expected: usize| {
+        wait_for("the pods", || {
+            let pods = pods();
+            let new: Vec<_> = items(&pods).map(is_new).collect();
+            let count = new.iter().filter(|it| **it).count();
+            assert!(count <= expected, "{new:?}");
+            (new.len() == 3 && count == expected).then_some(new)
+        })
+    };
+    let set_ready = |index: usize, status: &str| {
+        let conditions = json!([{"type": "Ready", "status": status}]);
+        let patch = json!({"status": {"phase": "Running", "conditions": conditions}});
+        run(&mut plane.kubectl(&format!(
+            "patch pod quorate-{index} --subresource=status --patch={patch}"
+        )));
+    };
+
+    // As version 0.1 was deployed. All three start, though none is ready.
+    let mut earlier = objects();
+    let set = earlier.last_mut().unwrap()["spec"].as_object_mut().unwrap();
+    set.remove("updateStrategy");
+    set["template"]["spec"]["containers"][0]["image"] = json!("earlier");
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": earlier});
+    fs::write(plane.at("earlier.json"), list.to_string()).unwrap();
+    run(&mut plane.kubectl("apply --filename=earlier.json"));
+    wait_new(0);
+    for (index, status) in ["True", "False", "True"].into_iter().enumerate() {
+        set_ready(index, status);
+    }
+
+    run(plane.kubectl("apply --filename").arg(shipped(MANIFEST)));
+    let mut roll = plane.client(shipped("cluster/kubernetes/roll").to_str().unwrap());
+    let log = plane.at("roll.log");
+    let mut roll = Process::spawn(&mut roll, &log);
+    for count in 1..=3 {
+        // It says so only after it has tried each pod that is left.
+        let waits = format!("{count} are up to date and 2 are ready");
+        wait_until(&waits, || {
+            assert!(roll.exit_status().is_none(), "{}", read_log(&log));
+            read_log(&log).contains(&waits)
+        });
+        let new = wait_new(count);
+        assert!(new[1], "the pod that is down goes first");
+        (0..3)
+            .filter(|index| new[*index])
+            .for_each(|index| set_ready(index, "True"));
+    }
+    assert!(roll.wait().success(), "{}", read_log(&log));
 }
 
 #[test]

@@ -7,6 +7,7 @@
 pub mod support;
 
 mod common;
+mod control_plane;
 mod docker;
 
 mod compose;

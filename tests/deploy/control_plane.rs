@@ -1,0 +1,126 @@
+//! Kubernetes' API server and its store, on loopback, with the namespace `limits`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::common::run;
+use crate::support::machine::Ports;
+use crate::support::process::Process;
+use crate::support::wait_until;
+
+pub struct ControlPlane {
+    processes: Vec<Process>,
+    dir: TempDir,
+    _ports: Ports,
+}
+
+impl ControlPlane {
+    pub fn start() -> ControlPlane {
+        let (dir, ports) = (tempfile::tempdir().unwrap(), Ports::claim());
+        let at = |name: &str| dir.path().join(name);
+        let program = |name: &str| {
+            let mut command = Command::new(name);
+            command.current_dir(&dir);
+            command
+        };
+        let [store, store_peer] = [0, 1].map(|index| format!("http://{}", ports.address(index)));
+        let mut etcd = program("etcd");
+        etcd.args(["--listen-client-urls", &store])
+            .args(["--advertise-client-urls", &store])
+            .args(["--listen-peer-urls", &store_peer])
+            .args(["--initial-advertise-peer-urls", &store_peer])
+            .arg(format!("--initial-cluster=default={store_peer}"));
+        let etcd = Process::spawn(&mut etcd, &at("etcd.log"));
+
+        let key = rcgen::KeyPair::generate().unwrap();
+        fs::write(at("accounts.key"), key.serialize_pem()).unwrap();
+        fs::write(at("accounts.pub"), key.public_key_pem()).unwrap();
+        let token = format!("{:032x}", rand::random::<u128>());
+        fs::write(at("tokens.csv"), format!("{token},test,1,system:masters")).unwrap();
+        let mut server = program("kube-apiserver");
+        server
+            .arg(format!("--etcd-servers={store}"))
+            .arg(format!("--secure-port={}", ports.port(2)))
+            .args([
+                "--bind-address=127.0.0.1",
+                "--advertise-address=127.0.0.1",
+                "--endpoint-reconciler-type=none",
+                "--service-cluster-ip-range=10.96.0.0/24",
+                "--cert-dir=.",
+                "--token-auth-file=tokens.csv",
+                "--authorization-mode=RBAC",
+                "--service-account-issuer=test",
+                "--service-account-key-file=accounts.pub",
+                "--service-account-signing-key-file=accounts.key",
+            ]);
+        let mut server = Process::spawn(&mut server, &at("server.log"));
+
+        let cluster = json!({"server": format!("https://{}", ports.address(2)), "certificate-authority": "apiserver.crt"});
+        let context = json!({"cluster": "test", "user": "test", "namespace": "limits"});
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "test",
+            "clusters": [{"name": "test", "cluster": cluster}],
+            "users": [{"name": "test", "user": {"token": token}}],
+            "contexts": [{"name": "test", "context": context}],
+        });
+        fs::write(at("kubeconfig"), config.to_string()).unwrap();
+        wait_until("the API server", || {
+            let log = || fs::read_to_string(at("server.log")).unwrap();
+            assert!(server.exit_status().is_none(), "{}", log());
+            let ready = client(dir.path(), "kubectl")
+                .args(["get", "--raw=/readyz"])
+                .output();
+            ready.unwrap().status.success()
+        });
+        let plane = ControlPlane {
+            processes: vec![server, etcd],
+            dir,
+            _ports: ports,
+        };
+        run(&mut plane.kubectl("create namespace limits"));
+        run(&mut plane.kubectl("create serviceaccount default"));
+        plane
+    }
+
+    /// Those of StatefulSets and of disruption budgets.
+    pub fn start_controllers(&mut self) {
+        let mut manager = self.client("kube-controller-manager");
+        manager.args([
+            "--controllers=statefulset,disruption",
+            "--leader-elect=false",
+            "--secure-port=0",
+        ]);
+        self.processes
+            .push(Process::spawn(&mut manager, &self.at("controllers.log")));
+    }
+
+    pub fn at(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    pub fn client(&self, program: &str) -> Command {
+        client(self.dir.path(), program)
+    }
+
+    pub fn kubectl(&self, arguments: &str) -> Command {
+        let mut command = self.client("kubectl");
+        command
+            .arg("--warnings-as-errors")
+            .args(arguments.split(' '));
+        command
+    }
+}
+
+/// Its own file keeps the developer's clusters out of reach.
+fn client(dir: &Path, program: &str) -> Command {
+    let mut command = Command::new(program);
+    command
+        .current_dir(dir)
+        .env("KUBECACHEDIR", "cache")
+        .arg("--kubeconfig=kubeconfig");
+    command
+}
