@@ -8,7 +8,7 @@
 //! ```
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::body::Bytes;
@@ -16,6 +16,11 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use clap::Parser;
 use tokio::net::TcpListener;
+use tokio::time::{sleep, timeout};
+
+const ANSWER_WITHIN: Duration = Duration::from_secs(5);
+/// The cluster takes a confirm for this long after the reservation has expired.
+const LATE_CONFIRM: Duration = Duration::from_hours(1);
 
 #[derive(Parser)]
 pub struct Options {
@@ -69,8 +74,9 @@ async fn handle(
             "release"
         };
         let id = id.to_owned();
-        // As a task of its own, it finishes even if the client hangs up.
-        let _ = tokio::spawn(async move { quorate.settle(&id, ending).await }).await;
+        // As a task of its own, it goes on if the client hangs up, or the cluster is slow.
+        let settling = tokio::spawn(async move { quorate.settle(&id, ending).await });
+        let _ = timeout(ANSWER_WITHIN, settling).await;
     }
     match outcome {
         Ok(()) => (StatusCode::OK, "done\n".to_owned()),
@@ -93,8 +99,19 @@ fn reservation(headers: &HeaderMap) -> Option<&str> {
 }
 
 impl Quorate {
-    /// The same ending twice counts once, so after any failure it is safe to ask the next node.
+    /// The same ending twice counts once, so after any failure it is safe to ask again.
     async fn settle(&self, id: &str, ending: &str) {
+        let deadline = Instant::now() + LATE_CONFIRM;
+        while !self.ask_each_node(id, ending).await {
+            if Instant::now() > deadline {
+                return eprintln!("a reservation is left to its operation's `on_expiry`");
+            }
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    /// Whether one of them decided.
+    async fn ask_each_node(&self, id: &str, ending: &str) -> bool {
         for url in &self.options.url {
             let mut request = self
                 .http
@@ -103,11 +120,15 @@ impl Quorate {
                 request = request.bearer_auth(token);
             }
             match request.send().await.map(|answer| answer.status()) {
-                Ok(StatusCode::OK) => return,
+                Ok(StatusCode::OK) => return true,
+                Ok(status) if status.is_client_error() => {
+                    eprintln!("{url} refused a {ending} with {status}");
+                    return true;
+                }
                 Ok(status) => eprintln!("{url} answered a {ending} with {status}"),
                 Err(error) => eprintln!("{url} did not answer a {ending}: {}", error.without_url()),
             }
         }
-        eprintln!("a reservation is left to its operation's `on_expiry`");
+        false
     }
 }

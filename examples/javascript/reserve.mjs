@@ -3,6 +3,11 @@
 const node = process.env.QUORATE_URL ?? "127.0.0.1:7400";
 const url = node.includes("://") ? node : `http://${node}`;
 const token = process.env.QUORATE_TOKEN ?? "";
+// The cluster takes a confirm for this long after the reservation has expired.
+const lateConfirmMs = 3_600_000;
+
+/** An answer that asking again would not change. */
+class Refusal extends Error {}
 
 /**
  * Throws on a refusal or a failure.
@@ -17,11 +22,32 @@ async function post(path, body) {
     body: JSON.stringify(body),
     signal: AbortSignal.timeout(5000),
   });
-  const answer = await reply.json();
   if (!reply.ok) {
-    throw new Error(`${reply.status} ${JSON.stringify(answer.error)}`);
+    const message = `${reply.status} ${await reply.text()}`;
+    throw reply.status < 500 ? new Refusal(message) : new Error(message);
   }
-  return answer;
+  return reply.json();
+}
+
+/**
+ * The work is done, so this outlasts an outage. The same confirm twice counts once.
+ * @param {string} reservation
+ * @param {number} units
+ * @returns {Promise<void>}
+ */
+async function confirm(reservation, units) {
+  const deadline = performance.now() + lateConfirmMs;
+  for (;;) {
+    try {
+      await post(`${reservation}/confirm`, { units });
+      return;
+    } catch (error) {
+      if (error instanceof Refusal || performance.now() > deadline) {
+        throw error;
+      }
+      await new Promise((resolve) => setTimeout(resolve, 1000));
+    }
+  }
 }
 
 /**
@@ -40,10 +66,11 @@ async function metered(account, work) {
   try {
     units = await work();
   } catch (error) {
-    await post(`${reservation}/release`, {});
+    // If this fails too, the reservation expires.
+    await post(`${reservation}/release`, {}).catch(() => {});
     throw error;
   }
-  await post(`${reservation}/confirm`, { units });
+  await confirm(reservation, units);
   return units;
 }
 
