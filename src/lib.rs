@@ -25,6 +25,8 @@ mod policy;
 #[cfg(feature = "server")]
 mod storage;
 #[cfg(feature = "server")]
+mod text;
+#[cfg(feature = "server")]
 mod tls;
 #[cfg(feature = "server")]
 mod webhook;

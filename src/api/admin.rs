@@ -34,7 +34,7 @@ pub async fn set_policy(
     body: Body,
 ) -> Result<Response, Failure> {
     let Query(Applying { force, dry_run }) = applying?;
-    let text = String::from_utf8(json::read_bytes(body, MAX_POLICY_BYTES).await?.into());
+    let text = crate::text::read(&*json::read_bytes(body, MAX_POLICY_BYTES).await?);
     let text =
         text.map_err(|_| Failure::invalid("the policy is not UTF-8 text: save it as UTF-8"))?;
     let change = limiter.set_policy(text, force, dry_run).await?;

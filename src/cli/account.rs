@@ -39,10 +39,13 @@ enum Action {
         /// The value of the key `account`
         id: String,
     },
-    /// Store every account in a JSON Lines file, in place of any with the same id
+    /// Store every account in a JSON Lines file, and keep the fields that it does not name
     Import {
         /// One object on each line, such as {"id": "acme", "seats": 3}; `-` reads stdin
         file: PathBuf,
+        /// Put the fields that a line does not name back to their defaults
+        #[arg(long)]
+        replace: bool,
     },
 }
 
@@ -107,7 +110,9 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
                 format!("Deleted {id}, which was:\n\n{}", describe(account))
             })?;
         }
-        Action::Import { file } => return import::run(&client, file, connection.json).await,
+        Action::Import { file, replace } => {
+            return import::run(&client, file, *replace, connection.json).await;
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -172,12 +177,7 @@ fn read_override(text: &str) -> Result<(String, Value), String> {
         Ok(value) => json!(value),
         Err(_) => serde_json::from_str(value).unwrap_or_else(|_| value.into()),
     };
-    // A merge patch would otherwise keep the bounds of the override that this one replaces.
-    if let Value::Object(fields) = &mut value {
-        for field in ["per_seat", "min", "max"] {
-            fields.entry(field).or_insert(Value::Null);
-        }
-    }
+    import::replace_whole(&mut value);
     Ok((limit.to_owned(), value))
 }
 

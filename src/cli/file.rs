@@ -33,7 +33,7 @@ pub fn read_text(path: &Path, max_bytes: usize) -> anyhow::Result<String> {
     let name = name(path);
     let unreadable = || format!("cannot read {name}");
     let mut source = open(path)?.take(max_bytes as u64 + 1);
-    let text = io::read_to_string(&mut source);
+    let text = crate::text::read(&mut source);
     let most = ByteSize(max_bytes as u64);
     ensure!(source.limit() > 0, "{name} is over the limit of {most:.0}");
     text.map_err(|error| match error.kind() {

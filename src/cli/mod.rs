@@ -4,6 +4,7 @@
 //! refusal or a failure, and 2 for a command line that cannot be acted on.
 
 mod account;
+mod account_file;
 mod backup;
 mod certs;
 mod check;

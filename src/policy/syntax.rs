@@ -41,18 +41,20 @@ pub(super) fn read_toml<'a>(report: &mut Report, text: &'a str) -> Option<DeTabl
             Some(name) if message == "duplicate key" => {
                 Fault::new(format!("{} is defined twice", quote(name))).fix("remove or rename one")
             }
-            _ => Fault {
-                fix: likely_fix(message, &text[line_start..line_end]),
-                ..fault
-            },
+            _ => {
+                let line = &text[line_start..line_end];
+                let fix = pasting_fix(line).or_else(|| likely_fix(message, line));
+                Fault { fix, ..fault }
+            }
         };
         report.add(span, fault);
     }
     None
 }
 
-fn likely_fix(message: &str, line: &str) -> Option<String> {
-    let code = line.trim_start_matches('\u{feff}').split('#').next()?;
+/// What a line picks up on its way through a web page or a chat, in TOML or in YAML.
+pub(super) fn pasting_fix(line: &str) -> Option<String> {
+    let code = code_of(line);
     let is_invisible = |c: &char| {
         !c.is_ascii() && c.is_whitespace() || matches!(c, '\u{200b}'..='\u{200f}' | '\u{feff}')
     };
@@ -62,13 +64,22 @@ fn likely_fix(message: &str, line: &str) -> Option<String> {
             u32::from(invisible)
         ));
     }
-    let code = code.trim();
+    (code.trim().starts_with("```")).then(|| "remove this Markdown fence".to_owned())
+}
+
+fn code_of(line: &str) -> &str {
+    let line = line.trim_start_matches('\u{feff}');
+    line.split_once('#').map_or(line, |(code, _)| code)
+}
+
+fn likely_fix(message: &str, line: &str) -> Option<String> {
+    let code = code_of(line).trim();
     let value = code.rsplit('=').next()?.trim_matches([' ', '}']);
     let is_numeric = value.starts_with(|c: char| c.is_ascii_digit());
-    let fix = if code.contains(['“', '”', '„', '‘', '’']) {
+    let fix = if message.starts_with("carriage return") {
+        "save the file with LF or CRLF line ends"
+    } else if code.contains(['“', '”', '„', '‘', '’']) {
         r#"replace the curly quotes with straight ones, `"`"#
-    } else if code.starts_with("```") {
-        "remove this Markdown fence"
     } else if code.starts_with(['/', ';']) {
         "a comment starts with `#`"
     } else if message.contains("key") && code.contains(": ") {

@@ -9,8 +9,7 @@ use serde_json::Value;
 
 use super::{Error, Reply, Request, Tally, Transport, attempt};
 use crate::wire::{
-    Account, AccountBody, CheckBody, Counters, Decision, Keys, PolicyChange, Reservations, Status,
-    Usage,
+    Account, CheckBody, Counters, Decision, Keys, PolicyChange, Reservations, Status, Usage,
 };
 
 /// For a policy of megabytes, or a list sorted out of millions of counters.
@@ -127,11 +126,7 @@ impl Transport {
         self.send(&to_account(Method::GET, id)).await?.parse()
     }
 
-    pub async fn put_account(
-        &self,
-        id: &str,
-        account: &AccountBody,
-    ) -> Result<Answer<Account>, Error> {
+    pub async fn put_account(&self, id: &str, account: &Value) -> Result<Answer<Account>, Error> {
         let request = to_account(Method::PUT, id).json(account);
         self.send(&request).await?.parse()
     }

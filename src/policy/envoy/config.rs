@@ -89,6 +89,7 @@ pub(super) fn read(findings: &mut Findings, document: &Node) -> Config {
     };
     let mut config = Config::default();
     config.domain.span = document.span.clone();
+    reader.check_repeats(document);
     for field in reader.fields(document) {
         match field.name {
             "domain" => config.domain = reader.text(&field),
@@ -101,6 +102,18 @@ pub(super) fn read(findings: &mut Findings, document: &Node) -> Config {
 }
 
 impl Reader<'_> {
+    /// Files that are joined with no `---` make one map, and all but the last would be lost.
+    fn check_repeats(&mut self, document: &Node) {
+        let keys = document.pairs().iter().map(|[key, _]| key);
+        if let Some(second) = keys.filter(|key| key.text() == Some("descriptors")).nth(1) {
+            let fault = Fault::new("a second `descriptors` would take the place of the first");
+            self.error(
+                second,
+                fault.fix("join the lists, or put `---` between configurations"),
+            );
+        }
+    }
+
     fn descriptors(&mut self, list: &Field) -> Vec<Descriptor> {
         let items = self.items(list);
         items.iter().map(|item| self.descriptor(item)).collect()

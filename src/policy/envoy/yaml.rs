@@ -10,6 +10,7 @@ use std::rc::Rc;
 use serde_saphyr::granit_parser::{self, ErrorKind, Event, Parser, ScalarStyle, Tag};
 
 use crate::policy::problem::{Fault, Span};
+use crate::policy::syntax::pasting_fix;
 
 /// Bounds every recursion over the tree, and leaves room for the deepest descriptors.
 const MAX_DEPTH: usize = 100;
@@ -131,7 +132,17 @@ fn syntax_fault(error: &granit_parser::ScanError, text: &str) -> Failure {
         return (tab..tab + 1, fault.fix("indent with spaces"));
     }
     let cause = error.kind().to_string().replace(char::is_control, " ");
-    (at..at + 1, Fault::new(format!("not valid YAML: {cause}")))
+    let message = format!("not valid YAML: {cause}");
+    // A space that is none runs a line into the next, where the parser stops.
+    let (before, after) = text.split_at(text.floor_char_boundary(at));
+    let line_end = before.len() + after.find('\n').unwrap_or(after.len());
+    for line in text[..line_end].rsplit('\n').take(2) {
+        if let fix @ Some(_) = pasting_fix(line) {
+            let start = line.as_ptr().addr() - text.as_ptr().addr();
+            return (start..start + line.len(), Fault { message, fix });
+        }
+    }
+    (at..at + 1, Fault::new(message))
 }
 
 /// The first tab after `from` that indents a line with more than a comment on it.

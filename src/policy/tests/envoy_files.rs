@@ -85,3 +85,15 @@ fn aliases_are_bounded_over_all_documents() {
     rejected(&[&document], false, "has no `domain`");
     rejected(&[&document.repeat(8)], false, "aliases are expanded");
 }
+
+#[test]
+fn what_pasting_and_joining_do_to_a_file_is_named() {
+    for (file, part) in [
+        (format!("```yaml\n{CONFIG}```\n"), "Markdown fence"),
+        (CONFIG.replacen(": ", ":\u{a0}", 1), "U+00A0"),
+        (config_map(&CONFIG.replacen(": ", ":\u{a0}", 1)), "line 7"),
+        (CONFIG.repeat(2), "put `---` between"),
+    ] {
+        rejected(&[&file], false, part);
+    }
+}

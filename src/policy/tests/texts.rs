@@ -43,6 +43,7 @@ fn a_syntax_error_names_its_cause_once() {
         ("kind = \"rate", "expected `\"`"),
         ("per = ['a', 'b'", "lacks a closing `]`"),
         ("per = [ip]", "text goes in quotes"),
+        ("# A comment.\rkind = 'rate'", "LF or CRLF"),
         ("```", "Markdown fence"),
         ("per = ['a' 'b']", "comma"),
         ("limit = { per_seat = 1", "lacks a closing `]` or `}`"),

@@ -68,10 +68,48 @@ fn numbers_are_read_as_exports_write_them() {
     import(r#"{"id": 1, "seats": "1.200"}"#).exits(1);
     // As a float, this is no longer the id that was exported.
     import(r#"{"id": 9007199254740993.0}"#).exits(1);
-    import("[\n{\"id\": 1},\n{\"id\": 2}\n]\n")
+    import("id,seats\n1,2\n")
         .exits(1)
-        .complains("is a JSON array");
+        .complains("CSV cannot be imported");
+    import("[\n{\"id\": 1},\n{\"id\": 2},\n]\n")
+        .exits(1)
+        .complains("is not valid JSON: trailing comma at line 4");
     cluster[0].status().has(json!({"records": {"accounts": 2}}));
+}
+
+#[test]
+fn a_line_changes_only_the_fields_that_it_names_unless_it_replaces() {
+    let cluster = Cluster::start(1, POLICY);
+    let import = |fields: &str, flags: &str| {
+        let line = format!(r#"{{"id": "acme", {fields}}}"#);
+        let file = write(cluster.dir.path(), "accounts.jsonl", line);
+        run_at(&cluster[0], &format!("account import {file} {flags}")).exits(0);
+        cluster[0].get("/v1/accounts/acme")
+    };
+    let overrides = json!({"burst": 9, "units": {"per_seat": 5, "min": 50}});
+    import(
+        &format!(r#""plan": "pro", "billing_day": 9, "overrides": {overrides}"#),
+        "",
+    );
+    import(r#""seats": 3"#, "")
+        .has(json!({"plan": "pro", "seats": 3, "billing_day": 9, "overrides": overrides}));
+
+    let changed = import(
+        r#""plan": null, "overrides": {"units": {"per_seat": 7}}"#,
+        "",
+    );
+    assert_eq!(
+        changed["overrides"],
+        json!({"burst": 9, "units": {"per_seat": 7}})
+    );
+    changed.has(json!({"plan": null, "seats": 3}));
+    let unset = import(r#""seats": null, "overrides": {"units": null}"#, "");
+    assert_eq!(unset["overrides"], json!({"burst": 9}));
+    unset.has(json!({"seats": 1, "billing_day": 9}));
+
+    let replaced = import(r#""seats": 4"#, "--replace");
+    assert_eq!(replaced["overrides"], json!({}));
+    replaced.has(json!({"seats": 4, "billing_day": null}));
 }
 
 #[test]

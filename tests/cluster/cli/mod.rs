@@ -10,6 +10,7 @@ mod import_envoy;
 mod member;
 mod policy;
 mod runbook;
+mod saved;
 mod security;
 mod serve;
 mod status;
