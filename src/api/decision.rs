@@ -64,6 +64,7 @@ fn describe(ruled: &Ruled, request_id: &str, dry_run: bool) -> wire::Decision {
         let (limit, level) = (&decision.policy.limits[standing.limit], standing.level);
         wire::LimitState {
             name: limit.name.clone(),
+            kind: Some(limit.kind.name().into()),
             limit: level.allowance,
             remaining: level.remaining,
             used: level.used,

@@ -27,7 +27,7 @@ use super::direct::Route;
 use super::gateway::Gate;
 use super::{Failure, Screen};
 use crate::tls::Stream;
-use crate::wire::MAX_REQUEST_ID_BYTES;
+use crate::wire::request_id;
 
 const MAX_CONNECTIONS: usize = 20_000;
 const MAX_HEAD_BYTES: usize = 128 << 10;
@@ -54,18 +54,8 @@ pub struct Caller {
 pub struct RequestId(pub HeaderValue);
 
 impl RequestId {
-    /// The caller's own if it is short and plain enough to be safe anywhere, else a new one.
     pub fn of(headers: &HeaderMap) -> RequestId {
-        let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:/+=@".contains(byte);
-        let given = headers.get(X_REQUEST_ID);
-        let sane = given.filter(|id| {
-            (1..=MAX_REQUEST_ID_BYTES).contains(&id.len()) && id.as_bytes().iter().all(is_plain)
-        });
-        RequestId(sane.cloned().unwrap_or_else(|| {
-            let mut ulid = [0; ulid::ULID_LEN];
-            let id = ["req_", ulid::Ulid::generate().array_to_str(&mut ulid)].concat();
-            HeaderValue::try_from(id).expect("a ULID is ASCII")
-        }))
+        RequestId(request_id(headers.get(X_REQUEST_ID)))
     }
 
     pub fn as_str(&self) -> &str {

@@ -27,6 +27,9 @@ pub struct Connection {
     /// A folder that has that file as ca.crt, like the one that a node takes
     #[arg(long, global = true, value_name = "DIR")]
     certs: Option<PathBuf>,
+    /// An HTTP proxy to reach the nodes through. HTTP_PROXY and its kin are ignored
+    #[arg(long, global = true, value_name = "URL")]
+    proxy: Option<String>,
     /// Print JSON, for errors too
     #[arg(long, global = true)]
     pub json: bool,
@@ -53,7 +56,8 @@ impl Connection {
                 authorities.push(reqwest::Certificate::from_der(&der)?);
             }
         }
-        Transport::new(&urls, token, &authorities).map_err(|error| misuse(error.to_string()))
+        Transport::new(&urls, token, &authorities, self.proxy.as_deref())
+            .map_err(|error| misuse(error.to_string()))
     }
 
     /// Prints the node's own JSON or, for people, what `describe` makes of it.

@@ -1,5 +1,6 @@
 //! Checks, reserves and reservations.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -125,6 +126,9 @@ pub struct ReservationHandle {
 #[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct LimitState {
     pub name: Arc<str>,
+    /// `rate`, `quota`, `concurrency`, `lockout` or `size`. A node of version 0.1 leaves it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<Cow<'static, str>>,
     /// Null, like `remaining`, when unlimited.
     #[cfg_attr(feature = "server", schema(required))]
     pub limit: Option<u64>,

@@ -11,6 +11,7 @@ mod decision;
 mod event;
 mod keys;
 pub mod names;
+mod request_id;
 pub mod whole;
 
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,7 @@ pub use self::decision::{
 };
 pub use self::event::{Event, EventData};
 pub use self::keys::Keys;
+pub use self::request_id::request_id;
 
 /// The most bytes in a request's body, a policy aside.
 pub const MAX_BODY_BYTES: usize = 64 << 10;

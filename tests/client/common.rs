@@ -18,6 +18,8 @@ brief = { kind = "rate", limit = 1, window = "300ms", per = ["account"] }
 steady = { kind = "rate", limit = 8, window = "1s", per = ["account"] }
 spaced = { kind = "rate", limit = 1, window = "500ms", per = ["account"], on_exceed = "delay" }
 units = { kind = "quota", limit = 100, period = "year", per = ["account"] }
+strict = { kind = "quota", limit = 100, period = "year", per = ["account"], overage = "refuse" }
+trial = { kind = "lockout", limit = 3, lock = "1h", per = ["account"], shadow = true }
 owned = { kind = "quota", limit = 1, period = "forever", per = ["account"] }
 slots = { kind = "concurrency", limit = 1, per = ["account"] }
 guesses = { kind = "lockout", limit = 3, lock = "1h", per = ["account"] }
@@ -27,6 +29,7 @@ crowded = { kind = "rate", limit = 9, window = "1h", per = ["account"], max_keys
 [operations]
 spend = { cost = 3, limits = ["burst", "units"], routes = ["* /spend/{*rest}"], idempotency_per = ["account"] }
 scarce = { cost = 3, limits = ["hourly", "units"], routes = ["* /scarce/{*rest}"] }
+bounded = { cost = 3, limits = ["strict", "units", "trial"], routes = ["* /bounded/{*rest}"] }
 login = { limits = ["guesses"], routes = ["* /login/{*rest}"] }
 deliver = { limits = ["spaced"], routes = ["* /deliver/{*rest}"] }
 read = { limits = ["burst"] }

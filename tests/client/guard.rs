@@ -4,7 +4,6 @@ use std::thread;
 use std::time::Duration;
 
 use quorate::{Client, Error};
-use serde_json::json;
 use tokio::runtime::Runtime;
 
 use crate::common::{POLICY, RUNTIME, client, request, run, strikes, units, wait_settled};
@@ -43,11 +42,11 @@ fn a_guard_that_outlives_its_runtime_is_left_to_expire() {
 }
 
 #[test]
-fn a_confirm_that_is_refused_leaves_the_guard_as_it_was() {
+fn a_confirm_that_is_refused_can_be_lowered_or_else_charges_what_was_reserved() {
     let cluster = Cluster::start(1, POLICY);
     let client = client(&[&cluster[0].address]);
     for (account, second_try) in [("a", Some(100)), ("b", None)] {
-        let mut guard = run(client.reserve(&request("spend", account))).unwrap();
+        let mut guard = run(client.reserve(&request("bounded", account))).unwrap();
         // The quotes are two of the 4,096 bytes.
         guard.set_result(&"x".repeat(4094)).unwrap();
         assert!(matches!(
@@ -67,7 +66,7 @@ fn a_confirm_that_is_refused_leaves_the_guard_as_it_was() {
     wait_settled(&cluster[0]);
     assert_eq!(
         ["a", "b"].map(|it| units(&cluster[0], it)),
-        [(100, 0), (0, 0)]
+        [(100, 0), (3, 0)]
     );
 }
 
@@ -79,19 +78,20 @@ fn a_confirm_goes_on_when_its_caller_is_cancelled() {
     let caller = RUNTIME.spawn(async move { guard.confirm().await });
     relay.wait_seen(2);
     caller.abort();
-    relay.wait_seen(3);
-    assert_eq!(relay.routes(), ["reserve", "confirm", "confirm"]);
+    wait_settled(&cluster[0]);
     assert_eq!(units(&cluster[0], "a"), (3, 0));
 }
 
 #[test]
-fn a_drop_after_a_confirm_in_doubt_does_not_release() {
+fn a_drop_after_a_confirm_that_failed_goes_on_confirming() {
     let cluster = Cluster::start(1, POLICY);
-    let relay = Relay::to(&cluster[0], [Step::Pass, Step::unavailable("unknown")]);
+    let outage = [(); 2].map(|()| Step::unavailable("unknown"));
+    let relay = Relay::to(&cluster[0], [Step::Pass].into_iter().chain(outage));
     // Too short for a pause.
     let client = Client::builder([&relay.address]).deadline(Duration::from_millis(1250));
     let client = client.build().unwrap();
     let mut guard = run(client.reserve(&request("spend", "a"))).unwrap();
+    guard.set_units(7);
     let failed = run(guard.confirm());
     assert!(matches!(
         failed,
@@ -100,12 +100,9 @@ fn a_drop_after_a_confirm_in_doubt_does_not_release() {
             ..
         })
     ));
-    let confirm = format!("/v1/reservations/{}/confirm", guard.id());
     drop(guard);
-    // A release would have set out before this.
-    run(client.check(&request("read", "a"))).unwrap();
-    cluster[0].post(&confirm, &json!({})).is(200);
-    assert_eq!(relay.routes(), ["reserve", "confirm", "check"]);
+    wait_settled(&cluster[0]);
+    assert_eq!(units(&cluster[0], "a"), (7, 0));
 }
 
 #[test]

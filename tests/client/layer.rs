@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use axum::body::{Body, Bytes};
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::any;
 use axum::{Extension, Router};
 use futures_util::stream;
@@ -41,16 +41,20 @@ impl Application {
         let limits = LimitLayer::new(client, |head| {
             let request = Request::from_http(head);
             match head.uri.query() {
-                Some("hasty") => request
-                    .key("account", "hasty")
-                    .ttl(Duration::from_millis(1)),
                 Some("brief") => request.key("account", "brief").ttl(Duration::from_secs(2)),
                 Some("named") => self::request("spend", "named").with_http(head),
                 Some("misspelt") => Request::operation("absent"),
+                Some("shared") => {
+                    // As if it came from the connection, and from no header that the layer compares.
+                    let who = head.headers["trace-who"].to_str().unwrap();
+                    request.key("account", "shared").key("who", who)
+                }
                 Some(account) => request.key("account", account),
                 None => request,
             }
         });
+        let limits =
+            limits.user(|head| Some(head.headers.get("known-as")?.to_str().ok()?.to_owned()));
         let handlers = Arc::new(Handlers::default());
         let router = Router::new().route("/{operation}/{ending}", any(handle));
         let address = serve(router.layer(limits).with_state(handlers.clone()));
@@ -66,6 +70,12 @@ impl Application {
         http::Client::new(&self.address)
             .send("POST", path, &headers, body)
             .unwrap()
+    }
+
+    fn keyed_with(&self, path: &str, headers: &[(&str, &str)]) -> Answer {
+        let headers = [headers, &[("idempotency-key", "k")]].concat();
+        let http = http::Client::new(&self.address);
+        http.send("POST", path, &headers, "").unwrap()
     }
 
     /// Sends a request whose handler waits at the gate. To drop the connection is to hang up.
@@ -98,6 +108,12 @@ async fn handle(
             (StatusCode::CREATED, headers, body).into_response()
         }
         "stream" => Body::from_stream(stream::iter([Ok::<_, Infallible>(body)])).into_response(),
+        "run" => handlers
+            .runs
+            .load(Ordering::SeqCst)
+            .to_string()
+            .into_response(),
+        "created" => Redirect::to("/things/1").into_response(),
         "cost" => format!("{:?}", admission.map(|it| it.cost)).into_response(),
         "gate" => {
             handlers.gate.notified().await;
@@ -128,13 +144,13 @@ fn only_a_success_is_charged_and_that_before_it_is_answered() {
     let (cluster, application) = start();
     for (ending, status, charged) in [
         ("200", 200, 3),
-        ("302", 302, 0),
+        ("302", 302, 3),
+        ("307", 307, 3),
         ("404", 404, 0),
         ("500", 500, 0),
         ("seven", 200, 7),
         ("free", 200, 0),
         ("moved", 303, 3),
-        ("thousand", 429, 0),
     ] {
         let answer = application
             .post(&format!("/spend/{ending}?{ending}"))
@@ -185,10 +201,10 @@ fn a_repeat_gets_the_stored_response() {
     assert_eq!(repeat.header("set-cookie"), None);
     application
         .keyed("/spend/echo?a", "k", "other")
-        .fails(409, "idempotency_conflict");
+        .fails(422, "idempotency_conflict");
     application
         .keyed("/spend/200?a", "k", "héllo")
-        .fails(409, "idempotency_conflict");
+        .fails(422, "idempotency_conflict");
     assert_eq!((application.runs(), units(&cluster[0], "a")), (1, (3, 0)));
 
     // Another account's key is its own, and a body need not be text.
@@ -215,7 +231,7 @@ fn a_repeat_with_nothing_to_replay_is_a_conflict_and_is_not_run() {
             .fails(409, "already_done");
         application
             .keyed(&path, "k", body + "x")
-            .fails(409, "idempotency_conflict");
+            .fails(422, "idempotency_conflict");
         assert_eq!(units(&cluster[0], &bytes.to_string()), (3, 0));
     }
     let _first = application.begin("POST /spend/gate?a", "k");
@@ -279,6 +295,18 @@ fn a_handler_that_outlasts_the_ttl_keeps_its_reservation() {
 }
 
 #[test]
+fn an_extension_that_fails_is_tried_again() {
+    let cluster = Cluster::start(1, POLICY);
+    let relay = Relay::to(&cluster[0], [Step::Pass, Step::unavailable("unknown")]);
+    // Too short for a pause.
+    let hurried = Client::builder([&relay.address]).deadline(Duration::from_millis(1250));
+    let application = Application::behind(hurried.build().unwrap());
+    let _caller = application.begin("POST /spend/gate?brief", "");
+    relay.wait_seen(3);
+    assert_eq!(relay.routes()[..3], ["reserve", "extend", "extend"]);
+}
+
+#[test]
 fn a_caller_cannot_pick_another_route_by_how_it_spells_the_path() {
     let (cluster, application) = start();
     for path in [
@@ -335,19 +363,112 @@ fn wrong_guesses_lock_and_the_servers_own_faults_do_not() {
 }
 
 #[test]
-fn a_response_whose_charge_is_not_confirmed_is_withheld() {
-    let (cluster, application) = start();
-    application
-        .post("/spend/slow?hasty")
-        .fails(503, "not_confirmed");
-    assert_eq!(units(&cluster[0], "hasty"), (0, 0));
-
-    let relay = Relay::to(&cluster[0], [Step::Pass, Step::unavailable("unknown")]);
-    let hurried = Client::builder([&relay.address]).deadline(Duration::from_millis(1250));
-    let application = Application::behind(hurried.build().unwrap());
-    application.post("/spend/200?a").fails(503, "not_confirmed");
+fn a_response_whose_charge_is_not_confirmed_is_withheld_and_a_write_is_charged_later() {
+    let cluster = Cluster::start(1, POLICY);
+    let in_outage = || {
+        let relay = Relay::to(&cluster[0], [Step::Pass, Step::unavailable("unknown")]);
+        let hurried = Client::builder([&relay.address]).deadline(Duration::from_millis(1250));
+        Application::behind(hurried.build().unwrap())
+    };
+    let read = http::Client::new(&in_outage().address).send("GET", "/spend/200?a", &[], "");
+    read.unwrap().fails(503, "not_confirmed");
+    let application = in_outage();
+    let write = || application.keyed("/spend/echo?b", "k", "made");
+    write().fails(503, "not_confirmed");
     wait_settled(&cluster[0]);
-    assert_eq!(units(&cluster[0], "a"), (0, 0));
+    assert_eq!((&*write().is(201).text, application.runs()), ("made", 1));
+    assert_eq!(
+        ["a", "b"].map(|it| units(&cluster[0], it)),
+        [(0, 0), (3, 0)]
+    );
+}
+
+#[test]
+fn work_that_does_not_fit_is_withheld_and_charged_as_it_was_reserved() {
+    let (cluster, application) = start();
+    let send = || application.keyed("/bounded/thousand?a", "k", "");
+    assert!(!send().fails(429, "does_not_fit").text.contains("the goods"));
+    wait_settled(&cluster[0]);
+    send().fails(409, "already_done");
+    assert_eq!((application.runs(), units(&cluster[0], "a")), (1, (3, 0)));
+}
+
+#[test]
+fn a_redirect_is_charged_and_replayed_and_only_a_lockout_takes_it_for_a_failure() {
+    let cluster = Cluster::start(1, POLICY);
+    let older = Relay::to(&cluster[0], (0..99).map(|_| Step::DropKinds));
+    for (account, node) in [("a", &cluster[0].address), ("b", &older.address)] {
+        let application = Application::behind(client(&[node]));
+        for replayed in [None, Some("true")] {
+            let answer = application.keyed(&format!("/spend/created?{account}"), "k", "");
+            assert_eq!(answer.header("idempotent-replayed"), replayed);
+            assert_eq!(answer.is(303).header("location"), Some("/things/1"));
+        }
+        assert_eq!(
+            (application.runs(), units(&cluster[0], account)),
+            (1, (3, 0))
+        );
+        // Its lockout is in shadow.
+        application.post(&format!("/bounded/303?{account}")).is(303);
+        assert_eq!(units(&cluster[0], account), (6, 0));
+        application.post(&format!("/login/303?{account}")).is(303);
+        assert_eq!(strikes(&cluster[0], account), 1);
+    }
+}
+
+#[test]
+fn a_stored_response_goes_to_no_other_user_of_the_account() {
+    let (_cluster, application) = start();
+    for header in ["authorization", "cookie", "x-api-key", "x-anything"] {
+        let send = |user, attempt| {
+            let headers = [
+                (header, user),
+                ("traceparent", attempt),
+                ("x-forwarded-for", attempt),
+            ];
+            application.keyed_with(&format!("/spend/run?{header}"), &headers)
+        };
+        let first = send("ann", "1").is(200).text;
+        send("bob", "1").fails(422, "idempotency_conflict");
+        assert_eq!(send("ann", "2").is(200).text, first);
+    }
+    let send = |who| application.keyed_with("/spend/run?shared", &[("trace-who", who)]);
+    send("ann").is(200);
+    send("bob").fails(422, "idempotency_conflict");
+    assert_eq!(application.runs(), 5);
+}
+
+#[test]
+fn users_who_are_named_have_their_own_keys_whatever_their_tokens() {
+    let (cluster, application) = start();
+    let send = |user, token| {
+        let headers = [("known-as", user), ("authorization", token)];
+        application
+            .keyed_with("/spend/run?a", &headers)
+            .is(200)
+            .text
+    };
+    assert_eq!([send("ann", "1"), send("bob", "2")], ["1", "2"]);
+    assert_eq!([send("ann", "3"), send("bob", "4")], ["1", "2"]);
+    assert_eq!(units(&cluster[0], "a"), (6, 0));
+}
+
+#[test]
+fn the_layers_own_errors_have_a_request_id() {
+    let (_cluster, application) = start();
+    for path in [
+        "/spend/200",
+        "/unrouted/200?a",
+        "/spend/200?misspelt",
+        "/spend//200?a",
+    ] {
+        let (named, unnamed) = (application.post(path), application.keyed_with(path, &[]));
+        assert_eq!(named.string("/request_id"), "mine");
+        assert!(unnamed.string("/request_id").starts_with("req_"));
+        for answer in [named, unnamed] {
+            assert_eq!(answer.header("x-request-id"), answer["request_id"].as_str());
+        }
+    }
 }
 
 #[test]

@@ -22,6 +22,8 @@ pub enum Step {
     LoseAnswer,
     /// The node applies it, and its answer waits for [`Relay::open`].
     HoldAnswer,
+    /// The answer is as a node of version 0.1 gives it, with no `kind` in its `limits`.
+    DropKinds,
     /// The node never sees it.
     Answer(u16, Value),
 }
@@ -101,7 +103,9 @@ async fn relay(State(shared): State<Arc<Shared>>, uri: Uri, body: String) -> Res
     let mut step = shared.script.lock().pop_front().unwrap_or(Step::Pass);
     let mut real = None;
     if !matches!(step, Step::Answer(..)) {
-        let request = shared.http.post(format!("http://{}{uri}", shared.node));
+        let request = shared
+            .http
+            .post(format!("http://{}{}", shared.node, uri.path()));
         let answer = request.body(body).send().await.unwrap();
         real = Some((
             answer.status(),
@@ -118,6 +122,19 @@ async fn relay(State(shared): State<Arc<Shared>>, uri: Uri, body: String) -> Res
     match step {
         Step::Answer(status, body) => {
             (StatusCode::from_u16(status).unwrap(), body.to_string()).into_response()
+        }
+        Step::DropKinds => {
+            let (status, _, body) = real.unwrap();
+            let mut answer: Value = serde_json::from_slice(&body).unwrap();
+            for limit in answer
+                .get_mut("limits")
+                .and_then(Value::as_array_mut)
+                .into_iter()
+                .flatten()
+            {
+                limit.as_object_mut().unwrap().remove("kind").unwrap();
+            }
+            (status, answer.to_string()).into_response()
         }
         _ => real.unwrap().into_response(),
     }

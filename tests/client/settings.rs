@@ -1,13 +1,14 @@
 //! Tokens, TLS and bad settings.
 
-use std::fs;
 use std::time::Duration;
+use std::{env, fs};
 
 use quorate::{Client, ClientBuilder, Error, LimitLayer};
 
 use crate::common::{POLICY, request, run};
+use crate::relay::Relay;
 use crate::support::cluster::Cluster;
-use crate::support::process::quorate;
+use crate::support::process::{isolated, quorate};
 
 #[test]
 fn a_token_is_sent_over_tls_and_no_secret_is_ever_shown() {
@@ -48,13 +49,14 @@ fn a_token_is_sent_over_tls_and_no_secret_is_ever_shown() {
 #[test]
 fn a_bad_setting_is_named_and_not_quoted() {
     let at = |url: &str| Client::builder([url]);
-    let cases: [(ClientBuilder, &str); 7] = [
+    let cases: [(ClientBuilder, &str); 8] = [
         (Client::builder([""; 0]), "no URL"),
         (at("ftp://127.0.0.1"), "only http://"),
         (at("me:s3cret@127.0.0.1"), "password"),
         (at("127.0.0.1?token=s3cret"), "must end before"),
         (at("127.0.0.1").token("s3cret\nmore"), "control character"),
         (at("127.0.0.1").authority("s3cret"), "no PEM certificate"),
+        (at("127.0.0.1").proxy("ftp://me:s3cret@127.0.0.1"), "proxy"),
         (at("127.0.0.1").deadline(Duration::ZERO), "deadline"),
     ];
     for (builder, cause) in cases {
@@ -65,4 +67,32 @@ fn a_bad_setting_is_named_and_not_quoted() {
         );
         assert!(!shown.contains("s3cret"), "{shown}");
     }
+}
+
+/// It runs itself again as a child, since a process cannot safely change its own environment.
+#[test]
+fn only_a_proxy_that_the_builder_was_given_is_used() {
+    if let Ok(node) = env::var("NODE_BEHIND_PROXY") {
+        let direct = Client::builder([node]).token("s3cret");
+        let proxied = direct.clone().proxy(env::var("HTTP_PROXY").unwrap());
+        for (builder, operation) in [(direct, "spend"), (proxied, "read")] {
+            run(builder.build().unwrap().check(&request(operation, "a"))).unwrap();
+        }
+        return;
+    }
+    let cluster = Cluster::start(1, POLICY);
+    let proxy = Relay::to(&cluster[0], []);
+    let mut child = isolated(env::current_exe().unwrap().to_str().unwrap());
+    child.arg("only_a_proxy_that_the_builder_was_given_is_used");
+    child.env("NODE_BEHIND_PROXY", &cluster[0].address);
+    for variable in ["http_proxy", "HTTP_PROXY", "ALL_PROXY"] {
+        child.env(variable, format!("http://{}", proxy.address));
+    }
+    let output = child
+        .env_remove("no_proxy")
+        .env_remove("NO_PROXY")
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert_eq!(proxy.sent("operation"), ["read"]);
 }

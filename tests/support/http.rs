@@ -17,7 +17,7 @@ pub fn builder() -> reqwest::ClientBuilder {
     reqwest::Client::builder().no_proxy().tls_certs_only([])
 }
 
-/// Talks to one address over kept-alive connections, never through a proxy.
+/// Talks to one address over kept-alive connections, never through a proxy. It follows no redirect.
 #[derive(Clone)]
 pub struct Client {
     url: String,
@@ -33,6 +33,7 @@ impl Client {
     pub fn from_source(address: &str, source: Option<IpAddr>) -> Client {
         let builder = builder()
             .local_address(source)
+            .redirect(reqwest::redirect::Policy::none())
             .pool_idle_timeout(Duration::from_secs(2))
             .timeout(super::PATIENCE * 2);
         Client {

@@ -25,8 +25,8 @@ pub fn placed(answer: Value) -> Value {
 
 fn limits(requests: u64, units: u64) -> Value {
     json!([
-        {"name": "burst", "limit": 10, "remaining": 10 - requests, "used": requests, "reset_at": WINDOW_END},
-        {"name": "monthly", "limit": 1000, "remaining": 1000 - units, "used": units, "reset_at": MONTH_END},
+        {"name": "burst", "kind": "rate", "limit": 10, "remaining": 10 - requests, "used": requests, "reset_at": WINDOW_END},
+        {"name": "monthly", "kind": "quota", "limit": 1000, "remaining": 1000 - units, "used": units, "reset_at": MONTH_END},
     ])
 }
 

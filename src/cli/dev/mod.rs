@@ -141,7 +141,7 @@ async fn supervise(
 /// Gives the policy that the cluster runs, which in a kept directory may be an earlier one.
 async fn wait_until_ready(layout: &Layout) -> anyhow::Result<Policy> {
     let urls: Vec<&str> = layout.nodes.iter().map(|node| &*node.url).collect();
-    let client = Transport::new(&urls, None, &[])?;
+    let client = Transport::new(&urls, None, &[], None)?;
     loop {
         if client.all_ready().await
             && let Ok(text) = client.policy().await

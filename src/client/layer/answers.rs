@@ -7,25 +7,34 @@ use serde_json::{Value, json};
 use super::{Body, stored};
 use crate::client::public::{Error, Replay};
 
-pub fn not_admitted(error: Error) -> Response<Body> {
+pub fn not_admitted(id: &HeaderValue, error: Error) -> Response<Body> {
     let mut response = match (&error, error.refusal()) {
         (_, Some(refusal)) => {
-            let mut response = with_error(refusal.status, &refusal.error);
+            let mut response = with_json(refusal.status, &json!({"error": refusal.error}));
             add_headers(&mut response, &refusal.headers);
             response
         }
         (Error::Replayed(replay), _) => {
-            let mut response = replayed(replay);
+            let mut response = replayed(id, replay);
             add_headers(&mut response, &replay.headers);
             response
         }
-        (Error::Conflict, _) => failure(
-            StatusCode::CONFLICT,
-            "idempotency_conflict",
-            &error.to_string(),
-        ),
+        (Error::Conflict, _) => {
+            let message = "this idempotency key was used for another request, or by another caller";
+            failure(
+                id,
+                StatusCode::UNPROCESSABLE_ENTITY,
+                "idempotency_conflict",
+                message,
+            )
+        }
         (Error::Paced { wait }, _) => {
-            let response = failure(StatusCode::TOO_MANY_REQUESTS, "paced", "too many requests");
+            let response = failure(
+                id,
+                StatusCode::TOO_MANY_REQUESTS,
+                "paced",
+                "too many requests",
+            );
             retry_after(response, wait.as_secs() + 1)
         }
         (Error::Invalid { code, message }, _) if error.is_callers_fault() => {
@@ -33,64 +42,75 @@ pub fn not_admitted(error: Error) -> Response<Body> {
                 "no_route" => StatusCode::FORBIDDEN,
                 _ => StatusCode::BAD_REQUEST,
             };
-            failure(status, code, message)
+            failure(id, status, code, message)
         }
         (Error::Unavailable { .. } | Error::StateFull { .. }, _) => {
             let message = "the request's limits cannot be checked now, so it was not run";
             retry_after(
-                failure(StatusCode::SERVICE_UNAVAILABLE, "unavailable", message),
+                failure(id, StatusCode::SERVICE_UNAVAILABLE, "unavailable", message),
                 1,
             )
         }
         _ => {
             let message = "the request's limits are not set up properly, so it was not run";
-            failure(StatusCode::INTERNAL_SERVER_ERROR, "misconfigured", message)
+            failure(
+                id,
+                StatusCode::INTERNAL_SERVER_ERROR,
+                "misconfigured",
+                message,
+            )
         }
     };
     response.extensions_mut().insert(error);
     response
 }
 
-fn replayed(replay: &Replay) -> Response<Body> {
+fn replayed(id: &HeaderValue, replay: &Replay) -> Response<Body> {
     if replay.is_open {
         let message = "a request with this idempotency key has not ended yet";
-        return retry_after(failure(StatusCode::CONFLICT, "in_progress", message), 1);
+        return retry_after(failure(id, StatusCode::CONFLICT, "in_progress", message), 1);
     }
     let stored = replay.result.as_ref().and_then(stored::restore);
     let mut response = stored.unwrap_or_else(|| {
         let message = "a request with this idempotency key was done, and its response was not kept";
-        failure(StatusCode::CONFLICT, "already_done", message)
+        failure(id, StatusCode::CONFLICT, "already_done", message)
     });
     let mark = HeaderValue::from_static("true");
     response.headers_mut().insert("idempotent-replayed", mark);
     response
 }
 
-pub fn not_confirmed(error: Error) -> Response<Body> {
+pub fn not_confirmed(id: &HeaderValue, error: Error) -> Response<Body> {
     let mut response = if let Error::DoesNotFit { .. } = error {
         let message = "the request was run, but took more units than are left";
-        failure(StatusCode::TOO_MANY_REQUESTS, "does_not_fit", message)
+        failure(id, StatusCode::TOO_MANY_REQUESTS, "does_not_fit", message)
     } else {
         let message = "the request was run, but its charge was not confirmed";
-        failure(StatusCode::SERVICE_UNAVAILABLE, "not_confirmed", message)
+        failure(
+            id,
+            StatusCode::SERVICE_UNAVAILABLE,
+            "not_confirmed",
+            message,
+        )
     };
     response.extensions_mut().insert(error);
     response
 }
 
-pub fn ambiguous_path() -> Response<Body> {
+pub fn ambiguous_path(id: &HeaderValue) -> Response<Body> {
     let message = "the path holds an encoded slash, a dot segment or an empty segment";
-    failure(StatusCode::BAD_REQUEST, "invalid_request", message)
+    failure(id, StatusCode::BAD_REQUEST, "invalid_request", message)
 }
 
-pub fn unreadable_request() -> Response<Body> {
+pub fn unreadable_request(id: &HeaderValue) -> Response<Body> {
     let message = "the request's body could not be read";
-    failure(StatusCode::BAD_REQUEST, "invalid_request", message)
+    failure(id, StatusCode::BAD_REQUEST, "invalid_request", message)
 }
 
-pub fn unreadable_response() -> Response<Body> {
+pub fn unreadable_response(id: &HeaderValue) -> Response<Body> {
     let message = "the response's body could not be read";
     failure(
+        id,
         StatusCode::INTERNAL_SERVER_ERROR,
         "broken_response",
         message,
@@ -107,12 +127,18 @@ pub fn add_headers(response: &mut Response<Body>, headers: &HeaderMap) {
     }
 }
 
-fn failure(status: StatusCode, code: &str, message: &str) -> Response<Body> {
-    with_error(status, &json!({"code": code, "message": message}))
+fn failure(id: &HeaderValue, status: StatusCode, code: &str, message: &str) -> Response<Body> {
+    let error = json!({"code": code, "message": message});
+    let mut response = with_json(
+        status,
+        &json!({"request_id": id.to_str().ok(), "error": error}),
+    );
+    response.headers_mut().insert("x-request-id", id.clone());
+    response
 }
 
-fn with_error(status: StatusCode, error: &Value) -> Response<Body> {
-    let mut response = Response::new(Body::whole(json!({"error": error}).to_string()));
+fn with_json(status: StatusCode, body: &Value) -> Response<Body> {
+    let mut response = Response::new(Body::whole(body.to_string()));
     *response.status_mut() = status;
     let json = HeaderValue::from_static("application/json");
     response.headers_mut().insert(CONTENT_TYPE, json);

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 
-use crate::client::public::Reservation;
+use crate::client::public::{Error, Reservation};
 
 /// Bounds how often a reservation is extended.
 const LEAST_TTL: Duration = Duration::from_secs(1);
@@ -18,10 +18,14 @@ pub async fn extending<T>(reservation: &Reservation, work: impl Future<Output = 
     let mut renew = pin!(async {
         sleep(reservation.ttl() / 2).await;
         let ttl = reservation.ttl().max(LEAST_TTL);
-        while reservation.extend(ttl).await.is_ok() {
-            sleep(ttl / 2).await;
+        loop {
+            match reservation.extend(ttl).await {
+                Ok(()) => sleep(ttl / 2).await,
+                Err(Error::Unavailable { .. }) => sleep(LEAST_TTL / 2).await,
+                Err(_) => break,
+            }
         }
-        // The confirm will tell whether it has lasted.
+        // One that has expired can still be confirmed.
         pending::<()>().await;
     });
     let mut work = pin!(work);

@@ -4,6 +4,7 @@
 
 mod answers;
 mod body;
+mod caller;
 mod lifetime;
 mod stored;
 
@@ -15,7 +16,7 @@ use std::{fmt, mem};
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{Response, StatusCode};
+use http::{HeaderValue, Response, StatusCode};
 use percent_encoding::percent_decode_str;
 use tokio::time::{sleep, timeout};
 use tower::{BoxError, Layer, Service};
@@ -23,24 +24,26 @@ use tower::{BoxError, Layer, Service};
 pub use self::body::Body;
 use self::lifetime::{Outliving, extending};
 use super::public::{Client, Error, Request, Reservation};
+use crate::wire::request_id;
 
 /// How long a failed response waits for its release, so that a prompt retry finds its key and slot
 /// free. After that the release goes on alone.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(2);
 
 type Describe = dyn Fn(&Parts) -> Request + Send + Sync;
+type Identify = dyn Fn(&Parts) -> Option<String> + Send + Sync;
 
 /// Protects an axum application, or a tower service that takes any body.
 ///
-/// For each request it reserves, waits out any delay, and runs the handler. It confirms a 2xx, and
-/// releases anything else; a [`Settlement`] overrules that. The response gets the limits' headers.
+/// For each request it reserves, waits out any delay, and runs the handler. It confirms a 2xx or
+/// a 3xx, and releases anything else; a [`Settlement`] overrules that. The response gets the limits' headers.
 /// A request that is refused, or that the cluster cannot decide, never reaches the handler.
 ///
 /// - A repeat of an idempotency key gets the first response again if that fitted in 4 KiB and was
-///   not `no-store`, and otherwise a 409. It goes to anyone with the same values of the operation's
-///   `idempotency_per`, so put the layer behind authentication.
-/// - The reservation is extended while the handler runs. If the confirm fails for good, the
-///   response is replaced by a 503.
+///   not `no-store`, and otherwise a 409. It goes only to the [same user](LimitLayer::user). No
+///   handler runs for it, so put the layer behind authentication.
+/// - The reservation is extended while the handler runs. If the cluster cannot be reached for the
+///   confirm, the response is replaced by a 503. A write is charged once the cluster is back.
 /// - If the caller hangs up, the handler of a safe method, such as GET, is dropped and released.
 ///   Any other gets one more `ttl` to finish, and is settled as usual.
 ///
@@ -66,6 +69,7 @@ type Describe = dyn Fn(&Parts) -> Request + Send + Sync;
 pub struct LimitLayer {
     client: Client,
     describe: Arc<Describe>,
+    identify: Arc<Identify>,
 }
 
 impl LimitLayer {
@@ -74,8 +78,24 @@ impl LimitLayer {
         client: Client,
         describe: impl Fn(&Parts) -> Request + Send + Sync + 'static,
     ) -> LimitLayer {
-        let describe = Arc::new(describe);
-        LimitLayer { client, describe }
+        LimitLayer {
+            client,
+            describe: Arc::new(describe),
+            identify: Arc::new(|_| None),
+        }
+    }
+
+    /// Says which user sent a request, so that each has idempotency keys of their own.
+    ///
+    /// Where there is none, a repeat must have the first request's keys and headers, but for
+    /// addresses and the headers of transport and tracing. Any other gets a 422, and does not run.
+    #[must_use]
+    pub fn user(
+        mut self,
+        identify: impl Fn(&Parts) -> Option<String> + Send + Sync + 'static,
+    ) -> LimitLayer {
+        self.identify = Arc::new(identify);
+        self
     }
 }
 
@@ -99,20 +119,23 @@ impl<S> Layer<S> for LimitLayer {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum Settlement {
-    /// Charge the units reserved. The default for a 2xx or a 101.
+    /// Charge the units reserved. The default for a 2xx, a 3xx or a 101.
     Confirm,
     /// Charge this many units.
     ConfirmUnits(u64),
-    /// Charge nothing, and let a lockout count a failed guess. The default for a 3xx or a 4xx.
+    /// Charge nothing, and let a lockout count a failed guess. The default for a 4xx, and for a
+    /// 3xx of an operation that has a lockout.
     Release,
     /// Charge nothing, and count no guess. The default for a 5xx.
     ReleaseWithoutStrike,
 }
 
 impl Settlement {
-    fn of(status: StatusCode) -> Settlement {
+    fn of(status: StatusCode, may_have_lockout: bool) -> Settlement {
         match status.as_u16() {
-            101 | 200..300 => Settlement::Confirm,
+            // A failed login often redirects too, and a confirm would clear its strikes.
+            300..400 if may_have_lockout => Settlement::Release,
+            101 | 200..400 => Settlement::Confirm,
             500.. => Settlement::ReleaseWithoutStrike,
             _ => Settlement::Release,
         }
@@ -170,19 +193,25 @@ async fn protect<E: Send + 'static, F: Future<Output = Result<Response<Body>, E>
 ) -> Result<Response<Body>, E> {
     let (mut head, mut body) = request.into_parts();
     let mut asked = (layer.describe)(&head);
+    let id = request_id((asked.request_id.as_ref()).or(head.headers.get("x-request-id")));
+    asked.request_id = Some(id.clone());
     if asked.body.path.as_deref().is_some_and(is_ambiguous) {
-        return Ok(answers::ambiguous_path());
+        return Ok(answers::ambiguous_path(&id));
     }
     let may_be_repeated = asked.body.idempotency_key.is_some();
     if may_be_repeated && asked.body.fingerprint.is_none() {
         match stored::fingerprint(&head, &mut body).await {
             Ok(fingerprint) => asked = asked.fingerprint(fingerprint),
-            Err(_) => return Ok(answers::unreadable_request()),
+            Err(_) => return Ok(answers::unreadable_request(&id)),
         }
+    }
+    if may_be_repeated {
+        let user = (layer.identify)(&head);
+        caller::bind(&mut asked.body, user.as_deref(), &head.headers);
     }
     let mut reservation = match layer.client.reserve(&asked).await {
         Ok(reservation) => reservation,
-        Err(error) => return Ok(answers::not_admitted(error)),
+        Err(error) => return Ok(answers::not_admitted(&id, error)),
     };
     let admission = reservation.admission().clone();
     if !admission.delay.is_zero() {
@@ -197,7 +226,7 @@ async fn protect<E: Send + 'static, F: Future<Output = Result<Response<Body>, E>
     let work = async move {
         let handled = handle(http::Request::from_parts(head, body));
         let mut response = match extending(&reservation, handled).await {
-            Ok(response) => settle(reservation, response, may_be_repeated).await,
+            Ok(response) => settle(reservation, response, &id, may_be_repeated, is_safe).await,
             Err(error) => {
                 release(reservation, false).await;
                 return Err(error);
@@ -228,10 +257,13 @@ fn is_ambiguous(path: &str) -> bool {
 async fn settle(
     mut reservation: Reservation,
     mut response: Response<Body>,
+    id: &HeaderValue,
     may_be_repeated: bool,
+    is_safe: bool,
 ) -> Response<Body> {
     let settlement = response.extensions_mut().remove();
-    match settlement.unwrap_or(Settlement::of(response.status())) {
+    let by_status = Settlement::of(response.status(), reservation.may_have_lockout());
+    match settlement.unwrap_or(by_status) {
         Settlement::Confirm => {}
         Settlement::ConfirmUnits(units) => reservation.set_units(units),
         failed @ (Settlement::Release | Settlement::ReleaseWithoutStrike) => {
@@ -240,19 +272,17 @@ async fn settle(
         }
     }
     if may_be_repeated && stored::keep(&mut response, &mut reservation).await.is_err() {
-        release(reservation, false).await;
-        return answers::unreadable_response();
+        response = answers::unreadable_response(id);
     }
     let Err(error) = reservation.confirm().await else {
         return response;
     };
-    // The caller is told of a failure, so it should not pay if that can still be helped.
-    match error {
-        Error::Ended { .. } => {}
-        Error::Unavailable { .. } => reservation.abandon(),
-        _ => release(reservation, false).await,
+    // A read whose response is withheld has served nothing. Any other work is done, and the guard's
+    // drop goes on to charge it.
+    if is_safe && matches!(error, Error::Unavailable { .. }) {
+        reservation.abandon();
     }
-    answers::not_confirmed(error)
+    answers::not_confirmed(id, error)
 }
 
 /// A release that fails is counted in the metrics, and the reservation expires.

@@ -1,6 +1,7 @@
 //! What the ledger keeps of a request and its response, so that a repeat gets the same.
 //!
-//! Applications of different versions share these records for 24 hours, so both forms are fixed.
+//! Applications of different versions share these records for 24 hours, so a change of
+//! either form turns their repeats into conflicts.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -56,18 +57,22 @@ pub async fn fingerprint(head: &Parts, body: &mut Body) -> Result<String, BoxErr
         .headers
         .get(CONTENT_LENGTH)
         .filter(|_| start.len() > HASHED_BYTES);
-    let mut hash = Context::new(&SHA256);
-    for part in [
+    Ok(hash([
         head.method.as_str().as_bytes(),
         head.uri.path().as_bytes(),
         head.uri.query().unwrap_or("").as_bytes(),
         length.map_or(&[][..], HeaderValue::as_bytes),
         &start[..start.len().min(HASHED_BYTES)],
-    ] {
+    ]))
+}
+
+pub fn hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
+    let mut hash = Context::new(&SHA256);
+    for part in parts {
         hash.update(&(part.len() as u64).to_le_bytes());
         hash.update(part);
     }
-    Ok(BASE64_STANDARD.encode(hash.finish()))
+    BASE64_STANDARD.encode(hash.finish())
 }
 
 /// Makes the response the reservation's result, if it fits and may be stored. A stream is never waited for.

@@ -105,6 +105,8 @@ pub(super) struct Held {
     pub id: String,
     /// From the end of any delay to its expiry.
     pub ttl: Duration,
+    /// Whether a confirm may clear the strikes of a lockout that is not in shadow.
+    pub may_have_lockout: bool,
 }
 
 /// A node's decision, of either kind.
@@ -112,10 +114,11 @@ pub(super) struct Decided {
     status: StatusCode,
     pub headers: HeaderMap,
     pub decision: Decision,
+    had_key: bool,
 }
 
 impl Decided {
-    pub fn read(reply: Reply, reserves: bool) -> Result<Decided, transport::Error> {
+    pub fn read(reply: Reply, reserves: bool, had_key: bool) -> Result<Decided, transport::Error> {
         let is_whole = |it: &Decision| match it.allowed {
             // A repeat of a check has no reservation.
             true => {
@@ -138,6 +141,7 @@ impl Decided {
             status: reply.status,
             headers: headers.collect(),
             decision,
+            had_key,
         })
     }
 
@@ -152,7 +156,16 @@ impl Decided {
             status,
             headers,
             decision,
+            had_key,
         } = self;
+        // Where a node does not give the kind: no lockout admits a request that has a key.
+        let mut enforced = decision.limits.iter().filter(|state| !state.shadow);
+        let may_have_lockout = enforced.any(|state| {
+            state
+                .kind
+                .as_ref()
+                .map_or(!had_key, |kind| kind == "lockout")
+        });
         let limits = decision.limits.into_iter().map(|state| Limit {
             name: state.name.to_string(),
             limit: state.limit,
@@ -196,6 +209,7 @@ impl Decided {
             Held {
                 ttl: left.unwrap_or_default().saturating_sub(admission.delay),
                 id: handle.id,
+                may_have_lockout,
             }
         });
         Ok((admission, held))

@@ -20,6 +20,7 @@ pub struct ClientBuilder {
     urls: Vec<String>,
     token: Option<String>,
     authorities: Vec<Vec<u8>>,
+    proxy: Option<String>,
     deadline: Duration,
     paced: bool,
 }
@@ -30,6 +31,7 @@ impl ClientBuilder {
             urls,
             token: None,
             authorities: Vec::new(),
+            proxy: None,
             deadline: DEFAULT_DEADLINE,
             paced: false,
         }
@@ -44,6 +46,13 @@ impl ClientBuilder {
     /// Trusts the certificates in this PEM text, such as `ca.crt`, in place of the machine's own.
     pub fn authority(mut self, pem: impl Into<Vec<u8>>) -> ClientBuilder {
         self.authorities.push(pem.into());
+        self
+    }
+
+    /// Reaches the nodes through this HTTP proxy, which sees the token unless they have TLS. With
+    /// none, the client connects directly, whatever `HTTP_PROXY` and its kin say.
+    pub fn proxy(mut self, url: impl Into<String>) -> ClientBuilder {
+        self.proxy = Some(url.into());
         self
     }
 
@@ -79,7 +88,7 @@ impl ClientBuilder {
         }
         let urls: Vec<&str> = self.urls.iter().map(|url| url.trim()).collect();
         let token = self.token.as_deref().map(str::trim);
-        let transport = Transport::new(&urls, token, &authorities)
+        let transport = Transport::new(&urls, token, &authorities, self.proxy.as_deref())
             .map_err(|error| Error::invalid(error.to_string()))?;
         meters::register();
         Ok(Client(Arc::new(Shared {

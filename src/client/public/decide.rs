@@ -132,8 +132,9 @@ async fn round(
     post.request_id = request.request_id.clone();
     post.allow_wait(body.wait_ms);
     let (sender, mut tally, reserves) = (client.clone(), call.tally, call.name == "reserve");
+    let had_key = body.idempotency_key.is_some();
     let answer = async move {
-        let read = |reply| Decided::read(reply, reserves);
+        let read = |reply| Decided::read(reply, reserves, had_key);
         let result = sender.0.transport.round(&post, &mut tally, read).await;
         (result, tally)
     };

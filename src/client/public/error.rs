@@ -72,7 +72,8 @@ pub enum Error {
         /// What the node said.
         message: String,
     },
-    /// The units to confirm do not fit a limit. The reservation is still open.
+    /// The units to confirm do not fit a limit. The reservation is still open, and a drop of its
+    /// guard charges the units reserved.
     #[error("{message}")]
     #[non_exhaustive]
     DoesNotFit {

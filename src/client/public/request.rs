@@ -15,7 +15,7 @@ use crate::wire::{CheckBody, MAX_REQUEST_ID_BYTES};
 #[must_use]
 pub struct Request {
     pub(in crate::client) body: CheckBody,
-    pub(super) request_id: Option<HeaderValue>,
+    pub(in crate::client) request_id: Option<HeaderValue>,
     pub(super) deadline: Option<Duration>,
     pub(super) waits_out_rates: bool,
     pub(super) is_rates_only: bool,

@@ -1,11 +1,11 @@
 //! The guard of an open reservation.
 //!
 //! The same ending twice counts once, so a settlement is always safe to send again. Each runs as a
-//! task, which outlives a caller who stops waiting. There is one for a reservation, until the
-//! deadline at most, and a cluster that is out of reach makes no new reservations.
+//! task, which outlives a caller who stops waiting. A reservation has two at most, for a
+//! bounded time, and a cluster that is out of reach makes no new reservations.
 
+use std::fmt;
 use std::time::Duration;
-use std::{fmt, mem};
 
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
@@ -18,6 +18,16 @@ use super::{Admission, Client, Error, to_ms};
 use crate::client::transport::Reply;
 use crate::wire::{self, ConfirmBody, ExtendBody, MAX_RESULT_BYTES, ReleaseBody};
 
+/// How long after its expiry the cluster still takes a reservation's confirm.
+const LATE_CONFIRM: Duration = Duration::from_hours(1);
+
+enum OnDrop {
+    Release,
+    /// The work was done, and the cluster is not known to have charged it.
+    Confirm,
+    Nothing,
+}
+
 /// A held charge. [Confirm](Reservation::confirm) it, or it is released when it is dropped.
 ///
 /// A drop does not block, and works on any thread: the release runs on the runtime that made the
@@ -28,11 +38,12 @@ pub struct Reservation {
     client: Client,
     id: String,
     ttl: Duration,
+    may_have_lockout: bool,
     admission: Admission,
     units: Option<u64>,
     result: Option<Box<RawValue>>,
     strike: bool,
-    releases_on_drop: bool,
+    on_drop: OnDrop,
     runtime: Handle,
 }
 
@@ -42,11 +53,12 @@ impl Reservation {
             client,
             id: held.id,
             ttl: held.ttl,
+            may_have_lockout: held.may_have_lockout,
             admission,
             units: None,
             result: None,
             strike: true,
-            releases_on_drop: true,
+            on_drop: OnDrop::Release,
             runtime: Handle::current(),
         }
     }
@@ -86,34 +98,31 @@ impl Reservation {
 
     /// Charges the reservation, once however often it is sent.
     ///
-    /// Once polled, the confirm goes on even if the future is dropped, and a drop of the guard no
-    /// longer releases: the work was done. After [`Error::Unavailable`], confirm again, or leave it
-    /// to the operation's `on_expiry`. Only after [`Error::DoesNotFit`] or [`Error::Invalid`] is the
-    /// guard as it was before, to confirm with fewer units or to drop.
+    /// Once it is polled the work counts as done, and a drop of the guard no longer releases. If it
+    /// fails or is cancelled, a drop goes on confirming in the background for an hour. Where the
+    /// cluster refuses the units or the result, that charges the units reserved.
     pub async fn confirm(&mut self) -> Result<(), Error> {
-        let released_on_drop = mem::replace(&mut self.releases_on_drop, false);
-        let body = ConfirmBody {
-            units: self.units,
-            result: self.result.clone(),
-        };
-        let result = join(tokio::spawn(self.settle("confirm", &body))).await;
-        if let Err(Error::DoesNotFit { .. } | Error::Invalid { .. }) = result {
-            self.releases_on_drop = released_on_drop;
+        self.on_drop = OnDrop::Confirm;
+        let confirming = self.settle("confirm", &self.confirm_body(), self.client.0.deadline);
+        let result = join(tokio::spawn(confirming)).await;
+        if let Ok(()) | Err(Error::Ended { .. }) = result {
+            self.on_drop = OnDrop::Nothing;
         }
         result
     }
 
-    /// Gives back the units and slots. Rates keep their count. It is no error if it has expired
-    /// uncharged.
+    /// Gives back the units and slots. A rate that counts requests keeps its count. It is no error
+    /// if it has expired uncharged.
     pub async fn release(mut self) -> Result<(), Error> {
-        self.releases_on_drop = false;
+        self.on_drop = OnDrop::Nothing;
         join(tokio::spawn(self.releasing())).await
     }
 
     /// Makes it expire `ttl` from now.
     pub async fn extend(&self, ttl: Duration) -> Result<(), Error> {
         let ttl_ms = to_ms(ttl);
-        self.settle("extend", &ExtendBody { ttl_ms }).await
+        self.settle("extend", &ExtendBody { ttl_ms }, self.client.0.deadline)
+            .await
     }
 
     /// How long it was to last, after any delay.
@@ -121,25 +130,48 @@ impl Reservation {
         self.ttl
     }
 
+    pub(in crate::client) fn may_have_lockout(&self) -> bool {
+        self.may_have_lockout
+    }
+
     /// Releases it in the background, even after a confirm that had no clear answer.
     pub(in crate::client) fn abandon(mut self) {
-        (self.strike, self.releases_on_drop) = (false, true);
+        (self.strike, self.on_drop) = (false, OnDrop::Release);
     }
 
     fn releasing(&self) -> impl Future<Output = Result<(), Error>> + use<> {
         let strike = Some(self.strike);
-        self.settle("release", &ReleaseBody { strike })
+        self.settle("release", &ReleaseBody { strike }, self.client.0.deadline)
+    }
+
+    fn confirm_body(&self) -> ConfirmBody {
+        ConfirmBody {
+            units: self.units,
+            result: self.result.clone(),
+        }
+    }
+
+    fn confirming_at_length(&self) -> impl Future<Output = ()> + use<> {
+        let patience = self.ttl + LATE_CONFIRM;
+        let as_asked = self.settle("confirm", &self.confirm_body(), patience);
+        let as_reserved = self.settle("confirm", &ConfirmBody::default(), patience);
+        async move {
+            if let Err(Error::DoesNotFit { .. } | Error::Invalid { .. }) = as_asked.await {
+                let _ = as_reserved.await;
+            }
+        }
     }
 
     fn settle<B: Serialize>(
         &self,
         name: &'static str,
         body: &B,
+        deadline: Duration,
     ) -> impl Future<Output = Result<(), Error>> + use<B> {
         let (client, id) = (self.client.clone(), self.id.clone());
         let body = to_raw_value(body).expect("a settlement is plain JSON");
         async move {
-            let mut call = Call::new(name, client.0.deadline);
+            let mut call = Call::new(name, deadline);
             let result = match send(&client, &mut call, &id, &body).await {
                 Err(Error::Ended { code, .. }) if name == "release" && code == "expired" => Ok(()),
                 result => result,
@@ -162,8 +194,10 @@ impl fmt::Debug for Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        if self.releases_on_drop {
-            self.runtime.spawn(self.releasing());
+        match self.on_drop {
+            OnDrop::Release => drop(self.runtime.spawn(self.releasing())),
+            OnDrop::Confirm => drop(self.runtime.spawn(self.confirming_at_length())),
+            OnDrop::Nothing => {}
         }
     }
 }

@@ -20,7 +20,7 @@ use serde::Serialize;
 use tokio::time::{Instant, timeout};
 
 pub use self::error::Error;
-use self::node::Node;
+use self::node::{Node, parse_proxy};
 #[cfg(feature = "server")]
 pub use self::{
     node::is_loopback_host,
@@ -127,6 +127,7 @@ impl Transport {
         urls: &[&str],
         token: Option<&str>,
         authorities: &[Certificate],
+        proxy: Option<&str>,
     ) -> Result<Transport, Error> {
         let mut headers = HeaderMap::new();
         if let Some(token) = token {
@@ -138,9 +139,10 @@ impl Transport {
         if urls.is_empty() {
             return Err(Error::invalid("no URL was given"));
         }
+        let proxy = proxy.map(parse_proxy).transpose()?;
         let nodes = urls
             .iter()
-            .map(|url| Node::new(url, headers.clone(), authorities));
+            .map(|url| Node::new(url, headers.clone(), authorities, proxy.as_ref()));
         Ok(Transport {
             nodes: nodes.collect::<Result<_, _>>()?,
             preferred: AtomicUsize::new(0),

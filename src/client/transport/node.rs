@@ -1,12 +1,11 @@
 //! One node's address, as people type it, and the connections to it.
 
-use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::HeaderMap;
-use reqwest::{Certificate, Method, RequestBuilder, Url, redirect};
+use reqwest::{Certificate, Method, Proxy, RequestBuilder, Url, redirect};
 
 use super::Error;
 
@@ -27,6 +26,7 @@ impl Node {
         address: &str,
         headers: HeaderMap,
         authorities: &[Certificate],
+        proxy: Option<&Proxy>,
     ) -> Result<Node, Error> {
         let url = parse_url(address, !authorities.is_empty())?;
         let mut builder = reqwest::Client::builder()
@@ -36,18 +36,19 @@ impl Node {
             .tcp_keepalive(DEAD_AFTER / 2)
             .tcp_keepalive_interval(DEAD_AFTER / 4)
             .tcp_keepalive_retries(2)
+            // A proxy in the environment is there for other traffic, and would see the token.
+            .no_proxy()
             .redirect(redirect::Policy::none());
         #[cfg(target_os = "linux")]
         {
             builder = builder.tcp_user_timeout(DEAD_AFTER);
         }
         // Otherwise it loads the machine's authorities, and fails where there are none.
-        if url.scheme() == "http" || !authorities.is_empty() {
+        if url.scheme() == "http" && proxy.is_none() || !authorities.is_empty() {
             builder = builder.tls_certs_only(authorities.iter().cloned());
         }
-        // A proxy's loopback is not this machine's.
-        if url.host_str().is_some_and(is_loopback_host) {
-            builder = builder.no_proxy();
+        if let Some(proxy) = proxy {
+            builder = builder.proxy(proxy.clone());
         }
         let http = builder.build();
         let http = http.map_err(|error| Error::invalid(error.to_string()))?;
@@ -98,11 +99,21 @@ impl Node {
     }
 }
 
+#[cfg(feature = "server")]
 pub fn is_loopback_host(host: &str) -> bool {
-    match host.trim_matches(['[', ']']).parse::<IpAddr>() {
+    match host.trim_matches(['[', ']']).parse::<std::net::IpAddr>() {
         Ok(address) => address.to_canonical().is_loopback(),
         Err(_) => host.eq_ignore_ascii_case("localhost"),
     }
+}
+
+/// The error does not quote the URL, which may hold a password.
+pub(super) fn parse_proxy(url: &str) -> Result<Proxy, Error> {
+    let is_http = url
+        .split_once("://")
+        .is_none_or(|(scheme, _)| ["http", "https"].contains(&scheme));
+    let proxy = Proxy::all(url).ok().filter(|_| is_http);
+    proxy.ok_or_else(|| Error::invalid("the proxy is not an http:// or https:// URL"))
 }
 
 fn parse_url(address: &str, prefers_tls: bool) -> Result<Url, Error> {

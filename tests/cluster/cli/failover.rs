@@ -7,7 +7,7 @@ use std::thread;
 
 use serde_json::{Value, json};
 
-use super::{POLICY, command, command_at, run, write};
+use super::{POLICY, command, run, write};
 use crate::support::cluster::Cluster;
 use crate::support::machine::Ports;
 
@@ -80,15 +80,19 @@ fn a_charge_moves_on_only_if_it_was_not_applied() {
 }
 
 #[test]
-fn loopback_is_never_reached_through_a_proxy() {
-    let cluster = Cluster::start(1, POLICY);
-    let proxy = Impostor::start(None);
-    let mut status = command_at(&cluster[0], "status");
+fn only_a_proxy_that_is_asked_for_is_used() {
+    let (node, proxy) = (Impostor::start(None), Impostor::start(None));
+    // A name for this machine that does not look like one.
+    let url = node.address.replace("127.0.0.1", "0.0.0.0");
+    let mut status = command(&format!("status --token s3cret --url {url}"));
     for variable in ["http_proxy", "HTTP_PROXY", "ALL_PROXY"] {
         status.env(variable, format!("http://{}", proxy.address));
     }
-    run(status.env_remove("no_proxy").env_remove("NO_PROXY")).exits(0);
-    assert_eq!(proxy.requests.try_iter().count(), 0);
+    let heard = || [&node, &proxy].map(|it| it.requests.try_iter().count());
+    run(status.env_remove("no_proxy").env_remove("NO_PROXY"));
+    assert_eq!(heard(), [1, 0]);
+    run(status.args(["--proxy", &proxy.address]));
+    assert_eq!(heard(), [0, 1]);
 }
 
 #[test]
