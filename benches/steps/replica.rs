@@ -1,8 +1,8 @@
 //! A ledger with one proposer, at a time that stands still so that no window ends.
 
 use crate::ledger::{
-    Batch, Command, Decided, Keys, Ledger, Outcome, Part, ProcessId, Proposal, Request, Time,
-    Verdict,
+    Batch, Command, Decided, Format, Keys, Ledger, Outcome, Part, ProcessId, Proposal, Request,
+    Time, Verdict,
 };
 
 pub const ME: ProcessId = ProcessId(1);
@@ -33,7 +33,7 @@ impl Replica {
             index: 0,
         };
         replica.apply(&mut batch([Command::Seed {
-            policy: POLICY.into(),
+            policy: POLICY.to_owned().into(),
             salt: [0; 32],
         }]));
         replica
@@ -78,12 +78,13 @@ impl Replica {
 pub fn batch(commands: impl IntoIterator<Item = Command>) -> Batch {
     Batch {
         stamp: NOW.into(),
-        sweep: false,
+        format: Format::NEWEST,
         proposals: vec![Proposal {
             process: ME,
             sequence: 0,
             deadline: Time::NEVER,
             commands: commands.into_iter().collect(),
         }],
+        ..Batch::default()
     }
 }

@@ -39,6 +39,7 @@ pub fn frames(bytes: &[u8]) {
                 let _ = Entry::from(record);
             }
         }
+        Ok(Request::ProposeV1(proposal)) => drop(ledger::Proposal::from(proposal)),
         Ok(Request::Propose(proposal)) => proposal.commands.iter().for_each(|it| {
             it.weight();
         }),
@@ -116,6 +117,7 @@ pub fn policy(bytes: &[u8]) {
         return;
     };
     let problems = Policy::parse(text).map_or_else(|problems| problems, |policy| policy.warnings);
+    Policy::compile(text);
     problems.render("policy.toml", text, false);
     let (name, text) = ("envoy.yaml".to_owned(), text.to_owned());
     let imported = policy::import_envoy(&[YamlFile { name, text }], false);

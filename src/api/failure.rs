@@ -12,7 +12,7 @@ use axum::response::{IntoResponse, Response};
 use super::{json, text};
 use crate::consensus::Unavailable;
 use crate::ledger::{Place, Rejection, State};
-use crate::limiter::Error;
+use crate::limiter::{Error, Pending};
 use crate::wire;
 
 /// The server writes the body, once it can add the request id.
@@ -54,6 +54,11 @@ impl Failure {
 
     fn unavailable(code: &str, message: &str) -> Failure {
         Failure::new(StatusCode::SERVICE_UNAVAILABLE, code, message)
+    }
+
+    fn held_by(mut self, pending: Pending) -> Failure {
+        self.cause.held_by = pending.holders.into_iter().map(|it| it.name).collect();
+        self
     }
 
     /// Counts the failure, and gives what the caller is told.
@@ -143,6 +148,15 @@ impl From<Error> for Failure {
                 place,
                 ..rejection.into()
             },
+            Error::UpgradePending(pending) => {
+                let message = format!("this {pending}");
+                Failure::new(StatusCode::CONFLICT, "upgrade_pending", message).held_by(pending)
+            }
+            Error::RejectedUntil(rejection, place, pending) => {
+                let mut failure = Failure::from(Error::Rejected(rejection, Some(place)));
+                failure.cause.message += &format!(". To charge it all the same {pending}");
+                failure.held_by(pending)
+            }
             Error::Unavailable(Unavailable::NoQuorum) => Failure::unavailable(
                 "no_quorum",
                 "this node cannot reach a majority of the cluster",
@@ -189,6 +203,7 @@ impl From<Rejection> for Failure {
             Rejection::Ended(State::Expired | State::Open) => (Status::CONFLICT, "expired"),
             Rejection::DoesNotFit(_) => (Status::CONFLICT, "does_not_fit"),
             Rejection::WouldDrop(_) => (Status::CONFLICT, "would_drop_counters"),
+            Rejection::WouldOrphan(_) => (Status::CONFLICT, "would_orphan_accounts"),
             Rejection::LimitFull(_) | Rejection::StateFull => {
                 (Status::SERVICE_UNAVAILABLE, "state_full")
             }

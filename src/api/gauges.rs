@@ -5,6 +5,7 @@ use axum::response::{IntoResponse, Response};
 use metrics::{counter, gauge};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 
+use crate::ledger::Format;
 use crate::limiter::{Limiter, OutboxStatus, Status};
 
 pub fn metrics(limiter: &Limiter, counted: &PrometheusHandle) -> Response {
@@ -24,6 +25,8 @@ fn set_gauges(status: &Status, slices: usize) {
     for (name, value) in [
         ("quorate_has_quorum", status.is_ready.into()),
         ("quorate_is_leader", (cluster.role == "leader").into()),
+        ("quorate_format_active", cluster.format.0.into()),
+        ("quorate_format_newest", Format::NEWEST.0.into()),
         ("quorate_term", cluster.term),
         ("quorate_applied_index", cluster.applied_index),
         ("quorate_checkpoint_index", cluster.checkpoint_index),
@@ -42,10 +45,15 @@ fn set_gauges(status: &Status, slices: usize) {
         let label = [("member", member.name.clone())];
         gauge!("quorate_member_up", &label).set(u8::from(member.reachable));
         gauge!("quorate_member_voter", &label).set(u8::from(member.voter));
+        let holds = cluster.holders().any(|it| it.name == member.name);
+        gauge!("quorate_member_holds_format", &label).set(u8::from(holds));
         if let Some(lag) = member.lag {
             gauge!("quorate_member_lag_entries", &label).set(lag as f64);
         }
     }
+    counter!("quorate_reservations_expired_total").absolute(status.expired_reservations);
+    let leap = status.leap.filter(|(_, undone_at)| undone_at.is_none());
+    gauge!("quorate_clock_leap_seconds").set(leap.map_or(0.0, |it| it.0.ahead_ms as f64 / 1000.0));
     if let Some(skew_ms) = cluster.clock_skew_ms {
         gauge!("quorate_clock_skew_seconds").set(skew_ms as f64 / 1000.0);
     }

@@ -10,6 +10,7 @@ use axum::response::{IntoResponse, Response};
 use super::access::Detail;
 use super::{Failure, Shared, json};
 use crate::consensus::{self, Cause, Change, Objection};
+use crate::ledger::Format;
 use crate::limiter::Limiter;
 use crate::wire::{self, AddBody, LeaderBody, ReplaceBody, names};
 
@@ -20,9 +21,19 @@ pub fn describe(status: &consensus::Status) -> Vec<wire::Member> {
         voter: member.voter,
         reachable: member.reachable,
         lag: member.lag,
-        version: member.version,
+        newest_format: member.build.as_ref().map(|it| it.newest_format.0),
+        hold_format: member.build.as_ref().and_then(|it| Some(it.hold_format?.0)),
+        version: member.build.map(|it| it.version),
     });
     members.collect()
+}
+
+pub fn format(status: &consensus::Status) -> wire::Format {
+    wire::Format {
+        active: status.format.0,
+        newest: Format::NEWEST.0,
+        held_by: status.holders().map(|it| it.name.clone()).collect(),
+    }
 }
 
 fn members(limiter: &Limiter, changed: Option<bool>) -> Response {

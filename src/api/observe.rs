@@ -3,7 +3,7 @@
 use axum::extract::State;
 use axum::response::Response;
 
-use super::{Failure, Shared, json, members};
+use super::{Failure, Shared, json, members, text};
 use crate::limiter::{OutboxStatus, Status};
 use crate::wire;
 
@@ -14,10 +14,20 @@ pub async fn status(State(limiter): Shared) -> Response {
         policy_version,
         records,
         max_records,
+        leap,
         ..
     } = limiter.status();
     let members = members::describe(&cluster);
     json::answer(&wire::Status {
+        format: Some(members::format(&cluster)),
+        leap: leap.map(|(leap, undone_at)| wire::Leap {
+            from: text::instant(leap.from),
+            to: text::instant(leap.to),
+            undone_at: undone_at.map(text::instant),
+            undoable_until: undone_at
+                .is_none()
+                .then(|| text::instant(leap.undoable_until())),
+        }),
         node: cluster.node,
         role: cluster.role.to_owned(),
         leader: cluster.leader,

@@ -4,7 +4,7 @@ use jiff::fmt::temporal::DateTimePrinter;
 use ulid::Ulid;
 
 use super::Failure;
-use crate::ledger::{Account, Calendar, Place, Rejection, ReservationId, Time};
+use crate::ledger::{Account, Calendar, Place, Rejection, ReservationId, Time, Zones};
 use crate::policy::{Kind, Limit};
 use crate::wire;
 
@@ -23,7 +23,7 @@ pub fn boundary(time: Time, limit: &Limit, account: Option<&Account>) -> String 
     let Kind::Quota(quota) = &limit.kind else {
         return instant(time);
     };
-    let offset = Calendar::new(quota, account)
+    let offset = Calendar::new(Zones::bundled(), quota, account)
         .zone
         .to_offset(time.timestamp());
     DateTimePrinter::new().timestamp_with_offset_to_string(&time.timestamp(), offset)

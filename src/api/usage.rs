@@ -84,5 +84,6 @@ pub fn describe(usage: &Usage) -> wire::Usage {
         top_up: usage.period.map_or(0, |tab| tab.top_up),
         reset_at: level.reset_at.map(boundary),
         history: Some(history.collect()),
+        history_from: usage.history_from.map(boundary),
     }
 }

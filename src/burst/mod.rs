@@ -12,10 +12,12 @@ mod tallies;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
+
 use smallvec::SmallVec;
 
 use self::private::Private;
-pub use self::private::Tentative;
+pub use self::private::{Spent, Tentative};
 use self::tallies::Tallies;
 use crate::ledger::{
     Admission, Claim, Counter, Decision, Ledger, Now, ProcessId, Recall, Refusal, Rejection,
@@ -27,8 +29,10 @@ pub struct Burst {
     me: ProcessId,
     tallies: Tallies,
     private: Private,
-    /// It never goes back, though a newer proof's bound may.
+    /// It goes back only when a leap is undone, though a newer proof's bound may.
     clock: Time,
+    /// The ledger's running total of leaps, when `clock` was set.
+    leapt_ms: i64,
     /// The latest that cluster time may be. By this, no shared window serves or refuses past its end.
     latest: Time,
     is_retired: bool,
@@ -37,9 +41,17 @@ pub struct Burst {
 /// A claim, with its counter in the replica.
 type Found<'a> = (&'a Claim<'a>, Option<&'a Counter>);
 
-fn find<'a>(ledger: &'a Ledger, claims: &'a [Claim<'a>]) -> SmallVec<[Found<'a>; 4]> {
-    let with_counter = |claim| (claim, ledger.counter(claim));
-    claims.iter().map(with_counter).collect()
+type Counters<'a> = SmallVec<[Option<Cow<'a, Counter>>; 4]>;
+
+fn counters<'a>(ledger: &'a Ledger, claims: &[Claim]) -> Counters<'a> {
+    claims.iter().map(|claim| ledger.counter(claim)).collect()
+}
+
+fn paired<'a>(claims: &'a [Claim<'a>], counters: &'a Counters) -> SmallVec<[Found<'a>; 4]> {
+    claims
+        .iter()
+        .zip(counters.iter().map(Option::as_deref))
+        .collect()
 }
 
 #[derive(Debug)]
@@ -56,6 +68,7 @@ impl Burst {
             tallies: Tallies::default(),
             private: Private::default(),
             clock: Time(0),
+            leapt_ms: 0,
             latest: Time(0),
             is_retired: false,
         }
@@ -67,6 +80,12 @@ impl Burst {
     }
 
     fn tick(&mut self, ledger: &Ledger, now: Now) {
+        let leapt_ms = ledger.leaps().leapt_ms;
+        if leapt_ms < self.leapt_ms {
+            // These counters are not worth keeping through a leap, as a restart forgets them too.
+            (self.clock, self.private) = (Time(0), Private::default());
+        }
+        self.leapt_ms = leapt_ms;
         self.clock = self.clock.max(now.earliest).max(ledger.stamp().now);
         self.latest = self.clock.max(now.latest);
     }
@@ -80,8 +99,15 @@ impl Burst {
     ) -> Result<Step, Rejection> {
         self.tick(ledger, now);
         let accounts = ledger.accounts_of(request);
-        let claims = claims(ledger.policy(), &accounts, request)?;
-        let found = find(ledger, &claims);
+        let mut claims = claims(ledger.rules(), &accounts, request)?;
+        if request.idempotency.is_some_and(|it| ledger.remembers(it)) {
+            let paid_for = claims
+                .iter_mut()
+                .filter(|it| it.is_private() && !it.binds_repeats());
+            paid_for.for_each(|claim| claim.amount = 0);
+        }
+        let counters = counters(ledger, &claims);
+        let found = paired(&claims, &counters);
         let decided = |standings, verdict| {
             Ok(Step::Decided(Decision {
                 policy: ledger.policy().clone(),
@@ -97,15 +123,27 @@ impl Burst {
             && claims
                 .iter()
                 .all(|claim| is_decided_here(claim) || is_lendable(claim.limit));
-        let is_covered = may_borrow && found.iter().all(|found| self.covers(*found));
+        let charges_late = ledger.format().charges_all_work();
+        let is_first_probe =
+            |it: &Claim| it.is_probe && it.counts_units() && !ledger.is_probed(it.index);
+        let mut is_covered = may_borrow
+            && found.iter().all(|found| self.covers(*found))
+            && !(charges_late && claims.iter().any(is_first_probe));
 
         let own = self.weigh(ledger, &found, self.clock, is_decided_here);
-        let shown = (!is_covered).then(|| {
+        // Only the ledger knows for sure whether a charge is late, or a request a repeat.
+        let shown = (!(is_covered || charges_late && request.may_be_late)).then(|| {
             self.weigh(ledger, &found, self.latest, |claim| {
                 may_refuse_here(ledger, claim)
+                    && (request.idempotency.is_none() || claim.binds_repeats())
             })
         });
+        let (is_late, mut overruled) = (ledger.is_late(request, &claims), None);
         let start = match (shown, own) {
+            (_, Ruling::Refuse(refusal)) if is_late => {
+                (is_covered, overruled) = (false, Some(refusal));
+                self.clock
+            }
             (Some(Ruling::Refuse(refusal)), _) | (_, Ruling::Refuse(refusal)) => {
                 let standings = found
                     .iter()
@@ -120,9 +158,10 @@ impl Burst {
             }
             (_, Ruling::Lent(_)) => unreachable!("only the ledger's windows are lent"),
         };
-        let tentative = self
+        let mut tentative = self
             .private
             .charge(ledger, &claims, self.clock.into(), start)?;
+        (tentative.is_late, tentative.refusal) = (is_late, overruled);
         let delay_ms = start.since(self.clock);
         if !is_covered {
             request.min_delay_ms = delay_ms;
@@ -131,7 +170,7 @@ impl Burst {
             return Ok(Step::Ask(tentative));
         }
 
-        let mut private = self.private.keep(ledger, tentative, self.clock).into_iter();
+        let mut private = self.finish(ledger, tentative, Spent::All).into_iter();
         let standings = found.iter().filter_map(|found| match found.0.is_private() {
             true => private.next(),
             false => Some(self.spend(ledger, *found)),
@@ -145,24 +184,16 @@ impl Burst {
         )
     }
 
-    /// Ends a [`Step::Ask`]. `is_spent` is whether the request was, or may have been, admitted.
-    /// Gives the standings of the limits that the ledger does not count.
-    pub fn finish(
-        &mut self,
-        ledger: &Ledger,
-        tentative: Tentative,
-        is_spent: bool,
-    ) -> Vec<Standing> {
-        match is_spent {
-            true => self.private.keep(ledger, tentative, self.clock),
-            false => self.private.undo(ledger, tentative, self.clock),
-        }
+    /// Ends a [`Step::Ask`]. Gives the standings of the limits that the ledger does not count.
+    pub fn finish(&mut self, ledger: &Ledger, tentative: Tentative, spent: Spent) -> Vec<Standing> {
+        self.private.settle(ledger, tentative, self.clock, spent)
     }
 
     /// How any of the claims would be refused, as far as this node can tell. For those who wait.
     pub fn foresee(&mut self, ledger: &Ledger, claims: &[Claim], now: Now) -> Option<Refusal> {
         self.tick(ledger, now);
-        match self.weigh(ledger, &find(ledger, claims), self.clock, |_| true) {
+        let counters = counters(ledger, claims);
+        match self.weigh(ledger, &paired(claims, &counters), self.clock, |_| true) {
             Ruling::Refuse(refusal) => Some(refusal),
             _ => None,
         }
@@ -176,31 +207,34 @@ impl Burst {
         counts: impl Fn(&Claim) -> bool,
     ) -> Ruling {
         let counted = found.iter().filter(|found| counts(found.0));
-        weigh(
-            counted.map(|found| (found.0, self.counter(ledger, *found))),
-            now.into(),
-            now,
-        )
+        let counted: SmallVec<[_; 4]> = counted
+            .map(|it| (it.0, self.counter(ledger, *it)))
+            .collect();
+        let counted = counted
+            .iter()
+            .map(|(claim, counter)| (*claim, counter.as_deref()));
+        weigh(counted, now.into(), now)
     }
 
     fn counter<'a>(
         &'a self,
         ledger: &'a Ledger,
         (claim, shared): Found<'a>,
-    ) -> Option<&'a Counter> {
+    ) -> Option<Cow<'a, Counter>> {
         match claim.is_private() {
             true => self.private.counter(ledger, claim),
-            false => shared,
+            false => shared.map(Cow::Borrowed),
         }
     }
 
     /// Where a counter stands, with what this node has spent and not yet reported.
     pub fn standing(&self, ledger: &Ledger, claim: &Claim, now: Time) -> Standing {
-        self.standing_of(ledger, (claim, ledger.counter(claim)), now)
+        self.standing_of(ledger, (claim, ledger.counter(claim).as_deref()), now)
     }
 
     fn standing_of(&self, ledger: &Ledger, found: Found, now: Time) -> Standing {
         let counter = self.counter(ledger, found);
+        let counter = counter.as_deref();
         let mut standing = found.0.standing(counter, now);
         let open = counter
             .and_then(Counter::window)

@@ -3,18 +3,19 @@
 //! A request that the ledger must also rule on is charged here first and taken back if it is
 //! refused there, so that it is all or nothing across both.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use crate::ledger::{
-    Account, BookId, Claim, Counter, CounterId, Ending, Key, Ledger, Rejection, ReservationId,
-    Stake, Stamp, Standing, Table, Time, new_counters,
+    Account, BookId, Claim, Counter, CounterId, Ending, Key, Ledger, Record, Refusal, Rejection,
+    ReservationId, Stake, Stamp, Standing, Stored, Table, Time, new_counters,
 };
 
 const SWEEP_STEP: usize = 8192;
 
 #[derive(Default)]
 pub struct Private {
-    books: HashMap<BookId, Table<Key, Counter>>,
+    books: HashMap<BookId, Table<Key, Stored>>,
     charges: u64,
 }
 
@@ -22,6 +23,20 @@ pub struct Private {
 #[derive(Debug, Default)]
 pub struct Tentative {
     charges: Vec<Charge>,
+    /// They are for work that is done, and stay whatever the verdict.
+    pub is_late: bool,
+    /// The verdict, if they were made although they did not fit.
+    pub refusal: Option<Refusal>,
+}
+
+/// What came of the request that made tentative charges.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Spent {
+    /// It was admitted, or may have been.
+    All,
+    /// It was a repeat, whose units the first request paid for.
+    Requests,
+    Nothing,
 }
 
 #[derive(Debug)]
@@ -34,15 +49,17 @@ struct Charge {
 
 impl Tentative {
     pub fn is_empty(&self) -> bool {
-        self.charges.is_empty()
+        self.charges.is_empty() && self.refusal.is_none()
     }
 }
 
 impl Private {
-    pub fn counter(&self, ledger: &Ledger, claim: &Claim) -> Option<&Counter> {
-        self.books
+    pub fn counter(&self, ledger: &Ledger, claim: &Claim) -> Option<Cow<'_, Counter>> {
+        let stored = self
+            .books
             .get(&ledger.book_id(claim.index))?
-            .get(&claim.key)
+            .get(&claim.key)?;
+        Some(ledger.read_counter(claim, stored))
     }
 
     fn needs_counter(&self, ledger: &Ledger, claim: &Claim) -> bool {
@@ -91,8 +108,10 @@ impl Private {
                     .books
                     .entry(counter.book)
                     .or_default()
-                    .edit(&claim.key, charge),
-                false => charge(&mut self.counter(ledger, claim).cloned()),
+                    .edit(&claim.key, |slot| {
+                        ledger.edit_private(claim.index, &claim.key, slot, charge)
+                    }),
+                false => charge(&mut self.counter(ledger, claim).map(Cow::into_owned)),
             };
             let stake = is_written.then_some(Stake {
                 id,
@@ -110,20 +129,12 @@ impl Private {
         Ok(tentative)
     }
 
-    pub fn keep(&mut self, ledger: &Ledger, tentative: Tentative, now: Time) -> Vec<Standing> {
-        self.settle(ledger, tentative, now, true)
-    }
-
-    pub fn undo(&mut self, ledger: &Ledger, tentative: Tentative, now: Time) -> Vec<Standing> {
-        self.settle(ledger, tentative, now, false)
-    }
-
-    fn settle(
+    pub fn settle(
         &mut self,
         ledger: &Ledger,
         tentative: Tentative,
         now: Time,
-        is_kept: bool,
+        spent: Spent,
     ) -> Vec<Standing> {
         let settled = tentative.charges.into_iter().filter_map(|charge| {
             let Charge {
@@ -133,35 +144,43 @@ impl Private {
                 standing,
             } = charge;
             let index = ledger.limit_of(counter.book)?;
-            let amount = stake.filter(|_| is_kept).map_or(0, |stake| stake.amount);
-            let mut claim = Claim::new(
-                ledger.policy(),
-                index,
-                counter.key,
-                account.as_ref(),
-                amount,
-            );
+            let mut claim = Claim::new(ledger.rules(), index, counter.key, account.as_ref(), 0);
+            let is_kept = spent == Spent::All || spent == Spent::Requests && claim.binds_repeats();
+            claim.amount = stake.filter(|_| is_kept).map_or(0, |stake| stake.amount);
             claim.part = standing.part;
             if let (Some(stake), Some(book)) = (stake, self.books.get_mut(&counter.book)) {
+                let settle =
+                    |it: &mut _| Counter::settle(it, &claim, now.into(), stake, Ending::Used);
                 book.edit(&claim.key, |slot| {
-                    Counter::settle(slot, &claim, now, stake, Ending::Used)
+                    ledger.edit_private(index, &claim.key, slot, settle)
                 });
             }
             Some(if is_kept {
                 standing
             } else {
-                claim.standing(self.counter(ledger, &claim), now)
+                claim.standing(self.counter(ledger, &claim).as_deref(), now)
             })
         });
         settled.collect()
     }
 
     pub fn sweep(&mut self, ledger: &Ledger, now: Time) {
-        self.books
-            .retain(|book, _| ledger.limit_of(*book).is_some());
         let mut budget = SWEEP_STEP;
-        self.books
-            .values_mut()
-            .for_each(|book| book.sweep(now, &mut budget));
+        self.books.retain(|id, book| {
+            let Some(index) = ledger.limit_of(*id) else {
+                return false;
+            };
+            while budget > 0
+                && let Some(key) = book.first_due(now).cloned()
+            {
+                budget -= 1;
+                book.edit(&key, |slot| {
+                    // An edit of the window may have given it more time.
+                    ledger.edit_private(index, &key, slot, |_| {});
+                    slot.take_if(|stored| stored.due() <= now);
+                });
+            }
+            true
+        });
     }
 }

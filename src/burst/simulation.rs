@@ -2,7 +2,8 @@
 //!
 //! Raft is taken as given: there is one log, which each replica applies in order and at its own
 //! pace. All around it can go wrong. Proposals are lost, late, doubled and reordered; nodes restart,
-//! lose touch, and skip entries by snapshot; cluster time jumps ahead.
+//! lose touch, and skip entries by snapshot; callers hang up; cluster time jumps
+//! ahead, and leaps ahead and back.
 
 use std::collections::BTreeMap;
 
@@ -50,6 +51,10 @@ struct World {
     ms: u64,
     /// Cluster time at each real millisecond.
     clock: Vec<Time>,
+    leapt_ms: i64,
+    /// When the leap that is under way will be undone.
+    undo_at: Option<u64>,
+    undone_at: Option<u64>,
     log: Vec<Batch>,
     leader: Ledger,
     nodes: Vec<Node>,
@@ -58,6 +63,8 @@ struct World {
     /// When the leader first counted in a window after the one with this limit and end.
     replaced: BTreeMap<(usize, Time), u64>,
     open_ends: [Time; 2],
+    /// Where undoing a leap made one window of two: the limit, both ends, and the use of both then.
+    joined: Vec<(usize, [Time; 2], u64)>,
 }
 
 impl World {
@@ -70,6 +77,9 @@ impl World {
             has_faults,
             ms: 0,
             clock: vec![time("2027-01-01T00:00:00Z")],
+            leapt_ms: 0,
+            undo_at: None,
+            undone_at: None,
             log: Vec::new(),
             leader: Ledger::default(),
             nodes: Vec::new(),
@@ -77,9 +87,10 @@ impl World {
             told: Vec::new(),
             replaced: BTreeMap::new(),
             open_ends: [Time(0); 2],
+            joined: Vec::new(),
         };
         let commands = vec![Command::Seed {
-            policy: policy_of(&[&fields[0], &fields[1]]),
+            policy: policy_of(&[&fields[0], &fields[1]]).into(),
             salt: [0; 32],
         }];
         world.commit(vec![Proposal {
@@ -121,7 +132,10 @@ impl World {
 
     fn commit(&mut self, proposals: Vec<Proposal>) {
         let oldest_proof = self.ms.saturating_sub(PROOF_MS);
-        let known = self.clock[oldest_proof as usize].plus(self.ms - oldest_proof);
+        let known = match self.undone_at.is_some_and(|at| at >= oldest_proof) {
+            true => Time(0),
+            false => self.clock[oldest_proof as usize].plus(self.ms - oldest_proof),
+        };
         let batch = Batch {
             stamp: Stamp {
                 now: self.now(),
@@ -129,7 +143,12 @@ impl World {
             },
             sweep: self.random.random(),
             proposals,
+            format: Format::NEWEST,
+            leapt_ms: self.leapt_ms,
+            ..Batch::default()
         };
+        let turns_back = self.leapt_ms < self.leader.leaps().leapt_ms;
+        let leapt_now = self.now().plus(self.leader.leaps().leapt_ms.unsigned_abs());
         self.leader
             .apply(self.log.len() as u64, &batch, ProcessId(0));
         self.log.push(batch);
@@ -142,8 +161,14 @@ impl World {
                 .level;
             let end = level.reset_at.unwrap();
             if level.used > 0 && end != self.open_ends[limit] {
-                self.replaced
-                    .insert((limit, self.open_ends[limit]), self.ms);
+                let last = self.open_ends[limit];
+                if turns_back && leapt_now < last {
+                    self.joined.push((limit, [last, end], level.used));
+                } else {
+                    self.replaced.insert((limit, last), self.ms);
+                }
+                // A window that comes back with the clocks has counted all its slices as spent.
+                self.replaced.remove(&(limit, end));
                 self.open_ends[limit] = end;
             }
         }
@@ -177,6 +202,9 @@ impl World {
     }
 
     fn tell(&mut self, cost: u64, decision: &Decision, is_local: bool) {
+        if cost == 0 {
+            return;
+        }
         let ends = decision
             .standings
             .iter()
@@ -204,6 +232,11 @@ impl World {
         let mut request = Request {
             policy_version: 1,
             first: crate::ledger::tests::part("op", &[], cost),
+            // It cannot be served from a slice, so it meets the ledger's window.
+            reserve: (cost == 0 && self.ms.is_multiple_of(2)).then_some(Reserve {
+                id: ReservationId(self.ms, index as u64),
+                ttl_ms: 100,
+            }),
             ..Request::default()
         };
         let now = Now {
@@ -214,7 +247,10 @@ impl World {
             Step::Decided(decision) => self.tell(cost, &decision, true),
             Step::Ask(_) => {
                 let sequence = self.send(index, Command::Decide(request));
-                self.nodes[index].asked.insert(sequence, cost);
+                // A caller that hangs up is told nothing, and its request goes on.
+                if !self.fault(20) {
+                    self.nodes[index].asked.insert(sequence, cost);
+                }
             }
         }
     }
@@ -226,6 +262,12 @@ impl World {
             let node = &mut self.nodes[index];
             let applied = node.ledger.apply(node.applied as u64, batch, node.id);
             node.applied += 1;
+            // Consensus takes an undone leap out of the proof as it applies the entry.
+            if let Some((_, then)) = &mut node.proof
+                && then.since(batch.stamp.now) > LEAP_MS / 2
+            {
+                node.proof = None;
+            }
             is_recalled |= !applied.recalls.is_empty();
             node.burst.hand_back(&node.ledger, applied.recalls);
             for answer in applied.answers {
@@ -263,6 +305,7 @@ impl World {
                 let node = &mut self.nodes[index];
                 (node.ledger, node.applied) = (reloaded(&self.leader), self.log.len());
                 node.burst.hand_back_all(&node.ledger);
+                node.proof = None;
             }
             must_report |= self.apply(index);
             if self.nodes[index]
@@ -290,26 +333,41 @@ impl World {
             .for_each(|(_, cost)| self.check(index, cost));
     }
 
+    fn tick(&mut self) {
+        let mut time = self.now().plus(1);
+        let leaps = self.fault(5000);
+        let leap_ms = match self.undo_at {
+            Some(at) if at == self.ms => -self.leapt_ms,
+            None if leaps => self.random.random_range(LEAP_MS + 1..99 * LEAP_MS) as i64,
+            _ => 0,
+        };
+        if leap_ms == 0 && self.fault(2000) {
+            time = time.plus(self.random.random_range(0..3000));
+        }
+        self.clock.push(Time(time.0.strict_add_signed(leap_ms)));
+        self.ms += 1;
+        if leap_ms != 0 {
+            self.leapt_ms += leap_ms;
+            self.undone_at = (leap_ms < 0).then_some(self.ms).or(self.undone_at);
+            self.undo_at = (leap_ms > 0).then(|| self.ms + self.random.random_range(250..2500));
+            self.commit(Vec::new());
+        }
+    }
+
     fn run(mut self) -> World {
         let (load, most) = (
             self.random.random_range(0.03..0.3),
             self.random.random_range(1..4),
         );
         while self.ms < RUN_MS + 200 {
-            let jump = if self.fault(2000) {
-                self.random.random_range(0..3000)
-            } else {
-                0
-            };
-            self.clock.push(self.now().plus(1 + jump));
-            self.ms += 1;
+            self.tick();
             if self.ms < RUN_MS && self.random.random_bool(load) {
                 // The lower of two draws, so that some nodes sit on slices that others need.
                 let index = [(); 2]
                     .map(|()| self.random.random_range(0..self.nodes.len()))
                     .into_iter()
                     .min();
-                let cost = self.random.random_range(1..=most);
+                let cost = self.random.random_range(0..=most);
                 self.check(index.unwrap(), cost);
             }
             (0..self.nodes.len()).for_each(|index| self.run_node(index));
@@ -335,7 +393,8 @@ impl World {
                     told.is_local && self.replaced.get(&window).is_some_and(|at| *at <= told.at);
                 assert!(
                     !is_late,
-                    "a slice was spent after the next window had opened"
+                    "at {} ms, a slice of {window:?} was spent after the next window had opened",
+                    told.at
                 );
             }
         }
@@ -345,12 +404,24 @@ impl World {
 
 #[test]
 fn no_window_is_ever_over() {
-    let (mut local, mut full) = (0, 0);
+    let (mut local, mut full, mut joined) = (0, 0, 0);
     for seed in 0..120 {
         let world = World::new(seed, true).run();
         for ((limit, _), sum) in world.admitted() {
             assert!(sum <= LIMITS[limit].0, "seed {seed}: {sum} admitted");
             full += usize::from(sum == LIMITS[limit].0);
+        }
+        for &(limit, ends, used) in &world.joined {
+            let admitted = world.admitted();
+            let sum: u64 = ends
+                .iter()
+                .filter_map(|end| admitted.get(&(limit, *end)))
+                .sum();
+            assert!(
+                sum <= used.max(LIMITS[limit].0),
+                "seed {seed}: {sum} admitted"
+            );
+            joined += 1;
         }
         local += world
             .told
@@ -370,8 +441,8 @@ fn no_window_is_ever_over() {
         }
     }
     assert!(
-        local > 10_000 && full > 100,
-        "the runs did too little: {local} local, {full} full"
+        local > 10_000 && full > 100 && joined > 20,
+        "the runs did too little: {local} local, {full} full, {joined} joined"
     );
 }
 

@@ -44,6 +44,8 @@ impl Node {
                 stamp,
                 sweep: true,
                 proposals,
+                format: scene.format,
+                ..Batch::default()
             },
             process,
         );
@@ -82,8 +84,15 @@ impl Node {
                     }
                     _ => Got::Recalled,
                 };
-                self.burst
-                    .finish(&scene.ledger, tentative, matches!(got, Got::Leader(_)));
+                self.burst.finish(
+                    &scene.ledger,
+                    tentative,
+                    if matches!(got, Got::Leader(_)) {
+                        Spent::All
+                    } else {
+                        Spent::Nothing
+                    },
+                );
                 got
             }
         }

@@ -15,6 +15,7 @@ use super::secrets::Secrets;
 use super::{file, misuse, values};
 use crate::client::is_loopback_host;
 use crate::consensus::{Credentials, NO_THREAD, Settings};
+use crate::ledger::Format;
 use crate::node;
 use crate::tls::Certs;
 use crate::webhook::HOW_TO_MAKE;
@@ -66,6 +67,9 @@ pub struct Args {
     /// Write a checkpoint after this much log, such as 16MiB
     #[arg(long, value_name = "SIZE", default_value_t = Settings::CHECKPOINT_BYTES, value_parser = positive_size_bytes)]
     checkpoint_bytes: u64,
+    /// Keep the cluster at this format, so that any node can still go back to the older version
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    hold_format: Option<u32>,
     #[command(flatten)]
     logging: Logging,
     #[command(flatten)]
@@ -133,6 +137,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             peers: args.peers.clone(),
             checkpoint_entries: args.checkpoint_entries,
             checkpoint_bytes: args.checkpoint_bytes,
+            hold_format: args.hold_format.map(Format),
             ..Settings::new(args.data_dir.clone())
         },
     };

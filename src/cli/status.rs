@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use super::connection::Connection;
 use super::exit_code;
 use super::output::{BAD, GOOD, clean, counted, fields, or_blank, paint, table};
-use crate::wire::{Member, Notify, Records, Status};
+use crate::wire::{Format, Leap, Member, Notify, Records, Status};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,7 +35,18 @@ fn describe(status: &Status) -> String {
         ("Records", records(&status.records)),
     ];
     let webhooks = status.notify.as_ref().map(|it| ("Webhooks", webhooks(it)));
-    let details = fields(details.into_iter().chain(webhooks));
+    let format = status
+        .format
+        .as_ref()
+        .map(|it| ("Format", format(it, &status.members)));
+    let leap = status.leap.as_ref().map(|it| ("Clock", leap(it)));
+    let details = fields(
+        details
+            .into_iter()
+            .chain(format)
+            .chain(webhooks)
+            .chain(leap),
+    );
     format!(
         "{}\n\n{}\n\n{details}",
         headline(status),
@@ -86,6 +97,43 @@ pub fn members(members: &[Member], leader: Option<&String>) -> String {
         row
     };
     table(&header, members.iter().map(row))
+}
+
+fn format(format: &Format, members: &[Member]) -> String {
+    let Format {
+        active,
+        newest,
+        held_by,
+    } = format;
+    let why = |member: &Member| match (member.newest_format, member.hold_format) {
+        (Some(known), _) if known <= *active => {
+            format!("version {}", or_blank(member.version.as_ref()))
+        }
+        (_, Some(hold)) if hold <= *active => format!("--hold-format {hold}"),
+        _ => "not answering".to_owned(),
+    };
+    let holders = members
+        .iter()
+        .filter(|member| held_by.contains(&member.name));
+    let holders: Vec<_> = holders
+        .map(|it| format!("{} ({})", it.name, why(it)))
+        .collect();
+    match holders.is_empty() {
+        _ if active >= newest => active.to_string(),
+        true => format!("{active}, about to move to {newest}"),
+        false => format!("{active}; {newest} is held back by {}", holders.join(", ")),
+    }
+}
+
+fn leap(leap: &Leap) -> String {
+    let fate = match (&leap.undone_at, &leap.undoable_until) {
+        (Some(at), _) => format!("undone at {at}"),
+        (None, until) => format!(
+            "if the clocks are wrong, putting them right before {} undoes it",
+            or_blank(until.as_ref())
+        ),
+    };
+    format!("a leap from {} to {}; {fate}", leap.from, leap.to)
 }
 
 fn webhooks(notify: &Notify) -> String {

@@ -18,7 +18,8 @@ use tokio::time::timeout;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
 use super::message::{Challenge, Greeting, Hello, Reply, Request};
-use crate::ledger::codec::{self, FORMAT, MAX_BYTES};
+use crate::ledger::Format;
+use crate::ledger::codec::{self, MAX_BYTES};
 use crate::storage::{Fault, seal};
 use crate::tls::{Certs, Stream};
 
@@ -133,8 +134,9 @@ impl Connection {
         Ok((connection, hello.ok_or_else(wrong_secret)?))
     }
 
-    /// Hears a caller's hello, and sends back what `answer` makes of it.
-    pub async fn accept<F: Future<Output = Option<Hello>>>(
+    /// Hears a caller's hello, and sends back what `answer` makes of it, sealed in the format that it
+    /// gives. A caller that does not know that format tells its operator so.
+    pub async fn accept<F: Future<Output = Option<(Hello, Format)>>>(
         credentials: &Credentials,
         stream: TcpStream,
         answer: impl FnOnce(Hello) -> F,
@@ -155,11 +157,12 @@ impl Connection {
             step(connection.send(&None::<Greeting>)).await?;
             return Err(wrong_secret());
         };
-        let ours = answer(hello.clone())
+        let (ours, format) = answer(hello.clone())
             .await
             .ok_or(io::ErrorKind::Interrupted)?;
         let greeting = credentials.sign(Side::Callee, &challenges, &ours);
-        step(connection.send(&Some(greeting))).await?;
+        let sealed = Bytes::from(seal::encode_as(format, &Some(greeting)));
+        step(connection.0.send(sealed)).await?;
         Ok((connection, hello))
     }
 
@@ -185,7 +188,8 @@ impl Connection {
         };
         seal::decode(&frame, &"a frame").map_err(|fault| match fault {
             Fault::Format(format) => mismatch(format!(
-                "it uses format {format}, and this build format {FORMAT}"
+                "it uses format {format}, and this build knows up to format {}",
+                Format::NEWEST
             )),
             _ => garbled(),
         })

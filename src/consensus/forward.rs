@@ -12,7 +12,7 @@ use super::message::{Reply, Request};
 use super::proof::Proofs;
 use super::proposer::{Proposer, Receipt};
 use super::{Core, Unavailable};
-use crate::ledger::{Answer, Command, ProcessId, Proposal};
+use crate::ledger::{Answer, Command, Format, ProcessId, Proposal};
 use crate::storage::{Ballot, NodeId};
 
 /// A leader keeps what it has taken, so this resend is only a safety net.
@@ -64,6 +64,11 @@ impl Submissions {
 
     pub fn fail_pending(&self) {
         self.change(Proposer::fail_pending);
+    }
+
+    /// For when cluster time has gone back.
+    pub fn forget_deadline(&self) {
+        self.change(Proposer::forget_deadline);
     }
 
     pub fn fail_all(&self) {
@@ -149,7 +154,10 @@ async fn deliver(core: &Core, leader: NodeId, proposal: Arc<Proposal>) -> bool {
         return false;
     };
     let bytes = proposal.commands.iter().map(Command::weight).sum();
-    let request = Request::Propose(proposal);
+    let request = match core.replica.format() {
+        Format::ONE => Request::ProposeV1((&*proposal).into()),
+        _ => Request::Propose(proposal),
+    };
     let reply = peer
         .call(&request, allowance(core.stretch(CALL_TIMEOUT), bytes))
         .await;

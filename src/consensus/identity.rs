@@ -15,7 +15,7 @@ use super::Settings;
 use super::machine::on_disk;
 use super::message::Hello;
 use super::replica::Replica;
-use crate::ledger::codec::FORMAT;
+use crate::ledger::{Format, codec};
 use crate::storage::{Cluster, Directory, Identity, Member, NodeId, Standing, Store};
 
 /// Ends the process with a reason.
@@ -151,12 +151,16 @@ impl Me {
             members,
             roster_index: self.replica.roster.lock().0,
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            newest_format: FORMAT,
+            newest_format: Format::NEWEST,
             recipient: recipient.to_owned(),
             recipient_node: node,
             recipient_mark: (node.and_then(|node| self.marks.lock().get(&node).copied()))
                 .unwrap_or(0),
-            extensions: BTreeMap::new(),
+            extensions: BTreeMap::from_iter(
+                self.settings
+                    .hold_format
+                    .map(|format| (Hello::HOLD_FORMAT.to_owned(), codec::encode(&format).into())),
+            ),
         }
     }
 
@@ -177,7 +181,21 @@ impl Me {
                 theirs.id, ours.id
             )),
             Some(_) if self.is_retired() => Err("this node has lost entries".into()),
-            Some(_) => Ok(()),
+            Some(_) => self.check_build(hello),
+        }
+    }
+
+    /// Says why the sender of `hello` could not follow this cluster's log.
+    pub fn check_build(&self, hello: &Hello) -> Result<(), String> {
+        let (active, newest) = (self.replica.format(), hello.newest_format);
+        match newest < active {
+            true => Err(format!(
+                "it runs version {:?}, which knows format {newest}, and the cluster has moved to \
+                 format {active}. Run version {} or later there",
+                hello.version,
+                env!("CARGO_PKG_VERSION"),
+            )),
+            false => Ok(()),
         }
     }
 

@@ -19,8 +19,8 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::clock::{self, Moment};
 use super::message::Reply;
 use super::time::{self, LeaderClock, PROOF_LIFE, Reading};
-use super::{Core, election};
-use crate::ledger::{Batch, Command, ProcessId, Proposal};
+use super::{Core, election, upgrade};
+use crate::ledger::{Batch, Command, Format, ProcessId, Proposal, Stamp, Zones};
 use crate::storage::{Ballot, EncodedBatch, NodeId, Types};
 
 /// A heavier proposal gets an entry to itself.
@@ -46,6 +46,16 @@ pub struct Leadership {
 struct Office {
     ballot: Ballot,
     clock: Mutex<LeaderClock>,
+    /// That of the entries that it writes.
+    format: Mutex<Format>,
+}
+
+impl Office {
+    /// Whether cluster time has leapt, or gone back, and the ledger here does not show it yet.
+    fn has_unrecorded_leap(&self, core: &Core) -> bool {
+        core.replica.format().undoes_leaps()
+            && self.clock.lock().leapt_ms() != core.replica.last_stamp().leapt_ms
+    }
 }
 
 #[derive(Default)]
@@ -113,7 +123,8 @@ pub async fn prove(core: &Core) -> Reply {
         let now = Moment::now();
         let time = office.clock.lock().time(now);
         // A jump that only this process knew of would be undone by its restart.
-        if core.replica.last_stamp().has_missed_jump(time, now) {
+        if core.replica.last_stamp().has_missed_jump(time, now) || office.has_unrecorded_leap(core)
+        {
             commit(core, &office, Batch::default()).await;
         }
         Some(Reply::Proof {
@@ -148,7 +159,12 @@ async fn serve_term(core: &Core, ballot: Ballot) {
         return;
     };
     core.leadership.office.send_replace(Some(office.clone()));
-    tokio::join!(steer(core, &office), commit_batches(core, &office));
+    let move_to = |format| {
+        *office.format.lock() = format;
+        commit(core, &office, Batch::default())
+    };
+    let upgrade = upgrade::move_when_allowed(core, move_to);
+    tokio::join!(steer(core, &office), commit_batches(core, &office), upgrade);
 }
 
 async fn take_office(core: &Core, ballot: Ballot) -> Option<Arc<Office>> {
@@ -162,6 +178,13 @@ async fn take_office(core: &Core, ballot: Ballot) -> Option<Arc<Office>> {
     wait.metrics(is_current, "the term's first entry")
         .await
         .ok()?;
+
+    // A new cluster decides nothing by old rules, and nor does a node that has nobody to wait for.
+    let mut format = core.replica.format();
+    let is_new = core.replica.last_stamp().stamp == Stamp::default();
+    if format < Format::NEWEST && (is_new || core.me.is_alone()) {
+        format = format.max(upgrade::allowed_by_all(core).await);
+    }
 
     let proofs = &core.replica.proofs;
     let clock = loop {
@@ -177,6 +200,7 @@ async fn take_office(core: &Core, ballot: Ballot) -> Option<Arc<Office>> {
     let office = Arc::new(Office {
         ballot,
         clock: Mutex::new(clock),
+        format: Mutex::new(format),
     });
     // The next leader must find this clock in the log before anyone holds a proof from it.
     commit(core, &office, Batch::default()).await;
@@ -188,7 +212,15 @@ async fn steer(core: &Core, office: &Office) {
     loop {
         sleep(STEER_EVERY).await;
         let (walls, majority) = read_walls(core, WALL_GRACE).await;
+        let last = core.replica.last_stamp();
+        office
+            .clock
+            .lock()
+            .undo_leap(last, &walls, majority, Moment::now());
         office.clock.lock().steer(&walls, majority, Moment::now());
+        if office.has_unrecorded_leap(core) {
+            commit(core, office, Batch::default()).await;
+        }
         let spread = time::spread(&walls, Moment::now());
         if spread > CLOCKS_DISAGREE && !disagreed {
             tracing::warn!(
@@ -288,7 +320,12 @@ async fn commit_batches(core: &Core, office: &Office) {
 async fn commit(core: &Core, office: &Office, mut batch: Batch) {
     let leader_id = VoteOf::<Types>::from(office.ballot).leader_id;
     loop {
-        batch.stamp = office.clock.lock().stamp(Moment::now());
+        batch.format = *office.format.lock();
+        batch.zones = core.replica.lacks_zones().then(|| Zones::bundled().clone());
+        (batch.stamp, batch.leapt_ms) = {
+            let clock = office.clock.lock();
+            (clock.stamp(Moment::now()), clock.leapt_ms())
+        };
         let entry = EncodedBatch(batch.encode().into());
         let (responder, applied) = ProgressResponder::complete_only();
         let write = core

@@ -21,6 +21,7 @@ use super::connection::{Connection, mismatch};
 use super::identity::Me;
 use super::message::{Health, Hello, Reply, Request};
 use super::retention::Retention;
+use super::upgrade::Build;
 use crate::storage::{Ballot, NodeId};
 
 const MAX_IDLE_CONNECTIONS: usize = 16;
@@ -46,7 +47,7 @@ pub struct Peer {
     /// `None` if any data directory will do.
     pub node: Option<NodeId>,
     /// What it last said that it runs.
-    pub version: Mutex<Option<String>>,
+    pub build: Mutex<Option<Build>>,
     addresses: Mutex<Vec<String>>,
     /// The last index that the peer has said it stores, and to which leader.
     pub acknowledged: Mutex<Option<(Ballot, u64)>>,
@@ -87,7 +88,7 @@ impl Peer {
         Arc::new(Peer {
             name: name.to_owned(),
             node,
-            version: Mutex::default(),
+            build: Mutex::default(),
             addresses: Mutex::new(addresses),
             acknowledged: Mutex::default(),
             me: me.clone(),
@@ -270,7 +271,7 @@ impl Peer {
                 self.name
             )));
         }
-        *self.version.lock() = Some(hello.version.clone());
+        *self.build.lock() = Some(Build::of(&hello));
         Ok((connection, hello))
     }
 
@@ -307,7 +308,8 @@ impl Peer {
     }
 
     /// The peer has called, so it is worth calling at once.
-    pub fn has_called(&self) {
+    pub fn has_called(&self, hello: &Hello) {
+        *self.build.lock() = Some(Build::of(hello));
         if let Some(outage) = &mut *self.outage.lock() {
             outage.failed = None;
         }

@@ -17,8 +17,8 @@ use super::Core;
 use super::pace::Pace;
 use super::replica::Replica;
 use super::retention::Ceiling;
-use crate::ledger::Frozen;
-use crate::storage::{self, Checkpoint, Content, Draft, Record, Store, Summary, Types};
+use crate::ledger::{Format, Frozen};
+use crate::storage::{self, Checkpoint, Content, Directory, Draft, Record, Store, Summary, Types};
 
 /// A checkpoint up to this size is cheap enough to write whenever the settings ask for one.
 const SMALL_CHECKPOINT_BYTES: u64 = 8 << 20;
@@ -28,20 +28,20 @@ const MAX_HELD_BYTES: u64 = 512 << 20;
 pub struct Machine {
     replica: Arc<Replica>,
     store: Store,
-    root: PathBuf,
+    directory: Arc<Directory>,
     summary: Summary,
 }
 
 impl Machine {
     /// `replica` holds the store's checkpoint.
-    pub fn new(replica: Arc<Replica>, store: Store, root: PathBuf) -> Machine {
+    pub fn new(replica: Arc<Replica>, store: Store, directory: Arc<Directory>) -> Machine {
         let summary = store
             .checkpoint()
             .map(|checkpoint| checkpoint.summary().clone());
         Machine {
             replica,
             store,
-            root,
+            directory,
             summary: summary.unwrap_or_default(),
         }
     }
@@ -87,6 +87,14 @@ impl RaftStateMachine<Types> for Machine {
             records.push(record);
             responders.extend(responder);
         }
+        let formats = records.iter().filter_map(|record| match &record.content {
+            Content::Batch(batch) => Format::of(&batch.0).ok(),
+            Content::Blank | Content::Roster(_) => None,
+        });
+        if let Some(format) = formats.max().filter(|it| *it > self.replica.format()) {
+            let directory = self.directory.clone();
+            on_disk(move || directory.raise_format(format)).await?;
+        }
         let is_applied = match &records[..] {
             [only] => self
                 .replica
@@ -111,7 +119,7 @@ impl RaftStateMachine<Types> for Machine {
         Builder {
             view: Some((self.summary.clone(), self.replica.freeze().1)),
             store: self.store.clone(),
-            root: self.root.clone(),
+            root: self.directory.path().to_owned(),
         }
     }
 
@@ -121,6 +129,8 @@ impl RaftStateMachine<Types> for Machine {
         checkpoint: Arc<Checkpoint>,
     ) -> io::Result<()> {
         self.summary = checkpoint.summary().clone();
+        let (directory, new) = (self.directory.clone(), checkpoint.clone());
+        on_disk(move || directory.raise_format(new.format()?)).await?;
         self.store.adopt(checkpoint.clone()).await?;
         let replica = self.replica.clone();
         on_disk(move || replica.replace(&checkpoint)).await?;

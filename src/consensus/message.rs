@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::{Proposal, Time};
+use crate::ledger::{Format, Proposal, ProposalV1, Time, codec};
 use crate::storage::{Ballot, Cluster, NodeId, Position, Record, Summary};
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -37,8 +37,8 @@ pub struct Hello {
     /// The index of the last membership that the sender knows to be committed.
     pub roster_index: u64,
     pub version: String,
-    /// A later build writes a new format only once every member has said that it reads it.
-    pub newest_format: u32,
+    /// A cluster moves to a format only once every member has said that it knows it.
+    pub newest_format: Format,
     /// Whom the sender means to speak to; empty for anyone.
     pub recipient: String,
     /// Set if the sender has the recipient as a member.
@@ -47,6 +47,20 @@ pub struct Hello {
     pub recipient_mark: u64,
     /// Room for later builds. A name that the reader does not know is skipped.
     pub extensions: BTreeMap<String, Bytes>,
+}
+
+impl Hello {
+    /// The extension that has the sender's `--hold-format`.
+    pub const HOLD_FORMAT: &str = "hold_format";
+
+    pub fn hold_format(&self) -> Option<Format> {
+        codec::decode(self.extensions.get(Hello::HOLD_FORMAT)?).ok()
+    }
+
+    /// Whether the sender is in no cluster, and calls whoever will let it into one.
+    pub fn is_application(&self) -> bool {
+        self.cluster.is_none() && self.recipient.is_empty()
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -61,8 +75,8 @@ pub enum Request {
         heir: NodeId,
         last: Option<Position>,
     },
-    /// `Done` means only that the leader has queued it.
-    Propose(Arc<Proposal>),
+    /// `Propose`, while the cluster is at format 1.
+    ProposeV1(ProposalV1),
     Prove,
     Probe,
     Snapshot {
@@ -79,6 +93,8 @@ pub enum Request {
     Leave(Ballot),
     /// For an operator's eyes. Nothing is decided by the answer.
     Survey,
+    /// `Done` means only that the leader has queued it.
+    Propose(Arc<Proposal>),
 }
 
 /// Log entries, or with none a heartbeat.

@@ -37,6 +37,7 @@ mod survey;
 mod tests;
 mod time;
 pub mod traffic;
+mod upgrade;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -53,7 +54,7 @@ pub use self::message::{Cause, Objection, Verdict};
 pub use self::pace::Pace;
 pub use self::settings::Settings;
 pub use self::start::NO_THREAD;
-pub use self::status::Status;
+pub use self::status::{Member as MemberStatus, Status};
 pub use self::survey::Survey;
 use crate::ledger::{Command, Decided, Frozen, Ledger, Now, ProcessId, Recall};
 use crate::storage::{self, Ballot, Member, NodeId, Standing, Store, Types};

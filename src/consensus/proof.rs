@@ -21,7 +21,7 @@ use super::clock::Moment;
 use super::message::{Reply, Request};
 use super::time::{PROOF_LIFE, Proof, Reading};
 use super::{Core, Unavailable, election, leader};
-use crate::ledger::Now;
+use crate::ledger::{Now, Time};
 use crate::storage::{Ballot, NodeId};
 
 const RENEW_EVERY: Duration = Duration::from_millis(100);
@@ -43,6 +43,8 @@ struct Held {
     proof: Option<Proof>,
     /// How many reasons there are not to use the proof.
     withheld: u32,
+    /// When cluster time last went back here. A proof that was asked for before may not show it.
+    turned_back: Moment,
 }
 
 impl Proofs {
@@ -62,6 +64,13 @@ impl Proofs {
 
     pub fn release(&self) {
         self.held.lock().withheld -= 1;
+    }
+
+    /// Follows the undoing of a leap, which has taken cluster time back to `now`.
+    pub fn turn_back(&self, now: Time, back_ms: u64) {
+        let mut held = self.held.lock();
+        held.proof = held.proof.map(|proof| proof.turned_back(now, back_ms));
+        held.turned_back = Moment::now();
     }
 
     /// Waits for a proof that is asked for after this call. Callers that wait together share one.
@@ -90,6 +99,10 @@ impl Proofs {
 
     fn keep(&self, reading: Reading, attempt: u64) {
         let mut held = self.held.lock();
+        if reading.asked < held.turned_back {
+            self.wanted.notify_one();
+            return;
+        }
         held.proof = Some(Proof::new(reading, held.proof, Moment::now()));
         drop(held);
         self.succeeded.send_replace(attempt);

@@ -13,7 +13,7 @@ use super::forward::Submissions;
 use super::proof::Proofs;
 use super::time::LastStamp;
 use super::{Listener, Notice};
-use crate::ledger::{Batch, Command, Frozen, Ledger, ProcessId, codec};
+use crate::ledger::{Batch, Command, Format, Frozen, Ledger, ProcessId, Zones, codec};
 use crate::storage::{self, Checkpoint, Content, Record, Roster, Summary};
 
 /// A few hundred decisions.
@@ -33,14 +33,30 @@ pub struct Replica {
     /// Changes only while the ledger is locked for writing.
     index: AtomicU64,
     applied: watch::Sender<u64>,
-    last_stamp: Mutex<LastStamp>,
+    latest: Mutex<Latest>,
     notice: Listener,
 }
 
-fn last_stamp(ledger: &Ledger) -> LastStamp {
-    LastStamp {
-        stamp: ledger.stamp(),
-        applied: Moment::now(),
+/// What consensus needs to know of the ledger, without waiting for its lock.
+#[derive(Clone, Copy)]
+struct Latest {
+    stamp: LastStamp,
+    format: Format,
+    has_older_zones: bool,
+}
+
+impl Latest {
+    fn of(ledger: &Ledger) -> Latest {
+        Latest {
+            stamp: LastStamp {
+                stamp: ledger.stamp(),
+                applied: Moment::now(),
+                leapt_ms: ledger.leaps().leapt_ms,
+                undoable_ms: ledger.rules().undoable_ms,
+            },
+            format: ledger.format(),
+            has_older_zones: Zones::bundled().is_newer_than(&ledger.rules().zones),
+        }
     }
 }
 
@@ -79,7 +95,7 @@ impl Replica {
             proofs: Proofs::default(),
             growth_bytes: AtomicU64::new(0),
             logged_bytes: AtomicU64::new(0),
-            last_stamp: Mutex::new(last_stamp(&ledger)),
+            latest: Mutex::new(Latest::of(&ledger)),
             roster: Mutex::new(roster(summary)),
             ledger: RwLock::new(ledger),
             index: AtomicU64::new(index),
@@ -114,7 +130,17 @@ impl Replica {
     }
 
     pub fn last_stamp(&self) -> LastStamp {
-        *self.last_stamp.lock()
+        self.latest.lock().stamp
+    }
+
+    pub fn format(&self) -> Format {
+        self.latest.lock().format
+    }
+
+    /// Whether the log has yet to get this build's zone rules, or newer ones.
+    pub fn lacks_zones(&self) -> bool {
+        let latest = self.latest.lock();
+        latest.format == Format::ONE || latest.has_older_zones
     }
 
     pub fn apply(&self, record: &Record) -> Result<(), codec::Error> {
@@ -122,6 +148,7 @@ impl Replica {
             *self.roster.lock() = (record.position.index, roster.clone());
         }
         let batch = decode(record)?;
+        batch.iter().for_each(Batch::compile);
         self.apply_to(self.ledger.write(), record, batch);
         Ok(())
     }
@@ -132,7 +159,9 @@ impl Replica {
         if record.weight() > QUICK_BYTES {
             return Ok(false);
         }
-        let Some(batch) = decode(record)?.filter(is_everyday) else {
+        let leapt_ms = self.last_stamp().leapt_ms;
+        let is_quick = |batch: &Batch| is_everyday(batch) && batch.leapt_ms == leapt_ms;
+        let Some(batch) = decode(record)?.filter(is_quick) else {
             return Ok(false);
         };
         // Any batch ends the reservations that are due, which may be thousands.
@@ -156,7 +185,7 @@ impl Replica {
         self.index.store(index, Ordering::Relaxed);
         if let Some(batch) = &batch {
             let applied = ledger.apply(index, batch, self.process);
-            *self.last_stamp.lock() = last_stamp(&ledger);
+            self.follow(&ledger);
             if !applied.recalls.is_empty() {
                 (self.notice)(&ledger, Notice::Recalls(applied.recalls));
             }
@@ -168,6 +197,31 @@ impl Replica {
         }
         self.applied.send_replace(index);
         self.submissions.settle(answers);
+    }
+
+    /// Called with the ledger locked, so that no request sees it with a time that it has left.
+    fn follow(&self, ledger: &Ledger) {
+        let before = std::mem::replace(&mut *self.latest.lock(), Latest::of(ledger));
+        if ledger.format() > before.format {
+            tracing::info!("the cluster is at format {}", ledger.format());
+        }
+        let back_ms = before.stamp.leapt_ms - ledger.leaps().leapt_ms;
+        if back_ms < 0 && !ledger.leaps().pending.is_empty() {
+            let seconds = back_ms.unsigned_abs() / 1000;
+            tracing::warn!(
+                "cluster time has leapt {seconds} s ahead. If the clocks are wrong, put them right \
+                 within 7 days and nothing is lost"
+            );
+        }
+        if back_ms > 0 {
+            tracing::warn!(
+                "a leap is undone: cluster time has gone {} s back",
+                back_ms / 1000
+            );
+            self.proofs
+                .turn_back(ledger.stamp().now, back_ms.unsigned_abs());
+            self.submissions.forget_deadline();
+        }
     }
 
     pub fn replace(&self, checkpoint: &Checkpoint) -> Result<(), storage::Error> {
@@ -186,7 +240,7 @@ impl Replica {
         let mut ledger = self.ledger.write();
         *ledger = new;
         self.index.store(index, Ordering::Relaxed);
-        *self.last_stamp.lock() = last_stamp(&ledger);
+        self.follow(&ledger);
         (self.notice)(&ledger, Notice::Replaced);
         drop(ledger);
         self.growth_bytes.store(0, Ordering::Relaxed);

@@ -17,6 +17,7 @@ use super::connection::{Connection, mismatch};
 use super::errand;
 use super::message::{Append, Candidacy, Errand, Hello, Reply, Request};
 use super::{Core, election, leader, snapshot, steward, survey};
+use crate::ledger::Format;
 use crate::storage::{Ballot, Standing, Types};
 
 const MAX_CONNECTIONS: usize = 512;
@@ -61,13 +62,22 @@ pub async fn serve(core: Arc<Core>, listener: TcpListener) {
 }
 
 async fn welcome(core: &Arc<Core>, stream: TcpStream) -> io::Result<(Connection, Hello)> {
-    let me = core.me.clone();
+    let (me, active) = (core.me.clone(), core.replica.format());
     // Even a node of another cluster gets a hello, to tell its operator what is wrong.
     let answer = move |hello: Hello| async move {
         me.heed(&hello);
         me.learn(&hello).await;
         let is_member = me.members().contains_key(&hello.node);
-        me.hello(&hello.name, is_member.then_some(hello.node))
+        // An applicant that is too old gets the reason with the answer to its errand.
+        let format = if hello.is_application() {
+            Format::ONE
+        } else {
+            active
+        };
+        (
+            me.hello(&hello.name, is_member.then_some(hello.node)),
+            format,
+        )
     };
     // In a task of its own, so that a displaced handshake leaves no write half made.
     let answer = move |hello| async move { tokio::spawn(answer(hello)).await.ok() };
@@ -75,13 +85,13 @@ async fn welcome(core: &Arc<Core>, stream: TcpStream) -> io::Result<(Connection,
 }
 
 async fn converse(core: &Arc<Core>, mut connection: Connection, hello: Hello) -> io::Result<()> {
-    let is_applicant = hello.cluster.is_none() && hello.recipient.is_empty();
+    let is_applicant = hello.is_application();
     if !is_applicant {
         core.me.admit(&hello).map_err(mismatch)?;
         connection.trust();
     }
     if let Some(peer) = core.peers.by_node(hello.node) {
-        peer.has_called();
+        peer.has_called(&hello);
     }
 
     loop {
@@ -116,6 +126,9 @@ async fn answer(core: &Arc<Core>, request: Request) -> Option<Reply> {
                 .ok()?
                 .ok()?;
             Reply::Done
+        }
+        Request::ProposeV1(it) => {
+            leader::offer(core, Arc::new(it.into())).then_some(Reply::Done)?
         }
         Request::Propose(proposal) => leader::offer(core, proposal).then_some(Reply::Done)?,
         Request::Prove => leader::prove(core).await,

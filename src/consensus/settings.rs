@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 
 use super::Credentials;
+use crate::ledger::Format;
 use crate::storage::{Identity, Member};
 
 /// With the longest names and addresses, this keeps a membership within one part of a stored record.
@@ -28,6 +29,8 @@ pub struct Settings {
     /// A checkpoint is due once the log has grown by this many entries, or this many bytes.
     pub checkpoint_entries: u64,
     pub checkpoint_bytes: u64,
+    /// While this node is a member, the cluster moves to no newer format.
+    pub hold_format: Option<Format>,
 }
 
 impl Settings {
@@ -50,6 +53,7 @@ impl Settings {
             election_timeout: Settings::ELECTION_TIMEOUT,
             checkpoint_entries: Settings::CHECKPOINT_ENTRIES,
             checkpoint_bytes: Settings::CHECKPOINT_BYTES,
+            hold_format: None,
         }
     }
 

@@ -17,6 +17,7 @@ use super::peers::{self, Peers};
 use super::replica::Replica;
 use super::{Consensus, Core, Listener, Raft, Settings};
 use super::{belonging, election, forward, leader, proof, server, snapshot, steward};
+use crate::ledger::Format;
 use crate::storage::{Cluster, Directory, Identity, Store};
 
 pub const NO_THREAD: &str = "the process is out of memory, or may start no more threads";
@@ -88,11 +89,7 @@ async fn boot(
     };
     let (me, store, replica) = spawn_blocking(open).await??;
     let peers = Arc::new(Peers::new(me.clone()));
-    let machine = Machine::new(
-        replica.clone(),
-        store.clone(),
-        me.directory.path().to_owned(),
-    );
+    let machine = Machine::new(replica.clone(), store.clone(), me.directory.clone());
     let (config, network) = (
         election::config(&settings)?,
         Network::new(peers.clone(), &settings),
@@ -155,6 +152,7 @@ fn open(
     let (directory, stored) = Directory::claim(&settings.data_dir)?;
     let directory = Arc::new(directory);
     let name = settings.name(stored.as_ref())?;
+    check_hold(settings, directory.format())?;
     let (store, identity) = match stored {
         Some(identity) => match identity::objection(&directory, &identity) {
             Some(objection) => bail!(objection),
@@ -185,6 +183,8 @@ fn open(
         Some(checkpoint) => Replica::new(checkpoint.load()?, checkpoint.summary(), notice),
         None => Replica::new(Default::default(), &Default::default(), notice),
     };
+    directory.raise_format(replica.format())?;
+    check_hold(settings, replica.format())?;
     let replica = Arc::new(replica);
     let me = Me::new(
         identity,
@@ -195,6 +195,18 @@ fn open(
         halt,
     );
     Ok((Arc::new(me), store, replica))
+}
+
+/// Whoever gives the flag counts on being able to go back.
+fn check_hold(settings: &Settings, stored: Format) -> anyhow::Result<()> {
+    match settings.hold_format.filter(|hold| *hold < stored) {
+        Some(hold) => bail!(
+            "--hold-format {hold} comes too late: the data directory {} has format {stored}, and a \
+             cluster cannot go back. Leave the flag out",
+            settings.data_dir.display()
+        ),
+        None => Ok(()),
+    }
 }
 
 async fn listen(settings: &Settings) -> anyhow::Result<TcpListener> {

@@ -7,6 +7,8 @@ use openraft::async_runtime::WatchReceiver;
 
 use super::Core;
 use super::link::Peer;
+use super::upgrade::Build;
+use crate::ledger::Format;
 
 #[derive(Debug, Clone)]
 pub struct Status {
@@ -22,6 +24,7 @@ pub struct Status {
     pub checkpoint_index: u64,
     pub purged_index: u64,
     pub members: Vec<Member>,
+    pub format: Format,
     /// How far this machine's clock is ahead of cluster time.
     pub clock_skew_ms: Option<i64>,
 }
@@ -35,8 +38,31 @@ pub struct Member {
     pub reachable: bool,
     /// How many of the leader's entries it has not yet stored. Known only at the leader.
     pub lag: Option<u64>,
-    /// Of its build, once it has been heard from.
-    pub version: Option<String>,
+    /// Once it has been heard from.
+    pub build: Option<Build>,
+}
+
+impl Member {
+    /// Whether it keeps the cluster from moving past `format`, as far as this node knows.
+    pub fn holds_at(&self, format: Format) -> bool {
+        !self.reachable || self.build.as_ref().is_none_or(|it| it.allows() <= format)
+    }
+
+    pub fn why_it_holds(&self, format: Format) -> String {
+        match &self.build {
+            Some(it) if it.newest_format <= format => format!("version {}", it.version),
+            Some(it) if it.allows() <= format => format!("--hold-format {}", it.allows()),
+            _ => "not answering".to_owned(),
+        }
+    }
+}
+
+impl Status {
+    /// The members that keep the cluster from a newer format that this build knows.
+    pub fn holders(&self) -> impl Iterator<Item = &Member> {
+        let members = self.members.iter();
+        members.filter(|it| self.format < Format::NEWEST && it.holds_at(self.format))
+    }
 }
 
 pub(super) fn of(core: &Core) -> Status {
@@ -64,14 +90,14 @@ pub(super) fn of(core: &Core) -> Status {
         voter: role == "forming",
         reachable: true,
         lag: None,
-        version: Some(env!("CARGO_PKG_VERSION").to_owned()),
+        build: Some(Build::own(&me.settings)),
     };
     let other = |peer: &Peer| Member {
         name: peer.name.clone(),
         voter: true,
         address: peer.address(),
         reachable: peer.is_reachable(),
-        version: peer.version.lock().clone(),
+        build: peer.build.lock().clone(),
         ..own.clone()
     };
     let mut members = Vec::new();
@@ -108,6 +134,7 @@ pub(super) fn of(core: &Core) -> Status {
         checkpoint_index: metrics.snapshot.map_or(0, |id| id.index),
         purged_index: metrics.purged.map_or(0, |id| id.index),
         members,
+        format: core.replica.format(),
         clock_skew_ms: (core.replica.proofs.now())
             .map(|now| super::clock::wall().0 as i64 - now.earliest.0 as i64),
     }

@@ -105,6 +105,10 @@ async fn settled(core: &Core) -> Result<Roster, Setback> {
     roster.ok_or(Setback::Later)
 }
 
+pub async fn is_settled(core: &Core) -> bool {
+    settled(core).await.is_ok()
+}
+
 /// A node that stops being a voter stays as a learner.
 async fn commit(core: &Core, change: ChangeMembers<NodeId, Member>) -> Result<bool, Setback> {
     match timeout(COMMIT_TIMEOUT, core.raft.change_membership(change, true)).await {
@@ -178,6 +182,9 @@ async fn interview(core: &Core, roster: &Roster, member: &Member) -> Result<Node
              on an empty data directory and with --join or --peers"
         ))
     })?;
+    if let Err(why) = core.me.check_build(&hello) {
+        return Err(Cause::Unsuitable.because(format!("{name} at {address} is too old: {why}")));
+    }
     let is_ours = |it: &crate::storage::Cluster| Some(it) == core.me.cluster.get();
     let is_newcomer = hello.is_new && hello.cluster.as_ref().is_none_or(is_ours);
     if !is_newcomer && roster.get_node(&hello.node).is_none() {

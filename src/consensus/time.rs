@@ -1,7 +1,8 @@
 //! Cluster time as the leader runs it, and as a quorum proof bounds it. No clock is read here.
 //!
 //! The leader's clock follows its monotonic clock. The voters' wall clocks only steer it: ahead in
-//! a jump, to a time that a majority has reached, or back by running slow.
+//! a jump, to a time that a majority has reached, or back by running slow. The one exception
+//! is a leap, a jump of over an hour, which the ledger can undo when a majority of clocks come back.
 //!
 //! Slices rest on one invariant: every live proof's [`Now::latest`] has reached every
 //! [`Stamp::known`]. `latest` runs at least as fast as the leader's clock, so only jumps can break
@@ -12,7 +13,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::clock::Moment;
-use crate::ledger::{Now, Stamp, Time};
+use crate::ledger::{LEAP_MS, Now, Stamp, Time};
 
 /// Counted from when the proof was asked for.
 pub const PROOF_LIFE: Duration = Duration::from_secs(1);
@@ -30,6 +31,7 @@ const TOLERANCE: Duration = Duration::from_millis(5);
 
 /// Jumps that add up to less are not worth a write on an idle cluster.
 const UNRECORDED_JUMPS: Duration = Duration::from_secs(1);
+const LEAP: Duration = Duration::from_millis(LEAP_MS);
 const MILLISECOND: Duration = Duration::from_millis(1);
 
 /// The least that cluster time advances while `elapsed` passes on some node.
@@ -100,6 +102,16 @@ impl Proof {
         })
     }
 
+    /// The same proof after cluster time has gone back to `now`. It may have been given since.
+    pub fn turned_back(mut self, now: Time, back_ms: u64) -> Proof {
+        for time in [&mut self.reading.time, &mut self.not_before] {
+            if time.since(now) > back_ms / 2 {
+                *time = time.minus(back_ms);
+            }
+        }
+        self
+    }
+
     /// Holds even after the proof has lapsed.
     fn earliest(&self, now: Moment) -> Time {
         rounded_down(self.reading.earliest(now)).max(self.not_before)
@@ -111,6 +123,9 @@ impl Proof {
 pub struct LastStamp {
     pub stamp: Stamp,
     pub applied: Moment,
+    /// The ledger's running total of leaps, and how much of it can still be undone.
+    pub leapt_ms: i64,
+    pub undoable_ms: u64,
 }
 
 impl LastStamp {
@@ -134,6 +149,8 @@ pub struct LeaderClock {
     base: Duration,
     based: Moment,
     slewing: bool,
+    /// The sum of the leaps, less those that were undone.
+    leapt_ms: i64,
     /// When and how far, for the jumps that a live proof may have missed.
     jumps: VecDeque<(Moment, Duration)>,
     /// What is known of earlier leaders' proofs, and when they are all gone.
@@ -157,12 +174,17 @@ impl LeaderClock {
             base: by_stamp.max(exact(by_proof)),
             based: now,
             slewing: false,
+            leapt_ms: last.leapt_ms,
             jumps: VecDeque::new(),
             inherited: (!is_first).then_some((last, now + PROOFS_GONE)),
         };
         clock.steer(walls, majority, now);
         // None of this leader's proofs can have missed that one.
         clock.jumps.clear();
+        match is_first {
+            true => clock.leapt_ms = 0,
+            false => clock.undo_leap(last, walls, majority, now),
+        }
         clock
     }
 
@@ -170,12 +192,16 @@ impl LeaderClock {
         rounded_down(self.exact(now))
     }
 
+    pub fn leapt_ms(&self) -> i64 {
+        self.leapt_ms
+    }
+
     pub fn stamp(&self, now: Moment) -> Stamp {
         let recent = self
             .jumps
             .iter()
             .filter(|(at, _)| now.since(*at) < PROOFS_GONE);
-        let mut known = self.exact(now) - recent.map(|(_, length)| *length).sum::<Duration>();
+        let mut known = (self.exact(now)).saturating_sub(recent.map(|(_, length)| *length).sum());
         if let Some((last, _)) = self.inherited.filter(|(_, gone)| now < *gone) {
             known = known.min(exact(last.stamp.known) + at_least(now.since(last.applied)));
         }
@@ -195,13 +221,44 @@ impl LeaderClock {
         if let Some(&reached) = passed.get(majority - 1)
             && reached > self.base + TOLERANCE
         {
-            self.jumps.push_back((now, reached - self.base));
+            let length = reached - self.base;
+            self.leapt_ms += if length > LEAP {
+                length.as_millis() as i64
+            } else {
+                0
+            };
+            self.jumps.push_back((now, length));
             self.base = reached;
         }
         let behind = walls
             .iter()
             .filter(|wall| wall.latest(now) + TOLERANCE < self.base);
         self.slewing = behind.count() >= majority;
+    }
+
+    /// Goes back to a majority's time, if a leap that the ledger can undo would explain it. Clocks
+    /// that have fallen behind where it began are wrong in another way, and move nothing.
+    pub fn undo_leap(&mut self, last: LastStamp, walls: &[Reading], majority: usize, now: Moment) {
+        let mut times: Vec<_> = walls.iter().map(|wall| wall.earliest(now)).collect();
+        times.sort();
+        let Some(&right) = times.get(majority - 1) else {
+            return;
+        };
+        let (time, undoable) = (self.exact(now), Duration::from_millis(last.undoable_ms));
+        let ahead = time.saturating_sub(right);
+        if self.leapt_ms != last.leapt_ms
+            || undoable.is_zero()
+            || ahead <= LEAP
+            || ahead > undoable + LEAP
+        {
+            return;
+        }
+        let back = Duration::from_millis(ahead.min(undoable).as_millis() as u64);
+        (self.base, self.based) = (time - back, now);
+        self.leapt_ms -= back.as_millis() as i64;
+        // Live proofs may be from before the leap, or from any time during it.
+        self.jumps = [(now, self.base)].into();
+        self.inherited = None;
     }
 
     fn exact(&self, now: Moment) -> Duration {
@@ -246,6 +303,8 @@ mod tests {
         LastStamp {
             stamp,
             applied: at(ms),
+            leapt_ms: 0,
+            undoable_ms: 0,
         }
     }
 
@@ -303,6 +362,36 @@ mod tests {
             last = clock.time(at(ms));
         }
         assert!(last.0.abs_diff(START + 15_000) <= 6, "{last:?}");
+    }
+
+    #[test]
+    fn a_leap_is_undone_only_by_a_majority_that_is_back_within_it() {
+        const DAY: i64 = 24 * HOUR;
+        for (errors, ahead_after) in [
+            ([0, 0, 30 * DAY], 0),
+            ([DAY, 0, 0], 0),
+            ([DAY, DAY, 0], DAY),
+            ([-HOUR / 2, -HOUR / 2, 0], 0),
+            ([0, 30 * DAY, 30 * DAY], 30 * DAY),
+            ([-DAY, -DAY, -DAY], 30 * DAY),
+            ([30 * DAY - HOUR; 3], 30 * DAY),
+        ] {
+            let mut clock = first_leader(&[0, 0, 0]);
+            clock.steer(&walls(&[30 * DAY; 3], 0), 2, at(0));
+            assert_eq!(clock.leapt_ms(), 30 * DAY);
+            let last = LastStamp {
+                leapt_ms: 30 * DAY,
+                undoable_ms: 30 * DAY as u64,
+                ..applied(clock.stamp(at(0)), 0)
+            };
+            clock.undo_leap(last, &walls(&errors, 5000), 2, at(5000));
+            let time = Time((START + 5000).strict_add_signed(ahead_after));
+            assert_eq!(
+                (clock.time(at(5000)), clock.leapt_ms()),
+                (time, ahead_after),
+                "{errors:?}"
+            );
+        }
     }
 
     #[test]

@@ -1,15 +1,14 @@
 //! Accounts: what a limit comes to for one customer, and by which calendar.
 
 use std::collections::BTreeMap;
-use std::mem;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::counter::Counter;
+use super::edits::Billing;
 use super::table::Record;
-use super::{Calendar, Key, Ledger, Outcome, Rejection, Time};
-use crate::policy::{self, ACCOUNT_KEY, Allowance, Kind, Policy};
+use super::{Ledger, Outcome, Rejection, Time};
+use crate::policy::{self, Allowance, Policy};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Account {
@@ -45,11 +44,48 @@ impl Account {
             .unwrap_or(&default.allowance)
             .for_seats(account.seats)
     }
+}
 
-    fn calendar(account: Option<&Account>) -> (Option<&str>, Option<i8>) {
-        account.map_or((None, None), |account| {
-            (account.time_zone.as_deref(), account.billing_day)
-        })
+/// Something of the policy that an account names.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Named {
+    Plan(String),
+    Limit(String),
+}
+
+impl Named {
+    fn is_in(&self, policy: &Policy) -> bool {
+        match self {
+            Named::Plan(name) => policy.plans.contains_key(name),
+            Named::Limit(name) => policy.limit_index(name).is_some(),
+        }
+    }
+}
+
+/// How many accounts name each plan and override each limit. It follows from them, and is not stored.
+#[derive(Debug, Default)]
+pub(super) struct Census(BTreeMap<Named, usize>);
+
+impl Census {
+    pub fn count(&mut self, account: &Account, change: isize) {
+        let plan = account.plan.iter().cloned().map(Named::Plan);
+        for named in plan.chain(account.overrides.keys().cloned().map(Named::Limit)) {
+            let count = self
+                .0
+                .remove(&named)
+                .unwrap_or(0)
+                .saturating_add_signed(change);
+            self.0.extend((count > 0).then_some((named, count)));
+        }
+    }
+
+    /// What accounts name that `old` has and `new` lacks, each with how many do.
+    pub fn orphaned(&self, old: &Policy, new: &Policy) -> Vec<(Named, usize)> {
+        let lost = self
+            .0
+            .iter()
+            .filter(|(named, _)| named.is_in(old) && !named.is_in(new));
+        lost.map(|(named, count)| (named.clone(), *count)).collect()
     }
 }
 
@@ -74,11 +110,13 @@ impl Ledger {
         if only_if.is_some_and(|expected| *expected != old) {
             return Err(Rejection::Outdated);
         }
-        let plans = &self.policy.plans;
+        let plans = &self.policy().plans;
+        // A plan that has left the policy must not stand in the way of other changes.
         if let Some(name) = account.and_then(|account| account.plan.clone())
             && !plans.contains_key(&name)
- // A plan that has left the policy must not stand in the way of other changes.
- && old.as_ref().is_none_or(|old| old.plan.as_ref() != Some(&name))
+            && old
+                .as_ref()
+                .is_none_or(|old| old.plan.as_ref() != Some(&name))
         {
             let closest = policy::closest(&name, plans.keys().map(String::as_str));
             let closest = closest.map(str::to_owned);
@@ -87,44 +125,25 @@ impl Ledger {
         if old.is_none() && account.is_some() {
             self.make_room(1)?;
         }
-        if Account::calendar(old.as_deref()) != Account::calendar(account.map(Arc::as_ref)) {
-            self.new_calendars.insert(id.clone());
+        let before = Billing::of(old.as_deref());
+        if before != Billing::of(account.map(Arc::as_ref)) {
+            self.note_billing(id, before);
         }
+        old.iter().for_each(|old| self.census.count(old, -1));
+        account.iter().for_each(|new| self.census.count(new, 1));
         self.accounts.edit(id, |slot| *slot = account.cloned());
         Ok(Outcome::AccountSet(old))
     }
 
-    /// Runs the open periods of accounts with a new zone or billing day on to a new boundary. It is
-    /// done once a batch, because a quota that counts by further keys has to be searched.
-    pub(super) fn follow_new_calendars(&mut self) {
-        if self.new_calendars.is_empty() {
+    fn note_billing(&mut self, id: &Arc<str>, before: Billing) {
+        if !self.format().follows_edits() {
+            self.new_calendars.insert(id.clone());
             return;
         }
-        let ids = mem::take(&mut self.new_calendars);
-        let (policy, now) = (self.policy.clone(), self.stamp.now);
-        for (index, limit) in policy.limits.iter().enumerate() {
-            let position = limit.per.iter().position(|name| name == ACCOUNT_KEY);
-            let (Kind::Quota(quota), Some(position)) = (&limit.kind, position) else {
-                continue;
-            };
-            let owner = |key: &Key| ids.get(key.parts().nth(position)?);
-            let keys: Vec<Key> = if limit.per.len() == 1 {
-                ids.iter().map(|id| Key::from_iter([id])).collect()
-            } else {
-                let keys = self.books.counters(index).view().iter().map(|(key, _)| key);
-                keys.filter(|key| owner(key).is_some()).cloned().collect()
-            };
-            for key in keys {
-                let account = owner(&key).and_then(|id| self.account(id));
-                let calendar = Calendar::new(quota, account.map(Arc::as_ref));
-                let end = self.books.edit(index, &key, |counter| match counter {
-                    Some(Counter::Quota(periods)) => periods.follow(&calendar, now),
-                    _ => None,
-                });
-                if let Some(end) = end {
-                    self.prolong_announced(index, &key, end);
-                }
-            }
-        }
+        self.revision += 1;
+        let (revision, now) = (self.revision, self.stamp.now);
+        (self.billing).edit(id, |edits| {
+            edits.get_or_insert_default().push(revision, now, before)
+        });
     }
 }

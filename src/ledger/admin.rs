@@ -6,64 +6,100 @@ use std::sync::Arc;
 use super::books::{Book, Books, Cover};
 use super::claim::counter_key;
 use super::counter::Counter;
+use super::edits::Timing;
+use super::format::v1;
 use super::idempotency::Memo;
 use super::{
-    Adjusted, Adjustment, Admission, BookId, Claim, Idempotency, Keys, Ledger, Outcome, Rejection,
-    limit_index,
+    Adjusted, Adjustment, Admission, BookId, Claim, Idempotency, Keys, Ledger, Outcome, PolicyText,
+    Rejection, limit_index,
 };
-use crate::policy::{Kind, Policy};
+use crate::policy::{ACCOUNT_KEY, Kind, Policy};
+
+/// Payment providers repeat a notification for days, and some once more after a month.
+const PAYMENT_MEMO_MS: u64 = 35 * 24 * 3_600_000;
 
 impl Ledger {
-    pub(super) fn seed(&mut self, policy: &str, salt: [u8; 32]) -> Result<Outcome, Rejection> {
-        if self.policy_version == 0 && !policy.is_empty() {
-            self.set_policy(policy, true)?;
+    pub(super) fn seed(
+        &mut self,
+        policy: &PolicyText,
+        salt: [u8; 32],
+    ) -> Result<Outcome, Rejection> {
+        if self.policy_version == 0 && !policy.as_str().is_empty() {
+            self.set_policy(policy.policy(), true)?;
         }
         self.salt.get_or_insert(salt);
         Ok(Outcome::Done)
     }
 
+    /// Whether what the limit at `index` has counted still means the same under `new`.
+    fn keeps_counters(&self, index: usize, new: &Policy) -> bool {
+        let before = &self.policy().limits[index];
+        let counts_alike = |index: usize| match self.format().follows_edits() {
+            true => before.counts() == new.limits[index].counts(),
+            false => v1::keeps_counts(before, &new.limits[index]),
+        };
+        self.policy().keeps_counters(&before.name, new)
+            && new.limit_index(&before.name).is_some_and(counts_alike)
+    }
+
     /// The limits whose live counters `new` could not keep, each with how many it has.
     pub fn dropped_by(&self, new: &Policy) -> Vec<(Arc<str>, usize)> {
-        let limits = self.policy.limits.iter().zip(self.books.all());
+        let limits = self
+            .policy()
+            .limits
+            .iter()
+            .zip(self.books.all())
+            .enumerate();
         limits
-            .map(|(limit, book)| (limit.name.clone(), book.counters.len()))
-            .filter(|(name, count)| *count > 0 && !self.policy.keeps_counters(name, new))
+            .filter(|(index, (_, book))| {
+                book.counters.len() > 0 && !self.keeps_counters(*index, new)
+            })
+            .map(|(_, (limit, book))| (limit.name.clone(), book.counters.len()))
             .collect()
     }
 
-    pub(super) fn set_policy(&mut self, text: &str, force: bool) -> Result<Outcome, Rejection> {
-        // The proposer has read this text. To go on without it would be to part from the other nodes.
-        let new = Policy::parse(text).unwrap_or_else(|problems| {
-            panic!("the log holds a policy that this version cannot read; upgrade it:\n{problems}")
-        });
-        let dropped = self.dropped_by(&new);
+    pub(super) fn set_policy(
+        &mut self,
+        new: &Arc<Policy>,
+        force: bool,
+    ) -> Result<Outcome, Rejection> {
+        let (old, follows_edits) = (self.policy().clone(), self.format().follows_edits());
+        let (dropped, orphaned) = (self.dropped_by(new), self.census.orphaned(&old, new));
         if !force && !dropped.is_empty() {
             return Err(Rejection::WouldDrop(dropped));
         }
-        let old = mem::replace(&mut self.policy, Arc::new(new));
-        self.policy_version += 1;
-        if old.notify != self.policy.notify {
-            self.outbox.forget_failures();
+        if !force && !orphaned.is_empty() && follows_edits {
+            return Err(Rejection::WouldOrphan(orphaned));
         }
-        let mut kept: Vec<_> = mem::take(&mut self.books)
+        let is_kept: Vec<_> = (0..old.limits.len())
+            .map(|index| self.keeps_counters(index, new))
+            .collect();
+        let books = mem::take(&mut self.books)
             .into_books()
             .into_iter()
-            .map(Some)
+            .zip(is_kept);
+        let mut kept: Vec<_> = books
+            .map(|(book, is_kept)| is_kept.then_some(book))
             .collect();
-        let books = self.policy.limits.iter().map(|limit| {
+        self.revision += u64::from(follows_edits);
+        let books = new.limits.iter().map(|limit| {
             let index = old.limit_index(&limit.name);
-            let index = index.filter(|_| old.keeps_counters(&limit.name, &self.policy));
-            index
-                .and_then(|index| kept[index].take())
-                .unwrap_or_else(|| {
-                    self.next_id += 1;
-                    Book::new(Cover {
-                        id: BookId(self.next_id - 1),
-                        is_corrected: false,
-                    })
-                })
+            let Some((index, mut book)) = index.and_then(|it| Some((it, kept[it].take()?))) else {
+                self.next_id += 1;
+                return Book::new(Cover::new(BookId(self.next_id - 1)));
+            };
+            let before = Timing::of(&old.limits[index]);
+            if follows_edits && before != Timing::of(limit) {
+                book.cover.edits.push(self.revision, self.stamp.now, before);
+            }
+            book
         });
         self.books = Books::new(books.collect());
+        if old.notify != new.notify {
+            self.outbox.forget_failures();
+        }
+        Arc::make_mut(&mut self.rules).policy = new.clone();
+        self.policy_version += 1;
         Ok(Outcome::PolicySet(old))
     }
 
@@ -74,11 +110,11 @@ impl Ledger {
         adjustment: Adjustment,
         idempotency: Option<Idempotency>,
     ) -> Result<Outcome, Rejection> {
-        let (policy, now) = (self.policy.clone(), self.stamp.now);
-        let index = limit_index(&policy, name)?;
-        let account = self.account_of(keys).cloned();
-        let key = counter_key(&policy.limits[index], keys)?;
-        let claim = Claim::new(&policy, index, key, account.as_deref(), 0);
+        let (rules, now) = (self.rules.clone(), self.stamp.now);
+        let index = limit_index(&rules.policy, name)?;
+        let key = counter_key(&rules.policy.limits[index], keys)?;
+        let account = self.account_for(index, &key, keys).cloned();
+        let claim = Claim::new(&rules, index, key, account.as_deref(), 0);
         let is_quota = matches!(claim.limit.kind, Kind::Quota(_));
         let unsuitable = |why| {
             Err(Rejection::Unsuitable {
@@ -106,16 +142,19 @@ impl Ledger {
             Adjustment::Refund { at: Some(at), .. } if at > now => {
                 return Err(Rejection::FutureRefund);
             }
-            Adjustment::Refund { units, at } => self.books.edit(index, &claim.key, |slot| {
+            Adjustment::Refund { units, at } => self.edit_counter(index, &claim.key, |slot| {
                 Counter::periods(slot).refund(units, at.unwrap_or(now))
             }),
             Adjustment::TopUp { units } => {
                 if opens_counter {
                     self.make_room_in(&claim, 1)?;
                 }
-                self.books.edit(index, &claim.key, |slot| {
+                self.edit_counter(index, &claim.key, |slot| {
                     Counter::periods(slot).top_up(&claim, now, units)
                 });
+                if keys.get(ACCOUNT_KEY).is_some() {
+                    self.note_owner(&claim, keys);
+                }
                 units
             }
             Adjustment::Reset if claim.limit.kind == Kind::Size => {
@@ -130,7 +169,10 @@ impl Ledger {
             },
         };
         if let Some(idempotency) = idempotency {
-            let memo = Memo::new(idempotency, units, &Admission::default(), now);
+            let mut memo = Memo::new(idempotency, units, &Admission::default(), now);
+            if adjustment != Adjustment::Reset && rules.format.charges_only_work() {
+                memo.until = now.plus(PAYMENT_MEMO_MS);
+            }
             self.memos.insert(&idempotency.key, memo);
         }
         let usage = self.usage(name, keys, now)?;
@@ -144,7 +186,8 @@ impl Ledger {
     /// Clears a counter and says how much that freed, unless slices have to come back first.
     fn reset(&mut self, claim: &Claim) -> Option<u64> {
         let now = self.stamp.now;
-        let window = self.counter(claim).and_then(Counter::window);
+        let counter = self.counter(claim);
+        let window = counter.as_deref().and_then(Counter::window);
         if window.is_some_and(|window| window.awaits_slices(self.stamp)) {
             self.recall(claim);
             return None;
@@ -153,10 +196,12 @@ impl Ledger {
         if self.is_corrected(claim.index) {
             self.drop_holds(&self.counter_id(claim));
         }
-        Some(self.books.edit(claim.index, &claim.key, |slot| match slot {
-            // Open reservations, top-ups and the history are not the operator's to forgive here.
-            Some(Counter::Quota(periods)) => periods.refund(u64::MAX, now),
-            _ => slot.take().map_or(0, |_| used),
-        }))
+        Some(
+            self.edit_counter(claim.index, &claim.key, |slot| match slot {
+                // Open reservations, top-ups and the history are not the operator's to forgive here.
+                Some(Counter::Quota(periods)) => periods.refund(u64::MAX, now),
+                _ => slot.take().map_or(0, |_| used),
+            }),
+        )
     }
 }

@@ -6,10 +6,12 @@
 //! Outcomes are not stored or sent: the proposer takes them from its own replica's apply.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Command, Outcome, Recall, Stamp, Time, codec};
+use super::format::v1;
+use super::{Command, Format, Outcome, Recall, Stamp, Time, Zones, codec};
 
 /// One start of one node, drawn at random. Slices and proposals belong to it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -18,21 +20,42 @@ pub struct ProcessId(pub u64);
 /// One log entry: the proposals that reached the leader while the entry before was committing.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Batch {
+    /// The first batch in a newer format moves the ledger to it. It comes first in every format.
+    pub format: Format,
     pub stamp: Stamp,
+    /// The sum of cluster time's leaps, less those that were undone. It is a running total, so that
+    /// a copy of a batch repeats no leap.
+    pub leapt_ms: i64,
+    /// The leader's zone rules, if the ledger has none or older ones.
+    pub zones: Option<Arc<Zones>>,
     /// Frees a bounded number of expired records first. See [`super::Ledger::next_due`].
     pub sweep: bool,
     pub proposals: Vec<Proposal>,
 }
 
 impl Batch {
-    /// The format goes inside, because nodes of other versions store and pass these bytes on.
     pub fn encode(&self) -> Vec<u8> {
-        codec::encode(&(codec::FORMAT, self))
+        match self.format {
+            Format::ONE => v1::encode_batch(self),
+            _ => codec::encode(self),
+        }
     }
 
-    pub fn decode(mut bytes: &[u8]) -> Result<Batch, codec::Error> {
-        codec::take_format(&mut bytes)?;
-        codec::decode(bytes)
+    pub fn decode(bytes: &[u8]) -> Result<Batch, codec::Error> {
+        let mut rest = bytes;
+        match Format::take(&mut rest)? {
+            Format::ONE => v1::decode_batch(rest),
+            _ => codec::decode(bytes),
+        }
+    }
+
+    /// Compiles the policies in it ahead of apply, which would do so with the ledger locked.
+    pub fn compile(&self) {
+        for command in self.proposals.iter().flat_map(|it| &it.commands) {
+            if let Command::Seed { policy: text, .. } | Command::SetPolicy { text, .. } = command {
+                text.policy();
+            }
+        }
     }
 }
 
@@ -41,8 +64,8 @@ pub struct Proposal {
     pub process: ProcessId,
     /// Counts from 1.
     pub sequence: u64,
-    /// Must never be earlier than the deadline of a lower `sequence`: the ledger forgets a process
-    /// once its last deadline has passed.
+    /// Must not be earlier than the deadline of a lower `sequence`, unless a leap was undone since:
+    /// the ledger forgets a process once its last deadline has passed.
     pub deadline: Time,
     pub commands: Vec<Command>,
 }
@@ -77,8 +100,8 @@ pub struct Place {
 }
 
 /// The last proposal seen from each process that may still have one under way.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) struct Watermarks(BTreeMap<ProcessId, (u64, Time)>);
+#[derive(Debug, Default)]
+pub(super) struct Watermarks(pub BTreeMap<ProcessId, (u64, Time)>);
 
 impl Watermarks {
     /// Records the proposal, unless it or a later one was seen before.
@@ -86,7 +109,7 @@ impl Watermarks {
         let mark = self.0.entry(proposal.process).or_default();
         let is_new = proposal.sequence > mark.0;
         if is_new {
-            *mark = (proposal.sequence, proposal.deadline);
+            *mark = (proposal.sequence, proposal.deadline.max(mark.1));
         }
         is_new
     }

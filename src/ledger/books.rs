@@ -5,11 +5,13 @@
 //! settle can never land in a successor's counters.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::counter::Counter;
-use super::table::Table;
+use super::counter::Stored;
+use super::edits::{Edits, Timing};
+use super::table::{Record, Table};
 use super::watch::Announced;
 use super::{Key, Time};
 
@@ -22,18 +24,43 @@ pub struct CounterId {
     pub key: Key,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Cover {
     pub id: BookId,
     /// A reservation has counted units here, so a confirm may lower what a counter shows.
     pub is_corrected: bool,
+    /// Callers charge this limit afterwards. See [`super::Part::is_probe`].
+    pub is_probed: bool,
+    pub edits: Edits<Timing>,
+}
+
+impl Cover {
+    pub fn new(id: BookId) -> Cover {
+        Cover {
+            id,
+            is_corrected: false,
+            is_probed: false,
+            edits: Edits::default(),
+        }
+    }
+}
+
+/// The account of the last request that was charged to a counter whose keys do not name one.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Owner(pub Arc<str>);
+
+impl Record for Owner {
+    fn due(&self) -> Time {
+        Time::NEVER
+    }
 }
 
 #[derive(Debug)]
 pub(super) struct Book {
     pub cover: Cover,
-    pub counters: Table<Key, Counter>,
+    pub counters: Table<Key, Stored>,
     pub announced: Table<Key, Announced>,
+    pub owners: Table<Key, Owner>,
 }
 
 impl Book {
@@ -42,6 +69,17 @@ impl Book {
             cover,
             counters: Table::default(),
             announced: Table::default(),
+            owners: Table::default(),
+        }
+    }
+
+    /// Drops the notes that last as long as a counter, which has gone.
+    pub fn forget(&mut self, key: &Key) {
+        if self.owners.len() > 0 {
+            self.owners.remove(key);
+        }
+        if self.announced.len() > 0 {
+            (self.announced).edit(key, |slot| slot.take_if(|it| it.due() == Time::NEVER));
         }
     }
 }
@@ -87,54 +125,29 @@ impl Books {
         self.announced
     }
 
-    pub fn change_announced(
-        &mut self,
-        index: usize,
-        change: impl FnOnce(&mut Table<Key, Announced>),
-    ) {
-        let announced = &mut self.books[index].announced;
-        self.announced -= announced.len();
-        change(announced);
-        self.announced += announced.len();
+    pub fn change<R>(&mut self, index: usize, change: impl FnOnce(&mut Book) -> R) -> R {
+        let book = &mut self.books[index];
+        self.len -= book.counters.len();
+        self.announced -= book.announced.len();
+        let result = change(book);
+        self.len += book.counters.len();
+        self.announced += book.announced.len();
+        result
     }
 
     pub fn position(&self, id: BookId) -> Option<usize> {
         self.positions.get(&id).copied()
     }
 
-    pub fn counters(&self, index: usize) -> &Table<Key, Counter> {
-        &self.books[index].counters
-    }
-
-    pub fn note_correction(&mut self, index: usize) {
-        self.books[index].cover.is_corrected = true;
-    }
-
-    pub fn edit<R>(
-        &mut self,
-        index: usize,
-        key: &Key,
-        change: impl FnOnce(&mut Option<Counter>) -> R,
-    ) -> R {
-        let counters = &mut self.books[index].counters;
-        self.len -= counters.len();
-        let result = counters.edit(key, change);
-        self.len += counters.len();
-        result
-    }
-
-    /// See [`Table::load`].
-    pub fn load(&mut self, index: usize, key: Key, counter: Counter) {
-        let counters = &mut self.books[index].counters;
-        self.len -= counters.len();
-        counters.load(key, counter);
-        self.len += counters.len();
+    pub fn cover_mut(&mut self, index: usize) -> &mut Cover {
+        &mut self.books[index].cover
     }
 
     pub fn finish_loading(&mut self) {
         for book in &mut self.books {
             book.counters.finish_loading();
             book.announced.finish_loading();
+            book.owners.finish_loading();
         }
     }
 
@@ -144,16 +157,5 @@ impl Books {
             .iter()
             .map(|book| book.counters.next_due().min(book.announced.next_due()));
         each.min().unwrap_or(Time::NEVER)
-    }
-
-    pub fn sweep(&mut self, now: Time, budget: &mut usize) {
-        let before = *budget;
-        for book in &mut self.books {
-            book.counters.sweep(now, budget);
-        }
-        self.len -= before - *budget;
-        for index in 0..self.books.len() {
-            self.change_announced(index, |announced| announced.sweep(now, budget));
-        }
     }
 }

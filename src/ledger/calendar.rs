@@ -4,24 +4,35 @@ use jiff::ToSpan;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
-use super::{Account, Time};
-use crate::policy::{self, Period, Quota};
+use super::{Account, Time, Zones};
+use crate::policy::{Period, Quota};
 
+#[derive(Clone, PartialEq)]
 pub struct Calendar {
-    period: Period,
+    pub period: Period,
     pub zone: TimeZone,
     billing_day: i8,
 }
 
 impl Calendar {
-    pub fn new(quota: &Quota, account: Option<&Account>) -> Calendar {
-        let own_zone = account.and_then(|account| account.time_zone.as_deref());
+    pub fn new(zones: &Zones, quota: &Quota, account: Option<&Account>) -> Calendar {
+        let own = account.map_or((None, None), |it| (it.time_zone.as_deref(), it.billing_day));
+        Calendar::of(zones, (quota.period, quota.time_zone.as_deref()), own)
+    }
+
+    /// From a quota's period and zone, and an account's zone and billing day. What has no bearing on
+    /// the periods is left out, so that calendars with the same periods are equal.
+    pub(super) fn of(
+        zones: &Zones,
+        (period, zone): (Period, Option<&str>),
+        (own_zone, billing_day): (Option<&str>, Option<i8>),
+    ) -> Calendar {
+        let name = own_zone.or(zone).filter(|name| *name != "UTC");
+        let zone = name.and_then(|name| zones.get(name));
         Calendar {
-            period: quota.period,
-            zone: own_zone
-                .and_then(|name| policy::time_zone(name).ok())
-                .unwrap_or_else(|| quota.time_zone.clone()),
-            billing_day: account.and_then(|account| account.billing_day).unwrap_or(1),
+            period,
+            zone: zone.cloned().unwrap_or(TimeZone::UTC),
+            billing_day: billing_day.filter(|_| period == Period::Month).unwrap_or(1),
         }
     }
 
@@ -46,11 +57,21 @@ impl Calendar {
         (start, end)
     }
 
-    pub fn first_boundary_from(&self, at: Time) -> Time {
+    /// Of two that are as near, the later.
+    pub fn nearest_boundary(&self, at: Time) -> Time {
         match self.bounds(at) {
-            (start, _) if start == at => at,
+            (_, Time::NEVER) => Time::NEVER,
+            (start, end) if at.since(start) < end.since(at) => start,
             (_, end) => end,
         }
+    }
+
+    /// The start of the period that lies `periods` before the one that holds `at`.
+    pub fn start_before(&self, at: Time, periods: u32) -> Time {
+        let date = self.zone.to_datetime(self.bounds(at).0.timestamp()).date();
+        Some(self.boundary(date, -(periods as i32)))
+            .filter(|start| *start <= at)
+            .unwrap_or_default()
     }
 
     /// The start of the period `step` periods after the one that starts in `date`'s day, week,
@@ -76,8 +97,8 @@ impl Calendar {
     }
 
     /// No period lasts longer than this, unless a change of calendar has stretched it.
-    pub fn longest_period_ms(&self) -> u64 {
-        let days = match self.period {
+    pub fn longest_ms(period: Period) -> u64 {
+        let days = match period {
             Period::Day => 1,
             Period::Week => 7,
             Period::Month => 31,
@@ -99,7 +120,7 @@ mod tests {
     }
 
     fn calendar(period: Period, zone: &str, billing_day: i8) -> Calendar {
-        let zone = policy::time_zone(zone).unwrap();
+        let zone = Zones::bundled().get(zone).unwrap().clone();
         Calendar {
             period,
             zone,

@@ -8,12 +8,15 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::counter::{Counter, Fit};
-use super::{Account, Key, Keys, Ledger, Part, Refusal, Rejection, Request, Stamp, Standing, Time};
+use super::{
+    Account, Key, Keys, Ledger, Part, Refusal, Rejection, Request, Rules, Stamp, Standing, Time,
+};
 use crate::policy::{self, ACCOUNT_KEY, Counts, Kind, Limit, MAX_COUNT, Operation, Policy};
 
 /// A demand on one counter.
 #[derive(Debug, Clone)]
 pub struct Claim<'a> {
+    pub rules: &'a Rules,
     /// The limit's position in the policy.
     pub index: usize,
     pub limit: &'a Limit,
@@ -27,6 +30,9 @@ pub struct Claim<'a> {
     /// What the request's earlier parts take from the same counter.
     pub ahead: u64,
     pub dry_run: bool,
+    pub is_probe: bool,
+    /// It is an estimate of 0 for work that does cost, so there must be room for one unit.
+    needs_room: bool,
     is_immediate: bool,
 }
 
@@ -37,36 +43,40 @@ pub type Claims<'a> = SmallVec<[Claim<'a>; 4]>;
 
 impl<'a> Claim<'a> {
     pub fn new(
-        policy: &'a Policy,
+        rules: &'a Rules,
         index: usize,
         key: Key,
         account: Option<&'a Account>,
         amount: u64,
     ) -> Self {
         Claim {
+            rules,
             index,
-            limit: &policy.limits[index],
+            limit: &rules.policy.limits[index],
             key,
             account,
-            allowance: Account::allowance(account, policy, index),
+            allowance: Account::allowance(account, &rules.policy, index),
             amount,
             part: 0,
             ahead: 0,
             dry_run: false,
+            is_probe: false,
+            needs_room: false,
             is_immediate: false,
         }
     }
 
     /// The claim that has to fit: this one on top of the earlier parts'.
     pub fn in_turn(&self) -> Cow<'_, Claim<'a>> {
-        match self.ahead {
-            0 => Cow::Borrowed(self),
-            ahead => Cow::Owned(Claim {
-                amount: (self.amount + ahead).min(MAX_COUNT + 1),
-                ahead: 0,
-                ..self.clone()
-            }),
+        if self.ahead == 0 && !self.needs_room {
+            return Cow::Borrowed(self);
         }
+        Cow::Owned(Claim {
+            amount: (self.amount.max(self.needs_room.into()) + self.ahead).min(MAX_COUNT + 1),
+            ahead: 0,
+            needs_room: false,
+            ..self.clone()
+        })
     }
 
     pub fn shares_counter_with(&self, other: &Claim) -> bool {
@@ -87,13 +97,16 @@ impl<'a> Claim<'a> {
         }
     }
 
-    /// A repeat is still a request, to rates and sizes, but its work was already paid for.
+    /// A repeat is still a request, to sizes and to rates of requests, but its work was paid for.
     pub fn binds_repeats(&self) -> bool {
-        matches!(self.limit.kind, Kind::Rate(_) | Kind::Size)
+        match self.limit.kind {
+            Kind::Rate(_) => !(self.counts_units() && self.rules.format.charges_only_work()),
+            _ => self.limit.kind == Kind::Size,
+        }
     }
 
     pub fn counts_units(&self) -> bool {
-        counts_units(self.limit)
+        self.limit.counts() == Counts::Units
     }
 
     pub fn max_delay_ms(&self) -> u64 {
@@ -111,14 +124,6 @@ impl<'a> Claim<'a> {
             level: Counter::level(counter, self, now),
             would_refuse: false,
         }
-    }
-}
-
-fn counts_units(limit: &Limit) -> bool {
-    match &limit.kind {
-        Kind::Rate(rate) => rate.counts == Counts::Units,
-        Kind::Quota(quota) => quota.counts == Counts::Units,
-        _ => false,
     }
 }
 
@@ -153,15 +158,31 @@ pub fn counter_key(limit: &Limit, keys: &Keys) -> Result<Key, Rejection> {
 
 /// The claims of a request, part by part in the order of deciding.
 pub fn claims<'a>(
-    policy: &'a Policy,
+    rules: &'a Rules,
     accounts: &'a Accounts,
     request: &Request,
 ) -> Result<Claims<'a>, Rejection> {
     let mut claims = Claims::new();
+    // Where the claims of the present request's readings begin.
+    let mut readings = 0;
     for (number, (part, account)) in request.parts().zip(accounts).enumerate() {
         let (earlier, reserves) = (claims.len(), number == 0 && request.reserve.is_some());
-        for &index in &operation(policy, &part.operation)?.limits {
-            let limit = &policy.limits[index];
+        if !part.is_reading {
+            readings = earlier;
+        }
+        let operation = operation(&rules.policy, &part.operation)?;
+        let is_blind =
+            reserves && part.cost == 0 && operation.cost > 0 && rules.format.charges_all_work();
+        for &index in &operation.limits {
+            let limit = &rules.policy.limits[index];
+            let demand = demand(limit, part);
+            if let Ok(Some((key, amount))) = &demand
+                && let Some(first) = (claims[readings..earlier].iter_mut())
+                    .find(|other| other.index == index && other.key == *key)
+            {
+                first.amount = first.amount.max(*amount);
+                continue;
+            }
             if matches!(limit.kind, Kind::Lockout(_)) && !limit.shadow {
                 if request.idempotency.is_some() {
                     return Err(Rejection::IdempotencyUnsupported(limit.name.clone()));
@@ -170,14 +191,16 @@ pub fn claims<'a>(
                     return Err(Rejection::ReservationRequired(limit.name.clone()));
                 }
             }
-            let Some((key, amount)) = demand(limit, part)? else {
+            let Some((key, amount)) = demand? else {
                 continue;
             };
             let mut claim = Claim {
                 part: number,
                 dry_run: part.dry_run,
+                is_probe: part.is_probe,
+                needs_room: is_blind && amount == 0,
                 is_immediate: request.is_immediate,
-                ..Claim::new(policy, index, key, account.as_deref(), amount)
+                ..Claim::new(rules, index, key, account.as_deref(), amount)
             };
             let takes_first = |other: &&Claim| {
                 other.shares_counter_with(&claim) && other.is_counted() && !other.dry_run
@@ -185,7 +208,7 @@ pub fn claims<'a>(
             claim.ahead = claims[..earlier]
                 .iter()
                 .rfind(takes_first)
-                .map_or(0, |other| other.in_turn().amount);
+                .map_or(0, |other| (other.amount + other.ahead).min(MAX_COUNT + 1));
             claims.push(claim);
         }
     }
@@ -201,7 +224,7 @@ fn demand(limit: &Limit, part: &Part) -> Result<Option<(Key, u64)>, Rejection> {
         Kind::Size => part
             .size
             .ok_or_else(|| Rejection::MissingSize(limit.name.clone())),
-        _ if counts_units(limit) => Ok(part.cost),
+        _ if limit.counts() == Counts::Units => Ok(part.cost),
         _ => Ok(1),
     };
     match (counter_key(limit, &part.keys), amount) {

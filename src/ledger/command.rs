@@ -4,20 +4,20 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Account, CounterId, Delivery, Keys, ReservationId, SliceId, Time};
+use super::{Account, CounterId, Delivery, Keys, PolicyText, ReservationId, SliceId, Time};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Command {
     /// Gives a cluster a policy, and a key to hash secrets with, each only if it has none.
     Seed {
-        policy: String,
+        policy: PolicyText,
         salt: [u8; 32],
     },
     Decide(Request),
     Settle(ReservationId, Settlement),
     Report(Vec<Report>),
     SetPolicy {
-        text: String,
+        text: PolicyText,
         force: bool,
     },
     SetAccount {
@@ -41,7 +41,9 @@ impl Command {
     pub fn weight(&self) -> usize {
         let reports = |reports: &[Report]| reports.iter().map(Report::weight).sum::<usize>();
         64 + match self {
-            Command::Seed { policy: text, .. } | Command::SetPolicy { text, .. } => text.len(),
+            Command::Seed { policy: text, .. } | Command::SetPolicy { text, .. } => {
+                text.as_str().len()
+            }
             Command::Decide(request) => {
                 let parts = request
                     .parts()
@@ -78,6 +80,8 @@ pub struct Request {
     pub is_immediate: bool,
     /// Further operations that stand or fall with the first. They are never reserved.
     pub others: Vec<Part>,
+    /// It may be the charge that a probe announced, for work that is done. See [`Part::is_probe`].
+    pub may_be_late: bool,
 }
 
 impl Request {
@@ -96,6 +100,12 @@ pub struct Part {
     pub size: Option<u64>,
     /// It must fit, and is not charged.
     pub dry_run: bool,
+    /// A dry run whose caller will charge afterwards, in a request that looks like any other. From
+    /// then on, one that [`Request::may_be_late`] is charged to these limits even if it is refused.
+    pub is_probe: bool,
+    /// Another reading of the same request as the part before. A counter that they share is charged
+    /// the higher amount, once.
+    pub is_reading: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -14,13 +14,13 @@ const MEMO_MS: u64 = 24 * 3_600_000;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Memo {
-    content: Digest,
-    cost: u64,
-    is_cost_stated: bool,
-    until: Time,
+    pub content: Digest,
+    pub cost: u64,
+    pub is_cost_stated: bool,
+    pub until: Time,
     /// What an adjustment moved.
     pub units: u64,
-    delay_ms: u64,
+    pub delay_ms: u64,
     pub reservation: Option<(ReservationId, Time)>,
     pub state: State,
     pub result: Option<Arc<str>>,
@@ -94,6 +94,12 @@ impl Ledger {
             Some(memo) if !memo.is_repeated_by(repeat) => Err(Rejection::IdempotencyConflict),
             memo => Ok(memo),
         }
+    }
+
+    /// A reservation's memo, unless its key has since passed to another request.
+    pub(super) fn memo_of(&self, id: ReservationId, reservation: &Reservation) -> Option<&Memo> {
+        let memo = self.memos.get(reservation.memo.as_ref()?);
+        memo.filter(|memo| memo.reservation.is_some_and(|held| held.0 == id))
     }
 
     /// Changes a reservation's memo, unless its key has since passed to another request.

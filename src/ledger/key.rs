@@ -142,9 +142,9 @@ impl<'de> Deserialize<'de> for Key {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Keys {
     /// Names and values in turn.
-    pairs: Key,
+    pub(super) pairs: Key,
     /// The names of the keys whose values are exempt.
-    exempt: Vec<String>,
+    pub(super) exempt: Vec<String>,
 }
 
 impl Keys {

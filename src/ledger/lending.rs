@@ -3,7 +3,7 @@
 //! Who holds what is ledger state, and a holder reads it from its own replica before every spend.
 //! A [`Recall`] only wakes the holder early.
 
-use super::counter::{Counter, Slice, SliceId};
+use super::counter::{Counter, Slice, SliceId, Stored};
 use super::{Claim, CounterId, Ledger, ProcessId, Report};
 use crate::policy::{Algorithm, Kind, Limit};
 
@@ -26,18 +26,22 @@ pub fn is_lendable(limit: &Limit) -> bool {
 impl Ledger {
     pub fn slice(&self, counter: &CounterId, id: SliceId) -> Option<&Slice> {
         let index = self.books.position(counter.book)?;
-        let window = self.books.counters(index).get(&counter.key)?.window()?;
+        let window = self.books.all()[index]
+            .counters
+            .get(&counter.key)?
+            .counter
+            .window()?;
         window.slices().iter().find(|slice| slice.id == id)
     }
 
     /// Every slice that `holder` has. It reads all windows, so it is for rare occasions.
     pub fn slices_of(&self, holder: ProcessId) -> Vec<Recall> {
         let mut found = Vec::new();
-        for (limit, book) in self.policy.limits.iter().zip(self.books.all()) {
+        for (limit, book) in self.policy().limits.iter().zip(self.books.all()) {
             if !matches!(limit.kind, Kind::Rate(_)) {
                 continue;
             }
-            for (key, counter) in book.counters.view().iter() {
+            for (key, Stored { counter, .. }) in book.counters.view().iter() {
                 let slice = counter.window().and_then(|window| window.slice_of(holder));
                 found.extend(slice.map(|slice| Recall {
                     holder,
@@ -57,7 +61,7 @@ impl Ledger {
             return;
         };
         let (id, now) = (SliceId(self.next_id), self.stamp.now);
-        let is_lent = self.books.edit(claim.index, &claim.key, |slot| match slot {
+        let is_lent = self.edit_counter(claim.index, &claim.key, |slot| match slot {
             // A window opened under an earlier policy may be longer than its limit now says.
             Some(Counter::Window(window)) if window.end.since(now) <= MAX_LENT_WINDOW_MS => {
                 window.lend(id, holder, allowance, claim.amount, now)
@@ -69,10 +73,11 @@ impl Ledger {
 
     pub(super) fn recall(&mut self, claim: &Claim) {
         let (counter, now) = (self.counter_id(claim), self.stamp.now);
-        self.books.edit(claim.index, &claim.key, |slot| {
+        let mut recalls = Vec::new();
+        self.edit_counter(claim.index, &claim.key, |slot| {
             if let Some(Counter::Window(window)) = slot {
                 window.recall(now, |slice| {
-                    self.recalls.push(Recall {
+                    recalls.push(Recall {
                         holder: slice.holder,
                         counter: counter.clone(),
                         slice: slice.id,
@@ -80,6 +85,23 @@ impl Ledger {
                 });
             }
         });
+        self.recalls.extend(recalls);
+    }
+
+    /// Recalls the slices of any of these windows that cluster time has jumped past, and says whether
+    /// there were such. The command must then wait, as even a cost of 0 would open the next window.
+    pub(super) fn recall_held_over(&mut self, claims: &[Claim]) -> bool {
+        let stamp = self.stamp;
+        if stamp.known == stamp.now || !self.format().guards_lent_windows() {
+            return false;
+        }
+        let is_held_over = |claim: &&Claim| {
+            let counter = self.counter(claim);
+            (counter.as_deref().and_then(Counter::window)).is_some_and(|it| it.is_held_over(stamp))
+        };
+        let held_over: Vec<_> = claims.iter().filter(is_held_over).collect();
+        held_over.iter().for_each(|claim| self.recall(claim));
+        !held_over.is_empty()
     }
 
     pub(super) fn take_reports(&mut self, reports: &[Report]) {
@@ -87,7 +109,7 @@ impl Ledger {
             let Some(index) = self.books.position(report.counter.book) else {
                 continue;
             };
-            self.books.edit(index, &report.counter.key, |slot| {
+            self.edit_counter(index, &report.counter.key, |slot| {
                 if let Some(Counter::Window(window)) = slot {
                     window.take_report(report.slice, report.spent, report.hand_back);
                 }

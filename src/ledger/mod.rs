@@ -13,24 +13,30 @@ pub mod codec;
 mod command;
 mod counter;
 mod decide;
+mod edits;
+mod format;
 mod idempotency;
 mod key;
+mod leap;
 mod lending;
 mod outbox;
 mod outcome;
 mod query;
 mod reservation;
+mod rules;
 mod snapshot;
 mod table;
 #[cfg(test)]
 pub mod tests;
 mod time;
 mod watch;
+mod zones;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub use self::account::Account;
+use self::account::Census;
+pub use self::account::{Account, Named};
 use self::batch::Watermarks;
 pub use self::batch::{Answer, Applied, Batch, Decided, Place, ProcessId, Proposal};
 use self::books::Books;
@@ -42,9 +48,14 @@ pub use self::claim::{
 pub use self::command::{
     Adjustment, Command, Digest, Idempotency, Part, Report, Request, Reserve, Settlement,
 };
-pub use self::counter::{Counter, Ending, Slice, SliceId, Stake};
+pub use self::counter::{Counter, Ending, Slice, SliceId, Stake, Stored};
+use self::edits::{Billing, Edits};
+pub use self::format::Format;
+pub use self::format::v1::Proposal as ProposalV1;
 use self::idempotency::Memo;
 pub use self::key::{Key, Keys};
+use self::leap::KeptTable;
+pub use self::leap::{LEAP_MS, Leap, Leaps};
 pub use self::lending::{Recall, is_lendable};
 pub use self::outbox::{Delivery, Event, Health, News, Outbox, Spending, UNREACHABLE_AFTER};
 pub use self::outcome::{
@@ -54,9 +65,11 @@ pub use self::outcome::{
 pub use self::query::Usage;
 use self::reservation::Ended;
 pub use self::reservation::{Reservation, ReservationId, State};
+pub use self::rules::{PolicyText, Rules};
 pub use self::snapshot::{Frozen, Loader};
-pub use self::table::Table;
+pub use self::table::{Record, Table};
 pub use self::time::{Now, Stamp, Time};
+pub use self::zones::Zones;
 use crate::policy::Policy;
 
 /// The most reservations that expire, and the most records that are freed, in one batch.
@@ -67,18 +80,28 @@ pub struct Ledger {
     stamp: Stamp,
     /// The key that secrets are hashed with. A cluster has none until it is seeded.
     salt: Option<[u8; 32]>,
-    policy: Arc<Policy>,
+    rules: Arc<Rules>,
     /// How many policies there have been.
     policy_version: u64,
     books: Books,
     accounts: Table<Arc<str>, Arc<Account>>,
+    census: Census,
+    /// The edits of accounts' zones and billing days.
+    billing: Table<Arc<str>, Edits<Billing>>,
+    /// The number of the latest edit, of those or of the policy.
+    revision: u64,
     open: Table<ReservationId, Arc<Reservation>>,
     ended: Table<ReservationId, Ended>,
+    /// How many reservations have expired.
+    expired: u64,
     memos: Table<Digest, Memo>,
     outbox: Outbox,
     /// The source of book and slice ids.
     next_id: u64,
     watermarks: Watermarks,
+    leaps: Leaps,
+    /// What each pending leap would destroy.
+    kept: Vec<KeptTable>,
 
     // These two are empty between batches.
     recalls: Vec<Recall>,
@@ -110,6 +133,7 @@ impl Records {
 impl Ledger {
     /// Applies the log entry at `index`, and says what it means for the process `me`.
     pub fn apply(&mut self, index: u64, batch: &Batch, me: ProcessId) -> Applied {
+        self.follow_leader(batch);
         self.advance(batch.stamp, batch.sweep);
         let at = self.stamp.now;
         let mut answers = Vec::new();
@@ -144,11 +168,32 @@ impl Ledger {
                 });
             }
         }
-        self.follow_new_calendars();
+        self.follow_new_calendars_v1();
         let recalls = self.recalls.drain(..).filter(|recall| recall.holder == me);
         Applied {
             answers,
             recalls: recalls.collect(),
+        }
+    }
+
+    /// Takes what only a leader says: a newer format, newer zone rules, a leap of cluster time.
+    fn follow_leader(&mut self, batch: &Batch) {
+        let moves = batch.format > self.format();
+        if moves {
+            let rules = Arc::make_mut(&mut self.rules);
+            (rules.format, rules.history_from) = (batch.format, self.stamp.now);
+            // Format 1 has kept nothing by which to undo a leap that its entries have seen.
+            if batch.leapt_ms.unsigned_abs() > batch.stamp.now.since(self.stamp.now) {
+                self.leaps.leapt_ms = batch.leapt_ms;
+            }
+        }
+        if let Some(zones) = &batch.zones
+            && (moves || zones.is_newer_than(&self.rules.zones))
+        {
+            Arc::make_mut(&mut self.rules).zones = zones.clone();
+        }
+        if batch.format.undoes_leaps() {
+            self.follow_leaps(batch.stamp, batch.leapt_ms);
         }
     }
 
@@ -158,7 +203,9 @@ impl Ledger {
             now,
             known: self.stamp.known.max(stamp.known).min(now),
         };
-        self.watermarks.forget_before(now);
+        // A copy of a proposal would be timely again if a leap were undone.
+        let steady = now.minus(self.rules.undoable_ms);
+        self.watermarks.forget_before(steady);
         for _ in 0..STEP {
             let Some((id, overdue)) = self.open.pop_due(now) else {
                 break;
@@ -170,7 +217,9 @@ impl Ledger {
             self.ended.sweep(now, &mut budget);
             self.memos.sweep(now, &mut budget);
             // A window has to stay for as long as a slice of it may be spent.
-            self.books.sweep(self.stamp.known, &mut budget);
+            self.sweep_counters(self.stamp.known, &mut budget);
+            self.billing.sweep(steady, &mut budget);
+            self.sweep_kept(&mut budget);
         }
     }
 
@@ -183,7 +232,7 @@ impl Ledger {
                 self.take_reports(reports);
                 Ok(Outcome::Done)
             }
-            Command::SetPolicy { text, force } => self.set_policy(text, *force),
+            Command::SetPolicy { text, force } => self.set_policy(text.policy(), *force),
             Command::SetAccount {
                 id,
                 account,
@@ -210,8 +259,20 @@ impl Ledger {
         self.salt.as_ref()
     }
 
+    pub fn rules(&self) -> &Rules {
+        &self.rules
+    }
+
+    pub fn format(&self) -> Format {
+        self.rules.format
+    }
+
     pub fn policy(&self) -> &Arc<Policy> {
-        &self.policy
+        &self.rules.policy
+    }
+
+    pub fn expired_reservations(&self) -> u64 {
+        self.expired
     }
 
     pub fn policy_version(&self) -> u64 {
@@ -237,6 +298,8 @@ impl Ledger {
             self.open.next_due(),
             self.ended.next_due(),
             self.memos.next_due(),
+            self.billing.next_due().plus(self.rules.undoable_ms),
+            self.next_kept_due(),
         ];
         due.into_iter().min().filter(|due| *due != Time::NEVER)
     }
@@ -255,10 +318,6 @@ impl Ledger {
             idempotency_keys: self.memos.len(),
             notices: self.books.announced() + self.outbox.waiting(),
         }
-    }
-
-    pub fn counter(&self, claim: &Claim) -> Option<&Counter> {
-        self.books.counters(claim.index).get(&claim.key)
     }
 
     pub fn book_id(&self, limit: usize) -> BookId {
@@ -283,12 +342,18 @@ impl Ledger {
         self.books.all()[limit].cover.is_corrected
     }
 
+    /// Whether a probe has marked this limit as one that callers charge afterwards.
+    pub fn is_probed(&self, limit: usize) -> bool {
+        self.books.all()[limit].cover.is_probed
+    }
+
     pub fn standing(&self, claim: &Claim, now: Time) -> Standing {
-        claim.standing(self.counter(claim), now)
+        claim.standing(self.counter(claim).as_deref(), now)
     }
 
     fn make_room(&self, records: usize) -> Result<(), Rejection> {
-        match records == 0 || (self.records().total() + records) as u64 <= self.policy.max_records {
+        match records == 0 || (self.records().total() + records) as u64 <= self.policy().max_records
+        {
             true => Ok(()),
             false => Err(Rejection::StateFull),
         }

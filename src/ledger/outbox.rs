@@ -43,12 +43,14 @@ pub struct Spending {
 pub enum Delivery {
     Accepted(u64),
     Failed(Arc<str>),
+    /// The receiver has said that it takes no more, so it is unreachable at once.
+    Gone(Arc<str>),
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Health {
     /// Events ever raised, the dropped ones included. The next gets this as its number.
-    raised: u64,
+    pub(super) raised: u64,
     pub dropped: u64,
     /// In a row, up to [`UNREACHABLE_AFTER`].
     pub failures: u32,
@@ -101,10 +103,14 @@ impl Outbox {
                 self.forget_failures();
             }
             // A deposed leader's failure, with nothing left whose success could clear it.
-            Delivery::Failed(_) if self.events.is_empty() => {}
+            _ if self.events.is_empty() => {}
             Delivery::Failed(why) => {
                 self.health.failures = UNREACHABLE_AFTER.min(self.health.failures + 1);
                 self.health.last_error = Some(why.clone());
+            }
+            Delivery::Gone(why) => {
+                (self.health.failures, self.health.last_error) =
+                    (UNREACHABLE_AFTER, Some(why.clone()));
             }
         }
     }

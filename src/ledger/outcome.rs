@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Account, Accounts, Key, ReservationId, State, Time, Usage};
+use super::{Account, Accounts, Key, Named, ReservationId, State, Time, Usage};
 use crate::policy::Policy;
 
 #[derive(Debug)]
@@ -110,6 +110,11 @@ impl Level {
         self.remaining = self.remaining.map(|left| left.saturating_sub(amount));
     }
 
+    /// As it would be with nothing reserved.
+    pub(super) fn confirmed(self) -> Level {
+        Level::new(self.allowance, self.used - self.reserved, self.reset_at)
+    }
+
     /// Whether some is used, and at least this share of the allowance.
     pub fn has_passed(&self, percent: u32) -> bool {
         self.allowance.is_some_and(|allowance| {
@@ -146,7 +151,8 @@ pub struct Adjusted {
     pub usage: Usage,
 }
 
-/// Why a command could not be carried out. It has changed nothing.
+/// Why a command could not be carried out. It has changed nothing, except that the estimate of
+/// a reservation whose confirm does not fit will be charged when it expires.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Rejection {
     #[error("the policy has no operation {name:?}{}", hint(.closest))]
@@ -184,11 +190,15 @@ pub enum Rejection {
     Unsuitable { limit: Arc<str>, why: &'static str },
     #[error("at: the time is in the future")]
     FutureRefund,
-    #[error("no such reservation: it was never made, or it ended more than 5 minutes ago")]
+    #[error(
+        "no such reservation: it was never made, or it ended more than 5 minutes ago, or expired more than an hour ago"
+    )]
     UnknownReservation,
     #[error("the reservation has ended: it is {}", .0.name())]
     Ended(State),
-    #[error("units: the extra units do not fit the limit {0:?}; the reservation is unchanged")]
+    #[error(
+        "units: the extra units do not fit the limit {0:?}; confirm fewer, or release the reservation"
+    )]
     DoesNotFit(Arc<str>),
     #[error("the limit {0:?} holds as many counters or bookings as it may; see max_keys")]
     LimitFull(Arc<str>),
@@ -197,6 +207,8 @@ pub enum Rejection {
 
     #[error("the policy would drop the live counters of {}; apply it with force to accept that", list(.0))]
     WouldDrop(Vec<(Arc<str>, usize)>),
+    #[error("the policy lacks {}; move those accounts first, or apply it with force", orphans(.0))]
+    WouldOrphan(Vec<(Named, usize)>),
     /// The command was made from a policy or account that has changed since: make it again.
     #[error("the policy or account kept changing under this request")]
     Outdated,
@@ -213,4 +225,15 @@ fn list(limits: &[(Arc<str>, usize)]) -> String {
         .iter()
         .map(|(name, count)| format!("{name} ({count})"));
     each.collect::<Vec<_>>().join(", ")
+}
+
+fn orphans(orphans: &[(Named, usize)]) -> String {
+    let each = orphans.iter().map(|(named, count)| {
+        let accounts = if *count == 1 { "account" } else { "accounts" };
+        match named {
+            Named::Plan(name) => format!("the plan {name:?} of {count} {accounts}"),
+            Named::Limit(name) => format!("the limit {name:?}, overridden by {count} {accounts}"),
+        }
+    });
+    each.collect::<Vec<_>>().join(", and ")
 }

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
+use super::books::Owner;
 use super::claim::counter_key;
-use super::counter::{Counter, Tab};
+use super::counter::{Counter, Periods, Stored, Tab};
+use super::edits::{Billing, Edits, Reader, Timing};
 use super::table::View;
 use super::{
-    Account, Claim, Key, Keys, Ledger, Rejection, Reservation, ReservationId, Standing, Time,
-    limit_index,
+    Account, Claim, Key, Keys, Ledger, Rejection, Reservation, ReservationId, Rules, Standing,
+    Time, limit_index,
 };
-use crate::policy::{ACCOUNT_KEY, Policy};
+use crate::policy::{ACCOUNT_KEY, Kind, Policy};
 
 #[derive(Debug, Clone)]
 pub struct Usage {
@@ -20,72 +22,116 @@ pub struct Usage {
     pub period: Option<Tab>,
     /// A quota's closed periods, newest first.
     pub history: Vec<Tab>,
+    /// From when no period is missing there.
+    pub history_from: Option<Time>,
 }
 
 /// One limit's counters as they were at one moment. Reading them holds up no decision.
 pub struct Counters {
-    policy: Arc<Policy>,
+    rules: Arc<Rules>,
     index: usize,
-    counters: View<Key, Counter>,
+    shards: Vec<View<Key, Stored>>,
+    edits: Edits<Timing>,
+    owners: View<Key, Owner>,
     accounts: View<Arc<str>, Arc<Account>>,
+    billing: Option<View<Arc<str>, Edits<Billing>>>,
 }
 
 impl Counters {
-    /// In no order. A counter that is not kept by account is held against the limit's own value.
-    /// Each shard is let go once it is read, since changes to it are held twice until then.
-    pub fn into_usages(self, now: Time) -> impl Iterator<Item = Usage> {
-        let Counters {
-            policy,
-            index,
-            counters,
-            accounts,
-        } = self;
-        let position = (policy.limits[index].per.iter()).position(|name| name == ACCOUNT_KEY);
-        let usage = move |(key, counter): (&Key, &Counter)| {
-            let id = position.and_then(|position| key.parts().nth(position));
-            let account = id.and_then(|id| accounts.get(id));
-            let claim = Claim::new(&policy, index, key.clone(), account.map(Arc::as_ref), 0);
-            Usage {
-                policy: policy.clone(),
-                account: account.cloned(),
-                standing: claim.standing(Some(counter), now),
-                period: None,
-                history: Vec::new(),
-            }
+    /// In no order. Each shard is let go once it is read, since changes to it are held twice until then.
+    pub fn into_usages(mut self, now: Time) -> impl Iterator<Item = Usage> {
+        let shards = std::mem::take(&mut self.shards).into_iter();
+        shards.flat_map(move |shard| {
+            let usages = shard
+                .iter()
+                .map(|(key, stored)| self.usage(key, stored, now));
+            usages.collect::<Vec<_>>()
+        })
+    }
+
+    fn usage(&self, key: &Key, stored: &Stored, now: Time) -> Usage {
+        let reader = Reader {
+            rules: &self.rules,
+            index: self.index,
+            edits: &self.edits,
+            owners: &self.owners,
+            accounts: &self.accounts,
+            billing: self.billing.as_ref(),
         };
-        let shards: Vec<_> = counters.pieces().collect();
-        (shards.into_iter()).flat_map(move |shard| shard.iter().map(&usage).collect::<Vec<_>>())
+        let (account, counter) = (reader.account(key), reader.read(key, stored));
+        let claim = Claim::new(
+            &self.rules,
+            self.index,
+            key.clone(),
+            account.map(Arc::as_ref),
+            0,
+        );
+        Usage::of(&claim, account, Some(&counter), now)
+    }
+}
+
+impl Usage {
+    fn of(
+        claim: &Claim,
+        account: Option<&Arc<Account>>,
+        counter: Option<&Counter>,
+        now: Time,
+    ) -> Usage {
+        Usage {
+            policy: claim.rules.policy.clone(),
+            account: account.cloned(),
+            standing: claim.standing(counter, now),
+            period: match counter {
+                Some(Counter::Quota(periods)) => Some(periods.open_at(claim, now)),
+                _ => None,
+            },
+            history: Vec::new(),
+            history_from: None,
+        }
     }
 }
 
 impl Ledger {
+    /// The account that `keys` name, or else the one that the counter was last charged for.
+    pub(super) fn account_for(
+        &self,
+        index: usize,
+        key: &Key,
+        keys: &Keys,
+    ) -> Option<&Arc<Account>> {
+        match keys.get(ACCOUNT_KEY) {
+            Some(id) => self.account(id),
+            None => self.reader(index).account(key),
+        }
+    }
+
     pub fn usage(&self, name: &str, keys: &Keys, now: Time) -> Result<Usage, Rejection> {
-        let index = limit_index(&self.policy, name)?;
-        let key = counter_key(&self.policy.limits[index], keys)?;
-        let account = self.account_of(keys);
-        let claim = Claim::new(&self.policy, index, key, account.map(Arc::as_ref), 0);
-        let (period, history) = match self.counter(&claim) {
-            Some(Counter::Quota(periods)) => {
-                (Some(periods.open_at(&claim, now)), periods.history(now))
-            }
-            _ => (None, Vec::new()),
-        };
-        Ok(Usage {
-            policy: self.policy.clone(),
-            account: account.cloned(),
-            standing: self.standing(&claim, now),
-            period,
-            history,
-        })
+        let index = limit_index(self.policy(), name)?;
+        let key = counter_key(&self.policy().limits[index], keys)?;
+        let account = self.account_for(index, &key, keys);
+        let claim = Claim::new(&self.rules, index, key, account.map(Arc::as_ref), 0);
+        let counter = self.counter(&claim);
+        let mut usage = Usage::of(&claim, account, counter.as_deref(), now);
+        if matches!(claim.limit.kind, Kind::Quota(_)) {
+            usage.history_from = Periods::history_from(&claim, now);
+        }
+        if let Some(Counter::Quota(periods)) = counter.as_deref() {
+            usage.history = periods.history(&claim, usage.history_from, now);
+        }
+        Ok(usage)
     }
 
     pub fn counters(&self, name: &str) -> Result<Counters, Rejection> {
-        let index = limit_index(&self.policy, name)?;
+        let index = limit_index(self.policy(), name)?;
+        let reader = self.reader(index);
         Ok(Counters {
-            policy: self.policy.clone(),
+            rules: self.rules.clone(),
             index,
-            counters: self.books.counters(index).view().clone(),
+            shards: self.books.all()[index].counters.view().pieces().collect(),
+            edits: reader.edits.clone(),
+            owners: reader.owners.clone(),
             accounts: self.accounts(),
+            billing: reader.billing.cloned(),
         })
     }
 

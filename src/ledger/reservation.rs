@@ -1,21 +1,27 @@
 //! Reservations: units, slots and strikes that are held until the caller says how the work ended.
 //!
-//! A reservation ends once. The one exception is a quota that records overage, which must hear of
-//! all work that was done: it takes a confirm that comes after the expiry.
+//! A reservation ends once, with one exception. Work that was done must be charged, however late its
+//! confirm, so an expired reservation still takes one for an hour.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
+use super::claim::Claims;
 use super::counter::{Counter, Ending, Fit, Stake};
+use super::idempotency::Memo;
 use super::table::Record;
 use super::{
-    Claim, CounterId, Digest, Keys, Ledger, Outcome, Rejection, Settled, Settlement, Time,
+    Account, Claim, CounterId, Digest, Keys, Ledger, Outcome, Rejection, Rules, Settled,
+    Settlement, Time,
 };
-use crate::policy::{Kind, Policy};
+use crate::policy::Kind;
 
 /// How long an ending is remembered.
 const ENDED_MS: u64 = 5 * 60_000;
+/// How long an expired reservation takes a confirm.
+pub(super) const LATE_MS: u64 = 60 * 60_000;
 
 /// Drawn by the node that asks: a time, then random bits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -72,11 +78,13 @@ pub(super) struct Hold {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Ended {
-    state: State,
-    units: u64,
-    until: Time,
+    pub state: State,
+    pub units: u64,
+    pub until: Time,
     /// What a late confirm would correct, if one is still taken.
-    late: Option<Arc<Reservation>>,
+    pub late: Option<Arc<Reservation>>,
+    /// The idempotency key that the expiry freed, for a late confirm to take again.
+    pub memo: Option<Box<Memo>>,
 }
 
 impl Record for Arc<Reservation> {
@@ -139,8 +147,14 @@ impl Ledger {
                 return self.confirm(id, &held.clone(), *units, result.as_ref());
             }
             (&Settlement::Release { strike }, Some(held), _) => {
+                let (rules, account) = (self.rules.clone(), self.account_of(&held.keys).cloned());
+                let (claims, _) = self.claims_of(&rules, account.as_deref(), &held, 0);
+                if self.recall_held_over(&claims) {
+                    return Ok(Outcome::Recalled);
+                }
                 let failed_at = strike.then_some(now);
                 self.end(id, &held, State::Released, 0, Ending::Unused { failed_at });
+                self.keep_settled(id, &held);
             }
             (&Settlement::Extend { ttl_ms }, Some(held), _) => {
                 let expires_at = held.starts_at.max(now).plus(ttl_ms);
@@ -163,7 +177,7 @@ impl Ledger {
         self.reservation(id).map(Outcome::Settled)
     }
 
-    /// Ends a reservation as used. Units beyond those held must fit, unless overage is recorded.
+    /// Ends a reservation as used. Units beyond its estimate must fit a quota that refuses overage.
     fn confirm(
         &mut self,
         id: ReservationId,
@@ -172,31 +186,33 @@ impl Ledger {
         result: Option<&Arc<str>>,
     ) -> Result<Outcome, Rejection> {
         let units = units.unwrap_or(held.units);
-        let (policy, now) = (self.policy.clone(), self.stamp.now);
-        let account = self.account_of(&held.keys).cloned();
-        let records_overage = self.records_overage(&policy, held);
+        let (rules, account) = (self.rules.clone(), self.account_of(&held.keys).cloned());
+        let (claims, stakes) = self.claims_of(&rules, account.as_deref(), held, units);
+        if self.recall_held_over(&claims) {
+            return Ok(Outcome::Recalled);
+        }
+        let charges_all = rules.format.charges_all_work();
         let mut lent = Vec::new();
-        for (index, hold) in self.live_holds(held) {
-            let extra = hold.amount_for(units).saturating_sub(hold.stake.amount);
-            let claim = Claim::new(
-                &policy,
-                index,
-                hold.counter.key.clone(),
-                account.as_deref(),
-                extra,
-            );
+        for (mut claim, stake) in claims.into_iter().zip(stakes) {
+            claim.amount = claim.amount.saturating_sub(stake.amount);
+            let is_within_estimate = units <= held.units || !claim.counts_units();
             let must_fit = match &claim.limit.kind {
-                Kind::Quota(quota) => !quota.record_overage,
-                Kind::Rate(_) => !records_overage,
+                _ if charges_all && is_within_estimate => false,
+                Kind::Quota(quota) => !rules.format.records_overage(quota),
+                Kind::Rate(_) => !self.takes_any_confirm(held),
                 _ => false,
             };
-            if extra == 0 || !must_fit || claim.limit.shadow {
+            if claim.amount == 0 || !must_fit || claim.limit.shadow {
                 continue;
             }
-            match Counter::fit_more(self.counter(&claim), &claim, self.stamp, hold.stake.mark) {
-                Fit::At(at) if at == now => {}
+            let counter = self.counter(&claim);
+            match Counter::fit_more(counter.as_deref(), &claim, self.stamp, stake.mark) {
+                Fit::At(at) if at == self.stamp.now => {}
                 Fit::Lent => lent.push(claim),
                 Fit::At(_) | Fit::Full => {
+                    if charges_all {
+                        self.charge_estimate(id, held);
+                    }
                     return Err(Rejection::DoesNotFit(claim.limit.name.clone()));
                 }
             }
@@ -205,51 +221,74 @@ impl Ledger {
             lent.iter().for_each(|claim| self.recall(claim));
             return Ok(Outcome::Recalled);
         }
+        self.take_key_again(id, held);
         self.end(id, held, State::Confirmed, units, Ending::Used);
         self.edit_memo(id, held, |memo| memo.result = result.cloned());
+        self.keep_settled(id, held);
         self.reservation(id).map(Outcome::Settled)
     }
 
-    pub(super) fn expire(&mut self, id: ReservationId, held: &Reservation) {
+    /// A confirm that does not fit has shown that the work was done, so its expiry is a confirm.
+    fn charge_estimate(&mut self, id: ReservationId, held: &Reservation) {
+        let held = Reservation {
+            confirm_on_expiry: true,
+            ..held.clone()
+        };
+        match self.ended.get(&id).map(|ended| ended.state) {
+            None => self.open.insert(&id, Arc::new(held)),
+            Some(State::Expired) => {
+                self.take_key_again(id, &held);
+                self.lapse(id, &held);
+                self.keep_settled(id, &held);
+            }
+            Some(_) => {}
+        }
+    }
+
+    /// Gives an expired reservation its idempotency key back, unless a repeat has taken it.
+    fn take_key_again(&mut self, id: ReservationId, held: &Reservation) {
+        let freed = self.ended.get(&id).and_then(|ended| ended.memo.clone());
+        if let Some((key, memo)) = held.memo.zip(freed) {
+            self.memos.edit(&key, |slot| {
+                slot.get_or_insert(*memo);
+            });
+        }
+    }
+
+    pub(super) fn expire(&mut self, id: ReservationId, held: &Arc<Reservation>) {
+        self.expired += u64::from(self.format().charges_all_work());
+        self.keep_expired(id, held);
+        self.lapse(id, held);
+    }
+
+    /// Ends a reservation that nobody has settled, and keeps what a late confirm needs.
+    fn lapse(&mut self, id: ReservationId, held: &Reservation) {
+        let failed_at = Some(held.expires_at);
         let (state, units, ending) = match held.confirm_on_expiry {
             true => (State::Confirmed, held.units, Ending::Used),
-            false => (
-                State::Expired,
-                0,
-                Ending::Unused {
-                    failed_at: Some(held.expires_at),
-                },
-            ),
+            false => (State::Expired, 0, Ending::Unused { failed_at }),
         };
-        self.end(id, held, state, units, ending);
-        let policy = self.policy.clone();
-        if !self.records_overage(&policy, held) {
+        let memo = self.memo_of(id, held).filter(|_| state == State::Expired);
+        let memo = memo.cloned().map(Box::new);
+        let holds = self.end(id, held, state, units, ending);
+        if !self.takes_any_confirm(held) {
             return;
         }
-        let holds = self.live_holds(held).filter_map(|(index, hold)| {
-            let amount = match policy.limits[index].kind {
-                Kind::Quota(_) if state == State::Expired => 0,
-                Kind::Quota(_) | Kind::Rate(_) => hold.stake.amount,
-                _ => return None,
-            };
-            Some(Hold {
-                stake: Stake {
-                    amount,
-                    open: false,
-                    ..hold.stake
-                },
-                ..hold.clone()
-            })
-        });
         let late = Arc::new(Reservation {
-            holds: holds.collect(),
+            holds,
             ..held.clone()
         });
+        let is_long = self.format().charges_all_work();
         self.ended.edit(&id, |ended| {
-            ended.as_mut().map(|ended| ended.late = Some(late))
+            let Some(ended) = ended else { return };
+            ended.late = Some(late);
+            if is_long {
+                (ended.until, ended.memo) = (ended.until.plus(LATE_MS - ENDED_MS), memo);
+            }
         });
     }
 
+    /// Gives what the quotas and rates still hold of it.
     fn end(
         &mut self,
         id: ReservationId,
@@ -257,48 +296,57 @@ impl Ledger {
         state: State,
         units: u64,
         ending: Ending,
-    ) {
-        let (policy, now) = (self.policy.clone(), self.stamp.now);
+    ) -> Vec<Hold> {
+        let (rules, stamp, now) = (self.rules.clone(), self.stamp, self.stamp.now);
         let account = self.account_of(&held.keys).cloned();
+        let mut left = Vec::new();
         for hold in &held.holds {
-            let Some(index) = self.books.position(hold.counter.book) else {
+            let Some(claim) = self.claim_of(&rules, account.as_deref(), hold, units) else {
                 continue;
             };
-            let key = &hold.counter.key;
-            let claim = Claim::new(
-                &policy,
-                index,
-                key.clone(),
-                account.as_deref(),
-                hold.amount_for(units),
-            );
-            let new_lock = self.books.edit(index, key, |slot| {
-                let before = Counter::locked_until(slot.as_ref());
-                Counter::settle(slot, &claim, now, hold.stake, ending);
-                Some(Counter::locked_until(slot.as_ref())).filter(|until| *until > before.max(now))
+            let before = self
+                .watches(&claim)
+                .then(|| self.standing(&claim, now).level);
+            let (amount, new_lock) = self.edit_counter(claim.index, &claim.key, |slot| {
+                let was_locked_until = Counter::locked_until(slot.as_ref()).max(now);
+                let amount = Counter::settle(slot, &claim, stamp, hold.stake, ending);
+                let until = Counter::locked_until(slot.as_ref());
+                (amount, (until > was_locked_until).then_some(until))
             });
-            if !self.watches(&claim) {
-                continue;
+            if matches!(claim.limit.kind, Kind::Quota(_) | Kind::Rate(_)) {
+                let stake = Stake {
+                    amount,
+                    open: false,
+                    ..hold.stake
+                };
+                left.push(Hold {
+                    stake,
+                    ..hold.clone()
+                });
             }
-            if let Some(until) = new_lock {
-                self.announce_lock(&claim, until);
-            } else if ending == Ending::Used {
-                self.watch_quota(&claim, self.standing(&claim, now).level, false);
+            if ending == Ending::Used && amount > hold.stake.amount {
+                self.note_owner(&claim, &held.keys);
+            }
+            match (before, new_lock) {
+                (Some(_), Some(until)) => self.announce_lock(&claim, until),
+                (Some(before), None) if ending == Ending::Used => {
+                    self.watch_quota(&claim, before, self.standing(&claim, now).level, false);
+                }
+                _ => {}
             }
         }
         self.edit_memo(id, held, |memo| memo.state = state);
         self.open.remove(&id);
-        // One millisecond more, so that the last instant of the five minutes is inside them.
-        let until = now.plus(ENDED_MS + 1);
-        self.ended.insert(
-            &id,
-            Ended {
-                state,
-                units,
-                until,
-                late: None,
-            },
-        );
+        let ended = Ended {
+            state,
+            units,
+            // One millisecond more, so that the last instant of the five minutes is inside them.
+            until: now.plus(ENDED_MS + 1),
+            late: None,
+            memo: None,
+        };
+        self.ended.insert(&id, ended);
+        left
     }
 
     /// Parts all reservations from a counter that is being cleared, so that their confirms cannot
@@ -320,24 +368,63 @@ impl Ledger {
             .collect();
         let ended = self.ended.view().iter().filter_map(|(id, ended)| {
             let late = Some(without(ended.late.as_ref()?)?);
-            Some((*id, Ended { late, ..*ended }))
+            Some((
+                *id,
+                Ended {
+                    late,
+                    ..ended.clone()
+                },
+            ))
         });
         let ended: Vec<_> = ended.collect();
         self.open.extend(open);
         self.ended.extend(ended);
     }
 
-    /// The holds whose limits still exist, each with its limit's position.
-    fn live_holds<'a>(&'a self, held: &'a Reservation) -> impl Iterator<Item = (usize, &'a Hold)> {
-        let holds = held.holds.iter();
-        holds.filter_map(|hold| Some((self.books.position(hold.counter.book)?, hold)))
+    /// What work of `units` asks of a hold's counter, if its limit still exists.
+    pub(super) fn claim_of<'a>(
+        &self,
+        rules: &'a Rules,
+        account: Option<&'a Account>,
+        hold: &Hold,
+        units: u64,
+    ) -> Option<Claim<'a>> {
+        let index = self.books.position(hold.counter.book)?;
+        let key = hold.counter.key.clone();
+        Some(Claim::new(
+            rules,
+            index,
+            key,
+            account,
+            hold.amount_for(units),
+        ))
     }
 
-    fn records_overage(&self, policy: &Policy, held: &Reservation) -> bool {
-        self.live_holds(held).any(|(index, _)| {
-            let limit = &policy.limits[index];
-            !limit.shadow && matches!(&limit.kind, Kind::Quota(quota) if quota.record_overage)
-        })
+    fn claims_of<'a>(
+        &self,
+        rules: &'a Rules,
+        account: Option<&'a Account>,
+        held: &Reservation,
+        units: u64,
+    ) -> (Claims<'a>, SmallVec<[Stake; 4]>) {
+        let both = |hold: &Hold| Some((self.claim_of(rules, account, hold, units)?, hold.stake));
+        held.holds.iter().filter_map(both).unzip()
+    }
+
+    /// Whether no rate may refuse its confirm, and its expiry does not rule one out.
+    fn takes_any_confirm(&self, held: &Reservation) -> bool {
+        let format = self.format();
+        let records_overage = |hold: &Hold| {
+            let limit = self
+                .books
+                .position(hold.counter.book)
+                .map(|it| &self.policy().limits[it]);
+            limit.is_some_and(|limit| {
+                !limit.shadow
+                    && matches!(&limit.kind, Kind::Quota(it) if format.records_overage(it))
+            })
+        };
+        format.charges_all_work() || held.holds.iter().any(records_overage)
     }
 }
 

@@ -4,43 +4,52 @@
 //! does not depend on the order.
 
 use std::borrow::Cow;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::batch::Watermarks;
-use super::books::{Book, Books, Cover};
+use super::books::{Book, Books, Cover, Owner};
 use super::codec::{self, Error};
-use super::counter::Counter;
+use super::counter::Stored;
+use super::edits::{Billing, Edits};
+use super::format::v1;
 use super::idempotency::Memo;
+use super::leap::{Kept, KeptId, Leaps};
 use super::reservation::Ended;
 use super::table::View;
 use super::watch::Announced;
 use super::{
-    Account, BookId, Digest, Event, Health, Key, Ledger, Reservation, ReservationId, Stamp,
+    Account, BookId, Digest, Event, Format, Health, Key, Ledger, ProcessId, Reservation,
+    ReservationId, Rules, Stamp, Time, Zones,
 };
 use crate::policy::Policy;
 
 const CHUNK_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Head {
-    stamp: Stamp,
-    salt: Option<[u8; 32]>,
-    policy: String,
-    policy_version: u64,
+pub(super) struct Head {
+    pub stamp: Stamp,
+    pub salt: Option<[u8; 32]>,
+    pub policy: String,
+    pub policy_version: u64,
     /// In the order of the limits' names.
-    books: Vec<(Arc<str>, Cover)>,
-    next_id: u64,
-    watermarks: Watermarks,
-    records: u64,
+    pub books: Vec<(Arc<str>, Cover)>,
+    pub next_id: u64,
+    pub watermarks: BTreeMap<ProcessId, (u64, Time)>,
+    pub records: u64,
+    pub zones: Option<Arc<Zones>>,
+    pub history_from: Time,
+    pub revision: u64,
+    pub expired: u64,
+    pub leaps: Leaps,
 }
 
 #[derive(Serialize, Deserialize)]
-enum Item<'a> {
+pub(super) enum Item<'a> {
     Head(Cow<'a, Head>),
-    Counter(BookId, Cow<'a, Key>, Cow<'a, Counter>),
+    Counter(BookId, Cow<'a, Key>, Cow<'a, Stored>),
     Account(Cow<'a, Arc<str>>, Cow<'a, Arc<Account>>),
     Open(ReservationId, Cow<'a, Arc<Reservation>>),
     Ended(ReservationId, Cow<'a, Ended>),
@@ -49,11 +58,39 @@ enum Item<'a> {
     Event(u64, Arc<Event>),
     /// Left out until an event has been raised.
     Health(Cow<'a, Health>),
+    Owner(BookId, Cow<'a, Key>, Cow<'a, Owner>),
+    Billing(Cow<'a, Arc<str>>, Cow<'a, Edits<Billing>>),
+    /// With the position of its leap.
+    Kept(usize, Cow<'a, KeptId>, Cow<'a, Kept>),
+}
+
+impl Item<'_> {
+    /// Whether [`Ledger::records`] counts it.
+    fn is_record(&self) -> bool {
+        !matches!(
+            self,
+            Item::Head(_) | Item::Health(_) | Item::Owner(..) | Item::Billing(..) | Item::Kept(..)
+        )
+    }
+
+    fn append_to(&self, bytes: &mut Vec<u8>, format: Format) {
+        match format {
+            Format::ONE => v1::append_item(bytes, self),
+            _ => codec::append(bytes, self),
+        }
+    }
+
+    fn take(bytes: &mut &[u8], format: Format) -> Result<Item<'static>, Error> {
+        match format {
+            Format::ONE => v1::take_item(bytes),
+            _ => codec::take(bytes),
+        }
+    }
 }
 
 enum Part {
-    Head(Head),
-    Counters(BookId, View<Key, Counter>),
+    Head(Box<Head>),
+    Counters(BookId, View<Key, Stored>),
     Accounts(View<Arc<str>, Arc<Account>>),
     Open(View<ReservationId, Arc<Reservation>>),
     Ended(View<ReservationId, Ended>),
@@ -61,13 +98,16 @@ enum Part {
     Announced(BookId, View<Key, Announced>),
     Events(Vec<(u64, Arc<Event>)>),
     Health(Health),
+    Owners(BookId, View<Key, Owner>),
+    Billing(View<Arc<str>, Edits<Billing>>),
+    Kept(usize, View<KeptId, Kept>),
 }
 
 impl Part {
     fn for_each(&self, mut visit: impl FnMut(Item)) {
         use Cow::Borrowed;
         match self {
-            Part::Head(head) => visit(Item::Head(Borrowed(head))),
+            Part::Head(head) => visit(Item::Head(Borrowed(&**head))),
             Part::Counters(book, view) => view
                 .iter()
                 .map(|(key, it)| Item::Counter(*book, Borrowed(key), Borrowed(it)))
@@ -97,6 +137,18 @@ impl Part {
                 .map(|(number, it)| Item::Event(*number, it.clone()))
                 .for_each(visit),
             Part::Health(health) => visit(Item::Health(Borrowed(health))),
+            Part::Owners(book, view) => view
+                .iter()
+                .map(|(key, it)| Item::Owner(*book, Borrowed(key), Borrowed(it)))
+                .for_each(visit),
+            Part::Billing(view) => view
+                .iter()
+                .map(|(id, it)| Item::Billing(Borrowed(id), Borrowed(it)))
+                .for_each(visit),
+            Part::Kept(leap, view) => view
+                .iter()
+                .map(|(id, it)| Item::Kept(*leap, Borrowed(id), Borrowed(it)))
+                .for_each(visit),
         }
     }
 }
@@ -104,6 +156,7 @@ impl Part {
 /// The ledger at one moment. It shares its shards with the live ledger until it has
 /// written them, so the state is never held twice.
 pub struct Frozen {
+    format: Format,
     parts: VecDeque<Part>,
     ready: VecDeque<Vec<u8>>,
     filling: Vec<u8>,
@@ -119,8 +172,8 @@ impl Iterator for Frozen {
                 return Some(std::mem::take(&mut self.filling)).filter(|last| !last.is_empty());
             };
             part.for_each(|item| {
-                self.records_left -= u64::from(!matches!(item, Item::Head(_) | Item::Health(_)));
-                codec::append(&mut self.filling, &item);
+                self.records_left -= u64::from(item.is_record());
+                item.append_to(&mut self.filling, self.format);
                 if self.filling.len() >= CHUNK_BYTES {
                     self.ready.push_back(std::mem::take(&mut self.filling));
                 }
@@ -131,6 +184,10 @@ impl Iterator for Frozen {
 }
 
 impl Frozen {
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
     /// How many have yet to be encoded.
     pub fn records_left(&self) -> u64 {
         self.records_left
@@ -142,7 +199,7 @@ impl Frozen {
         for part in self.parts {
             part.for_each(|item| {
                 bytes.clear();
-                codec::append(&mut bytes, &item);
+                item.append_to(&mut bytes, self.format);
                 let mut hash = [0; 16];
                 blake3::Hasher::new()
                     .update(&bytes)
@@ -157,21 +214,39 @@ impl Frozen {
 
 impl Ledger {
     pub fn freeze(&self) -> Frozen {
-        let limits = self.policy.limits.iter().zip(self.books.all());
+        let limits = self.policy().limits.iter().zip(self.books.all());
         let mut books: Vec<_> = limits
-            .map(|(limit, book)| (limit.name.clone(), book.cover))
+            .map(|(limit, book)| (limit.name.clone(), book.cover.clone()))
             .collect();
         books.sort_by(|a, b| a.0.cmp(&b.0));
-        let mut parts = VecDeque::from([Part::Head(Head {
+        let mut parts = VecDeque::from([Part::Head(Box::new(Head {
             stamp: self.stamp,
             salt: self.salt,
-            policy: self.policy.text.clone(),
+            policy: self.policy().text.clone(),
             policy_version: self.policy_version,
             books,
             next_id: self.next_id,
-            watermarks: self.watermarks.clone(),
+            watermarks: self.watermarks.0.clone(),
             records: self.records().total() as u64,
-        })]);
+            zones: Some(self.rules.zones.clone()),
+            history_from: self.rules.history_from,
+            revision: self.revision,
+            expired: self.expired,
+            leaps: self.leaps.clone(),
+        }))]);
+        // What is not counted comes first, so that a stream that has all its records has this too.
+        for book in self.books.all() {
+            parts.extend(
+                book.owners
+                    .view()
+                    .pieces()
+                    .map(|shard| Part::Owners(book.cover.id, shard)),
+            );
+        }
+        parts.extend(self.billing.view().pieces().map(Part::Billing));
+        for (leap, kept) in self.kept.iter().enumerate() {
+            parts.extend(kept.view().pieces().map(|shard| Part::Kept(leap, shard)));
+        }
         for book in self.books.all() {
             let shards = book.counters.view().pieces();
             parts.extend(shards.map(|shard| Part::Counters(book.cover.id, shard)));
@@ -185,7 +260,6 @@ impl Ledger {
             parts.extend(shards.map(|shard| Part::Announced(book.cover.id, shard)));
         }
         if self.outbox.health != Health::default() {
-            // First, so that a stream that has all its records has this too.
             parts.insert(1, Part::Health(self.outbox.health.clone()));
             let events = self.outbox.events.iter();
             parts.push_back(Part::Events(
@@ -193,9 +267,10 @@ impl Ledger {
             ));
         }
         Frozen {
+            format: self.format(),
             parts,
             ready: VecDeque::new(),
-            filling: codec::encode(&codec::FORMAT),
+            filling: codec::encode(&self.format()),
             records_left: self.records().total() as u64,
         }
     }
@@ -205,6 +280,7 @@ impl Ledger {
 #[derive(Default)]
 pub struct Loader {
     ledger: Ledger,
+    format: Format,
     /// The records that the head announced, once it has come.
     expected: Option<u64>,
 }
@@ -212,28 +288,37 @@ pub struct Loader {
 impl Loader {
     pub fn push(&mut self, mut chunk: &[u8]) -> Result<(), Error> {
         if self.expected.is_none() {
-            codec::take_format(&mut chunk)?;
+            self.format = Format::take(&mut chunk)?;
         }
         while !chunk.is_empty() {
             let ledger = &mut self.ledger;
-            match codec::take(&mut chunk)? {
+            let position = |book| {
+                let index = ledger.books.position(book);
+                index.ok_or_else(|| inconsistent("a record belongs to no limit"))
+            };
+            match Item::take(&mut chunk, self.format)? {
                 Item::Head(head) => self.start(head.into_owned())?,
-                Item::Counter(book, key, counter) => {
-                    let index = ledger.books.position(book);
-                    let index =
-                        index.ok_or_else(|| inconsistent("a counter belongs to no limit"))?;
-                    ledger
-                        .books
-                        .load(index, key.into_owned(), counter.into_owned());
+                Item::Counter(book, key, it) => ledger.books.change(position(book)?, |book| {
+                    book.counters.load(key.into_owned(), it.into_owned());
+                }),
+                Item::Account(id, it) => {
+                    ledger.census.count(&it, 1);
+                    ledger.accounts.load(id.into_owned(), it.into_owned());
                 }
-                Item::Account(id, it) => ledger.accounts.load(id.into_owned(), it.into_owned()),
                 Item::Open(id, it) => ledger.open.load(id, it.into_owned()),
                 Item::Ended(id, it) => ledger.ended.load(id, it.into_owned()),
                 Item::Memo(key, it) => ledger.memos.load(key, it.into_owned()),
-                Item::Announced(book, key, it) => {
-                    let index = ledger.books.position(book);
-                    let index = index.ok_or_else(|| inconsistent("a note belongs to no limit"))?;
-                    (ledger.books).change_announced(index, |all| all.load(key.into_owned(), it));
+                Item::Announced(book, key, it) => ledger.books.change(position(book)?, |book| {
+                    book.announced.load(key.into_owned(), it);
+                }),
+                Item::Owner(book, key, it) => ledger.books.change(position(book)?, |book| {
+                    book.owners.load(key.into_owned(), it.into_owned());
+                }),
+                Item::Billing(id, it) => ledger.billing.load(id.into_owned(), it.into_owned()),
+                Item::Kept(leap, id, it) => {
+                    let kept = ledger.kept.get_mut(leap);
+                    let kept = kept.ok_or_else(|| inconsistent("a record belongs to no leap"))?;
+                    kept.load(id.into_owned(), it.into_owned());
                 }
                 Item::Event(number, it) => drop(ledger.outbox.events.insert(number, it)),
                 Item::Health(it) => ledger.outbox.health = it.into_owned(),
@@ -243,25 +328,35 @@ impl Loader {
     }
 
     fn start(&mut self, head: Head) -> Result<(), Error> {
-        let policy = match head.policy_version {
-            0 => Policy::default(),
-            _ => Policy::parse(&head.policy).map_err(|problems| {
-                inconsistent(&format!("the stored policy does not load: {problems}"))
-            })?,
-        };
+        let policy = Policy::compile(&head.policy);
         let books = policy.limits.iter().map(|limit| {
             let found = head.books.binary_search_by(|book| book.0.cmp(&limit.name));
             let index = found.map_err(|_| inconsistent("a limit has no counters"))?;
-            Ok(Book::new(head.books[index].1))
+            Ok(Book::new(head.books[index].1.clone()))
         });
         self.ledger = Ledger {
             books: Books::new(books.collect::<Result<_, Error>>()?),
-            policy: Arc::new(policy),
+            rules: Arc::new(Rules {
+                format: self.format,
+                policy: Arc::new(policy),
+                zones: head.zones.unwrap_or_else(|| Zones::bundled().clone()),
+                undoable_ms: head.leaps.pending.first().map_or(0, |leap| leap.ahead_ms),
+                history_from: head.history_from,
+            }),
             policy_version: head.policy_version,
             stamp: head.stamp,
             salt: head.salt,
             next_id: head.next_id,
-            watermarks: head.watermarks,
+            watermarks: Watermarks(head.watermarks),
+            revision: head.revision,
+            expired: head.expired,
+            kept: head
+                .leaps
+                .pending
+                .iter()
+                .map(|_| Default::default())
+                .collect(),
+            leaps: head.leaps,
             ..Ledger::default()
         };
         self.expected = Some(head.records);
@@ -278,6 +373,11 @@ impl Loader {
         ledger.open.finish_loading();
         ledger.ended.finish_loading();
         ledger.memos.finish_loading();
+        ledger.billing.finish_loading();
+        ledger
+            .kept
+            .iter_mut()
+            .for_each(|kept| kept.finish_loading());
         Ok(ledger)
     }
 }

@@ -1,4 +1,7 @@
 //! When a quota or a lockout raises an event. Without `[notify]`, and in shadow, none does.
+//!
+//! A quota's events go by its confirmed units. Each is raised once, and again only after use has been
+//! back under its line, whatever took it there: a new period, a refund, a top-up or a higher limit.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,52 +10,81 @@ use super::table::Record;
 use super::{Calendar, Claim, Key, Keys, Ledger, Level, Time};
 use crate::policy::Kind;
 
-/// Stands in for the period of a `forever` quota, so that its record does not outlive its counter
-/// for good.
-const FOREVER_MS: u64 = 30 * 24 * 3_600_000;
-
-/// What has been announced of one counter's open period.
+/// What has been announced of one counter.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Announced {
-    until: Time,
+    /// [`Time::NEVER`] for as long as the counter lives. Format 1 has the period's end.
+    pub until: Time,
     /// The highest `warn_at`.
-    percent: u32,
-    is_exhausted: bool,
+    pub percent: u32,
+    pub is_exhausted: bool,
 }
 
 impl Record for Announced {
     fn due(&self) -> Time {
         self.until
     }
+
+    fn is_void(&self) -> bool {
+        self.until == Time::NEVER && self.percent == 0 && !self.is_exhausted
+    }
 }
 
 impl Ledger {
     pub(super) fn watches(&self, claim: &Claim) -> bool {
-        self.policy.notify.is_some() && !claim.limit.shadow && !claim.dry_run
+        self.policy().notify.is_some() && !claim.limit.shadow && !claim.dry_run
     }
 
-    /// Announces what is new in a quota's level, after a charge or a refusal by it.
-    pub(super) fn watch_quota(&mut self, claim: &Claim, level: Level, has_refused: bool) {
+    /// Announces what is new in a quota's level, which was `before` until a charge or a refusal.
+    pub(super) fn watch_quota(
+        &mut self,
+        claim: &Claim,
+        before: Level,
+        level: Level,
+        has_refused: bool,
+    ) {
+        if !self.format().goes_by_confirmed() {
+            return self.watch_quota_v1(claim, level, has_refused);
+        }
+        let (before, level) = (before.confirmed(), level.confirmed());
+        let (Kind::Quota(quota), Some(left)) = (&claim.limit.kind, level.remaining) else {
+            return;
+        };
+        // Costs above 1 may never use the last unit, so it is enough that no operation fits.
+        let least = claim.limit.least_cost;
+        let is_exhausted = left == 0 || has_refused && left < least.min(claim.amount);
+        let step = match level.used.saturating_sub(before.used) {
+            0 => least,
+            charged => least.min(charged),
+        };
+        let stored = self.announced(claim.index, &claim.key).unwrap_or_default();
+        let standing = quota.warn_at.iter().rfind(|at| before.has_passed(**at));
+        let announced = Announced {
+            until: Time::NEVER,
+            percent: stored.percent.min(standing.copied().unwrap_or(0)),
+            is_exhausted: stored.is_exhausted && before.remaining < Some(step),
+        };
+        self.announce_quota(claim, level, is_exhausted, announced);
+    }
+
+    /// Raises the events that `level` calls for and `announced` lacks, and keeps a note of them.
+    pub(super) fn announce_quota(
+        &mut self,
+        claim: &Claim,
+        level: Level,
+        is_exhausted: bool,
+        mut announced: Announced,
+    ) {
         let (Kind::Quota(quota), Some(allowance)) = (&claim.limit.kind, level.allowance) else {
             return;
         };
-        // Costs above 1 may never use the last unit. But a cost beyond all that was used says
-        // nothing about the quota.
-        let is_exhausted = level.used >= allowance || has_refused && claim.amount <= level.used;
+        let is_exhausted = is_exhausted && level.used > 0;
         let passed = quota.warn_at.iter().filter(|at| level.has_passed(**at));
-        if level.used == 0 || !is_exhausted && passed.clone().next().is_none() {
-            return;
-        }
-
-        let (before, now) = (self.announced(claim.index, &claim.key), self.stamp.now);
-        let mut announced = before.unwrap_or(Announced {
-            until: level.reset_at.unwrap_or(now.plus(FOREVER_MS)),
-            ..Announced::default()
-        });
+        let is_quiet = !is_exhausted && passed.clone().next().is_none();
         let spending = || Spending {
             used: level.used,
             reset_at: level.reset_at.map(|at| {
-                let zone = Calendar::new(quota, claim.account).zone;
+                let zone = Calendar::new(&claim.rules.zones, quota, claim.account).zone;
                 (at, zone.to_offset(at.timestamp()).seconds())
             }),
         };
@@ -67,22 +99,17 @@ impl Ledger {
         if is_exhausted && !announced.is_exhausted {
             announced.is_exhausted = self.raise(claim, allowance, News::Exhausted(spending()));
         }
-        if before != Some(announced) {
-            (self.books).change_announced(claim.index, |all| all.insert(&claim.key, announced));
+        let stored = self.announced(claim.index, &claim.key);
+        if stored != Some(announced) && !(is_quiet && stored.is_none()) {
+            (self.books).change(claim.index, |book| {
+                book.announced.insert(&claim.key, announced)
+            });
         }
     }
 
-    fn announced(&self, limit: usize, key: &Key) -> Option<Announced> {
+    pub(super) fn announced(&self, limit: usize, key: &Key) -> Option<Announced> {
         let announced = self.books.all()[limit].announced.get(key);
         announced.filter(|it| self.stamp.now < it.until).copied()
-    }
-
-    /// A period that runs on is still the same period.
-    pub(super) fn prolong_announced(&mut self, limit: usize, key: &Key, until: Time) {
-        if let Some(announced) = self.announced(limit, key) {
-            let announced = Announced { until, ..announced };
-            (self.books).change_announced(limit, |all| all.insert(key, announced));
-        }
     }
 
     pub(super) fn announce_lock(&mut self, claim: &Claim, until: Time) {

@@ -98,6 +98,7 @@ impl Limiter {
         let policy = self.ledger()?.policy().clone();
         let id = canonical_id(&policy, id)?;
         let account = Arc::new(read_account(&policy, &id, body, None)?);
+        self.check_zone(account.time_zone.as_deref())?;
         let command = Command::SetAccount {
             id,
             account: Some(account.clone()),
@@ -124,6 +125,7 @@ impl Limiter {
                 patch(old.as_deref())?,
                 old.as_deref(),
             )?);
+            self.check_zone(account.time_zone.as_deref())?;
             let command = Command::SetAccount {
                 id,
                 account: Some(account.clone()),

@@ -74,6 +74,7 @@ impl Limiter {
             Ok((orphans(&new, accounts.iter()), new))
         });
         let (orphans, new) = checked.await??;
+        self.check_policy(&new)?;
         let warnings = new.warnings.0.iter().map(ToString::to_string).collect();
         let (mut old, drops) = {
             let ledger = self.ledger()?;
@@ -84,7 +85,7 @@ impl Limiter {
             (old, place) = match self
                 .submit(
                     Command::SetPolicy {
-                        text: new.text.clone(),
+                        text: new.text.clone().into(),
                         force,
                     },
                     deadline(),

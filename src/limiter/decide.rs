@@ -7,9 +7,9 @@ use metrics::counter;
 use smallvec::SmallVec;
 
 use super::request::{self, Prepared, prepare};
-use super::{Error, Limiter, PATIENCE, Replica, deadline, meters, unexpected};
-use crate::burst::{Step, Tentative};
-use crate::consensus::Unavailable;
+use super::{Error, Limiter, PATIENCE, Replica, Slices, deadline, meters, submit, unexpected};
+use crate::burst::{Spent, Step, Tentative};
+use crate::consensus::{Consensus, Unavailable};
 use crate::ledger::{
     Command, Decision, Ledger, Now, Outcome, Place, Refusal, Rejection, Request, ReservationId,
     Settled, Settlement, Time, Verdict,
@@ -140,63 +140,19 @@ impl Limiter {
         match self.begin(request)? {
             Begun::Decided(ruled) => Ok(ruled),
             // Boxed, so that a local decision does not carry the room for this around.
+            Begun::Ask(request, tentative) if tentative.is_empty() => {
+                Box::pin(ask(&self.consensus, request, deadline)).await
+            }
+            // In a task of its own, so that a caller who hangs up leaves no charge undecided.
             Begun::Ask(request, tentative) => {
-                Box::pin(self.ask(request, tentative, deadline)).await
+                let (consensus, slices) = (self.consensus.clone(), self.slices.clone());
+                let asked = tokio::spawn(async move {
+                    let result = ask(&consensus, request, deadline).await;
+                    finish(&consensus.ledger(), &slices, tentative, result)
+                });
+                asked.await.map_err(|_| Unavailable::Unknown)?
             }
         }
-    }
-
-    async fn ask(
-        &self,
-        request: Request,
-        tentative: Tentative,
-        deadline: Instant,
-    ) -> Result<Ruled, Error> {
-        let mut parts = costs(&request);
-        let result = self.submit(Command::Decide(request), deadline).await;
-        let result = result.map(|(outcome, place)| match outcome {
-            Outcome::Decision(decision) => {
-                if let Some(first) = decision.replay() {
-                    parts[0].1 = first.cost;
-                }
-                Ruled {
-                    decision,
-                    parts,
-                    place: Some(place),
-                    now: place.at,
-                }
-            }
-            other => unexpected(&other),
-        });
-        if tentative.is_empty() {
-            return result;
-        }
-
-        let is_spent = match &result {
-            Ok(ruled) => ruled.refusal().is_none(),
-            Err(error) => matches!(error, Error::Unavailable(Unavailable::Unknown)),
-        };
-        let ledger = self.consensus.ledger();
-        let private = self
-            .slices
-            .burst
-            .lock()
-            .finish(&ledger, tentative, is_spent);
-        let mut ruled = result?;
-        let Decision {
-            policy, standings, ..
-        } = &mut ruled.decision;
-        if Arc::ptr_eq(policy, ledger.policy()) {
-            standings.extend(private);
-            standings.sort_by_key(|standing| {
-                let order = &policy.operations[&ruled.parts[standing.part].0].limits;
-                (
-                    standing.part,
-                    order.iter().position(|limit| *limit == standing.limit),
-                )
-            });
-        }
-        Ok(ruled)
     }
 
     pub async fn settle(
@@ -217,10 +173,17 @@ impl Limiter {
             Settlement::Extend { ttl_ms } => request::ttl_ms(*ttl_ms)?,
             Settlement::Release { .. } => 0,
         };
-        match self
+        let is_confirm = matches!(settlement, Settlement::Confirm { .. });
+        let settled = self
             .submit(Command::Settle(id, settlement), deadline())
-            .await?
-        {
+            .await;
+        match settled.map_err(|it| {
+            if is_confirm {
+                self.explain_confirm(it)
+            } else {
+                it
+            }
+        })? {
             (Outcome::Settled(settled), place) => {
                 counter!("quorate_settlements_total", "state" => settled.state.name()).increment(1);
                 Ok((settled, place))
@@ -228,4 +191,60 @@ impl Limiter {
             (other, _) => unexpected(&other),
         }
     }
+}
+
+async fn ask(consensus: &Consensus, request: Request, deadline: Instant) -> Result<Ruled, Error> {
+    let mut parts = costs(&request);
+    match submit(consensus, Command::Decide(request), deadline).await? {
+        (Outcome::Decision(decision), place) => {
+            if let Some(first) = decision.replay() {
+                parts[0].1 = first.cost;
+            }
+            Ok(Ruled {
+                decision,
+                parts,
+                place: Some(place),
+                now: place.at,
+            })
+        }
+        (other, _) => unexpected(&other),
+    }
+}
+
+/// Keeps or takes back what this node has charged its own limits, and adds those to the answer.
+fn finish(
+    ledger: &Ledger,
+    slices: &Slices,
+    tentative: Tentative,
+    result: Result<Ruled, Error>,
+) -> Result<Ruled, Error> {
+    let spent = match &result {
+        Ok(ruled) if ruled.decision.replay().is_some() => Spent::Requests,
+        Ok(ruled) if ruled.refusal().is_none() || tentative.is_late => Spent::All,
+        Err(Error::Unavailable(Unavailable::Unknown)) => Spent::All,
+        Ok(_) | Err(_) => Spent::Nothing,
+    };
+    let refusal = tentative.refusal;
+    let private = slices.burst.lock().finish(ledger, tentative, spent);
+    let mut ruled = result?;
+    let Decision {
+        policy,
+        standings,
+        verdict,
+        ..
+    } = &mut ruled.decision;
+    if let Some(refusal) = refusal {
+        *verdict = Verdict::Refused(refusal);
+    }
+    if Arc::ptr_eq(policy, ledger.policy()) {
+        standings.extend(private);
+        standings.sort_by_key(|standing| {
+            let order = &policy.operations[&ruled.parts[standing.part].0].limits;
+            (
+                standing.part,
+                order.iter().position(|limit| *limit == standing.limit),
+            )
+        });
+    }
+    Ok(ruled)
 }

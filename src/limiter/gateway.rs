@@ -73,5 +73,6 @@ fn part(ledger: &Ledger, mut picked: Picked) -> Result<Part, Error> {
         cost: count("cost", picked.cost)?,
         size: picked.size.map(|size| count("size", size)).transpose()?,
         dry_run: picked.dry_run,
+        ..Part::default()
     })
 }

@@ -19,6 +19,7 @@ mod read;
 mod recent;
 mod request;
 mod secrets;
+mod upgrade;
 mod upkeep;
 mod wait;
 
@@ -37,6 +38,7 @@ use self::lines::Lines;
 pub use self::outbox::{OutboxStatus, Outgoing};
 pub use self::read::Status;
 pub use self::request::{SECRET_PREFIX, is_counted_by};
+pub use self::upgrade::Pending;
 use crate::burst::Burst;
 use crate::consensus::{self, Consensus, Notice, Unavailable};
 use crate::ledger::{Command, Decided, Ledger, Now, Outcome, Place, ProcessId, Rejection};
@@ -63,6 +65,10 @@ pub enum Error {
     BadPolicy(Problems),
     /// With a place if the ledger, and not this node, rejected it.
     Rejected(Rejection, Option<Place>),
+    /// It needs a newer format than the cluster is at.
+    UpgradePending(Pending),
+    /// The ledger rejected it, and in a newer format would not have.
+    RejectedUntil(Rejection, Place, Pending),
     Unavailable(Unavailable),
     ShuttingDown,
 }
@@ -163,26 +169,33 @@ impl Limiter {
         Ok(self.proven()?.0)
     }
 
-    /// Has the ledger carry out a command, trying again for as long as slices are on their way back.
     async fn submit(&self, command: Command, deadline: Instant) -> Result<(Outcome, Place), Error> {
-        let mut pause = Duration::from_millis(2);
-        loop {
-            let Decided { outcome, place } =
-                self.consensus.propose(command.clone(), deadline).await?;
-            match outcome {
-                Outcome::Recalled if Instant::now() + pause >= deadline => {
-                    return Err(Unavailable::Overloaded.into());
-                }
-                Outcome::Recalled => tokio::time::sleep(pause).await,
-                Outcome::Rejected(rejection) => {
-                    return Err(Error::Rejected(rejection, Some(place)));
-                }
-                // This process may have been paused since the outcome came.
-                _ if self.consensus.proof().is_none() => return Err(Unavailable::Unknown.into()),
-                outcome => return Ok((outcome, place)),
+        submit(&self.consensus, command, deadline).await
+    }
+}
+
+/// Has the ledger carry out a command, trying again for as long as slices are on their way back.
+async fn submit(
+    consensus: &Consensus,
+    command: Command,
+    deadline: Instant,
+) -> Result<(Outcome, Place), Error> {
+    let mut pause = Duration::from_millis(2);
+    loop {
+        let Decided { outcome, place } = consensus.propose(command.clone(), deadline).await?;
+        match outcome {
+            Outcome::Recalled if Instant::now() + pause >= deadline => {
+                return Err(Unavailable::Overloaded.into());
             }
-            pause = (pause * 2).min(Duration::from_millis(50));
+            Outcome::Recalled => tokio::time::sleep(pause).await,
+            Outcome::Rejected(rejection) => {
+                return Err(Error::Rejected(rejection, Some(place)));
+            }
+            // This process may have been paused since the outcome came.
+            _ if consensus.proof().is_none() => return Err(Unavailable::Unknown.into()),
+            outcome => return Ok((outcome, place)),
         }
+        pause = (pause * 2).min(Duration::from_millis(50));
     }
 }
 

@@ -9,8 +9,8 @@ use super::request::counter_keys;
 use super::{Error, Limiter, deadline};
 use crate::consensus;
 use crate::ledger::{
-    Claim, Command, Keys, Ledger, Records, Rejection, Reservation, ReservationId, Settled, Time,
-    Usage, limit_index, operation,
+    Claim, Command, Keys, Leap, Ledger, Records, Rejection, Reservation, ReservationId, Settled,
+    Time, Usage, limit_index, operation,
 };
 use crate::policy::{Kind, Policy};
 use crate::wire;
@@ -80,7 +80,7 @@ impl Limiter {
     ) -> Result<Usage, Error> {
         let mut usage = ledger.usage(name, keys, now)?;
         let (index, key) = (usage.standing.limit, usage.standing.key.clone());
-        let claim = Claim::new(ledger.policy(), index, key, usage.account.as_deref(), 0);
+        let claim = Claim::new(ledger.rules(), index, key, usage.account.as_deref(), 0);
         usage.standing = self.slices.burst.lock().standing(ledger, &claim, now);
         Ok(usage)
     }
@@ -190,7 +190,13 @@ impl Limiter {
     pub fn status(&self) -> Status {
         let (cluster, is_ready) = (self.consensus.status(), self.readiness().is_ok());
         let ledger = self.consensus.ledger();
+        let now = self
+            .consensus
+            .proof()
+            .map_or(ledger.stamp().now, |now| now.earliest);
         Status {
+            leap: ledger.leaps().latest(now),
+            expired_reservations: ledger.expired_reservations(),
             cluster,
             is_ready,
             policy_version: ledger.policy_version(),
@@ -208,4 +214,7 @@ pub struct Status {
     pub records: Records,
     pub max_records: u64,
     pub waiting: usize,
+    /// With the time that it was undone, if it was.
+    pub leap: Option<(Leap, Option<Time>)>,
+    pub expired_reservations: u64,
 }

@@ -86,6 +86,7 @@ pub fn prepare(ledger: &Ledger, body: &CheckBody, reserves: bool) -> Result<Prep
             cost,
             size: body.size.map(|size| count("size", size)).transpose()?,
             dry_run: body.dry_run,
+            ..Part::default()
         },
         ..Request::default()
     };

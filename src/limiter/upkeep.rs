@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 
-use super::{Limiter, deadline};
+use super::{Error, Limiter, deadline};
 use crate::burst::Burst;
 use crate::ledger::{Command, Ledger, Now, Report};
+use crate::policy::Policy;
 
 /// Well inside the 200 ms by which `remaining` may trail other nodes' spending.
 const REPORT_EVERY: Duration = Duration::from_millis(80);
@@ -19,15 +20,25 @@ impl Limiter {
     /// Gives the cluster a policy and a salt if it has none, and says whether the policy that it
     /// then has is the one this node brought.
     pub async fn seed(&self) -> bool {
+        let policy = Policy::compile(&self.seed);
+        let mut has_warned = false;
         loop {
             if let Ok(ledger) = self.ledger() {
                 return ledger.policy().text == self.seed;
             }
-            let is_proposed = self.consensus.proof().is_some() && {
-                let (policy, salt) = (self.seed.clone(), rand::random());
-                self.submit(Command::Seed { policy, salt }, deadline())
-                    .await
-                    .is_ok()
+            let is_proposed = match self.consensus.proof().map(|_| self.check_policy(&policy)) {
+                Some(Ok(())) => {
+                    let (policy, salt) = (self.seed.clone().into(), rand::random());
+                    self.submit(Command::Seed { policy, salt }, deadline())
+                        .await
+                        .is_ok()
+                }
+                Some(Err(Error::UpgradePending(pending))) if !has_warned => {
+                    tracing::warn!("this node decides nothing yet: its --policy {pending}");
+                    has_warned = true;
+                    false
+                }
+                _ => false,
             };
             if !is_proposed {
                 tokio::time::sleep(SEED_RETRY).await;

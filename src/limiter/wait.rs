@@ -79,7 +79,7 @@ impl Limiter {
             return Ok(Outlook::Hopeless);
         };
         let accounts = ledger.accounts_of(request);
-        let mut claims = claims(ledger.policy(), &accounts, request)?;
+        let mut claims = claims(ledger.rules(), &accounts, request)?;
         if request
             .idempotency
             .is_some_and(|idempotency| ledger.remembers(idempotency))

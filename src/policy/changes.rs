@@ -13,7 +13,7 @@ use super::read_limit::{COUNTS, DELAYS, PERIODS, RECORDS_OVERAGE};
 use super::read_operation::CONFIRMS_ON_EXPIRY;
 use super::responses::RATE_HEADERS;
 use super::value::{show_duration, word_for};
-use super::{Algorithm, KeyRule, Kind, Limit, Operation, Period, Policy, Rate};
+use super::{Algorithm, KeyRule, Kind, Limit, Operation, Policy, Rate};
 
 /// One table's fields and their values. A member of a set, such as a route, has an empty value.
 #[derive(Default)]
@@ -30,7 +30,7 @@ impl Settings {
 }
 
 impl Policy {
-    /// Whether what the limit `name` has counted still means the same under `new`.
+    /// Whether the limit `name` has the same kind of counters, under the same keys, in `new`.
     pub fn keeps_counters(&self, name: &str, new: &Policy) -> bool {
         let Some(before) = self.limit_index(name).map(|index| &self.limits[index]) else {
             return true;
@@ -42,10 +42,6 @@ impl Policy {
             (Kind::Rate(before), Kind::Rate(after)) => {
                 algorithm_name(before.algorithm) == algorithm_name(after.algorithm)
                     && before.shared == after.shared
-            }
-            // What is owned has no period that could end.
-            (Kind::Quota(before), Kind::Quota(after)) => {
-                before.period != Period::Forever || after.period == Period::Forever
             }
             (before, after) => before.name() == after.name(),
         };
@@ -207,15 +203,17 @@ fn limit_settings(limit: &Limit) -> Settings {
         Kind::Rate(rate) => set_rate(&mut settings, rate),
         Kind::Quota(quota) => {
             settings.set("period", word_for(quota.period, PERIODS));
-            settings.set_some("time_zone", quota.time_zone.iana_name());
+            settings.set("time_zone", quota.time_zone.as_deref().unwrap_or("UTC"));
             settings.set("counts", word_for(quota.counts, COUNTS));
-            settings.set("overage", word_for(quota.record_overage, RECORDS_OVERAGE));
+            let records = quota.record_overage.unwrap_or(true);
+            settings.set("overage", word_for(records, RECORDS_OVERAGE));
+            settings.set_some("history", quota.history);
             settings.set("warn_at", list(&quota.warn_at));
         }
         Kind::Lockout(lockout) => {
             settings.set("lock", show_duration(lockout.lock_ms));
             settings.set("window", show_duration(lockout.window_ms));
-            settings.set("clear_on_confirm", lockout.clear_on_confirm);
+            settings.set_some("clear_on_confirm", lockout.clear_on_confirm);
         }
     }
     settings

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 /// The largest count anywhere: the largest integer that every JSON reader holds exactly.
@@ -23,8 +22,19 @@ pub struct Limit {
     /// The HTTP status of a refusal, with the kind's default filled in.
     pub status: u16,
     pub max_keys: u64,
+    /// The least that any operation asks of it by default, and at least 1.
+    pub least_cost: u64,
     /// The `[errors]` table that it names.
     pub(super) error: Option<String>,
+}
+
+impl Limit {
+    pub fn counts(&self) -> Counts {
+        match &self.kind {
+            Kind::Rate(Rate { counts, .. }) | Kind::Quota(Quota { counts, .. }) => *counts,
+            _ => Counts::Requests,
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -79,14 +89,19 @@ pub enum Counts {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Quota {
     pub period: Period,
-    pub time_zone: TimeZone,
+    /// An IANA name, or `None` for UTC.
+    pub time_zone: Option<Arc<str>>,
     pub counts: Counts,
-    pub record_overage: bool,
+    /// `None` if the text leaves it to the default, which differs between formats.
+    pub record_overage: Option<bool>,
+    /// How many closed periods are kept, if the text says.
+    pub history: Option<u32>,
     /// Percentages, ascending.
     pub warn_at: Vec<u32>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+/// The ledger stores it, so the order is part of the format.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Period {
     Day,
     Week,
@@ -99,7 +114,8 @@ pub enum Period {
 pub struct Lockout {
     pub lock_ms: u64,
     pub window_ms: u64,
-    pub clear_on_confirm: bool,
+    /// `None` if the text leaves it to the default, which depends on the keys.
+    pub clear_on_confirm: Option<bool>,
 }
 
 /// A limit's value. Accounts store it in their overrides, so its layout is part of the format.

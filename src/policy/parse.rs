@@ -15,7 +15,7 @@ use super::syntax::read_toml;
 use super::template::Template;
 use super::value::positive_count;
 use super::warnings::{Declarations, find_warnings};
-use super::{Allowance, KeyRule, MAX_POLICY_BYTES, Notify, Policy, Problems, Responses};
+use super::{Allowance, Counts, KeyRule, MAX_POLICY_BYTES, Notify, Policy, Problems, Responses};
 
 const SECTIONS: [&str; 9] = [
     "limits",
@@ -49,6 +49,15 @@ impl Policy {
             }
         }
         Err(report.finish(text, Severity::Error))
+    }
+
+    /// Reads a text that the cluster has accepted. It checks nothing, so a check that a later build
+    /// adds can stop neither a node's apply nor the loading of its checkpoint.
+    pub fn compile(text: &str) -> Policy {
+        let (document, _) = DeTable::parse_recoverable(text);
+        let (mut policy, _) = read_sections(&mut Report::ignored(), document.get_ref());
+        policy.text = text.to_owned();
+        policy
     }
 }
 
@@ -107,6 +116,7 @@ fn read_sections<'a>(report: &mut Report, document: &'a DeTable<'a>) -> (Policy,
             policy.operations.insert(operation.name.clone(), operation);
         }
     }
+    note_least_costs(&mut policy);
     let gateway = root.entry("gateway");
     if let Some(entry) = &gateway {
         read_gateway(root.report, entry, &operation_names, &mut policy);
@@ -132,6 +142,20 @@ fn read_sections<'a>(report: &mut Report, document: &'a DeTable<'a>) -> (Policy,
             has_gateway: gateway.is_some(),
         },
     )
+}
+
+fn note_least_costs(policy: &mut Policy) {
+    let mut least = vec![None; policy.limits.len()];
+    for operation in policy.operations.values().filter(|it| it.cost > 0) {
+        for &index in &operation.limits {
+            least[index] = Some(operation.cost.min(least[index].unwrap_or(u64::MAX)));
+        }
+    }
+    for (limit, cost) in policy.limits.iter_mut().zip(least) {
+        limit.least_cost = cost
+            .filter(|_| limit.counts() == Counts::Units)
+            .unwrap_or(1);
+    }
 }
 
 /// What people put in a plan, for which the nearest limit's name would be a harmful hint.

@@ -158,6 +158,7 @@ impl fmt::Display for Fault {
 pub(super) struct Report {
     faults: Vec<(Span, Fault)>,
     suggestion_budget: usize,
+    is_ignored: bool,
 }
 
 impl Report {
@@ -165,11 +166,21 @@ impl Report {
         Report {
             faults: Vec::new(),
             suggestion_budget: SUGGESTION_BUDGET,
+            is_ignored: false,
+        }
+    }
+
+    /// One that keeps nothing, and so never stops the reading.
+    pub fn ignored() -> Report {
+        Report {
+            faults: Vec::new(),
+            suggestion_budget: 0,
+            is_ignored: true,
         }
     }
 
     pub fn add(&mut self, span: Span, fault: Fault) {
-        if !self.is_full() {
+        if !self.is_ignored && !self.is_full() {
             self.faults.push((span, fault));
         }
     }

@@ -3,7 +3,8 @@
 //! A limit whose kind is known is returned even if it has faults, with stand-ins for the wrong
 //! values, so that the plans and operations that name it can be checked too.
 
-use jiff::tz::TimeZone;
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::fields::{Entry, Fields, unplaced};
@@ -19,6 +20,7 @@ const DEFAULT_MAX_KEYS: u64 = 5_000_000;
 const STATUSES: [u16; 5] = [402, 403, 413, 423, 429];
 /// A quota that records overage can be used past 100%.
 const MAX_WARN_PERCENT: u64 = 1000;
+const MAX_HISTORY: u64 = 1000;
 
 const COMMON_FIELDS: [&str; 10] = [
     "kind",
@@ -34,7 +36,7 @@ const COMMON_FIELDS: [&str; 10] = [
 ];
 
 /// The other fields, each with the kinds that have it.
-const KIND_FIELDS: [(&str, &[&str]); 14] = [
+const KIND_FIELDS: [(&str, &[&str]); 15] = [
     ("window", &["rate", "lockout"]),
     ("algorithm", &["rate"]),
     ("burst", &["rate"]),
@@ -47,6 +49,7 @@ const KIND_FIELDS: [(&str, &[&str]); 14] = [
     ("time_zone", &["quota"]),
     ("overage", &["quota"]),
     ("warn_at", &["quota"]),
+    ("history", &["quota"]),
     ("lock", &["lockout"]),
     ("clear_on_confirm", &["lockout"]),
 ];
@@ -135,6 +138,7 @@ pub(super) fn read_limit(report: &mut Report, entry: &Entry, errors: &Names) -> 
         scope,
         status,
         max_keys,
+        least_cost: 1,
         error,
     })
 }
@@ -247,23 +251,35 @@ fn read_max_delay_ms(fields: &mut Fields) -> u64 {
 fn read_quota(fields: &mut Fields) -> Kind {
     let period = fields.require("period", r#""month""#, read_period);
     if period == Some(Period::Forever) {
-        fields.refuse(
-            "time_zone",
-            "has no effect: a `forever` quota never resets",
-            "remove it",
-        );
+        let why = "has no effect: a `forever` quota never resets";
+        fields.refuse("time_zone", why, "remove it");
+        fields.refuse("history", why, "remove it");
     }
     let mut warn_at = unplaced(fields.list("warn_at", read_percentage));
     warn_at.sort_unstable();
     Kind::Quota(Quota {
         period: period.unwrap_or(Period::Month),
-        time_zone: fields.read_or("time_zone", TimeZone::UTC, |value| {
-            value::find_time_zone(value::text(value)?)
-        }),
+        time_zone: read_time_zone(fields),
         counts: fields.read_or("counts", Counts::Units, |value| choice(value, COUNTS)),
-        record_overage: fields.read_or("overage", false, |value| choice(value, RECORDS_OVERAGE)),
+        record_overage: fields.read_or("overage", None, |value| {
+            choice(value, RECORDS_OVERAGE).map(Some)
+        }),
+        history: fields.read_or("history", None, |value| {
+            value::count_between(value, 1, MAX_HISTORY).map(|periods| Some(periods as u32))
+        }),
         warn_at,
     })
+}
+
+/// A name that this build does not know is a fault, and is kept: the cluster's rules may have it.
+fn read_time_zone(fields: &mut Fields) -> Option<Arc<str>> {
+    let entry = fields.entry("time_zone")?;
+    let written = entry.read(fields.report, |value| value::text(value).map(str::to_owned))?;
+    let zone = entry.read(fields.report, |_| value::find_time_zone(&written));
+    let name = zone.as_ref().and_then(|zone| zone.iana_name());
+    Some(name.unwrap_or(&written))
+        .filter(|name| *name != "UTC")
+        .map(Arc::from)
 }
 
 fn read_period(value: &Value) -> Result<Period, Fault> {
@@ -288,7 +304,8 @@ fn read_lockout(fields: &mut Fields) -> Kind {
     Kind::Lockout(Lockout {
         lock_ms,
         window_ms: fields.read_or("window", lock_ms, read_window_ms),
-        clear_on_confirm: fields.read_or("clear_on_confirm", true, boolean),
+        clear_on_confirm: fields
+            .read_or("clear_on_confirm", None, |value| boolean(value).map(Some)),
     })
 }
 

@@ -9,8 +9,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Fault, seal};
-use crate::ledger::codec::{FORMAT, MAX_BYTES};
-use crate::ledger::{Frozen, Ledger, Loader, Time};
+use crate::ledger::codec::MAX_BYTES;
+use crate::ledger::{Format, Frozen, Ledger, Loader, Time};
 
 const MAGIC: &[u8] = b"Quorate backup\n";
 
@@ -42,7 +42,8 @@ pub enum Flaw {
     #[error("is not a Quorate backup")]
     Foreign,
     #[error(
-        "has format {0}, and this build reads format {FORMAT}. Use the version of Quorate that wrote it, or a later one"
+        "has format {0}, and this build reads up to format {newest}. Use the version of Quorate that wrote it, or a later one",
+        newest = Format::NEWEST
     )]
     Format(u32),
     #[error("is damaged: {0}")]
@@ -63,7 +64,7 @@ impl From<Fault> for Flaw {
 
 /// The bytes of a backup, a frame at a time. Each takes a while to make.
 pub fn write(index: u64, taken_at: Time, mut ledger: Frozen) -> impl Iterator<Item = Vec<u8>> {
-    let records = ledger.records_left();
+    let (records, format) = (ledger.records_left(), ledger.format());
     let head = Frame::Head(Head {
         taken_at,
         index,
@@ -76,8 +77,9 @@ pub fn write(index: u64, taken_at: Time, mut ledger: Frozen) -> impl Iterator<It
         Some(Frame::Chunk { records, bytes })
     });
     let frames = [head].into_iter().chain(chunks).map(Some).chain([None]);
-    let sealed = frames.scan(blake3::Hasher::new(), |hasher, frame| {
-        let sealed = seal::encode(&frame.unwrap_or_else(|| Frame::End(hasher.finalize().into())));
+    let sealed = frames.scan(blake3::Hasher::new(), move |hasher, frame| {
+        let frame = frame.unwrap_or_else(|| Frame::End(hasher.finalize().into()));
+        let sealed = seal::encode_as(format, &frame);
         hasher.update(&sealed);
         Some([&(sealed.len() as u32).to_le_bytes()[..], &sealed].concat())
     });

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::shelf::{Row, Shelf, guarded};
 use super::{Error, Fault, Summary, seal};
-use crate::ledger::{Ledger, Loader};
+use crate::ledger::{Format, Ledger, Loader};
 
 pub const PREFIX: &str = "checkpoint-";
 
@@ -126,6 +126,12 @@ impl Checkpoint {
     /// Blocks on the disk.
     pub fn chunk(&self, number: u64) -> Result<Bytes, Error> {
         guarded(&self.root, || self.read(number)).map_err(|fault| fault.at(&self.root))
+    }
+
+    /// Blocks on the disk.
+    pub fn format(&self) -> Result<Format, Error> {
+        let damage = |error| Fault::Damaged(format!("{} holds {error}", self.manifest.folder()));
+        Format::of(&self.chunk(0)?).map_err(|error| damage(error).at(&self.root))
     }
 
     /// Builds the ledger that the checkpoint holds. Blocks on the disk.

@@ -10,12 +10,14 @@ use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::floor::{self, FloorFile};
 use super::{
     Error, Fault, Member, NodeId, checkpoint, recovery, restore, seal, sync_path, volumes,
 };
+use crate::ledger::Format;
 
 const IDENTITY: &str = "identity";
 const CREATING: &str = "identity.creating";
@@ -68,6 +70,8 @@ pub struct Cluster {
 pub struct Directory {
     path: PathBuf,
     lock: File,
+    /// On the identity, which every build reads first. Held while that is written.
+    format: Mutex<Format>,
 }
 
 impl Directory {
@@ -86,6 +90,10 @@ impl Directory {
         &self.path
     }
 
+    pub fn format(&self) -> Format {
+        *self.format.lock()
+    }
+
     fn lock(path: &Path) -> Result<Directory, Fault> {
         let path = std::path::absolute(path)?;
         let missing = path.ancestors().take_while(|path| !path.exists()).count();
@@ -98,7 +106,11 @@ impl Directory {
         }
         let lock = File::open(&path)?;
         match lock.try_lock() {
-            Ok(()) => Ok(Directory { path, lock }),
+            Ok(()) => Ok(Directory {
+                path,
+                lock,
+                format: Mutex::default(),
+            }),
             Err(TryLockError::WouldBlock) => Err(Fault::Locked),
             Err(TryLockError::Error(error)) => Err(error.into()),
         }
@@ -108,7 +120,9 @@ impl Directory {
         let mut names = self.names()?;
         if names.iter().any(|name| name == IDENTITY) {
             let sealed = fs::read(self.path.join(IDENTITY))?;
-            return seal::decode(&sealed, &format_args!("the file `{IDENTITY}`")).map(Some);
+            let what = format!("the file `{IDENTITY}`");
+            *self.format.lock() = seal::open(&sealed, &what)?.0;
+            return seal::decode(&sealed, &what).map(Some);
         }
         if names
             .iter()
@@ -156,7 +170,7 @@ impl Directory {
         identity: &Identity,
         founder: Option<Member>,
     ) -> Result<(volumes::Volumes, Option<checkpoint::Checkpoint>), Fault> {
-        write(&self.path.join(CREATING), identity)?;
+        write(&self.path.join(CREATING), &seal::encode(identity))?;
         self.lock.sync_all()?;
         FloorFile::create(&self.path, identity.node)?;
         let log = recovery::create_log(&self.path, identity.node)?;
@@ -169,8 +183,30 @@ impl Directory {
 
     /// Replaces the identity, durably and in one step.
     pub fn rewrite(&self, identity: &Identity) -> Result<(), Error> {
-        replace(&self.path, REPLACING, IDENTITY, identity)
-            .map_err(|error| Fault::Io(error).at(&self.path))
+        let format = self.format.lock();
+        let replaced = self.replace_identity(&seal::encode_as(*format, identity));
+        replaced.map_err(|fault| fault.at(&self.path))
+    }
+
+    /// From now on a build that does not know `format` refuses the directory, before it has opened
+    /// anything in it. It must be called before the ledger moves to that format.
+    pub fn raise_format(&self, format: Format) -> Result<(), Error> {
+        let mut stored = self.format.lock();
+        let raise = || {
+            let sealed = fs::read(self.path.join(IDENTITY))?;
+            let identity = seal::unwrap(&sealed, &format_args!("the file `{IDENTITY}`"))?;
+            self.replace_identity(&seal::wrap_as(format, identity))
+        };
+        if *stored < format {
+            raise().map_err(|fault| fault.at(&self.path))?;
+            *stored = format;
+        }
+        Ok(())
+    }
+
+    fn replace_identity(&self, sealed: &[u8]) -> Result<(), Fault> {
+        write(&self.path.join(REPLACING), sealed)?;
+        Ok(rename(&self.path, REPLACING, IDENTITY)?)
     }
 
     /// Makes durable a rename that a killed process left unsynced.
@@ -186,13 +222,13 @@ pub(super) fn replace(
     name: &str,
     value: &impl Serialize,
 ) -> io::Result<()> {
-    write(&root.join(draft), value)?;
+    write(&root.join(draft), &seal::encode(value))?;
     rename(root, draft, name)
 }
 
-fn write(path: &Path, value: &impl Serialize) -> io::Result<()> {
+fn write(path: &Path, sealed: &[u8]) -> io::Result<()> {
     let mut file = File::create(path)?;
-    file.write_all(&seal::encode(value))?;
+    file.write_all(sealed)?;
     file.sync_all()
 }
 

@@ -32,7 +32,7 @@ pub use types::{
     Ballot, Content, EncodedBatch, Entry, Member, NodeId, Position, Record, Roster, Summary, Types,
 };
 
-use crate::ledger::codec::FORMAT;
+use crate::ledger::Format;
 
 /// What went wrong in a data directory.
 #[derive(Debug, thiserror::Error)]
@@ -45,8 +45,9 @@ pub enum Fault {
     )]
     Foreign(String),
     #[error(
-        "has format {0}, and this build reads format {FORMAT}. Run the version of Quorate that \
-         wrote it, or a later one"
+        "has format {0}, and this build reads up to format {newest}. Run the version of Quorate \
+         that wrote it, or a later one",
+        newest = Format::NEWEST
     )]
     Format(u32),
     #[error(

@@ -10,6 +10,7 @@ use tempfile::{TempDir, tempdir};
 
 use super::shelf::{Row, Shelf};
 use super::*;
+use crate::ledger::Format;
 use crate::ledger::{Ledger, codec};
 
 const VOTE: Ballot = Ballot {
@@ -465,9 +466,9 @@ async fn a_creation_that_a_crash_cut_short_starts_over() {
 #[test]
 fn a_later_format_is_named_as_such() {
     let root = tempdir().unwrap();
-    let sealed = seal::wrap_as(codec::FORMAT + 1, b"anything");
+    let sealed = seal::wrap_as(Format(3), b"anything");
     fs::write(root.path().join("identity"), sealed).unwrap();
-    assert!(refusal(root.path()).contains(&format!("has format {}", codec::FORMAT + 1)));
+    assert!(refusal(root.path()).contains("has format 3"));
 }
 
 #[test]
@@ -489,7 +490,10 @@ fn the_bytes_of_format_1_stay_as_they_are() {
     );
     assert_eq!(codec::encode(&record(3, 5, 2)), [3, 7, 5, 1, 2, 5, 5]);
     assert_eq!(codec::encode(&VOTE), [3, 7, 1]);
-    assert_eq!(seal::wrap_as(1, b""), [0x79, 0xb8, 0xf8, 0x99, 1, 0, 0, 0]);
+    assert_eq!(
+        seal::wrap_as(Format::ONE, b""),
+        [0x79, 0xb8, 0xf8, 0x99, 1, 0, 0, 0]
+    );
 }
 
 #[test]
@@ -505,14 +509,11 @@ fn a_recovery_that_was_cut_short_is_finished_by_the_next_claim() {
 
 #[test]
 fn a_backup_of_a_later_format_is_refused_as_that() {
-    let sealed = seal::wrap_as(codec::FORMAT + 1, b"anything");
+    let sealed = seal::wrap_as(Format(3), b"anything");
     let length = (sealed.len() as u32).to_le_bytes();
     let file = [&b"Quorate backup\n"[..], &length, &sealed].concat();
     let flaw = super::backup::load(&file[..]).err().unwrap().to_string();
-    assert!(
-        flaw.contains(&format!("has format {}", codec::FORMAT + 1)),
-        "{flaw}"
-    );
+    assert!(flaw.contains("has format 3"), "{flaw}");
 }
 
 #[test]

@@ -32,6 +32,9 @@ pub struct Usage {
     /// A quota's last closed periods that saw any use, newest first. Lists leave it out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub history: Option<Vec<PastPeriod>>,
+    /// From this time on, `history` lacks no period that saw any use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history_from: Option<String>,
 }
 
 /// A quota's period that has closed.
@@ -70,7 +73,7 @@ pub struct AdjustBody {
     pub units: Option<u64>,
     /// A time in the period to refund; by default, now.
     pub at: Option<String>,
-    /// For 24 hours, a repeat with this key changes nothing.
+    /// A repeat with this key changes nothing, for 35 days or, of a reset, for 24 hours.
     pub idempotency_key: Option<String>,
 }
 
@@ -189,6 +192,36 @@ pub struct Status {
     /// Absent when the policy has no `[notify]` and no event waits.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notify: Option<Notify>,
+    /// Absent from a node of version 0.1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub format: Option<Format>,
+    /// The last leap of cluster time, while it can be undone and for a week after it was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leap: Option<Leap>,
+}
+
+/// The version of what the cluster stores and computes.
+#[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+pub struct Format {
+    pub active: u32,
+    /// The newest that this node's build knows.
+    pub newest: u32,
+    /// The members that keep the cluster from it: too old, held by a flag, or not answering.
+    pub held_by: Vec<String>,
+}
+
+/// A jump of over an hour: a majority of clocks went ahead, or the cluster was stopped for so long.
+#[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+pub struct Leap {
+    pub from: String,
+    pub to: String,
+    /// Until this cluster time, putting the clocks right undoes it.
+    #[cfg_attr(feature = "server", schema(required))]
+    pub undoable_until: Option<String>,
+    #[cfg_attr(feature = "server", schema(required))]
+    pub undone_at: Option<String>,
 }
 
 /// How the webhooks stand.
@@ -224,6 +257,12 @@ pub struct Member {
     /// Of its build, once it has been heard from.
     #[cfg_attr(feature = "server", schema(required))]
     pub version: Option<String>,
+    /// The newest format that its build knows.
+    #[cfg_attr(feature = "server", schema(required))]
+    pub newest_format: Option<u32>,
+    /// Its `--hold-format`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold_format: Option<u32>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -17,9 +17,9 @@ pub mod whole;
 use serde::{Deserialize, Serialize};
 
 pub use self::admin::{
-    Account, AccountBody, AddBody, AdjustBody, Adjusted, Counters, Digest, Dropped, LeaderBody,
-    Member, Members, Notify, PastPeriod, PolicyChange, Problem, Records, ReplaceBody, Status,
-    Usage,
+    Account, AccountBody, AddBody, AdjustBody, Adjusted, Counters, Digest, Dropped, Format,
+    LeaderBody, Leap, Member, Members, Notify, PastPeriod, PolicyChange, Problem, Records,
+    ReplaceBody, Status, Usage,
 };
 pub use self::decision::{
     CheckBody, ConfirmBody, Decider, Decision, ExtendBody, LimitState, Place, ReleaseBody,
@@ -76,6 +76,9 @@ pub struct Cause {
     /// The limits whose counters a policy would drop.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub drops: Vec<Dropped>,
+    /// The members that keep the cluster from the format that this needs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held_by: Vec<String>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

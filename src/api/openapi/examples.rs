@@ -116,6 +116,7 @@ pub fn members() -> Value {
         json!({
             "name": format!("n{number}"), "address": format!("127.0.0.1:{}", 7499 + number),
             "voter": true, "reachable": true, "lag": 0, "version": env!("CARGO_PKG_VERSION"),
+            "newest_format": 2,
         })
     };
     json!({"leader": "n1", "members": [member(1), member(2), member(3)]})
@@ -130,6 +131,7 @@ pub fn status() -> Value {
         "node": "n1", "role": "leader", "has_quorum": true, "cluster_id": "5f0c1d9be2a47386",
         "version": env!("CARGO_PKG_VERSION"), "term": 1, "applied_index": 812,
         "checkpoint_index": 0, "purged_index": 0, "policy_version": 1,
+        "format": {"active": 2, "newest": 2, "held_by": []},
         "records": {
             "total": 5, "max": 20_000_000, "counters": 2, "accounts": 1,
             "open_reservations": 1, "ended_reservations": 1, "idempotency_keys": 0,

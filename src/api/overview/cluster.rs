@@ -8,9 +8,10 @@ use axum::response::Response;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::api::{Failure, Shared, json, text};
+use crate::api::{Failure, Shared, json, members, text};
 use crate::consensus::traffic;
 use crate::ledger::Time;
+use crate::wire;
 
 /// Less than the nodes keep, since a survey is shared for a while and their clocks differ a little.
 const SECONDS: u64 = traffic::SECONDS - 10;
@@ -28,6 +29,7 @@ pub struct Overview {
     /// When the first second of each member's `admitted` and `refused` began.
     traffic_from: String,
     members: Vec<OverviewMember>,
+    format: wire::Format,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -39,6 +41,9 @@ pub struct OverviewMember {
     /// Of its build, once it has been heard from.
     #[schema(required)]
     version: Option<String>,
+    /// The newest that its build knows.
+    #[schema(required)]
+    newest_format: Option<u32>,
     /// Entries behind the leader. Null when there is no `leader`.
     #[schema(required)]
     lag: Option<u64>,
@@ -69,7 +74,8 @@ pub async fn cluster(State(limiter): Shared) -> Result<Response, Failure> {
         name: member.name.clone(),
         address: member.address.clone(),
         voter: member.voter,
-        version: member.version.clone(),
+        version: member.build.as_ref().map(|it| it.version.clone()),
+        newest_format: member.build.as_ref().map(|it| it.newest_format.0),
         lag: leader.and_then(|(_, sketch)| sketch.lags.get(&member.name).copied()),
         report: (survey.sketches.get(&member.name)).map(|sketch| MemberReport {
             role: sketch.role.clone(),
@@ -86,6 +92,7 @@ pub async fn cluster(State(limiter): Shared) -> Result<Response, Failure> {
         leader: leader.map(|(name, _)| name.clone()),
         traffic_from: text::instant(Time(seconds.start * 1000)),
         members: members.collect(),
+        format: members::format(&survey.status),
     }))
 }
 

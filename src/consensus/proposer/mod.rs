@@ -204,6 +204,11 @@ impl Proposer {
         }
     }
 
+    /// Lets the next proposal have an earlier deadline than the last.
+    pub fn forget_deadline(&mut self) {
+        self.last_deadline = Time(0);
+    }
+
     pub fn fail_all(&mut self) {
         self.fail_pending();
         self.queue.retain(|caller| {

@@ -116,7 +116,7 @@ impl Cluster {
             cluster.start(number).await;
         }
         let seed = Command::Seed {
-            policy: POLICY.into(),
+            policy: POLICY.to_owned().into(),
             salt: [0; 32],
         };
         while cluster

@@ -22,9 +22,10 @@ impl StoreBuilder<Types, Store, Machine, TempDir> for Fresh {
             node: 0,
             ..Identity::new("n1".into())
         };
-        let store = Store::create(Arc::new(directory), &identity).unwrap();
+        let directory = Arc::new(directory);
+        let store = Store::create(directory.clone(), &identity).unwrap();
         let replica = Replica::new(Default::default(), &Default::default(), Box::new(|_, _| {}));
-        let machine = Machine::new(Arc::new(replica), store.clone(), root.path().to_owned());
+        let machine = Machine::new(Arc::new(replica), store.clone(), directory);
         Ok((root, store, machine))
     }
 }

@@ -285,7 +285,7 @@ async fn the_largest_policy_is_replicated() {
     let mut text = cluster.node(0).ledger().policy().text.clone();
     text.push_str(&format!("#{}\n", "x".repeat(1022)).repeat(4095));
     let command = Command::SetPolicy {
-        text: text.clone(),
+        text: text.clone().into(),
         force: false,
     };
     while cluster

@@ -11,14 +11,14 @@ use crate::policy::{Algorithm, MAX_COUNT};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Bucket {
-    at: Time,
-    debt: u128,
+    pub at: Time,
+    pub debt: u128,
     /// The parts to a token when `debt` was written.
-    window_ms: u64,
-    full_at: Time,
+    pub window_ms: u64,
+    pub full_at: Time,
     /// Open reservations that count units, oldest first, each with the lowest debt since it was
     /// made. One can give back no more than that: refill has already made up for the rest.
-    stakes: Vec<(ReservationId, u128)>,
+    pub stakes: Vec<(ReservationId, u128)>,
 }
 
 /// A bucket's figures for one claim, in parts.
@@ -132,14 +132,14 @@ impl Bucket {
         }
     }
 
-    pub(super) fn correct(&mut self, claim: &Claim, now: Time, stake: Stake, amount: u64) {
+    pub(super) fn correct(&mut self, claim: &Claim, now: Time, stake: Stake, amount: u64) -> u64 {
         let terms = Terms::of(claim);
         self.refill(&terms, now);
         let mut debt = self.debt + u128::from(amount.saturating_sub(stake.amount)) * terms.token;
+        let mut returned = 0;
         if let Some(index) = self.stakes.iter().position(|open| open.0 == stake.id) {
             let (_, lowest) = self.stakes.remove(index);
-            let returned =
-                lowest.min(u128::from(stake.amount.saturating_sub(amount)) * terms.token);
+            returned = lowest.min(u128::from(stake.amount.saturating_sub(amount)) * terms.token);
             debt -= returned;
             let (older, newer) = self.stakes.split_at_mut(index);
             older
@@ -150,6 +150,20 @@ impl Bucket {
                 .for_each(|open| open.1 = open.1.saturating_sub(returned));
         }
         self.set_debt(claim, &terms, debt);
+        amount.max(stake.amount - (returned / terms.token) as u64)
+    }
+
+    /// Follows an edit of the window at `at`: what is owed then takes as much longer to refill.
+    pub(in crate::ledger) fn retime(&mut self, at: Time, before_ms: u64, after_ms: u64) {
+        if at < self.full_at && before_ms < after_ms {
+            let left_ms =
+                u128::from(self.full_at.since(at)) * u128::from(after_ms) / u128::from(before_ms);
+            self.full_at = at.plus(u64::try_from(left_ms).unwrap_or(u64::MAX));
+        }
+    }
+
+    pub(super) fn shift_back(&mut self, ms: u64) {
+        (self.at, self.full_at) = (self.at.minus(ms), self.full_at.minus(ms));
     }
 
     pub(super) fn due(&self) -> Time {

@@ -1,13 +1,14 @@
-//! How a window's slices and bookings are held: in no memory if it has none, and in one small
+//! How a window's slices, its bookings and what an edit cut short are held: in no memory if it has none, and in one small
 //! allocation if it has lent one slice.
 //!
 //! The form is not part of the encoding, which is always that of [`Full`].
 
+use std::borrow::Cow;
 use std::{mem, slice};
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::window::{Booked, Slice};
+use super::window::{Booked, Original, Slice};
 use crate::ledger::Time;
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -24,17 +25,47 @@ enum Form {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 struct Full {
     loans: Option<Loans>,
-    booked: Option<Box<Booked>>,
+    rare: Option<Box<Rare>>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-struct Loans {
+struct Rare {
+    booked: Option<Booked>,
+    original: Option<Original>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Loans {
     /// At most one for each process.
-    slices: Vec<Slice>,
-    paused_until: Time,
+    pub slices: Vec<Slice>,
+    pub paused_until: Time,
 }
 
 impl Extras {
+    pub fn new(loans: Option<Loans>, booked: Option<Booked>, original: Option<Original>) -> Extras {
+        let is_rare = booked.is_some() || original.is_some();
+        let rare = is_rare.then(|| Box::new(Rare { booked, original }));
+        Full { loans, rare }.into()
+    }
+
+    pub fn loans(&self) -> Option<Cow<'_, Loans>> {
+        match self.0.as_deref()? {
+            Form::OneSlice(slice) => Some(Cow::Owned(Loans {
+                slices: vec![slice.clone()],
+                paused_until: Time(0),
+            })),
+            Form::Full(full) => full.loans.as_ref().map(Cow::Borrowed),
+        }
+    }
+
+    fn rare(&self) -> Option<&Rare> {
+        self.full()?.rare.as_deref()
+    }
+
+    fn rare_mut(&mut self) -> &mut Rare {
+        self.make_full().rare.get_or_insert_default()
+    }
+
     fn full(&self) -> Option<&Full> {
         match self.0.as_deref()? {
             Form::OneSlice(_) => None,
@@ -51,7 +82,7 @@ impl Extras {
                     slices: vec![slice],
                     paused_until: Time(0),
                 }),
-                booked: None,
+                rare: None,
             }),
             full => full,
         };
@@ -84,7 +115,7 @@ impl Extras {
     }
 
     pub fn add_slice(&mut self, slice: Slice) {
-        if self.slices().is_empty() && self.paused_until() == Time(0) && self.booked().is_none() {
+        if self.slices().is_empty() && self.paused_until() == Time(0) && self.rare().is_none() {
             self.0 = Some(Box::new(Form::OneSlice(slice)));
             return;
         }
@@ -108,19 +139,26 @@ impl Extras {
         self.loans_mut().paused_until = until;
     }
 
-    pub(super) fn booked(&self) -> Option<&Booked> {
-        self.full()?.booked.as_deref()
+    pub fn booked(&self) -> Option<&Booked> {
+        self.rare()?.booked.as_ref()
     }
 
-    pub(super) fn booked_or(&mut self, blank: impl FnOnce() -> Booked) -> &mut Booked {
-        let booked = &mut self.make_full().booked;
-        booked.get_or_insert_with(|| Box::new(blank()))
+    pub(super) fn booked_mut(&mut self) -> &mut Option<Booked> {
+        &mut self.rare_mut().booked
+    }
+
+    pub(super) fn original(&self) -> Option<Original> {
+        self.rare()?.original
+    }
+
+    pub(super) fn set_original(&mut self, original: Option<Original>) {
+        self.rare_mut().original = original;
     }
 }
 
 impl From<Full> for Extras {
     fn from(mut full: Full) -> Extras {
-        let form = match (&mut full.loans, &full.booked) {
+        let form = match (&mut full.loans, &full.rare) {
             (None, None) => return Extras(None),
             (Some(loans), None) if loans.slices.len() == 1 && loans.paused_until == Time(0) => {
                 Form::OneSlice(loans.slices.remove(0))
@@ -131,22 +169,13 @@ impl From<Full> for Extras {
     }
 }
 
-impl From<Booked> for Extras {
-    fn from(booked: Booked) -> Extras {
-        Extras::from(Full {
-            loans: None,
-            booked: Some(Box::new(booked)),
-        })
-    }
-}
-
 impl Serialize for Extras {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.0.as_deref() {
             None => Full::default().serialize(serializer),
             Some(Form::Full(full)) => full.serialize(serializer),
             Some(Form::OneSlice(_)) => {
-                (Some((self.slices(), Time(0))), None::<Booked>).serialize(serializer)
+                (Some((self.slices(), Time(0))), None::<Rare>).serialize(serializer)
             }
         }
     }

@@ -3,6 +3,7 @@
 //! An attempt is a strike from the moment it is admitted, so parallel guesses cannot outrun it.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,11 +14,11 @@ use crate::policy::Kind;
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Strikes {
     /// Attempts that have not ended.
-    open: BTreeSet<ReservationId>,
+    pub open: BTreeSet<ReservationId>,
     /// When each failure is forgotten, in ascending order.
-    failures: VecDeque<Time>,
+    pub failures: VecDeque<Time>,
     /// Setting the lock clears the strikes, so its end finds none.
-    pub(super) locked_until: Time,
+    pub locked_until: Time,
 }
 
 impl Strikes {
@@ -70,7 +71,13 @@ impl Strikes {
         };
         let was_standing = self.open.remove(&id);
         match ending {
-            Ending::Used if lockout.clear_on_confirm => self.clear(self.locked_until),
+            Ending::Used
+                if lockout
+                    .clear_on_confirm
+                    .unwrap_or_else(|| clears_by_default(claim)) =>
+            {
+                self.clear(self.locked_until);
+            }
             Ending::Unused {
                 failed_at: Some(at),
             } if was_standing => {
@@ -99,6 +106,37 @@ impl Strikes {
         };
     }
 
+    /// Follows an edit at `at`, from one `window` and `lock` to another, both in milliseconds.
+    pub(in crate::ledger) fn retime(&mut self, at: Time, before: (u64, u64), after: (u64, u64)) {
+        self.failures.drain(..self.forgotten(at));
+        for until in &mut self.failures {
+            *until = until.plus(after.0).minus(before.0);
+        }
+        if at < self.locked_until {
+            self.locked_until = self.locked_until.plus(after.1).minus(before.1);
+        }
+    }
+
+    pub(super) fn shift_back(&mut self, ms: u64) {
+        for time in self.failures.iter_mut().chain([&mut self.locked_until]) {
+            *time = time.minus(ms);
+        }
+    }
+
+    /// Takes in what `later`, a version of these strikes after a leap to `leapt_to`, has gained since.
+    pub(in crate::ledger) fn absorb(&mut self, later: &Strikes, leapt_to: Time, back_ms: u64) {
+        let is_new =
+            |until: &&Time| **until > leapt_to && self.failures.binary_search(until).is_err();
+        let new: Vec<_> = later.failures.iter().filter(is_new).collect();
+        self.failures
+            .extend(new.into_iter().map(|until| until.minus(back_ms)));
+        self.failures.make_contiguous().sort_unstable();
+        if later.locked_until > leapt_to.max(self.locked_until) {
+            self.locked_until = self.locked_until.max(later.locked_until.minus(back_ms));
+        }
+        self.open.extend(&later.open);
+    }
+
     pub(super) fn due(&self) -> Time {
         match self.open.is_empty() {
             true => self
@@ -111,4 +149,14 @@ impl Strikes {
     pub(super) fn is_void(&self) -> bool {
         self.due() == Time(0)
     }
+}
+
+/// A success proves who logged in. It says nothing for the others behind an address, or for everyone:
+/// there an attacker could clear his guesses by logging in to an account of his own.
+fn clears_by_default(claim: &Claim) -> bool {
+    let mut keys = claim.limit.per.iter().zip(claim.key.parts());
+    let names_someone = |(name, value): (&String, &str)| {
+        !claim.rules.policy.key(name).is_address() && value.parse::<IpAddr>().is_err()
+    };
+    !claim.rules.format.keeps_strangers_strikes() || keys.any(names_someone)
 }

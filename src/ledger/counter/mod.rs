@@ -8,6 +8,7 @@ mod bucket;
 mod extras;
 mod lockout;
 mod quota;
+mod recalendar;
 mod sliding;
 mod tabs;
 mod window;
@@ -16,11 +17,15 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use self::bucket::Bucket;
-use self::lockout::Strikes;
-use self::quota::Periods;
+pub(super) use self::bucket::Bucket;
+pub(super) use self::extras::{Extras, Loans};
+pub(super) use self::lockout::Strikes;
+pub(super) use self::quota::Periods;
 pub use self::quota::Tab;
-use self::sliding::Sliding;
+pub(super) use self::recalendar::NewCalendar;
+pub(super) use self::sliding::Sliding;
+pub(super) use self::tabs::Tabs;
+pub(super) use self::window::{Booked, Run, Span};
 pub use self::window::{Slice, SliceId, Window};
 use super::table::Record;
 use super::{Claim, Level, ReservationId, Stamp, Standing, Time};
@@ -44,6 +49,14 @@ pub enum Counter {
     Quota(Periods),
     Slots(BTreeSet<ReservationId>),
     Lockout(Box<Strikes>),
+}
+
+/// A counter as a table holds it. Edits of its window or calendar reach it only when it is next read.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Stored {
+    pub counter: Counter,
+    /// It has followed the edits up to this one.
+    pub revision: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -184,26 +197,39 @@ impl Counter {
         }
     }
 
-    /// Ends a stake. A rate keeps what it counted unless the work came to another amount.
+    /// Ends a stake, and says how much of it the counter still holds.
     pub fn settle(
         slot: &mut Option<Counter>,
         claim: &Claim,
-        now: Time,
+        stamp: Stamp,
         stake: Stake,
         ending: Ending,
-    ) {
+    ) -> u64 {
         let amount = match (ending, &claim.limit.kind) {
             (Ending::Used, _) => claim.amount,
-            (Ending::Unused { .. }, Kind::Rate(_)) => stake.amount,
+            (_, Kind::Rate(_)) if !claim.rules.format.charges_only_work() => stake.amount,
             (Ending::Unused { .. }, _) => 0,
         };
+        let now = stamp.now;
         match slot.get_or_insert_with(|| Counter::blank(&claim.limit.kind)) {
-            Counter::Window(window) => window.correct(claim, now, stake, amount),
-            Counter::Sliding(sliding) => sliding.correct(now, stake, amount),
-            Counter::Bucket(bucket) => bucket.correct(claim, now, stake, amount),
+            Counter::Window(window) => return window.correct(claim, stamp, stake, amount),
+            Counter::Sliding(sliding) => return sliding.correct(claim, now, stake, amount),
+            Counter::Bucket(bucket) => return bucket.correct(claim, now, stake, amount),
             Counter::Quota(periods) => periods.settle(claim, stake, amount),
             Counter::Lockout(strikes) => strikes.settle(claim, now, stake.id, ending),
             Counter::Slots(slots) => drop(slots.remove(&stake.id)),
+        }
+        amount
+    }
+
+    /// Moves all its times `ms` earlier. A quota's periods belong to its calendar, and stay.
+    pub(super) fn shift_back(&mut self, ms: u64) {
+        match self {
+            Counter::Window(window) => window.shift_back(ms),
+            Counter::Sliding(sliding) => sliding.shift_back(ms),
+            Counter::Bucket(bucket) => bucket.shift_back(ms),
+            Counter::Lockout(strikes) => strikes.shift_back(ms),
+            Counter::Quota(_) | Counter::Slots(_) => {}
         }
     }
 
@@ -230,9 +256,9 @@ impl Counter {
     }
 }
 
-impl Record for Counter {
+impl Record for Stored {
     fn due(&self) -> Time {
-        match self {
+        match &self.counter {
             Counter::Window(window) => window.due(),
             Counter::Sliding(sliding) => sliding.due(),
             Counter::Bucket(bucket) => bucket.due(),
@@ -243,7 +269,7 @@ impl Record for Counter {
     }
 
     fn is_void(&self) -> bool {
-        match self {
+        match &self.counter {
             Counter::Window(window) => window.is_void(),
             Counter::Sliding(sliding) => sliding.is_void(),
             Counter::Bucket(bucket) => bucket.is_void(),

@@ -3,14 +3,18 @@
 use serde::{Deserialize, Serialize};
 
 use super::tabs::{Packed, Tabs};
-use super::{Fit, Mark, Stake, add};
+use super::{Fit, Mark, Stake, UNCERTAIN_WAIT_MS, add};
 use crate::ledger::{Calendar, Claim, Level, Time};
-use crate::policy::Kind;
+use crate::policy::{Kind, Period, Quota};
 
-const HISTORY: usize = 13;
+const DAY_MS: u64 = 24 * 3_600_000;
+
+/// By default history reaches back this many periods, and far enough to bill the last month by day.
+const HISTORY_PERIODS: u32 = 13;
+const HISTORY_MS: u64 = 62 * DAY_MS;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Periods(pub(super) Packed);
+pub struct Periods(pub Packed);
 
 /// One period. Its bounds are stored when it opens, and only a new calendar moves its end.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -29,6 +33,14 @@ impl Tab {
         add(self.confirmed, self.reserved)
     }
 
+    /// Adds a later period's figures to this one's.
+    pub(super) fn absorb(&mut self, later: Tab) {
+        self.confirmed = add(self.confirmed, later.confirmed);
+        self.reserved = self.reserved.saturating_add(later.reserved);
+        self.top_up = add(self.top_up, later.top_up);
+        self.last_limit = later.last_limit;
+    }
+
     fn limit(&self, claim: &Claim) -> Option<u64> {
         claim.allowance.map(|allowance| add(allowance, self.top_up))
     }
@@ -39,16 +51,78 @@ impl Tab {
     }
 }
 
-fn calendar(claim: &Claim) -> Calendar {
+fn quota_of<'a>(claim: &Claim<'a>) -> &'a Quota {
     match &claim.limit.kind {
-        Kind::Quota(quota) => Calendar::new(quota, claim.account),
+        Kind::Quota(quota) => quota,
         _ => unreachable!("a limit's counters are dropped when its kind changes"),
     }
 }
 
-fn keep_for_history(tabs: &mut Tabs, calendar: &Calendar, end: Time) {
-    let until = end.plus(HISTORY as u64 * calendar.longest_period_ms());
-    tabs.keep_until = tabs.keep_until.max(until);
+fn calendar(claim: &Claim) -> Calendar {
+    Calendar::new(&claim.rules.zones, quota_of(claim), claim.account)
+}
+
+/// How far history reaches back: a number of periods, and a time, whichever is more.
+fn reach(claim: &Claim) -> (u32, u64) {
+    match quota_of(claim).history {
+        Some(periods) => (periods, 0),
+        None if claim.rules.format.keeps_whole_history() => (HISTORY_PERIODS, HISTORY_MS),
+        None => (HISTORY_PERIODS, 0),
+    }
+}
+
+/// When a period with this end is surely too old for the history.
+fn too_old_at(claim: &Claim, end: Time) -> Time {
+    let (periods, ms) = reach(claim);
+    end.plus(ms.max(u64::from(periods) * Calendar::longest_ms(quota_of(claim).period)))
+}
+
+fn keep_for_history(tabs: &mut Tabs, claim: &Claim, end: Time) {
+    tabs.keep_until = tabs.keep_until.max(too_old_at(claim, end));
+}
+
+/// Makes room for a new period. Nothing goes that a leap of the clocks has only made look old.
+fn forget_old(tabs: &mut Tabs, claim: &Claim, now: Time) {
+    let mut count = tabs.list.len().saturating_sub(reach(claim).0 as usize);
+    if claim.rules.format.keeps_whole_history() {
+        let now = now.minus(claim.rules.undoable_ms);
+        count = count.min(
+            tabs.list
+                .partition_point(|tab| too_old_at(claim, tab.end) <= now),
+        );
+        tabs.origin.take_if(|origin| origin.end <= now);
+    }
+    tabs.list.drain(..count);
+}
+
+/// The period of a mark. A counter that holds nothing is not stored, so it may have to be made.
+fn tab_of<'a>(tabs: &'a mut Tabs, claim: &Claim, mark: Mark) -> &'a mut Tab {
+    let index = position(&tabs.list, mark).unwrap_or_else(|index| {
+        let tab = Tab {
+            start: mark.start,
+            end: mark.end,
+            last_limit: claim.allowance,
+            ..Tab::default()
+        };
+        tabs.list.reserve_exact(1);
+        tabs.list.insert(index, tab);
+        keep_for_history(tabs, claim, mark.end);
+        index
+    });
+    &mut tabs.list[index]
+}
+
+/// The stored period that holds `at`, or else the calendar's, as far as the others leave it room.
+fn mark_at(tabs: &[Tab], claim: &Claim, at: Time) -> Mark {
+    let (earlier, later) = tabs.split_at(tabs.partition_point(|tab| tab.end <= at));
+    if let Some(&Tab { start, end, .. }) = later.first().filter(|tab| tab.start <= at) {
+        return Mark { start, end };
+    }
+    let (start, end) = calendar(claim).bounds(at);
+    Mark {
+        start: earlier.last().map_or(start, |tab| tab.end.max(start)),
+        end: later.first().map_or(end, |tab| tab.start.min(end)),
+    }
 }
 
 /// Where the period of a mark is, or would go.
@@ -82,10 +156,10 @@ impl Periods {
         self.0.change(|tabs| match tabs.list.last_mut() {
             Some(last) if last.start == tab.start => *last = tab,
             _ => {
-                tabs.list.drain(..tabs.list.len().saturating_sub(HISTORY));
+                forget_old(tabs, claim, now);
                 tabs.list.reserve_exact(1);
                 tabs.list.push(tab);
-                keep_for_history(tabs, &calendar(claim), tab.end);
+                keep_for_history(tabs, claim, tab.end);
             }
         });
         Mark {
@@ -94,18 +168,66 @@ impl Periods {
         }
     }
 
-    /// The latest closed periods, newest first.
-    pub fn history(&self, now: Time) -> Vec<Tab> {
+    /// From when no period is missing from the history. `None` for a quota that has no periods.
+    pub fn history_from(claim: &Claim, now: Time) -> Option<Time> {
+        let (calendar, (periods, ms)) = (calendar(claim), reach(claim));
+        let from = (calendar.start_before(now, periods)).min(calendar.bounds(now.minus(ms)).0);
+        let kept_in_format_1 = calendar.start_before(claim.rules.history_from, HISTORY_PERIODS);
+        (calendar.period != Period::Forever).then_some(from.max(kept_in_format_1))
+    }
+
+    /// The closed periods that reach past `from`, and older ones up to the number kept. Newest first.
+    pub fn history(&self, claim: &Claim, from: Option<Time>, now: Time) -> Vec<Tab> {
         self.0.read(|tabs| {
-            let closed = tabs.iter().rev().filter(|tab| tab.end <= now);
-            closed.take(HISTORY).copied().collect()
+            let closed = (0..).zip(tabs.iter().rev().filter(|tab| tab.end <= now));
+            let shown =
+                closed.take_while(|(number, tab)| *number < reach(claim).0 || from < Some(tab.end));
+            shown.map(|(_, tab)| *tab).collect()
         })
+    }
+
+    /// For a counter that has come due: keeps it on if today's rules want its history for longer.
+    pub fn renew(&mut self, claim: &Claim, now: Time) {
+        self.0.change(|tabs| {
+            let last_end = tabs.list.last().map_or(Time(0), |tab| tab.end);
+            let until = too_old_at(claim, last_end).max(tabs.origin.map_or(Time(0), |it| it.end));
+            // A leap may be undone, or stand, long before the history would be too old without it.
+            let by_leap = until.plus(claim.rules.undoable_ms).min(now.plus(DAY_MS));
+            tabs.keep_until = until.max(by_leap);
+        });
+    }
+
+    /// Moves what was counted in periods after `now` to those that hold the times that `real` gives.
+    pub fn turn_back(&mut self, claim: &Claim, now: Time, real: impl Fn(Time) -> Time) {
+        self.0.change(|tabs| {
+            let first = tabs.list.partition_point(|tab| tab.start <= now);
+            let future: Vec<_> = tabs.list.drain(first..).collect();
+            if !future.is_empty() {
+                tabs.keep_until = Time(0);
+                tabs.origin.take_if(|origin| origin.start > now);
+            }
+            for tab in future {
+                let mark = mark_at(&tabs.list, claim, real(tab.start));
+                let real = tab_of(tabs, claim, mark);
+                real.absorb(tab);
+                real.last_limit = real.limit(claim);
+            }
+        });
+        self.renew(claim, now);
+    }
+
+    pub fn mark_at(&self, claim: &Claim, at: Time) -> Mark {
+        self.0.read(|tabs| mark_at(tabs, claim, at))
     }
 
     pub(super) fn fit(&self, claim: &Claim, allowance: u64, now: Time) -> Fit {
         let tab = self.open_at(claim, now);
+        let if_released = Tab { reserved: 0, ..tab };
         Fit::At(match tab.has_room(claim) {
             true => now,
+            false if if_released.has_room(claim) && claim.rules.format.goes_by_confirmed() => {
+                now.plus(UNCERTAIN_WAIT_MS)
+            }
             false if claim.amount > allowance => Time::NEVER,
             false => tab.end,
         })
@@ -136,7 +258,8 @@ impl Periods {
 
     /// Puts `amount` in the stake's place, in the period of the reserve.
     pub(super) fn settle(&mut self, claim: &Claim, stake: Stake, amount: u64) {
-        let change = |tab: &mut Tab| {
+        self.0.change(|tabs| {
+            let tab = tab_of(tabs, claim, stake.mark);
             let held = if stake.open {
                 &mut tab.reserved
             } else {
@@ -144,26 +267,15 @@ impl Periods {
             };
             *held = held.saturating_sub(stake.amount);
             tab.confirmed = add(tab.confirmed, amount);
-        };
+        });
+    }
+
+    /// Takes back the settling of an open stake for `amount`.
+    pub fn reopen(&mut self, claim: &Claim, stake: Stake, amount: u64) {
         self.0.change(|tabs| {
-            let index = position(&tabs.list, stake.mark).unwrap_or_else(|index| {
-                // A counter that holds nothing is not stored, though a stake of 0 may belong to it.
-                let Mark { start, end } = stake.mark;
-                let last_limit = claim.allowance;
-                tabs.list.reserve_exact(1);
-                tabs.list.insert(
-                    index,
-                    Tab {
-                        start,
-                        end,
-                        last_limit,
-                        ..Tab::default()
-                    },
-                );
-                keep_for_history(tabs, &calendar(claim), end);
-                index
-            });
-            change(&mut tabs.list[index]);
+            let tab = tab_of(tabs, claim, stake.mark);
+            tab.confirmed = tab.confirmed.saturating_sub(amount);
+            tab.reserved = tab.reserved.saturating_add(stake.amount);
         });
     }
 
@@ -184,20 +296,6 @@ impl Periods {
 
     pub fn top_up(&mut self, claim: &Claim, now: Time, units: u64) {
         self.change_open(claim, now, |tab| tab.top_up = add(tab.top_up, units));
-    }
-
-    /// Runs the open period on to the calendar's first boundary at or past its end, and gives that.
-    pub fn follow(&mut self, calendar: &Calendar, now: Time) -> Option<Time> {
-        self.0.change(|tabs| {
-            let tab = tabs.list.last_mut();
-            let tab = tab.filter(|tab| now < tab.end && tab.end != Time::NEVER)?;
-            // A quota that has become `forever` has no boundary to run on to.
-            let end =
-                Some(calendar.first_boundary_from(tab.end)).filter(|it| *it != Time::NEVER)?;
-            tab.end = end;
-            keep_for_history(tabs, calendar, end);
-            Some(end)
-        })
     }
 
     pub(super) fn due(&self) -> Time {

@@ -11,11 +11,15 @@ use crate::policy::MAX_COUNT;
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Sliding {
     /// When each amount stops counting, in ascending order.
-    log: VecDeque<(Time, u64)>,
+    pub log: VecDeque<(Time, u64)>,
     /// The sum of the log.
-    total: u64,
+    pub total: u64,
     /// The start of the latest admission. Delayed ones keep their order.
-    last_start: Time,
+    pub last_start: Time,
+    /// Entries that have ended since the window was shortened, which undoing that would bring back.
+    pub past: Vec<(Time, u64)>,
+    /// When the longer window would have been done with all that it had counted.
+    pub keep_past_until: Time,
 }
 
 impl Sliding {
@@ -46,15 +50,26 @@ impl Sliding {
     }
 
     pub(super) fn charge(&mut self, claim: &Claim, now: Time, start: Time) -> Mark {
-        while let Some((_, ended)) = self.log.pop_front_if(|entry| entry.0 <= now) {
-            self.total -= ended;
-        }
+        self.drop_ended(now);
         let end = start.plus(rate_of(claim).window_ms);
         if claim.amount > 0 {
             self.last_start = self.last_start.max(start);
             self.put(end, claim.amount);
         }
         Mark { start, end }
+    }
+
+    fn drop_ended(&mut self, now: Time) {
+        let keeps_past = now < self.keep_past_until;
+        if !keeps_past {
+            self.past = Vec::new();
+        }
+        while let Some(ended) = self.log.pop_front_if(|entry| entry.0 <= now) {
+            self.total -= ended.1;
+            if keeps_past && self.past.len() + self.log.len() < MAX_PARTS {
+                self.past.push(ended);
+            }
+        }
     }
 
     fn put(&mut self, end: Time, amount: u64) {
@@ -65,19 +80,30 @@ impl Sliding {
             Err(index) if self.log.len() < MAX_PARTS => self.log.insert(index, (end, amount)),
             // A full log counts neighbours together, for as long as the later one: never over.
             Err(index) => {
-                let entry = &mut self.log[index.min(MAX_PARTS - 1)];
+                let last = self.log.len() - 1;
+                let entry = &mut self.log[index.min(last)];
                 *entry = (entry.0.max(end), entry.1 + amount);
             }
         }
     }
 
-    pub(super) fn correct(&mut self, now: Time, stake: Stake, amount: u64) {
-        let end = stake.mark.end;
+    /// Says how much of the stake it still holds.
+    pub(super) fn correct(&mut self, claim: &Claim, now: Time, stake: Stake, amount: u64) -> u64 {
+        let (format, window_ms) = (claim.rules.format, rate_of(claim).window_ms);
+        let end = match format.follows_edits() {
+            true => stake.mark.start.plus(window_ms),
+            false => stake.mark.end,
+        };
+        let extra = amount.saturating_sub(stake.amount);
         if end <= now {
-            return;
+            if extra > 0 && format.charges_all_work() {
+                self.drop_ended(now);
+                self.put(now.plus(window_ms), extra);
+            }
+            return stake.amount + extra;
         }
-        if amount > stake.amount {
-            self.put(end, amount - stake.amount);
+        if extra > 0 {
+            self.put(end, extra);
         } else if let Ok(index) = self.log.binary_search_by_key(&end, |entry| entry.0) {
             let returned = self.log[index].1.min(stake.amount - amount);
             self.total -= returned;
@@ -86,13 +112,43 @@ impl Sliding {
                 self.log.remove(index);
             }
         }
+        amount
+    }
+
+    /// Follows an edit of the window at `at`.
+    pub(in crate::ledger) fn retime(&mut self, at: Time, before_ms: u64, after_ms: u64) {
+        self.drop_ended(at);
+        if after_ms < before_ms {
+            self.keep_past_until = self.due();
+        }
+        for (end, amount) in self.past.drain(..).rev() {
+            let amount = amount.min(MAX_COUNT - self.total);
+            self.total += amount;
+            self.log.push_front((end, amount));
+        }
+        for (end, _) in &mut self.log {
+            *end = end.plus(after_ms).minus(before_ms);
+        }
+        self.drop_ended(at);
+    }
+
+    pub(super) fn shift_back(&mut self, ms: u64) {
+        let ends = self
+            .log
+            .iter_mut()
+            .chain(&mut self.past)
+            .map(|entry| &mut entry.0);
+        for time in ends.chain([&mut self.last_start, &mut self.keep_past_until]) {
+            *time = time.minus(ms);
+        }
     }
 
     pub(super) fn due(&self) -> Time {
-        self.log.back().map_or(Time(0), |entry| entry.0)
+        let last_end = self.log.back().map_or(Time(0), |entry| entry.0);
+        last_end.max(self.keep_past_until)
     }
 
     pub(super) fn is_void(&self) -> bool {
-        self.total == 0
+        self.total == 0 && self.past.is_empty()
     }
 }

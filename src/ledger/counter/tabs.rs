@@ -1,6 +1,6 @@
 //! How a quota's periods are held. One plain period, the usual case, needs no allocation.
 //!
-//! The form is not part of the encoding, which is always the list and then the time.
+//! The form is not part of the encoding, which is always that of [`Tabs`].
 
 use std::mem;
 
@@ -8,14 +8,17 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smallvec::SmallVec;
 
 use super::Tab;
+use super::recalendar::Origin;
 use crate::ledger::Time;
 
 /// The form to work on.
+#[derive(Debug, Clone, Default, Deserialize)]
 pub struct Tabs {
     /// The periods that saw any use, oldest first. Only the last can be open.
     pub list: SmallVec<[Tab; 1]>,
     /// When the last of them is too old for the history.
     pub keep_until: Time,
+    pub origin: Option<Origin>,
 }
 
 /// The form to keep.
@@ -34,6 +37,8 @@ pub enum Packed {
         list: Box<[Tab]>,
         keep_until: Time,
     },
+    /// With an origin.
+    Edited(Box<Tabs>),
 }
 
 /// A whole second before the year 2106, or [`Time::NEVER`].
@@ -74,6 +79,7 @@ impl Packed {
         match *self {
             Packed::Plain { keep_until, .. } => keep_until.time(),
             Packed::Any { keep_until, .. } => keep_until,
+            Packed::Edited(ref tabs) => tabs.keep_until,
         }
     }
 
@@ -94,16 +100,22 @@ impl Packed {
                 ..Tab::default()
             }]),
             Packed::Any { ref list, .. } => read(list),
+            Packed::Edited(ref tabs) => read(&tabs.list),
         }
     }
 
     pub fn change<R>(&mut self, change: impl FnOnce(&mut Tabs) -> R) -> R {
         let keep_until = self.keep_until();
-        let list = match self {
-            Packed::Plain { .. } => self.read(SmallVec::from_slice),
-            Packed::Any { list, .. } => mem::take(list).into_vec().into(),
+        let (list, origin) = match self {
+            Packed::Plain { .. } => (self.read(SmallVec::from_slice), None),
+            Packed::Any { list, .. } => (mem::take(list).into_vec().into(), None),
+            Packed::Edited(tabs) => (mem::take(&mut tabs.list), tabs.origin),
         };
-        let mut tabs = Tabs { list, keep_until };
+        let mut tabs = Tabs {
+            list,
+            keep_until,
+            origin,
+        };
         let result = change(&mut tabs);
         *self = tabs.into();
         result
@@ -111,7 +123,15 @@ impl Packed {
 }
 
 impl From<Tabs> for Packed {
-    fn from(Tabs { list, keep_until }: Tabs) -> Packed {
+    fn from(tabs: Tabs) -> Packed {
+        let Tabs {
+            list,
+            keep_until,
+            origin: None,
+        } = tabs
+        else {
+            return Packed::Edited(Box::new(tabs));
+        };
         Packed::plain(&list, keep_until).unwrap_or_else(|| Packed::Any {
             // `into_boxed_slice` would allocate room for several and then shrink it.
             list: match list.spilled() {
@@ -134,15 +154,17 @@ impl Default for Packed {
 
 impl Serialize for Packed {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.read(|list| (list, self.keep_until()).serialize(serializer))
+        let origin = match self {
+            Packed::Edited(tabs) => tabs.origin,
+            _ => None,
+        };
+        self.read(|list| (list, self.keep_until(), origin).serialize(serializer))
     }
 }
 
 impl<'de> Deserialize<'de> for Packed {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Packed, D::Error> {
-        let (list, keep_until) = <(Vec<Tab>, Time)>::deserialize(deserializer)?;
-        let list = list.into();
-        Ok(Tabs { list, keep_until }.into())
+        Tabs::deserialize(deserializer).map(Packed::from)
     }
 }
 
@@ -162,8 +184,9 @@ mod tests {
             let limit = format!("kind = 'quota', period = '{period}', limit = 9000000000000");
             let mut scene = Scene::with(&[&limit]);
             scene.wait(1).check(5_000_000_000);
-            let claim = Claim::new(scene.ledger.policy(), 0, Key::default(), None, 0);
-            let Some(Counter::Quota(periods)) = scene.ledger.counter(&claim) else {
+            let claim = Claim::new(scene.ledger.rules(), 0, Key::default(), None, 0);
+            let counter = scene.ledger.counter(&claim);
+            let Some(Counter::Quota(periods)) = counter.as_deref() else {
                 panic!("{period}: nothing was counted");
             };
             assert!(matches!(periods.0, Packed::Plain { .. }), "{period}");
@@ -193,7 +216,7 @@ mod tests {
     proptest! {
         #[test]
         fn packing_loses_nothing(list in prop::collection::vec(tab(), 0..3), keep_until in time()) {
-            let bytes = codec::encode(&(list, keep_until));
+            let bytes = codec::encode(&(list, keep_until, None::<Origin>));
             let mut packed: Packed = codec::decode(&bytes).unwrap();
             packed.change(|_| {});
             prop_assert_eq!(codec::encode(&packed), bytes);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::extras::Extras;
 use super::{Fit, MAX_BOOKINGS, Mark, Stake, add, rate_of};
 use crate::ledger::{Claim, Level, ProcessId, Stamp, Time};
-use crate::policy::Algorithm;
+use crate::policy::{Algorithm, Rate};
 
 /// How long requests wait for a recalled slice. After that it counts as spent, until it comes back.
 const RECALL_WAIT_MS: u64 = 400;
@@ -22,8 +22,8 @@ const LENDING_PAUSE_MS: u64 = 100;
 pub struct Window {
     pub end: Time,
     /// Charged by the ledger, or reported spent out of a slice.
-    used: u64,
-    extras: Extras,
+    pub(in crate::ledger) used: u64,
+    pub(in crate::ledger) extras: Extras,
 }
 
 /// Never used twice in one cluster.
@@ -49,16 +49,51 @@ impl Slice {
 
 /// The windows that follow the open one without a gap.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Booked {
-    window_ms: u64,
-    runs: Vec<Run>,
+pub struct Booked {
+    pub window_ms: u64,
+    pub runs: Vec<Run>,
+}
+
+/// How windows are laid out in time.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Span {
+    pub window_ms: u64,
+    pub is_aligned: bool,
+}
+
+impl Span {
+    pub fn of(rate: &Rate) -> Span {
+        Span {
+            window_ms: rate.window_ms,
+            is_aligned: rate.algorithm == Algorithm::Fixed { align: true },
+        }
+    }
+
+    /// The end that a window opened at `now` would have.
+    fn end_from(self, now: Time) -> Time {
+        let passed_ms = if self.is_aligned {
+            now.0 % self.window_ms
+        } else {
+            0
+        };
+        now.plus(self.window_ms - passed_ms)
+    }
+}
+
+/// The window that was open at an edit, kept until its own end in case the edit is undone.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Original {
+    span: Span,
+    end: Time,
+    /// In the windows that have ended since.
+    used: u64,
 }
 
 /// Neighbouring windows with equal use, so that a long queue of like requests takes no room.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-struct Run {
-    windows: u64,
-    used: u64,
+pub struct Run {
+    pub windows: u64,
+    pub used: u64,
 }
 
 impl Booked {
@@ -108,8 +143,22 @@ impl Window {
         if now < self.end {
             return Cow::Borrowed(self);
         }
+        let original = self
+            .extras
+            .original()
+            .filter(|it| now < it.end)
+            .map(|it| Original {
+                used: add(it.used, self.used),
+                ..it
+            });
+        let none = || {
+            Cow::Owned(Window {
+                extras: Extras::new(None, None, original),
+                ..Window::default()
+            })
+        };
         let Some(booked) = self.extras.booked() else {
-            return Cow::Owned(Window::default());
+            return none();
         };
         let position = now.since(self.end) / booked.window_ms;
         let mut passed = 0;
@@ -124,11 +173,11 @@ impl Window {
                 return Cow::Owned(Window {
                     end: self.end.plus((position + 1) * window_ms),
                     used: run.used,
-                    extras: booked.map(Extras::from).unwrap_or_default(),
+                    extras: Extras::new(None, booked, original),
                 });
             }
         }
-        Cow::Owned(Window::default())
+        none()
     }
 
     fn roll(&mut self, now: Time) {
@@ -137,16 +186,14 @@ impl Window {
         }
     }
 
-    /// The end that a window opened at `now` would have.
     fn end_from(claim: &Claim, now: Time) -> Time {
-        let rate = rate_of(claim);
-        let is_aligned = rate.algorithm == Algorithm::Fixed { align: true };
-        let passed_ms = if is_aligned {
-            now.0 % rate.window_ms
-        } else {
-            0
-        };
-        now.plus(rate.window_ms - passed_ms)
+        Span::of(rate_of(claim)).end_from(now)
+    }
+
+    /// Whether cluster time has jumped past its end, and a holder that has not heard may spend on.
+    /// Until that is over, nothing may open the next window.
+    pub(in crate::ledger) fn is_held_over(&self, stamp: Stamp) -> bool {
+        stamp.known < self.end && self.end <= stamp.now && !self.slices().is_empty()
     }
 
     pub(in crate::ledger) fn slices(&self) -> &[Slice] {
@@ -164,8 +211,7 @@ impl Window {
     }
 
     pub(super) fn fit(&self, amount: u64, allowance: u64, stamp: Stamp, from: Time) -> Fit {
-        // Cluster time has jumped past the end, and a holder may not have heard yet.
-        if stamp.known < self.end && self.end <= stamp.now && !self.slices().is_empty() {
+        if self.is_held_over(stamp) {
             return Fit::Lent;
         }
         let open = self.open_at(stamp.now);
@@ -219,7 +265,7 @@ impl Window {
             self.used = change(self.used);
             return self.end;
         }
-        let booked = self.extras.booked_or(|| Booked {
+        let booked = self.extras.booked_mut().get_or_insert_with(|| Booked {
             window_ms: rate_of(claim).window_ms,
             runs: Vec::new(),
         });
@@ -229,18 +275,80 @@ impl Window {
             .plus((position + 1).saturating_mul(booked.window_ms))
     }
 
-    pub(super) fn correct(&mut self, claim: &Claim, now: Time, stake: Stake, amount: u64) {
-        if stake.mark.end <= now || amount == stake.amount {
-            return;
+    /// Says how much of the stake it still holds.
+    pub(super) fn correct(
+        &mut self,
+        claim: &Claim,
+        stamp: Stamp,
+        stake: Stake,
+        amount: u64,
+    ) -> u64 {
+        let (format, now, mark) = (claim.rules.format, stamp.now, stake.mark);
+        let has_ended = mark.end <= now && !format.charges_all_work();
+        let must_stay = self.is_held_over(stamp) && format.guards_lent_windows();
+        if amount == stake.amount || has_ended || must_stay {
+            return stake.amount;
         }
         self.roll(now);
+        // An edit may have moved the end of the stake's window, but not the time of its charge.
+        let holds_stake = now < self.end
+            && (mark.end == self.end || self.end <= mark.start.plus(rate_of(claim).window_ms));
         if self.end <= now {
             // A stake of 0 opened no window, and a reset may have cleared it.
-            self.end = stake.mark.end.min(Window::end_from(claim, now));
+            let end = Window::end_from(claim, now);
+            self.end = if now < mark.end {
+                end.min(mark.end)
+            } else {
+                end
+            };
         }
-        self.change(claim, stake.mark.start, |used| {
-            add(used.saturating_sub(stake.amount), amount)
-        });
+        if holds_stake || !format.follows_edits() {
+            self.change(claim, mark.start, |used| {
+                add(used.saturating_sub(stake.amount), amount)
+            });
+            return amount;
+        }
+        self.used = add(self.used, amount.saturating_sub(stake.amount));
+        amount.max(stake.amount)
+    }
+
+    /// Follows an edit at `at`: the open window keeps its use, and ends as the new span would end it.
+    pub(in crate::ledger) fn retime(&mut self, at: Time, before: Span, after: Span) {
+        self.roll(at);
+        match self.extras.original().filter(|it| at < it.end) {
+            Some(original) if original.span == after => {
+                (self.end, self.used) = (original.end, add(self.used, original.used));
+                self.extras.set_original(None);
+            }
+            original if at < self.end => {
+                let (span, end) = (before, self.end);
+                self.extras
+                    .set_original(original.or(Some(Original { span, end, used: 0 })));
+                self.end = match after.is_aligned {
+                    true => after.end_from(at),
+                    false => end.plus(after.window_ms).minus(before.window_ms).max(at),
+                };
+            }
+            _ => return,
+        }
+        if let Some(booked) = self.extras.booked_mut() {
+            booked.window_ms = after.window_ms;
+        }
+    }
+
+    pub(super) fn shift_back(&mut self, ms: u64) {
+        self.end = self.end.minus(ms);
+        if let Some(original) = self.extras.original() {
+            let end = original.end.minus(ms);
+            self.extras.set_original(Some(Original { end, ..original }));
+        }
+    }
+
+    /// Counts every slice as spent, so that no holder finds one in a window that has come back.
+    pub(in crate::ledger) fn forfeit_slices(&mut self) {
+        while let Some(&Slice { id, units, .. }) = self.slices().first() {
+            self.take_report(id, units, true);
+        }
     }
 
     /// The slice that `holder` may spend from at `now`. There is none once the allowance has
@@ -316,18 +424,20 @@ impl Window {
     }
 
     pub(super) fn due(&self) -> Time {
-        self.extras.booked().map_or(self.end, |booked| {
+        let last_end = self.extras.booked().map_or(self.end, |booked| {
             let windows = booked
                 .runs
                 .iter()
                 .map(|run| run.windows)
                 .fold(0, u64::saturating_add);
             self.end.plus(windows.saturating_mul(booked.window_ms))
-        })
+        });
+        last_end.max(self.extras.original().map_or(Time(0), |it| it.end))
     }
 
     pub(super) fn is_void(&self) -> bool {
-        self.used == 0 && self.slices().is_empty() && self.extras.booked().is_none()
+        let has_past = self.extras.original().is_some_and(|it| it.used > 0);
+        self.used == 0 && self.slices().is_empty() && self.extras.booked().is_none() && !has_past
     }
 }
 
@@ -344,7 +454,7 @@ mod tests {
             };
             2
         ];
-        let extras = Booked { window_ms: 1, runs }.into();
+        let extras = Extras::new(None, Some(Booked { window_ms: 1, runs }), None);
         assert_eq!(
             Window {
                 extras,

@@ -246,9 +246,15 @@ impl<K: Hash + Ord + Clone, V: Record> Table<K, V> {
         self.firsts.first().map_or(Time::NEVER, |first| first.0)
     }
 
-    /// Takes out the record that was due first, if it was due by `now`.
+    /// The record that was due first, if it was due by `now`.
+    pub fn first_due(&self, now: Time) -> Option<&K> {
+        let first = self.firsts.first().filter(|first| first.0 <= now);
+        first.map(|(_, key)| key)
+    }
+
+    /// Takes that record out.
     pub fn pop_due(&mut self, now: Time) -> Option<(K, V)> {
-        let (_, key) = self.firsts.first().filter(|first| first.0 <= now)?.clone();
+        let key = self.first_due(now)?.clone();
         let value = self.remove(&key)?;
         Some((key, value))
     }

@@ -39,7 +39,7 @@ fn an_override_beats_a_plan_which_beats_the_limit() {
 }
 
 #[test]
-fn a_new_policy_keeps_counts_and_open_ends() {
+fn a_new_policy_keeps_counts_wherever_it_lists_its_limits() {
     let mut scene = Scene::with(&[RATE, QUOTA]);
     let id = scene.reserve(4);
     let text = "limits.b = { kind = 'quota', limit = 20, period = 'day' }
@@ -47,15 +47,15 @@ fn a_new_policy_keeps_counts_and_open_ends() {
         operations.op.limits = ['a', 'b']";
     scene
         .run(Command::SetPolicy {
-            text: text.to_owned(),
+            text: text.to_owned().into(),
             force: false,
         })
         .unwrap();
-    assert_eq!([(); 2].map(|()| scene.check(1)), [Yes, Wait(MINUTE)]);
+    assert_eq!([(); 2].map(|()| scene.check(1)), [Yes, Wait(SECOND)]);
     scene.confirm(id, 15).unwrap();
     assert_eq!(
         (scene.used("b"), scene.level("b").reset_at),
-        (16, Some(time("2027-02-01T00:00:00Z")))
+        (16, Some(time("2027-01-11T00:00:00Z")))
     );
 }
 
@@ -149,7 +149,7 @@ fn expired_state_is_freed_in_bounded_steps() {
     assert_eq!(scene.ledger.records().total(), 30_000);
     assert_eq!(scene.sweep(), 0);
     assert_eq!(scene.wait(SECOND).sweep(), 5000_usize.div_ceil(STEP));
-    assert_eq!(scene.wait(6 * MINUTE).sweep(), 25_000_usize.div_ceil(STEP));
+    assert_eq!(scene.wait(61 * MINUTE).sweep(), 25_000_usize.div_ceil(STEP));
     assert_eq!(
         (scene.ledger.records().total(), scene.ledger.next_due()),
         (0, None)
@@ -195,7 +195,7 @@ fn an_account_on_a_plan_that_is_gone_can_still_be_changed() {
         ..account()
     };
     scene.set_account(big.clone());
-    scene.set_policy(&[QUOTA], false).unwrap();
+    scene.set_policy(&[QUOTA], true).unwrap();
     scene.set_account(Account { seats: 2, ..big });
     assert_eq!(scene.level("a").allowance, Some(10));
 }

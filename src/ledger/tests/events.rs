@@ -43,51 +43,71 @@ impl Scene {
     }
 }
 
+const ALL: [&str; 3] = ["80% at 100", "95% at 100", "exhausted at 100"];
+
 #[test]
-fn each_threshold_is_announced_once_a_period() {
+fn each_threshold_is_announced_once_as_it_is_passed() {
     let mut scene = scene(QUOTA);
     assert_eq!(scene.news_of(79), NONE);
     assert_eq!(scene.news_of(1), ["80% at 80"]);
     assert_eq!(scene.news_of(1), NONE);
-
-    // Not again after a refund, a top-up or a reset.
-    let at = None;
-    scene.adjust(Adjustment::Refund { units: 50, at }).unwrap();
-    assert_eq!(scene.news_of(69), ["95% at 100", "exhausted at 100"]);
+    assert_eq!(scene.news_of(19), ALL[1..]);
     assert_eq!(scene.news_of(1), NONE);
-    scene.adjust(Adjustment::TopUp { units: 100 }).unwrap();
-    scene.adjust(Adjustment::Reset).unwrap();
-    assert_eq!(scene.news_of(200), NONE);
 
-    scene.at("2027-02-01T00:00:00Z");
-    let all = ["80% at 100", "95% at 100", "exhausted at 100"];
-    assert_eq!(scene.news_of(100), all);
-    scene.at("2027-03-01T00:00:00Z").sweep();
+    assert_eq!(scene.at("2027-02-01T00:00:00Z").news_of(100), ALL);
+    assert_eq!(scene.at("2027-03-01T00:00:00Z").news_of(1), NONE);
     assert_eq!(scene.ledger.records().notices, 0);
 }
 
 #[test]
-fn reserved_units_count_and_so_do_those_that_a_confirm_adds() {
+fn whatever_takes_use_back_under_a_threshold_rearms_it() {
     let mut scene = scene(QUOTA);
-    let first = scene.reserve(85);
-    assert_eq!(scene.news(), ["80% at 85"]);
-    scene.release(first).unwrap();
-    let second = scene.reserve(85);
-    assert_eq!(scene.news(), NONE);
-    scene.confirm(second, 96).unwrap();
-    assert_eq!(scene.news(), ["95% at 96"]);
+    assert_eq!(scene.news_of(100), ALL);
+    scene
+        .adjust(Adjustment::Refund {
+            units: 10,
+            at: None,
+        })
+        .unwrap();
+    assert_eq!(scene.news_of(10), ALL[1..]);
+    scene.adjust(Adjustment::Reset).unwrap();
+    assert_eq!(scene.news_of(100), ALL);
+    scene.adjust(Adjustment::TopUp { units: 900 }).unwrap();
+    assert_eq!(scene.news_of(900), ALL.map(|news| format!("{news}0")));
+    let overrides = [("a".to_owned(), crate::policy::Allowance::Exactly(9100))].into();
+    scene.set_account(Account {
+        overrides,
+        ..account()
+    });
+    assert_eq!(scene.news_of(9000), ALL.map(|news| format!("{news}00")));
 }
 
 #[test]
-fn a_refusal_exhausts_a_quota_that_is_mostly_used() {
+fn events_go_by_confirmed_units() {
     let mut scene = scene(QUOTA);
-    scene.check(50);
-    assert_eq!(scene.news_of(60), NONE);
-    scene.check(20);
-    scene.ask(scene.request(40).with(|part| part.dry_run = true));
-    assert_eq!(scene.news_of(1_000_000), NONE);
-    assert_eq!(scene.news_of(40), ["exhausted at 70"]);
-    assert_eq!(scene.news_of(40), NONE);
+    let id = scene.reserve(100);
+    assert_eq!(scene.news_of(1), NONE);
+    scene.confirm(id, 2).unwrap();
+    assert_eq!(scene.news(), NONE);
+    let id = scene.reserve(1);
+    scene.confirm(id, 80).unwrap();
+    assert_eq!(scene.news(), ["80% at 82"]);
+    assert_eq!(scene.news_of(18), ALL[1..]);
+}
+
+#[test]
+fn a_refusal_exhausts_a_quota_only_if_no_operation_fits_any_more() {
+    let mut cheap = scene(QUOTA);
+    cheap.check(55);
+    assert_eq!(cheap.news_of(50), NONE);
+
+    let text = notifying(QUOTA, "http://localhost").replace("[notify]", "cost = 30\n[notify]");
+    let mut dear = Scene::new(&text);
+    dear.check(60);
+    assert_eq!(dear.news_of(50), NONE);
+    assert_eq!(dear.news_of(15), NONE);
+    assert_eq!(dear.news_of(30), ["exhausted at 75"]);
+    assert_eq!(dear.news_of(30), NONE);
 }
 
 #[test]
@@ -114,14 +134,6 @@ fn a_period_that_runs_on_is_not_announced_again() {
     scene.at("2027-02-10T00:00:00Z").sweep();
     assert_eq!(scene.news_of(1), NONE);
     assert_eq!(scene.at("2027-02-15T00:00:00Z").news_of(80), ["80% at 80"]);
-}
-
-#[test]
-fn what_is_owned_is_announced_at_most_once_in_thirty_days() {
-    let mut scene = scene(&QUOTA.replace("month", "forever"));
-    assert_eq!(scene.news_of(80), ["80% at 80"]);
-    assert_eq!(scene.wait(30 * DAY - 1).news_of(1), NONE);
-    assert_eq!(scene.wait(1).news_of(1), ["80% at 82"]);
 }
 
 #[test]
@@ -155,7 +167,12 @@ fn seven_failures_mark_the_receiver_until_a_success_or_a_new_url() {
     scene.deliver(Delivery::Accepted(1));
     fail_seven_times(&mut scene);
     let (text, force) = (notifying(QUOTA, "http://localhost/new"), false);
-    scene.run(Command::SetPolicy { text, force }).unwrap();
+    scene
+        .run(Command::SetPolicy {
+            text: text.into(),
+            force,
+        })
+        .unwrap();
     fail_seven_times(&mut scene);
     assert_eq!(scene.news(), ["80% at 95"]);
 
@@ -187,8 +204,9 @@ fn a_full_outbox_drops_new_events_and_refuses_no_request() {
 }
 
 #[test]
-fn notes_of_what_was_announced_count_as_keys_and_go_with_their_limit() {
-    let mut scene = scene(&format!("{QUOTA}, max_keys = 1"));
+fn format_1s_notes_count_as_keys_and_go_with_their_limit() {
+    let policy = notifying(&format!("{QUOTA}, max_keys = 1"), "http://localhost");
+    let mut scene = Scene::in_format(Format::ONE, &policy);
     let id = scene.reserve(80);
     scene.release(id).unwrap();
     assert_eq!(scene.news(), ["80% at 80"]);
@@ -202,22 +220,36 @@ fn notes_of_what_was_announced_count_as_keys_and_go_with_their_limit() {
     ));
 
     let (text, force) = (policy_of(&["kind = 'concurrency', limit = 1"]), true);
-    scene.run(Command::SetPolicy { text, force }).unwrap();
+    scene
+        .run(Command::SetPolicy {
+            text: text.into(),
+            force,
+        })
+        .unwrap();
     assert_eq!(scene.ledger.records().notices, 0);
 }
 
 /// As in [`super::format`].
 #[test]
 fn format_1_of_events_is_unchanged() {
-    let mut scene = Scene::new(&format!(
-        "{}[notify]\nurl = 'http://localhost'",
-        policy_of(&[QUOTA, "kind = 'lockout', limit = 1, lock = '1m'"])
-    ));
+    let mut scene = Scene::in_format(
+        Format::ONE,
+        &format!(
+            "{}[notify]\nurl = 'http://localhost'",
+            policy_of(&[QUOTA, "kind = 'lockout', limit = 1, lock = '1m'"])
+        ),
+    );
     let id = scene.reserve(100);
     scene.release(id).unwrap();
     let deliveries = [Delivery::Accepted(9), Delivery::Failed("refused".into())];
-    let log = codec::encode(&deliveries.clone().map(Command::Delivery));
-    assert_eq!(log, b"\x07\x00\x09\x07\x01\x07refused");
+    let proposal = Proposal {
+        process: ME,
+        sequence: 0,
+        deadline: Time(0),
+        commands: deliveries.clone().map(Command::Delivery).into(),
+    };
+    let log = codec::encode(&ProposalV1::from(&proposal));
+    assert_eq!(log[4..], *b"\x07\x00\x09\x07\x01\x07refused");
     deliveries.into_iter().for_each(|it| scene.deliver(it));
     assert_eq!(scene.ledger.outbox().waiting(), 4);
     assert_eq!(

@@ -1,8 +1,11 @@
 //! The ledger's behaviour as short scenarios, on a clock that the test moves.
 
 mod admin;
+mod charges;
+mod edits;
 mod events;
 mod format;
+mod leaps;
 mod model;
 mod parts;
 mod quotas;
@@ -16,7 +19,8 @@ use super::*;
 
 pub const SECOND: u64 = 1000;
 pub const MINUTE: u64 = 60 * SECOND;
-pub const DAY: u64 = 24 * 60 * MINUTE;
+pub const HOUR: u64 = 60 * MINUTE;
+pub const DAY: u64 = 24 * HOUR;
 const ME: ProcessId = ProcessId(1);
 
 pub fn time(text: &str) -> Time {
@@ -79,6 +83,8 @@ pub fn policy_of(limits: &[&str]) -> String {
 pub struct Scene {
     pub ledger: Ledger,
     pub now: Time,
+    pub format: Format,
+    leapt_ms: i64,
     sequence: u64,
 }
 
@@ -94,14 +100,20 @@ pub enum Said {
 
 impl Scene {
     pub fn new(policy: &str) -> Scene {
+        Scene::in_format(Format::NEWEST, policy)
+    }
+
+    pub fn in_format(format: Format, policy: &str) -> Scene {
         let mut scene = Scene {
             ledger: Ledger::default(),
             now: time("2027-01-10T00:00:00Z"),
+            format,
+            leapt_ms: 0,
             sequence: 0,
         };
         scene
             .run(Command::Seed {
-                policy: policy.to_owned(),
+                policy: policy.to_owned().into(),
                 salt: [0; 32],
             })
             .unwrap();
@@ -122,6 +134,26 @@ impl Scene {
         self
     }
 
+    /// Moves the clocks as a leader follows them: ahead in a leap, or back to undo one.
+    pub fn leap(&mut self, ms: i64) -> &mut Scene {
+        self.now = Time(self.now.0.strict_add_signed(ms));
+        self.leapt_ms += ms;
+        self.run(Command::Report(Vec::new())).unwrap();
+        self.sweep();
+        self
+    }
+
+    fn batch(&self, sweep: bool, proposals: Vec<Proposal>) -> Batch {
+        Batch {
+            format: self.format,
+            stamp: self.now.into(),
+            leapt_ms: self.leapt_ms,
+            zones: None,
+            sweep,
+            proposals,
+        }
+    }
+
     pub fn run(&mut self, command: Command) -> Result<Outcome, Rejection> {
         self.sequence += 1;
         let proposal = Proposal {
@@ -131,11 +163,7 @@ impl Scene {
             commands: vec![command],
         };
         // Sweeping is up to the leader, and must make no difference to any answer.
-        let batch = Batch {
-            stamp: self.now.into(),
-            sweep: self.sequence.is_multiple_of(3),
-            proposals: vec![proposal],
-        };
+        let batch = self.batch(self.sequence.is_multiple_of(3), vec![proposal]);
         let answer = self
             .ledger
             .apply(self.sequence, &batch, ME)
@@ -149,11 +177,7 @@ impl Scene {
 
     /// Does what an idle leader does, and says how many entries that took.
     pub fn sweep(&mut self) -> usize {
-        let batch = Batch {
-            stamp: self.now.into(),
-            sweep: true,
-            proposals: Vec::new(),
-        };
+        let batch = self.batch(true, Vec::new());
         let mut entries = 0;
         while self.ledger.next_due().is_some_and(|due| due <= self.now) {
             self.ledger.apply(0, &batch, ME);
@@ -276,10 +300,35 @@ impl Scene {
 
     pub fn set_policy(&mut self, limits: &[&str], force: bool) -> Result<(), Rejection> {
         self.run(Command::SetPolicy {
-            text: policy_of(limits),
+            text: policy_of(limits).into(),
             force,
         })
         .map(drop)
+    }
+
+    /// Asks under an idempotency key, and says whether that was a repeat.
+    pub fn repeats(&mut self, key: u8, request: Request) -> bool {
+        let idempotency = Some(Idempotency {
+            key: [key; 16],
+            content: [0; 16],
+            cost: request.first.cost,
+            is_cost_stated: true,
+        });
+        let decision = self
+            .decide(Request {
+                idempotency,
+                ..request
+            })
+            .unwrap();
+        decision.replay().is_some()
+    }
+
+    /// Goes on from a checkpoint, which must hold the same ledger.
+    pub fn restart(&mut self) -> &mut Scene {
+        let digest = self.ledger.freeze().digest();
+        self.ledger = reloaded(&self.ledger);
+        assert_eq!(self.ledger.freeze().digest(), digest);
+        self
     }
 
     pub fn usage(&self, limit: &str) -> Usage {

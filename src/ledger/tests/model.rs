@@ -82,7 +82,7 @@ fn any_rate() -> impl Strategy<Value = Rate> {
 
 /// Pauses and costs.
 fn any_checks() -> impl Strategy<Value = Vec<(u64, u64)>> {
-    prop::collection::vec((prop_oneof![Just(0), 0..4_u64, 0..40_u64], 1..5_u64), 1..50)
+    prop::collection::vec((prop_oneof![Just(0), 0..4_u64, 0..40_u64], 0..5_u64), 1..50)
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -92,12 +92,18 @@ enum Step {
     /// Of the open reservation at this position.
     Confirm(usize, u64),
     Release(usize, bool),
+    /// A reserve whose caller hangs up, and so never settles it.
+    HangUp(u64),
+    /// The clocks leap this far ahead, and are put right at once.
+    Leap(u64),
 }
 
 fn any_steps(tick_ms: u64) -> impl Strategy<Value = Vec<Step>> {
     let step = prop_oneof![
         2 => (0..7_u64, 0..2_u64).prop_map(move |(ticks, short)| Step::Wait((ticks * tick_ms).saturating_sub(short))),
         4 => (0..6_u64).prop_map(Step::Reserve),
+        1 => (0..6_u64).prop_map(Step::HangUp),
+        1 => prop_oneof![2 * HOUR..3 * DAY, DAY..9999 * DAY].prop_map(Step::Leap),
         1 => (0..3_usize, 0..8_u64).prop_map(|(which, units)| Step::Confirm(which, units)),
         2 => (0..3_usize, prop::bool::weighted(0.8)).prop_map(|(which, strike)| Step::Release(which, strike)),
     ];
@@ -110,12 +116,13 @@ struct Attempt {
     made: u64,
     units: u64,
     is_open: bool,
+    has_hung_up: bool,
 }
 
-/// The position of the `which`th open attempt.
+/// The position of the `which`th open attempt whose caller is still there.
 fn open_one(attempts: &[Attempt], which: usize) -> Option<usize> {
     (0..attempts.len())
-        .filter(|index| attempts[*index].is_open)
+        .filter(|index| attempts[*index].is_open && !attempts[*index].has_hung_up)
         .nth(which)
 }
 
@@ -129,14 +136,14 @@ proptest! {
         let mut log = Vec::new();
         for (pause, cost) in checks {
             let now = scene.wait(pause).now.0;
-            let fits = |wait: &u64| rates.iter().all(|rate| rate.fits(&log, now + wait, cost));
+            let fits = |wait: &u64| cost == 0 || rates.iter().all(|rate| rate.fits(&log, now + wait, cost));
             let expected = match Some(1000).filter(fits).and_then(|_| (0..).find(fits)) {
                 Some(0) => Said::Yes,
                 Some(wait) => Said::Wait(wait),
                 None => Said::Never,
             };
             prop_assert_eq!(scene.check(cost), expected);
-            log.extend((expected == Said::Yes).then_some((now, cost)));
+            log.extend((expected == Said::Yes && cost > 0).then_some((now, cost)));
         }
     }
 
@@ -153,6 +160,7 @@ proptest! {
                 refused => prop_assert!(refused == Said::Never && !rate.fits(&[], scene.now.0, cost)),
             }
         }
+        log.retain(|(_, cost)| *cost > 0);
         log.sort_unstable();
         for (index, &(at, cost)) in log.iter().enumerate() {
             prop_assert!(rate.fits(&log[..index], at, cost));
@@ -160,8 +168,10 @@ proptest! {
     }
 
     #[test]
-    fn a_quota_with_slots_decides_as_the_model_does(limit in 0..15_u64, slots in 1..6_usize, steps in any_steps(DAY / 8)) {
-        let quota = format!("kind = 'quota', limit = {limit}, period = 'day'");
+    fn a_quota_with_slots_decides_as_the_model_does(limit in 0..15_u64, slots in 1..6_usize, records: bool, steps in any_steps(DAY / 8)) {
+        let overage = if records { "" } else { ", overage = 'refuse'" };
+        let quota = format!("kind = 'quota', limit = {limit}, period = 'day'{overage}");
+        let mut were_refused = Vec::new();
         let mut scene = Scene::with(&[&quota, &format!("kind = 'concurrency', limit = {slots}")]);
         let mut attempts: Vec<Attempt> = Vec::new();
         let used = |attempts: &[Attempt], at: u64| attempts.iter().filter(|it| it.made / DAY == at / DAY).map(|it| it.units).sum::<u64>();
@@ -171,21 +181,26 @@ proptest! {
                 Step::Wait(ms) => {
                     scene.wait(ms).sweep();
                     for attempt in attempts.iter_mut().filter(|it| it.is_open && it.made + DAY <= now + ms) {
-                        (attempt.is_open, attempt.units) = (false, 0);
+                        let units = if were_refused.contains(&attempt.id) { attempt.units } else { 0 };
+                        (attempt.is_open, attempt.units) = (false, units);
                     }
                 }
-                Step::Reserve(units) => {
-                    let for_quota = (used(&attempts, now) + units > limit).then_some(DAY - now % DAY);
-                    let for_slot = open_one(&attempts, slots - 1).map(|_| SECOND);
-                    let expected = if units > limit { Said::Never } else { for_quota.max(for_slot).map_or(Said::Yes, Said::Wait) };
+                Step::Leap(ms) => drop(scene.leap(ms as i64).leap(-(ms as i64))),
+                Step::Reserve(units) | Step::HangUp(units) => {
+                    let (ended, open): (Vec<_>, Vec<_>) = attempts.iter().partition(|it| !it.is_open);
+                    let is_over = |attempts: &[Attempt]| used(attempts, now) + units.max(1) > limit;
+                    let for_quota = is_over(&attempts).then(|| if is_over(&ended) { DAY - now % DAY } else { SECOND });
+                    let for_slot = (open.len() >= slots).then_some(SECOND);
+                    let expected = if units.max(1) > limit { Said::Never } else { for_quota.max(for_slot).map_or(Said::Yes, Said::Wait) };
                     let request = scene.reserving(units, DAY);
                     let id = request.reserve.unwrap().id;
                     prop_assert_eq!(scene.ask(request), expected);
-                    attempts.extend((expected == Said::Yes).then_some(Attempt { id, made: now, units, is_open: true }));
+                    attempts.extend((expected == Said::Yes).then_some(Attempt { id, made: now, units, is_open: true, has_hung_up: matches!(step, Step::HangUp(_)) }));
                 }
                 Step::Confirm(which, units) => if let Some(index) = open_one(&attempts, which) {
                     let held = attempts[index];
-                    let fits = used(&attempts, held.made) - held.units + units <= limit;
+                    let fits = records || units <= held.units || used(&attempts, held.made) - held.units + units <= limit;
+                    were_refused.extend((!fits).then_some(held.id));
                     prop_assert_eq!(scene.confirm(held.id, units).is_ok(), fits);
                     attempts[index] = if fits { Attempt { units, is_open: false, ..held } } else { held };
                 },
@@ -210,7 +225,8 @@ proptest! {
             strikes.retain(|strike| strike.is_open || now < strike.made + window);
             match step {
                 Step::Wait(ms) => drop(scene.wait(ms)),
-                Step::Reserve(_) => {
+                Step::Leap(ms) => drop(scene.leap(ms as i64).leap(-(ms as i64))),
+                Step::Reserve(_) | Step::HangUp(_) => {
                     let expected = match () {
                         () if now < locked_until => Said::Wait(locked_until - now),
                         () if strikes.len() >= limit => Said::Wait(SECOND),
@@ -219,7 +235,7 @@ proptest! {
                     let request = scene.reserving(1, DAY);
                     let id = request.reserve.unwrap().id;
                     prop_assert_eq!(scene.ask(request), expected);
-                    strikes.extend((expected == Said::Yes).then_some(Attempt { id, made: now, units: 1, is_open: true }));
+                    strikes.extend((expected == Said::Yes).then_some(Attempt { id, made: now, units: 1, is_open: true, has_hung_up: matches!(step, Step::HangUp(_)) }));
                 }
                 Step::Confirm(which, _) => if let Some(index) = open_one(&strikes, which) {
                     scene.confirm(strikes.remove(index).id, 1).unwrap();

@@ -15,7 +15,7 @@ fn a_month_ends_at_midnight_in_its_zone() {
 
 #[test]
 fn units_count_in_the_period_of_the_reserve() {
-    let mut scene = Scene::with(&[MONTHLY]);
+    let mut scene = Scene::with(&[&format!("{MONTHLY}, overage = 'refuse'")]);
     let id = scene.at("2027-01-31T23:59:59Z").reserve(6);
     assert_eq!(scene.at("2027-02-01T00:00:01Z").check(9), Yes);
     assert_eq!(
@@ -125,12 +125,13 @@ fn overage_is_recorded_in_full() {
 }
 
 #[test]
-fn overage_is_recorded_once_up_to_five_minutes_after_expiry() {
+fn overage_is_recorded_once_up_to_an_hour_after_expiry() {
     for on_expiry in ["release", "confirm"] {
-        let policy = policy_of(&[&format!("{MONTHLY}, overage = 'record'")]);
+        let policy = policy_of(&[MONTHLY]);
         let mut scene = Scene::new(&format!("{policy}on_expiry = '{on_expiry}'"));
         let (id, too_late) = (scene.reserve(2), scene.reserve(0));
         scene.wait(MINUTE).sweep();
+        scene.wait(55 * MINUTE);
         for _ in 0..2 {
             assert_eq!(
                 scene.wait(150 * SECOND).confirm(id, 25),
@@ -146,32 +147,57 @@ fn overage_is_recorded_once_up_to_five_minutes_after_expiry() {
 }
 
 #[test]
-fn the_history_holds_thirteen_periods_and_then_goes() {
-    let mut scene = Scene::with(&["kind = 'quota', limit = 100, period = 'day'"]);
-    for day in 1..=20 {
-        assert_eq!(scene.wait(DAY).check(day), Yes);
+fn history_reaches_back_62_days_or_as_far_as_the_policy_says_and_then_goes() {
+    for (field, days) in [("", 62), (", history = 3", 3), (", history = 90", 90)] {
+        let mut scene = Scene::with(&[&format!(
+            "kind = 'quota', limit = 100, period = 'day'{field}"
+        )]);
+        for day in 1..=100 {
+            assert_eq!(scene.wait(DAY).check(day), Yes);
+        }
+        scene.wait(DAY).sweep();
+        let usage = scene.usage("a");
+        assert!(
+            usage
+                .history
+                .iter()
+                .map(|tab| tab.used())
+                .eq((101 - days..=100).rev()),
+            "{field}"
+        );
+        assert_eq!(usage.history_from, Some(scene.now.minus(days * DAY)));
+        scene.wait((days - 1) * DAY).sweep();
+        assert_eq!(scene.usage("a").history[0].used(), 100);
+        scene.wait(5 * DAY).sweep();
+        assert_eq!(scene.ledger.records().total(), 0);
     }
-    let history = |scene: &Scene| {
-        scene
-            .usage("a")
-            .history
-            .iter()
-            .map(|tab| tab.used())
-            .collect::<Vec<_>>()
-    };
-    assert_eq!(history(&scene), (7..=19).rev().collect::<Vec<_>>());
-    scene.wait(13 * DAY).sweep();
-    assert_eq!(history(&scene), (8..=20).rev().collect::<Vec<_>>());
-    scene.wait(2 * DAY).sweep();
-    assert_eq!(scene.ledger.records().total(), 0);
 }
 
 #[test]
-fn a_new_billing_day_only_ever_lengthens_the_open_period() {
+fn history_says_where_format_1_cut_it_and_is_whole_from_there() {
+    let mut scene = Scene::in_format(
+        Format::ONE,
+        &policy_of(&["kind = 'quota', limit = 9, period = 'day'"]),
+    );
+    for _ in 0..30 {
+        scene.wait(DAY).check(1);
+    }
+    let whole_from = scene.now.minus(13 * DAY);
+    scene.format = Format::TWO;
+    scene.check(1);
+    scene.wait(40 * DAY).sweep();
+    let usage = scene.usage("a");
+    assert_eq!(
+        (usage.history.len(), usage.history_from),
+        (14, Some(whole_from))
+    );
+}
+
+#[test]
+fn in_format_1_a_new_billing_day_only_ever_lengthened_the_open_period() {
     for per in ["['account']", "['user', 'account']"] {
-        let mut scene = Scene::with(&[&format!(
-            "kind = 'quota', limit = 10, period = 'month', per = {per}"
-        )]);
+        let limit = format!("kind = 'quota', limit = 10, period = 'month', per = {per}");
+        let mut scene = Scene::in_format(Format::ONE, &policy_of(&[&limit]));
         let request = scene
             .request(10)
             .with(|part| part.keys = keys(&[("account", "acme"), ("user", "u")]));

@@ -113,12 +113,8 @@ fn a_confirm_corrects_the_window_that_it_was_counted_in() {
         scene.confirm(fewer, 5).unwrap();
         scene.confirm(more, 40).unwrap();
         scene.release(released).unwrap();
-        assert_eq!(scene.used("a"), 65, "{algorithm}");
-        assert_eq!(
-            scene.confirm(nothing, 36),
-            Err(Rejection::DoesNotFit("a".into()))
-        );
-        scene.confirm(nothing, 25).unwrap();
+        assert_eq!(scene.used("a"), 45, "{algorithm}");
+        scene.confirm(nothing, 45).unwrap();
 
         let late = scene.reserve(10);
         assert_eq!(scene.wait(10 * SECOND).check(100), Yes, "{algorithm}");

@@ -24,6 +24,7 @@ fn a_proposal_is_applied_at_most_once() {
                 stamp: scene.now.into(),
                 sweep: false,
                 proposals,
+                ..Batch::default()
             },
             process,
         );
@@ -43,7 +44,7 @@ fn a_proposal_is_applied_at_most_once() {
 }
 
 #[test]
-fn cluster_time_never_goes_back() {
+fn a_stamp_alone_never_takes_cluster_time_back() {
     let mut scene = Scene::with(&["kind = 'rate', limit = 1, window = '1s'"]);
     let stamp = scene.now.minus(DAY).into();
     scene.ledger.apply(
@@ -79,13 +80,16 @@ fn a_snapshot_that_lacks_a_chunk_does_not_load() {
 
 /// Every kind of limit, with values and windows that `random` picks.
 fn any_policy(random: &mut StdRng) -> String {
-    let mut text = "[limits]\n".to_owned();
+    let mut text = "notify.url = 'http://localhost'\n[limits]\n".to_owned();
     let kinds = [
         "'rate', window = '?s', counts = 'units'",
         "'rate', window = '?s', on_exceed = 'delay', counts = 'units'",
         "'rate', window = '?s', algorithm = 'sliding', counts = 'units', on_exceed = 'delay'",
         "'rate', window = '?s', algorithm = 'token_bucket', counts = 'units', on_exceed = 'delay'",
-        "'quota', period = 'day', overage = 'record'",
+        [
+            "'quota', period = 'day', overage = 'record'",
+            "'quota', period = 'week', warn_at = [50]",
+        ][random.random_range(0..2)],
         "'quota', period = 'forever'",
         "'concurrency'",
         "'lockout', lock = '?s'",
@@ -125,7 +129,7 @@ fn any_command(random: &mut StdRng, scene: &Scene) -> Command {
     });
     match random.random_range(0..40) {
         0 => Command::SetPolicy {
-            text: any_policy(random),
+            text: any_policy(random).into(),
             force: true,
         },
         1 => {
@@ -180,11 +184,12 @@ fn any_command(random: &mut StdRng, scene: &Scene) -> Command {
 }
 
 #[test]
-fn equal_commands_give_equal_state_across_snapshots() {
+fn equal_commands_give_equal_state_across_snapshots_formats_and_leaps() {
     for seed in 0..40 {
         let mut random = StdRng::seed_from_u64(seed);
         let policy = any_policy(&mut random);
-        let (mut steady, mut restarting) = (Scene::new(&policy), Scene::new(&policy));
+        let [mut steady, mut restarting] = [(); 2].map(|()| Scene::in_format(Format::ONE, &policy));
+        let (moves_at, mut ahead_ms) = (random.random_range(0..300), 0);
         let mut digests = BTreeSet::new();
         for step in 0..400 {
             let wait_ms = if random.random_ratio(1, 100) {
@@ -192,6 +197,23 @@ fn equal_commands_give_equal_state_across_snapshots() {
             } else {
                 random.random_range(0..400)
             };
+            if step == moves_at {
+                (steady.format, restarting.format) = (Format::TWO, Format::TWO);
+                steady.run(Command::Report(Vec::new())).unwrap();
+                restarting
+                    .restart()
+                    .run(Command::Report(Vec::new()))
+                    .unwrap();
+            }
+            if step > moves_at && random.random_ratio(1, 30) {
+                let ms = match ahead_ms > 0 && random.random() {
+                    true => -ahead_ms,
+                    false => random.random_range(2 * HOUR..900 * DAY) as i64,
+                };
+                ahead_ms += ms;
+                steady.leap(ms);
+                restarting.leap(ms);
+            }
             let command = any_command(&mut random, &steady);
             let sent = codec::decode(&codec::encode(&command)).unwrap();
             let rejections = [

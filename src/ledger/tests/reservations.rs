@@ -15,11 +15,7 @@ fn a_reservation_ends_once() {
         assert_eq!(scene.release(released), Ok((State::Released, 0)));
     }
     assert_eq!(
-        scene.wait(MINUTE).confirm(expired, 3),
-        Err(Rejection::Ended(State::Expired))
-    );
-    assert_eq!(
-        scene.release(expired),
+        scene.wait(MINUTE).release(expired),
         Err(Rejection::Ended(State::Expired))
     );
     assert_eq!(
@@ -72,7 +68,7 @@ fn expiry_can_confirm() {
 }
 
 #[test]
-fn release_returns_units_and_slots_but_not_rate() {
+fn release_returns_units_and_slots_but_not_requests() {
     let mut scene = Scene::with(&[
         QUOTA,
         "kind = 'concurrency', limit = 1",

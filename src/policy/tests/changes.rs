@@ -17,7 +17,7 @@ fn counters_are_kept_unless_their_meaning_changes() {
         (bucket, &format!("{bucket}, burst = 9"), true),
         (monthly, "kind = 'quota', limit = 5, period = 'day'", true),
         (monthly, forever, true),
-        (forever, monthly, false),
+        (forever, monthly, true),
         (rate, bucket, false),
         (rate, &format!("{rate}, shared = false"), false),
         (rate, &rate.replace("'a', 'b'", "'b', 'a'"), false),

@@ -2,7 +2,7 @@
 
 use super::{ENDPOINTS, SEATS, limit, load, refused, with_limit};
 use crate::policy::{
-    Algorithm, Allowance, Counts, Kind, Lockout, Operation, Period, Policy, Quota, Rate, time_zone,
+    Algorithm, Allowance, Counts, Kind, Lockout, Operation, Period, Policy, Quota, Rate,
 };
 
 const RATE: &str = r#"kind = "rate", limit = 5, window = "1s""#;
@@ -120,18 +120,19 @@ fn a_rate_has_defaults_and_takes_every_field() {
 fn a_quota_has_defaults_and_takes_every_field() {
     let quota = Quota {
         period: Period::Month,
-        time_zone: time_zone("UTC").unwrap(),
+        time_zone: None,
         counts: Counts::Units,
-        record_overage: false,
+        record_overage: None,
+        history: None,
         warn_at: Vec::new(),
     };
     assert_eq!(limit(QUOTA).kind, Kind::Quota(quota.clone()));
-    let fields =
-        r#"time_zone = "Asia/Tokyo", counts = "requests", overage = "record", warn_at = [95, 80]"#;
+    let fields = r#"time_zone = "Asia/Tokyo", counts = "requests", overage = "record", history = 36, warn_at = [95, 80]"#;
     let expected = Quota {
-        time_zone: time_zone("Asia/Tokyo").unwrap(),
+        time_zone: Some("Asia/Tokyo".into()),
         counts: Counts::Requests,
-        record_overage: true,
+        record_overage: Some(true),
+        history: Some(36),
         warn_at: vec![80, 95],
         ..quota
     };
@@ -146,7 +147,7 @@ fn a_lockout_remembers_failures_for_as_long_as_it_locks() {
     let lockout = Lockout {
         lock_ms: 900_000,
         window_ms: 900_000,
-        clear_on_confirm: true,
+        clear_on_confirm: None,
     };
     assert_eq!(limit(LOCKOUT).kind, Kind::Lockout(lockout.clone()));
     assert_eq!(
@@ -156,7 +157,7 @@ fn a_lockout_remembers_failures_for_as_long_as_it_locks() {
         .kind,
         Kind::Lockout(Lockout {
             window_ms: 60_000,
-            clear_on_confirm: false,
+            clear_on_confirm: Some(false),
             ..lockout
         })
     );

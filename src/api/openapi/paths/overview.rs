@@ -9,10 +9,10 @@ use crate::api::overview::{Highlights, Outline, Overview, Usages};
 pub fn operations() -> Vec<Operation> {
     let read = |route, id, summary| Operation::new(route, id, summary).for_admins();
     let cluster = json!({
-        "node": "n1", "at": examples::NOW, "leader": "n1", "traffic_from": "2027-01-10T09:15:41.000Z",
+        "node": "n1", "at": examples::NOW, "leader": "n1", "format": {"active": 2, "newest": 2, "held_by": []}, "traffic_from": "2027-01-10T09:15:41.000Z",
         "members": [{
             "name": "n1", "address": "127.0.0.1:7500", "voter": true, "lag": 0,
-            "version": env!("CARGO_PKG_VERSION"),
+            "version": env!("CARGO_PKG_VERSION"), "newest_format": 2,
             "report": {
                 "role": "leader", "has_quorum": true, "term": 1, "applied_index": 812,
                 "admitted": [4, 6, 0], "refused": [0, 1, 3],

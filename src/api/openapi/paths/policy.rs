@@ -16,7 +16,11 @@ pub fn operations() -> Vec<Operation> {
             .needs_quorum(),
         Operation::new("PUT /v1/policy", "put_policy", "Replace the policy")
             .for_admins()
-            .in_query("force", "Apply it even if it drops live counters.", flag())
+            .in_query(
+                "force",
+                "Apply it even if it drops live counters, or what accounts name.",
+                flag(),
+            )
             .in_query(
                 "dry_run",
                 "Say what would change, and change nothing.",
@@ -24,7 +28,12 @@ pub fn operations() -> Vec<Operation> {
             )
             .takes_media("application/toml", text, examples::POLICY.into())
             .gives::<wire::PolicyChange>("What changed.", examples::policy_change())
-            .fails(&["invalid_policy", "would_drop_counters"])
+            .fails(&[
+                "invalid_policy",
+                "would_drop_counters",
+                "would_orphan_accounts",
+                "upgrade_pending",
+            ])
             .needs_quorum(),
     ]
 }

@@ -25,7 +25,7 @@ impl Bench {
 
     fn try_push(&mut self, text: &str, deadline_ms: u64) -> Result<Receipt, Unavailable> {
         let command = Command::SetPolicy {
-            text: text.into(),
+            text: text.to_owned().into(),
             force: false,
         };
         self.proposer

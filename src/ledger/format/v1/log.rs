@@ -1,0 +1,195 @@
+//! What format 1's log entries and proposals hold.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ledger::codec::{self, Error};
+use crate::ledger::format::twin::{Twin, frozen_enums, frozen_structs};
+use crate::ledger::{self as live, BookId, Format, Key, ProcessId, ReservationId, SliceId, Time};
+use crate::policy;
+
+frozen_structs! {
+    Batch = live::Batch {
+        stamp: Stamp,
+        sweep: bool,
+        proposals: Vec<Proposal>,
+    } + { format, zones, leapt_ms }
+
+    Stamp = live::Stamp {
+        now: Time,
+        known: Time,
+    }
+
+    Proposal = live::Proposal {
+        process: ProcessId,
+        sequence: u64,
+        deadline: Time,
+        commands: Vec<Command>,
+    }
+
+    Request = live::Request {
+        policy_version: u64,
+        first: Part,
+        reserve: Option<Reserve>,
+        idempotency: Option<Idempotency>,
+        min_delay_ms: u64,
+        borrow: bool,
+        reports: Vec<Report>,
+        is_immediate: bool,
+        others: Vec<Part>,
+    } + { may_be_late }
+
+    Keys = live::Keys {
+        pairs: Key,
+        exempt: Vec<String>,
+    }
+
+    Reserve = live::Reserve {
+        id: ReservationId,
+        ttl_ms: u64,
+    }
+
+    Idempotency = live::Idempotency {
+        key: [u8; 16],
+        content: [u8; 16],
+        cost: u64,
+        is_cost_stated: bool,
+    }
+
+    Report = live::Report {
+        counter: CounterId,
+        slice: SliceId,
+        spent: u64,
+        hand_back: bool,
+    }
+
+    CounterId = live::CounterId {
+        book: BookId,
+        key: Key,
+    }
+
+    Account = live::Account {
+        plan: Option<String>,
+        seats: u64,
+        account_type: String,
+        overrides: Vec<(String, Allowance)>,
+        time_zone: Option<String>,
+        billing_day: Option<i8>,
+    }
+}
+
+frozen_enums! {
+    Command = live::Command {
+        Seed { policy: String, salt: [u8; 32] },
+        Decide(request: Request),
+        Settle(id: ReservationId, settlement: Settlement),
+        Report(reports: Vec<Report>),
+        SetPolicy { text: String, force: bool },
+        SetAccount { id: Arc<str>, account: Option<Box<Account>>, only_if: Option<Option<Box<Account>>> },
+        Adjust { limit: String, keys: Keys, adjustment: Adjustment, idempotency: Option<Idempotency> },
+        Delivery(delivery: Delivery),
+    }
+
+    Settlement = live::Settlement {
+        Confirm { units: Option<u64>, result: Option<Arc<str>> },
+        Release { strike: bool },
+        Extend { ttl_ms: u64 },
+    }
+
+    Adjustment = live::Adjustment {
+        Refund { units: u64, at: Option<Time> },
+        TopUp { units: u64 },
+        Reset,
+    }
+
+    Delivery = live::Delivery {
+        Accepted(number: u64),
+        Failed(why: Arc<str>),
+    } + { live::Delivery::Gone(why) => Delivery::Failed(why.clone()) }
+
+    Allowance = policy::Allowance {
+        Unlimited,
+        Exactly(count: u64),
+        PerSeat { per_seat: u64, min: Option<u64>, max: Option<u64> },
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Part {
+    operation: Arc<str>,
+    keys: Keys,
+    cost: u64,
+    size: Option<u64>,
+    dry_run: bool,
+}
+
+impl Twin<live::Part> for Part {
+    fn from_live(live: &live::Part) -> Part {
+        Part {
+            operation: live.operation.clone(),
+            keys: Twin::from_live(&live.keys),
+            cost: live.cost,
+            size: live.size,
+            // A second reading would be charged on top of the first. It keeps its number this way.
+            dry_run: live.dry_run || live.is_reading,
+        }
+    }
+
+    fn into_live(self) -> live::Part {
+        live::Part {
+            operation: self.operation,
+            keys: self.keys.into_live(),
+            cost: self.cost,
+            size: self.size,
+            dry_run: self.dry_run,
+            is_probe: false,
+            is_reading: false,
+        }
+    }
+}
+
+impl Twin<live::PolicyText> for String {
+    fn from_live(live: &live::PolicyText) -> String {
+        live.as_str().to_owned()
+    }
+
+    fn into_live(self) -> live::PolicyText {
+        self.into()
+    }
+}
+
+/// A map is encoded as the list of its pairs.
+impl<K: Twin<K> + Ord, L, T: Twin<L>> Twin<BTreeMap<K, L>> for Vec<(K, T)> {
+    fn from_live(live: &BTreeMap<K, L>) -> Self {
+        let pair = |(key, value)| (K::from_live(key), T::from_live(value));
+        live.iter().map(pair).collect()
+    }
+
+    fn into_live(self) -> BTreeMap<K, L> {
+        let pairs = self.into_iter();
+        pairs.map(|(key, value)| (key, value.into_live())).collect()
+    }
+}
+
+impl From<&live::Proposal> for Proposal {
+    fn from(live: &live::Proposal) -> Proposal {
+        Proposal::from_live(live)
+    }
+}
+
+impl From<Proposal> for live::Proposal {
+    fn from(frozen: Proposal) -> live::Proposal {
+        frozen.into_live()
+    }
+}
+
+pub fn encode_batch(batch: &live::Batch) -> Vec<u8> {
+    codec::encode(&(Format::ONE, Batch::from_live(batch)))
+}
+
+/// Takes the bytes after the format.
+pub fn decode_batch(bytes: &[u8]) -> Result<live::Batch, Error> {
+    codec::decode(bytes).map(Batch::into_live)
+}

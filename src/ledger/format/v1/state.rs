@@ -1,0 +1,289 @@
+//! What format 1's checkpoints and backups hold, and its digest is taken over.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::log::{Account, CounterId, Keys, Stamp};
+use crate::ledger::codec::{self, Error};
+use crate::ledger::counter::{self, Stored};
+use crate::ledger::format::twin::{Twin, frozen_enums, frozen_structs};
+use crate::ledger::{self as live, BookId, Key, ProcessId, ReservationId, SliceId, Time};
+use crate::ledger::{books, idempotency, reservation, snapshot, watch};
+
+#[derive(Serialize, Deserialize)]
+enum Item {
+    Head(Head),
+    Counter(BookId, Key, Counter),
+    Account(Arc<str>, Box<Account>),
+    Open(ReservationId, Box<Reservation>),
+    Ended(ReservationId, Ended),
+    Memo([u8; 16], Memo),
+    Announced(BookId, Key, Announced),
+    Event(u64, Box<Event>),
+    Health(Health),
+}
+
+frozen_structs! {
+    Head = snapshot::Head {
+        stamp: Stamp,
+        salt: Option<[u8; 32]>,
+        policy: String,
+        policy_version: u64,
+        books: Vec<(Arc<str>, Cover)>,
+        next_id: u64,
+        watermarks: Vec<(ProcessId, (u64, Time))>,
+        records: u64,
+    } + { zones, history_from, revision, expired, leaps }
+
+    Cover = books::Cover {
+        id: BookId,
+        is_corrected: bool,
+    } + { is_probed, edits }
+
+    Window = counter::Window {
+        end: Time,
+        used: u64,
+        extras: Extras,
+    }
+
+    Loans = counter::Loans {
+        slices: Vec<Slice>,
+        paused_until: Time,
+    }
+
+    Slice = counter::Slice {
+        id: SliceId,
+        holder: ProcessId,
+        units: u64,
+        spent: u64,
+        recalled_at: Option<Time>,
+    }
+
+    Booked = counter::Booked {
+        window_ms: u64,
+        runs: Vec<Run>,
+    }
+
+    Run = counter::Run {
+        windows: u64,
+        used: u64,
+    }
+
+    Sliding = counter::Sliding {
+        log: Vec<(Time, u64)>,
+        total: u64,
+        last_start: Time,
+    } + { past, keep_past_until }
+
+    Bucket = counter::Bucket {
+        at: Time,
+        debt: u128,
+        window_ms: u64,
+        full_at: Time,
+        stakes: Vec<(ReservationId, u128)>,
+    }
+
+    Tab = counter::Tab {
+        start: Time,
+        end: Time,
+        confirmed: u64,
+        reserved: u64,
+        top_up: u64,
+        last_limit: Option<u64>,
+    }
+
+    Strikes = counter::Strikes {
+        open: BTreeSet<ReservationId>,
+        failures: Vec<Time>,
+        locked_until: Time,
+    }
+
+    Reservation = live::Reservation {
+        operation: Arc<str>,
+        keys: Keys,
+        units: u64,
+        starts_at: Time,
+        expires_at: Time,
+        confirm_on_expiry: bool,
+        memo: Option<[u8; 16]>,
+        holds: Vec<Hold>,
+    }
+
+    Hold = reservation::Hold {
+        counter: CounterId,
+        stake: Stake,
+        counts_units: bool,
+    }
+
+    Stake = counter::Stake {
+        id: ReservationId,
+        mark: Mark,
+        amount: u64,
+        open: bool,
+    }
+
+    Mark = counter::Mark {
+        start: Time,
+        end: Time,
+    }
+
+    Ended = reservation::Ended {
+        state: State,
+        units: u64,
+        until: Time,
+        late: Option<Box<Reservation>>,
+    } + { memo }
+
+    Memo = idempotency::Memo {
+        content: [u8; 16],
+        cost: u64,
+        is_cost_stated: bool,
+        until: Time,
+        units: u64,
+        delay_ms: u64,
+        reservation: Option<(ReservationId, Time)>,
+        state: State,
+        result: Option<Arc<str>>,
+    }
+
+    Announced = watch::Announced {
+        until: Time,
+        percent: u32,
+        is_exhausted: bool,
+    }
+
+    Event = live::Event {
+        at: Time,
+        limit: Arc<str>,
+        keys: Keys,
+        allowance: u64,
+        news: News,
+    }
+
+    Spending = live::Spending {
+        used: u64,
+        reset_at: Option<(Time, i32)>,
+    }
+
+    Health = live::Health {
+        raised: u64,
+        dropped: u64,
+        failures: u32,
+        last_error: Option<Arc<str>>,
+    }
+}
+
+frozen_enums! {
+    Counter = counter::Counter {
+        Window(window: Window),
+        Sliding(sliding: Box<Sliding>),
+        Bucket(bucket: Box<Bucket>),
+        Quota(periods: Periods),
+        Slots(slots: BTreeSet<ReservationId>),
+        Lockout(strikes: Box<Strikes>),
+    }
+
+    State = live::State {
+        Open,
+        Confirmed,
+        Released,
+        Expired,
+    }
+
+    News = live::News {
+        Warning(percent: u32, spending: Spending),
+        Exhausted(spending: Spending),
+        Locked { until: Time },
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Extras {
+    loans: Option<Loans>,
+    booked: Option<Booked>,
+}
+
+impl Twin<counter::Extras> for Extras {
+    fn from_live(live: &counter::Extras) -> Extras {
+        Extras {
+            loans: live.loans().as_deref().map(Loans::from_live),
+            booked: live.booked().map(Booked::from_live),
+        }
+    }
+
+    fn into_live(self) -> counter::Extras {
+        counter::Extras::new(self.loans.into_live(), self.booked.into_live(), None)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Periods {
+    list: Vec<Tab>,
+    keep_until: Time,
+}
+
+impl Twin<counter::Periods> for Periods {
+    fn from_live(live: &counter::Periods) -> Periods {
+        Periods {
+            list: (live.0).read(|tabs| tabs.iter().map(Tab::from_live).collect()),
+            keep_until: live.0.keep_until(),
+        }
+    }
+
+    fn into_live(self) -> counter::Periods {
+        let tabs = counter::Tabs {
+            list: self.list.into_iter().map(Tab::into_live).collect(),
+            keep_until: self.keep_until,
+            origin: None,
+        };
+        counter::Periods(tabs.into())
+    }
+}
+
+pub fn append_item(bytes: &mut Vec<u8>, live: &snapshot::Item) {
+    use snapshot::Item as Live;
+    let item = match live {
+        Live::Head(head) => Item::Head(Twin::from_live(&**head)),
+        Live::Counter(book, key, it) => {
+            Item::Counter(*book, Key::clone(key), Twin::from_live(&it.counter))
+        }
+        Live::Account(id, it) => Item::Account(Arc::clone(id), Twin::from_live(&**it)),
+        Live::Open(id, it) => Item::Open(*id, Twin::from_live(&**it)),
+        Live::Ended(id, it) => Item::Ended(*id, Twin::from_live(&**it)),
+        Live::Memo(key, it) => Item::Memo(*key, Twin::from_live(&**it)),
+        Live::Announced(book, key, it) => {
+            Item::Announced(*book, Key::clone(key), Twin::from_live(it))
+        }
+        Live::Event(number, it) => Item::Event(*number, Twin::from_live(it)),
+        Live::Health(it) => Item::Health(Twin::from_live(&**it)),
+        Live::Owner(..) | Live::Billing(..) | Live::Kept(..) => {
+            unreachable!("format 1's rules make no such record")
+        }
+    };
+    codec::append(bytes, &item);
+}
+
+pub fn take_item(bytes: &mut &[u8]) -> Result<snapshot::Item<'static>, Error> {
+    use Cow::Owned;
+    use snapshot::Item as Live;
+    Ok(match codec::take(bytes)? {
+        Item::Head(head) => Live::Head(Owned(head.into_live())),
+        Item::Counter(book, key, it) => {
+            let stored = Stored {
+                counter: it.into_live(),
+                revision: 0,
+            };
+            Live::Counter(book, Owned(key), Owned(stored))
+        }
+        Item::Account(id, it) => Live::Account(Owned(id), Owned(it.into_live())),
+        Item::Open(id, it) => Live::Open(id, Owned(it.into_live())),
+        Item::Ended(id, it) => Live::Ended(id, Owned(it.into_live())),
+        Item::Memo(key, it) => Live::Memo(key, Owned(it.into_live())),
+        Item::Announced(book, key, it) => Live::Announced(book, Owned(key), it.into_live()),
+        Item::Event(number, it) => Live::Event(number, it.into_live()),
+        Item::Health(it) => Live::Health(Owned(it.into_live())),
+    })
+}
