@@ -43,6 +43,7 @@ pub async fn set_policy(
         changes: change.changes,
         drops: failure::dropped(change.drops),
         orphans: change.orphans,
+        needs_force: change.needs_force,
         warnings: change.warnings,
         place: change.place.map(text::place),
     }))

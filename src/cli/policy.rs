@@ -109,16 +109,24 @@ async fn apply(
         show_warnings(path, &policy);
     }
     match client.put_policy(&policy.text, force, dry_run).await {
-        // The refusal lists the drops, but not the changes that cause them.
-        Err(error) if error.code() == "would_drop_counters" && !connection.json => {
+        // The refusal lists the harm, but not the changes that cause it.
+        Err(error)
+            if matches!(
+                error.code(),
+                "would_drop_counters" | "would_orphan_accounts"
+            ) && !connection.json =>
+        {
             let change = client.put_policy(&policy.text, force, true).await?;
             print_line(&describe(&change.value))?;
-            bail!("nothing was applied; add --force to drop those counters")
+            match change.value.drops.is_empty() {
+                true => bail!("nothing was applied; move those accounts first, or add --force"),
+                false => bail!("nothing was applied; add --force to drop those counters"),
+            }
         }
         change => connection.show(&change?, |change| {
             let ending = if !dry_run {
                 format!("The cluster now runs {}.", file::name(path))
-            } else if change.drops.is_empty() || force {
+            } else if change.drops.is_empty() && !change.needs_force || force {
                 "This was a dry run, so nothing was applied.".to_owned()
             } else {
                 "This was a dry run. To apply it takes --force.".to_owned()

@@ -8,7 +8,6 @@ use super::connection::Connection;
 use super::output::{clean, fields, or_blank, or_unlimited, shell_line, show_keys, table};
 use super::values;
 use crate::client::Page;
-use crate::policy::ACCOUNT_KEY;
 use crate::wire::{Counters, Keys, PastPeriod, Reservation, Reservations, Usage};
 
 const DEFAULT_ROWS: u16 = 20;
@@ -103,6 +102,12 @@ fn describe_counter(usage: &Usage) -> String {
         lines.push(("Topped up by", usage.top_up.to_string()));
     }
     lines.push(("Resets", or_blank(usage.reset_at.as_ref())));
+    lines.extend(
+        usage
+            .history_from
+            .clone()
+            .map(|from| ("History from", from)),
+    );
     let history = usage.history.as_deref().unwrap_or_default();
     if history.is_empty() {
         return fields(lines);
@@ -119,20 +124,6 @@ fn describe_counter(usage: &Usage) -> String {
     format!("{}\n\n{history}", fields(lines))
 }
 
-/// A plan can raise a limit that is counted by other keys, and the counter does not know of it.
-fn unknown_account(counters: &[Usage]) -> &'static str {
-    let seems_over = |usage: &Usage| {
-        usage.limit.is_some_and(|limit| usage.used > limit)
-            && usage.keys.0.iter().all(|(name, _)| name != ACCOUNT_KEY)
-    };
-    match counters.iter().any(seems_over) {
-        true => {
-            "\n\nAn account's plan may allow more than is shown. To see, give a counter's keys and account=ID."
-        }
-        false => "",
-    }
-}
-
 fn list_counters(page: &Counters) -> String {
     let row = |usage: &Usage| {
         vec![
@@ -145,9 +136,7 @@ fn list_counters(page: &Counters) -> String {
         ]
     };
     let header = ["KEYS", "USED", "OF", "RESERVED", "REMAINING", "RESETS"];
-    table(&header, page.counters.iter().map(row))
-        + &more(page.next_cursor.as_deref())
-        + unknown_account(&page.counters)
+    table(&header, page.counters.iter().map(row)) + &more(page.next_cursor.as_deref())
 }
 
 fn list_reservations(page: &Reservations) -> String {

@@ -17,7 +17,7 @@ use super::Core;
 use super::pace::Pace;
 use super::replica::Replica;
 use super::retention::Ceiling;
-use crate::ledger::{Format, Frozen};
+use crate::ledger::Frozen;
 use crate::storage::{self, Checkpoint, Content, Directory, Draft, Record, Store, Summary, Types};
 
 /// A checkpoint up to this size is cheap enough to write whenever the settings ask for one.
@@ -86,14 +86,6 @@ impl RaftStateMachine<Types> for Machine {
             }
             records.push(record);
             responders.extend(responder);
-        }
-        let formats = records.iter().filter_map(|record| match &record.content {
-            Content::Batch(batch) => Format::of(&batch.0).ok(),
-            Content::Blank | Content::Roster(_) => None,
-        });
-        if let Some(format) = formats.max().filter(|it| *it > self.replica.format()) {
-            let directory = self.directory.clone();
-            on_disk(move || directory.raise_format(format)).await?;
         }
         let is_applied = match &records[..] {
             [only] => self

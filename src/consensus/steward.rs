@@ -185,6 +185,13 @@ async fn interview(core: &Core, roster: &Roster, member: &Member) -> Result<Node
     if let Err(why) = core.me.check_build(&hello) {
         return Err(Cause::Unsuitable.because(format!("{name} at {address} is too old: {why}")));
     }
+    let active = core.replica.format();
+    if let Some(hold) = hello.hold_format().filter(|hold| *hold < active) {
+        return Err(Cause::Unsuitable.because(format!(
+            "{name} at {address} has --hold-format {hold}, but the cluster has moved to format \
+             {active} and cannot go back. Start it without that flag"
+        )));
+    }
     let is_ours = |it: &crate::storage::Cluster| Some(it) == core.me.cluster.get();
     let is_newcomer = hello.is_new && hello.cluster.as_ref().is_none_or(is_ours);
     if !is_newcomer && roster.get_node(&hello.node).is_none() {

@@ -58,19 +58,28 @@ impl Ledger {
             .collect()
     }
 
+    /// Why `new` is applied only by force, if it is.
+    pub fn harm_by(&self, new: &Policy) -> Option<Rejection> {
+        let (dropped, orphaned) = (
+            self.dropped_by(new),
+            self.census.orphaned(self.policy(), new),
+        );
+        if !dropped.is_empty() {
+            return Some(Rejection::WouldDrop(dropped));
+        }
+        (!orphaned.is_empty() && self.format().follows_edits())
+            .then_some(Rejection::WouldOrphan(orphaned))
+    }
+
     pub(super) fn set_policy(
         &mut self,
         new: &Arc<Policy>,
         force: bool,
     ) -> Result<Outcome, Rejection> {
+        if let Some(harm) = self.harm_by(new).filter(|_| !force) {
+            return Err(harm);
+        }
         let (old, follows_edits) = (self.policy().clone(), self.format().follows_edits());
-        let (dropped, orphaned) = (self.dropped_by(new), self.census.orphaned(&old, new));
-        if !force && !dropped.is_empty() {
-            return Err(Rejection::WouldDrop(dropped));
-        }
-        if !force && !orphaned.is_empty() && follows_edits {
-            return Err(Rejection::WouldOrphan(orphaned));
-        }
         let is_kept: Vec<_> = (0..old.limits.len())
             .map(|index| self.keeps_counters(index, new))
             .collect();

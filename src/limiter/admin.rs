@@ -16,6 +16,7 @@ pub struct PolicyChange {
     pub changes: Vec<String>,
     pub drops: Vec<(Arc<str>, usize)>,
     pub orphans: Vec<String>,
+    pub needs_force: bool,
     pub warnings: Vec<String>,
     /// `None` for a dry run.
     pub place: Option<Place>,
@@ -76,9 +77,13 @@ impl Limiter {
         let (orphans, new) = checked.await??;
         self.check_policy(&new)?;
         let warnings = new.warnings.0.iter().map(ToString::to_string).collect();
-        let (mut old, drops) = {
+        let (mut old, drops, needs_force) = {
             let ledger = self.ledger()?;
-            (ledger.policy().clone(), ledger.dropped_by(&new))
+            (
+                ledger.policy().clone(),
+                ledger.dropped_by(&new),
+                ledger.harm_by(&new).is_some(),
+            )
         };
         let mut place = None;
         if !dry_run {
@@ -101,6 +106,7 @@ impl Limiter {
             changes,
             drops,
             orphans,
+            needs_force,
             warnings,
             place,
         })

@@ -189,7 +189,7 @@ impl Directory {
     }
 
     /// From now on a build that does not know `format` refuses the directory, before it has opened
-    /// anything in it. It must be called before the ledger moves to that format.
+    /// anything in it. It must be called before anything of that format is stored.
     pub fn raise_format(&self, format: Format) -> Result<(), Error> {
         let mut stored = self.format.lock();
         let raise = || {

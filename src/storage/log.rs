@@ -149,7 +149,7 @@ impl Store {
         let (running, writer_running) = watch::channel(());
         let write = move || {
             let root = directory.path();
-            if let Err(fault) = guarded(root, || writer.run(&queue)) {
+            if let Err(fault) = guarded(root, || writer.run(&directory, &queue)) {
                 halt(fault.at(root));
             }
             drop((directory, running));

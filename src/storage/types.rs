@@ -13,6 +13,8 @@ use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, VoteOf};
 use openraft::{EntryPayload, LogId, Membership, StoredMembership};
 use serde::{Deserialize, Serialize};
 
+use crate::ledger::Format;
+
 openraft::declare_raft_types!(
     pub Types: D = EncodedBatch, R = (), Node = Member
 );
@@ -176,6 +178,14 @@ pub enum Content {
 }
 
 impl Record {
+    /// That of its batch, if this build knows it.
+    pub fn format(&self) -> Option<Format> {
+        match &self.content {
+            Content::Batch(batch) => Format::of(&batch.0).ok(),
+            Content::Blank | Content::Roster(_) => None,
+        }
+    }
+
     /// Roughly the bytes that the record takes, encoded or in memory.
     pub fn weight(&self) -> usize {
         let content = match &self.content {

@@ -18,7 +18,7 @@ use super::floor::{Floor, FloorFile};
 use super::recovery::{Note, read_entry};
 use super::shelf::{Row, Shelf};
 use super::volumes::Volumes;
-use super::{Ballot, Checkpoint, Fault, Position, Record, Types, seal};
+use super::{Ballot, Checkpoint, Directory, Fault, Position, Record, Types, seal};
 
 const FLOOR_SYNC_EVERY: Duration = Duration::from_secs(1);
 
@@ -86,7 +86,7 @@ impl Writer {
     }
 
     /// Works until it is closed or every sender is gone.
-    pub fn run(mut self, jobs: &Receiver<Job>) -> Result<(), Fault> {
+    pub fn run(mut self, directory: &Directory, jobs: &Receiver<Job>) -> Result<(), Fault> {
         let mut floor_synced = Instant::now();
         let mut open = true;
         while open {
@@ -94,7 +94,10 @@ impl Writer {
             let first = jobs.recv_timeout(patience);
             *self.progress.busy_since.lock() = Some(Instant::now());
             open = match first {
-                Ok(first) => self.work([first].into_iter().chain(jobs.try_iter()).collect())?,
+                Ok(first) => self.work(
+                    directory,
+                    [first].into_iter().chain(jobs.try_iter()).collect(),
+                )?,
                 Err(RecvTimeoutError::Timeout) => true,
                 Err(RecvTimeoutError::Disconnected) => false,
             };
@@ -109,7 +112,7 @@ impl Writer {
     }
 
     /// Returns whether to go on.
-    fn work(&mut self, jobs: Vec<Job>) -> Result<bool, Fault> {
+    fn work(&mut self, directory: &Directory, jobs: Vec<Job>) -> Result<bool, Fault> {
         let (mut appends, mut barriers) = (Vec::new(), Vec::new());
         let (mut open, mut changed, mut voted) = (true, false, false);
         let (started, mut last_purged) = (Instant::now(), None);
@@ -129,6 +132,11 @@ impl Writer {
                     committed,
                     done,
                 } => {
+                    if let Some(format) = records.iter().filter_map(Record::format).max() {
+                        directory
+                            .raise_format(format)
+                            .map_err(|error| error.fault)?;
+                    }
                     self.append(&records)?;
                     self.next_floor.committed = committed;
                     appends.push(done);

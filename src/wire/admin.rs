@@ -144,6 +144,9 @@ pub struct PolicyChange {
     pub drops: Vec<Dropped>,
     /// The plans and overridden limits that stored accounts name and the policy lacks.
     pub orphans: Vec<String>,
+    /// It drops live counters, or takes away what accounts name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub needs_force: bool,
     /// What looks like a mistake.
     pub warnings: Vec<String>,
     #[serde(flatten)]

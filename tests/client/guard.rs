@@ -121,12 +121,11 @@ fn a_reserve_that_is_cancelled_on_its_way_is_released_with_no_strike() {
 }
 
 #[test]
-fn an_expired_reservation_can_be_released_and_not_confirmed() {
+fn an_expired_reservation_can_still_be_confirmed() {
     let cluster = Cluster::start(1, POLICY);
     let mut guard = run(client(&[&cluster[0].address]).reserve(&request("spend", "a"))).unwrap();
     run(guard.extend(Duration::from_nanos(1))).unwrap();
     wait_until("the expiry", || units(&cluster[0], "a") == (0, 0));
-    let late = run(guard.confirm());
-    assert!(matches!(late, Err(Error::Ended { code, .. }) if code == "expired"));
-    run(guard.release()).unwrap();
+    run(guard.confirm()).unwrap();
+    assert_eq!(units(&cluster[0], "a"), (3, 0));
 }

@@ -3,6 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde_json::json;
 
 use crate::common::{Load, admitted, converge, costing, request, statuses, use_up};
@@ -55,15 +56,15 @@ fn a_new_rate_reaches_lent_slices_within_a_second() {
     let body = request("burst", "a");
     assert_eq!(statuses(&cluster, 9, &body), [200; 9]);
     let window_end = cluster[0].usage("burst?account=a").string("/reset_at");
-    for (value, more) in [(r#"20, window = "60s""#, 11), (r#"50, window = "5s""#, 30)] {
+    let longer = window_end.parse::<Timestamp>().unwrap() + Duration::from_secs(30);
+    for (value, more) in [(r#"20, window = "60s""#, 11), (r#"50, window = "90s""#, 30)] {
         let policy = POLICY.replace(r#"300, window = "60s""#, value);
         cluster[0].send("PUT", "/v1/policy", policy).is(200);
         thread::sleep(Duration::from_secs(1));
         assert_eq!(use_up(&everyone, &body), more);
     }
-    cluster[1]
-        .usage("burst?account=a")
-        .has(json!({"used": 50, "reset_at": window_end}));
+    let usage = cluster[1].usage("burst?account=a").has(json!({"used": 50}));
+    assert_eq!(usage.string("/reset_at").parse().ok(), Some(longer));
 }
 
 #[test]

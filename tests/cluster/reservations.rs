@@ -11,8 +11,8 @@ use crate::support::{in_parallel, wait_until};
 
 const POLICY: &str = r#"
 [limits]
-units = { kind = "quota", limit = 10, period = "month", per = ["account"] }
-recorded = { kind = "quota", limit = 10, period = "month", per = ["account"], overage = "record" }
+units = { kind = "quota", limit = 10, period = "month", per = ["account"], overage = "refuse" }
+recorded = { kind = "quota", limit = 10, period = "month", per = ["account"] }
 slots = { kind = "concurrency", limit = 2, per = ["account"] }
 calls = { kind = "rate", limit = 100, window = "1h", per = ["account"] }
 tokens = { kind = "rate", limit = 100, window = "1h", per = ["account"], counts = "units" }
@@ -104,7 +104,7 @@ fn a_reservation_ends_once() {
     }
     cluster[1].confirm(&released).fails(409, "already_released");
 
-    // A release returns units and slots, not rate.
+    // A release returns units and slots, not requests.
     for (limit, used) in [("units", 3), ("slots", 0), ("calls", 2)] {
         cluster[2]
             .usage(&format!("{limit}?account=a"))
@@ -159,7 +159,9 @@ fn expiry_frees_slots_and_units_unless_extended() {
 
     wait_for_end(&cluster[0], &dropped);
     look_up(&cluster[1], &dropped).has(json!({"state": "expired", "units": 0}));
-    cluster[1].confirm(&dropped).fails(409, "expired");
+    cluster[1]
+        .settle(&dropped, "extend", &json!({"ttl_ms": 1000}))
+        .fails(409, "expired");
     // A check needs the free slot, and does not hold it.
     cluster[2].check(&request("spend", "a")).is(200);
     cluster[2].reserve(&costing("spend", "a", 5)).is(200);
@@ -209,9 +211,6 @@ fn a_confirm_corrects_a_rate_that_counts_units() {
     let cluster = Cluster::start(3, POLICY);
     let reserved = cluster[0].reserve(&costing("generate", "a", 80)).is(200);
     cluster[1].check(&costing("generate", "a", 21)).is(429);
-    cluster[1]
-        .settle(&reserved, "confirm", &json!({"units": 101}))
-        .fails(409, "does_not_fit");
     cluster[1]
         .settle(&reserved, "confirm", &json!({"units": 30}))
         .is(200);

@@ -1,101 +1,28 @@
-//! Sets the nodes' wall clocks with libfaketime. Their monotonic clocks stay true.
+//! Periods, expiries and cluster time, under wall clocks that the tests set.
 
-use std::fs;
-
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
-use crate::support::cluster::Cluster;
 use crate::support::http::Answer;
 use crate::support::node::Node;
-use crate::support::process::isolated;
 use crate::support::wait_until;
+use crate::travellers::{Travellers, now_at};
 
 const POLICY: &str = r#"
 [limits]
 monthly = { kind = "quota", limit = 100, period = "month", time_zone = "Asia/Tokyo", per = ["account"] }
+daily = { kind = "quota", limit = 100, period = "day", per = ["account"] }
 owned = { kind = "quota", limit = 3, period = "forever", per = ["account"] }
 long = { kind = "rate", limit = 2, window = "720h", per = ["account"] }
 logins = { kind = "lockout", limit = 1, lock = "15m", per = ["account"] }
 
 [operations]
 spend = { limits = ["monthly"], ttl = "1h" }
+tick = { limits = ["daily"] }
 create = { limits = ["owned"] }
 long = { limits = ["long"] }
 login = { limits = ["logins"] }
 "#;
-
-/// The dynamic linker expands `$LIB` to this system's library directory.
-const PRELOAD: &str = "LD_PRELOAD=/usr/$LIB/faketime/libfaketimeMT.so.1";
-
-/// A cluster whose nodes each read their clock's offset from a file.
-struct Travellers {
-    cluster: Cluster,
-    offsets: TempDir,
-}
-
-impl Travellers {
-    fn start_at(time: &str) -> Travellers {
-        let probe = isolated("env")
-            .args([PRELOAD, "FAKETIME=2001-01-01 00:00:00", "date", "+%Y"])
-            .output();
-        assert_eq!(
-            probe.unwrap().stdout,
-            b"2001\n",
-            "libfaketime is not installed"
-        );
-
-        let offsets = tempfile::tempdir().unwrap();
-        let cluster = Cluster::new(3, POLICY).with_command(|name, command| {
-            let file = format!(
-                "FAKETIME_TIMESTAMP_FILE={}",
-                offsets.path().join(name).display()
-            );
-            let wrapper = [
-                "env",
-                PRELOAD,
-                &file,
-                "FAKETIME_NO_CACHE=1",
-                "FAKETIME_DONT_FAKE_MONOTONIC=1",
-            ];
-            command.splice(..0, wrapper.map(String::from));
-        });
-        let travellers = Travellers { cluster, offsets };
-        for node in &travellers.cluster.nodes {
-            travellers.set_clock(node, time);
-        }
-        travellers.cluster.start_stopped();
-        travellers
-    }
-
-    fn set_clock(&self, node: &Node, time: &str) {
-        let offset = Timestamp::now().duration_until(time.parse().unwrap());
-        // A rename, so that the node never reads half a file.
-        let draft = self.offsets.path().join("draft");
-        fs::write(&draft, format!("{:+}", offset.as_secs() + 1)).unwrap();
-        fs::rename(draft, self.offsets.path().join(&node.name)).unwrap();
-    }
-
-    /// Sets every clock, and waits for cluster time to follow.
-    fn travel_to(&self, time: &str) {
-        for node in &self.cluster.nodes {
-            self.set_clock(node, time);
-        }
-        let time: Timestamp = time.parse().unwrap();
-        wait_until("cluster time to follow", || {
-            self.cluster.running().all(|node| now_at(node) >= time)
-        });
-    }
-}
-
-fn now_at(node: &Node) -> Timestamp {
-    node.check(&spend("clock", 0))
-        .is(200)
-        .string("/decided_at")
-        .parse()
-        .unwrap()
-}
 
 fn request(operation: &str) -> Value {
     json!({"operation": operation, "keys": {"account": "a"}})
@@ -111,7 +38,7 @@ fn monthly(node: &Node) -> Answer {
 
 #[test]
 fn a_month_ends_at_midnight_in_its_zone_and_moves_to_history() {
-    let travellers = Travellers::start_at("2031-01-31T23:50:00+09:00");
+    let travellers = Travellers::start_at(3, POLICY, "2031-01-31T23:50:00+09:00");
     let cluster = &travellers.cluster;
     let counter = |units: u64| json!({"name": "monthly", "keys": {"account": "a"}, "units": units});
     cluster[0].post("/v1/top-up", &counter(10)).is(200);
@@ -147,7 +74,7 @@ fn a_month_ends_at_midnight_in_its_zone_and_moves_to_history() {
 
 #[test]
 fn history_keeps_the_last_13_periods() {
-    let travellers = Travellers::start_at("2031-01-15T00:00:00Z");
+    let travellers = Travellers::start_at(3, POLICY, "2031-01-15T00:00:00Z");
     for month in 0..16 {
         travellers.travel_to(&format!(
             "{}-{:02}-15T00:00:00Z",
@@ -164,7 +91,7 @@ fn history_keeps_the_last_13_periods() {
 
 #[test]
 fn billing_day_31_is_a_short_months_last_day_in_the_accounts_zone() {
-    let travellers = Travellers::start_at("2031-02-10T12:00:00Z");
+    let travellers = Travellers::start_at(3, POLICY, "2031-02-10T12:00:00Z");
     let cluster = &travellers.cluster;
     let account = json!({"billing_day": 31, "time_zone": "America/New_York"});
     cluster[0].put_account("a", &account).is(200);
@@ -177,7 +104,7 @@ fn billing_day_31_is_a_short_months_last_day_in_the_accounts_zone() {
     cluster[1].check(&spend("a", 7)).is(200);
     monthly(&cluster[2]).has(json!({"used": 7, "reset_at": "2031-03-31T00:00:00-04:00"}));
 
-    // Moving the day can lengthen the open period, and never gives a fresh one early.
+    // The period ends at the new day that is nearest to its end.
     cluster[0]
         .send("PATCH", "/v1/accounts/a", r#"{"billing_day": 5}"#)
         .is(200);
@@ -186,7 +113,7 @@ fn billing_day_31_is_a_short_months_last_day_in_the_accounts_zone() {
 
 #[test]
 fn locks_keys_and_long_windows_end_on_time_and_forever_does_not() {
-    let travellers = Travellers::start_at("2031-03-01T00:00:00Z");
+    let travellers = Travellers::start_at(3, POLICY, "2031-03-01T00:00:00Z");
     let cluster = &travellers.cluster;
     let statuses = |operation, count| -> Vec<_> {
         (0..count)
@@ -232,7 +159,7 @@ fn locks_keys_and_long_windows_end_on_time_and_forever_does_not() {
 #[test]
 fn one_wrong_clock_cannot_move_cluster_time_and_none_can_turn_it_back() {
     const START: &str = "2031-06-15T00:00:00Z";
-    let travellers = Travellers::start_at(START);
+    let travellers = Travellers::start_at(3, POLICY, START);
     let cluster = &travellers.cluster;
     cluster[0].check(&spend("a", 100)).is(200);
     let mut latest = now_at(&cluster[0]);
@@ -268,8 +195,8 @@ fn one_wrong_clock_cannot_move_cluster_time_and_none_can_turn_it_back() {
 }
 
 #[test]
-fn a_jump_that_only_a_read_has_seen_outlasts_a_restart() {
-    let travellers = Travellers::start_at("2031-03-10T00:00:00Z");
+fn a_jump_of_under_an_hour_that_only_a_read_has_seen_outlasts_a_restart() {
+    let travellers = Travellers::start_at(3, POLICY, "2031-04-30T14:40:00Z");
     let cluster = &travellers.cluster;
     let set_all = |time| {
         cluster
@@ -278,11 +205,37 @@ fn a_jump_that_only_a_read_has_seen_outlasts_a_restart() {
             .for_each(|node| travellers.set_clock(node, time))
     };
     let is_may = || monthly(&cluster[0]).string("/reset_at") == "2031-06-01T00:00:00+09:00";
-    set_all("2031-05-10T00:00:00Z");
+    set_all("2031-04-30T15:20:00Z");
     wait_until("a read to show the jump", is_may);
 
     cluster.nodes.iter().for_each(Node::kill);
-    set_all("2031-03-10T00:00:00Z");
+    set_all("2031-04-30T14:40:00Z");
     cluster.start_stopped();
     assert!(is_may());
+}
+
+#[test]
+fn on_the_first_of_january_usage_has_every_day_of_december() {
+    let travellers = Travellers::start_at(1, POLICY, "2031-12-01T12:00:00Z");
+    let node = &travellers.cluster[0];
+    for day in 1..=31 {
+        travellers.travel_to(&format!("2031-12-{day:02}T12:00:00Z"));
+        node.check(&request("tick")).is(200);
+    }
+    travellers.travel_to("2032-01-01T12:00:00Z");
+    let history = vec![json!({"used": 1}); 31];
+    node.usage("daily?account=a")
+        .has(json!({"history": history, "history_from": "2031-10-31T00:00:00+00:00"}));
+}
+
+#[test]
+fn a_top_up_that_is_repeated_after_three_days_is_credited_once() {
+    let travellers = Travellers::start_at(1, POLICY, "2031-12-01T12:00:00Z");
+    let node = &travellers.cluster[0];
+    let top_up =
+        json!({"name": "monthly", "keys": {"account": "a"}, "units": 50, "idempotency_key": "k"});
+    node.post("/v1/top-up", &top_up).is(200);
+    travellers.travel_to("2031-12-04T12:00:00Z");
+    node.post("/v1/top-up", &top_up)
+        .has(json!({"replayed": true, "limit": 150}));
 }

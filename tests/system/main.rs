@@ -7,5 +7,7 @@
 pub mod support;
 
 mod clocks;
+mod leaps;
 mod syncs;
+mod travellers;
 mod webhooks;

@@ -81,7 +81,10 @@ pub fn usage() -> Value {
         "start": "2026-12-01T00:00:00+00:00", "end": "2027-01-01T00:00:00+00:00",
         "limit": 1000, "used": 870, "confirmed": 870, "reserved": 0,
     });
-    with(counter(), json!({"history": [december]}))
+    with(
+        counter(),
+        json!({"history": [december], "history_from": "2025-12-01T00:00:00+00:00"}),
+    )
 }
 
 pub fn refunded() -> Value {
