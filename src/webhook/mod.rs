@@ -13,7 +13,7 @@ use std::time::Duration;
 use metrics::counter;
 use tokio::time::{Instant, sleep};
 
-use self::post::{Blame, Poster};
+use self::post::{Blame, Failed, Poster};
 pub use self::signer::{HOW_TO_MAKE, Signer};
 use crate::ledger::{Delivery, UNREACHABLE_AFTER};
 use crate::limiter::{Limiter, Outgoing};
@@ -50,7 +50,7 @@ pub async fn deliver(limiter: Arc<Limiter>, signer: Signer) {
             continue;
         };
         failed.increment(1);
-        note_failure(&limiter, &outgoing, failure.why, &mut reasons).await;
+        note_failure(&limiter, &outgoing, &failure, &mut reasons).await;
 
         let pause = match failure.blame {
             Blame::Gone => PROBE_EVERY,
@@ -82,22 +82,25 @@ async fn note_success(limiter: &Limiter, outgoing: &Outgoing) {
 async fn note_failure(
     limiter: &Limiter,
     outgoing: &Outgoing,
-    why: String,
+    Failed { why, blame, .. }: &Failed,
     reasons: &mut Vec<String>,
 ) {
     let health = &outgoing.health;
     if !health.is_unreachable() {
         reasons.clear();
-    } else if reasons.contains(&why) || reasons.len() == MAX_REASONS {
+    } else if reasons.contains(why) || reasons.len() == MAX_REASONS {
         return;
     }
     reasons.push(why.clone());
-    match health.failures + 1 {
-        UNREACHABLE_AFTER.. => tracing::error!(why, "the receiver of webhooks is unreachable"),
-        _ => tracing::warn!(why, "a webhook was not delivered, and will be tried again"),
+    match *blame == Blame::Gone || health.failures + 1 >= UNREACHABLE_AFTER {
+        true => tracing::error!(why, "the receiver of webhooks is unreachable"),
+        false => tracing::warn!(why, "a webhook was not delivered, and will be tried again"),
     }
-    let noted = limiter.note_delivery(Delivery::Failed(why.into()));
-    noted.await.ok();
+    let delivery = match blame {
+        Blame::Gone => Delivery::Gone(why.as_str().into()),
+        _ => Delivery::Failed(why.as_str().into()),
+    };
+    limiter.note_delivery(delivery).await.ok();
 }
 
 fn pause_after(failures: u32) -> Duration {

@@ -278,3 +278,20 @@ fn a_key_that_is_made_secret_is_hashed_in_the_events_that_wait() {
     assert_eq!(waited.body["data"]["keys"], new.body["data"]["keys"]);
     assert!(!waited.body.to_string().contains("u_7"));
 }
+
+#[test]
+fn a_receiver_that_is_gone_is_marked_at_once_and_loses_nothing() {
+    let (cluster, address, _ports) = start(3);
+    let receiver = Receiver::at(&address);
+    spend(&cluster[0], "acme", 80);
+    // No second attempt is answered, and seven would take minutes to time out.
+    let gone = receiver.next().answer(410);
+    for node in &cluster.nodes {
+        wait_for_outbox(node, "the mark", |it| it["unreachable"] == true);
+        assert!(node.status().string("/notify/last_error").contains("410"));
+    }
+    assert_eq!(receiver.next().answer(200).id, gone.id);
+    wait_for_outbox(&cluster[0], "the mark to go", |it| {
+        it["unreachable"] == false && it["waiting"] == 0
+    });
+}
