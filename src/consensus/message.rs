@@ -95,6 +95,8 @@ pub enum Request {
     Survey,
     /// `Done` means only that the leader has queued it.
     Propose(Arc<Proposal>),
+    /// For an operator's eyes too. Sent only past format 1.
+    Refusals,
 }
 
 /// Log entries, or with none a heartbeat.
@@ -143,6 +145,7 @@ pub enum Reply {
     Probe(Health),
     Errand(Verdict),
     Survey(Sketch),
+    Refusals(Vec<Refused>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -165,6 +168,20 @@ pub struct Sketch {
     pub lags: BTreeMap<String, u64>,
     /// Admissions and refusals by the second of cluster time. A quiet second is left out.
     pub traffic: BTreeMap<u64, [u32; 2]>,
+}
+
+/// A counter as it stood when it last refused a request at a node.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Refused {
+    pub limit: Arc<str>,
+    pub keys: Vec<(String, String)>,
+    /// How long ago that was.
+    pub age_ms: u64,
+    pub allowance: Option<u64>,
+    pub remaining: Option<u64>,
+    pub used: u64,
+    pub reserved: u64,
+    pub reset_at: Option<Time>,
 }
 
 /// What the leader is asked to see to.

@@ -24,6 +24,7 @@ mod pace;
 mod peers;
 mod proof;
 mod proposer;
+pub mod refusals;
 mod replica;
 mod retention;
 mod server;
@@ -50,7 +51,7 @@ use tokio::sync::watch;
 
 pub use self::connection::Credentials;
 pub use self::errand::Change;
-pub use self::message::{Cause, Objection, Verdict};
+pub use self::message::{Cause, Objection, Refused, Verdict};
 pub use self::pace::Pace;
 pub use self::settings::Settings;
 pub use self::start::NO_THREAD;

@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use super::connection::{Connection, mismatch};
 use super::errand;
 use super::message::{Append, Candidacy, Errand, Hello, Reply, Request};
-use super::{Core, election, leader, snapshot, steward, survey};
+use super::{Core, election, leader, refusals, snapshot, steward, survey};
 use crate::ledger::Format;
 use crate::storage::{Ballot, Standing, Types};
 
@@ -150,6 +150,7 @@ async fn answer(core: &Arc<Core>, request: Request) -> Option<Reply> {
             Reply::Done
         }
         Request::Survey => Reply::Survey(survey::sketch(core)),
+        Request::Refusals => Reply::Refusals(refusals::recent()),
         Request::Snapshot { transfer, step } => snapshot::receive(core, transfer, step).await,
     })
 }

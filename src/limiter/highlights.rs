@@ -1,5 +1,5 @@
 //! One walk over the ledger for what an operator should look at: the quotas that are nearest their
-//! limit, the counters that refuse, and the oldest open reservations.
+//! limit, and the oldest open reservations.
 //!
 //! It walks frozen views, one limit at a time, and rests as a checkpoint does.
 
@@ -10,10 +10,10 @@ use std::sync::Arc;
 use super::{Error, Limiter};
 use crate::consensus::Pace;
 use crate::ledger::{Key, Level, Reservation, ReservationId, Time, Usage};
-use crate::policy::{Kind, Limit};
+use crate::policy::Kind;
 
 /// The length of each list.
-const MOST: usize = 50;
+pub const MOST: usize = 50;
 /// Few enough for the pace, and enough that reading the clock costs little.
 const RECORDS_PER_STEP: usize = 128;
 
@@ -24,9 +24,6 @@ pub struct Highlights {
     /// How many counters of quotas have used 80% or more.
     pub from_80: usize,
     pub from_95: usize,
-    /// The limits take turns, so that a flood against one does not hide the others.
-    pub refusing: Vec<Usage>,
-    pub all_refusing: usize,
     /// Oldest first.
     pub reservations: Vec<(ReservationId, Arc<Reservation>)>,
     pub all_reservations: usize,
@@ -71,16 +68,6 @@ fn share(level: Level) -> Option<u128> {
     Some(parts.checked_div(level.allowance?.into()).unwrap_or(WHOLE))
 }
 
-/// Whether the ledger has its counters, and they can refuse or near a quota.
-fn is_walked(limit: &Limit) -> bool {
-    match &limit.kind {
-        Kind::Size => false,
-        Kind::Quota(_) => true,
-        Kind::Rate(rate) => rate.shared && !limit.shadow,
-        Kind::Lockout(_) | Kind::Concurrency => !limit.shadow,
-    }
-}
-
 /// Ends early if the node stops.
 fn paced<T>(limiter: &Limiter, all: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
     let mut pace = Pace::start();
@@ -99,9 +86,9 @@ impl Highlights {
             let (ledger, now) = limiter.proven()?;
             (ledger.policy().clone(), now.earliest)
         };
-        let (mut nearest, mut refusing) = (First::new(), First::new());
-        let (mut from_80, mut from_95, mut all_refusing) = (0, 0, 0);
-        for limit in policy.limits.iter().filter(|limit| is_walked(limit)) {
+        let mut nearest = First::new();
+        let (mut from_80, mut from_95) = (0, 0);
+        for limit in (policy.limits.iter()).filter(|limit| matches!(limit.kind, Kind::Quota(_))) {
             let (counters, now) = {
                 let (ledger, now) = limiter.proven()?;
                 let now = now.earliest.max(ledger.stamp().now);
@@ -109,24 +96,14 @@ impl Highlights {
             };
             // A new policy may have removed the limit meanwhile.
             let Ok(counters) = counters else { continue };
-            let mut spent = First::new();
             for usage in paced(limiter, counters.into_usages(now)) {
                 let level = usage.standing.level;
                 let Some(share) = share(level).filter(|_| level.used > 0) else {
                     continue;
                 };
-                if level.remaining == Some(0) && !limit.shadow {
-                    all_refusing += 1;
-                    spent.offer(rank(level.used.into(), &usage), || usage.clone());
-                }
-                if matches!(limit.kind, Kind::Quota(_)) {
-                    from_80 += usize::from(share >= WHOLE / 100 * 80);
-                    from_95 += usize::from(share >= WHOLE / 100 * 95);
-                    nearest.offer(rank(share, &usage), || usage);
-                }
-            }
-            for (turn, usage) in spent.into_list().into_iter().enumerate() {
-                refusing.offer((turn, &limit.name), || usage);
+                from_80 += usize::from(share >= WHOLE / 100 * 80);
+                from_95 += usize::from(share >= WHOLE / 100 * 95);
+                nearest.offer(rank(share, &usage), || usage);
             }
         }
 
@@ -144,8 +121,6 @@ impl Highlights {
             nearest: nearest.into_list(),
             from_80,
             from_95,
-            refusing: refusing.into_list(),
-            all_refusing,
             reservations: reservations.into_list(),
             all_reservations,
         })

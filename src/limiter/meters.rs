@@ -11,7 +11,8 @@ use std::time::Duration;
 use metrics::{Counter, Histogram, counter, histogram};
 
 use super::Ruled;
-use crate::consensus::traffic;
+use crate::consensus::{refusals, traffic};
+use crate::policy::Kind;
 
 const DECIDERS: [&str; 2] = ["local", "leader"];
 const OUTCOMES: [&str; 2] = ["admitted", "refused"];
@@ -66,6 +67,14 @@ pub fn count(ruled: &Ruled, took: Duration) {
             entry.or_insert_with(series).increment(1);
         }
     });
+    // A size limit refuses the one request, and has no counter that could go on refusing.
+    if let Some(refusal) = ruled
+        .refusal()
+        .filter(|it| limits[it.limit].kind != Kind::Size)
+        && let Some(standing) = (ruled.decision.standings.iter()).find(|it| refusal.is_by(it))
+    {
+        refusals::note(&limits[refusal.limit], standing);
+    }
     for standing in ruled.decision.standings.iter().filter(|it| it.would_refuse) {
         let limit = limits[standing.limit].name.clone();
         counter!("quorate_shadow_refusals_total", "limit" => limit).increment(1);

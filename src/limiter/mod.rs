@@ -17,6 +17,7 @@ mod outbox;
 mod overview;
 mod read;
 mod recent;
+mod refusing;
 mod request;
 mod secrets;
 mod upgrade;

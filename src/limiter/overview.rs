@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::recent::Recent;
+use super::refusing::Refusing;
 use super::request::read_keys;
 use super::{Error, Highlights, Limiter};
 use crate::consensus::Survey;
@@ -19,6 +20,7 @@ const KEEP_HIGHLIGHTS: Duration = Duration::from_secs(2);
 pub struct Kept {
     survey: Recent<Survey>,
     highlights: Recent<Highlights>,
+    refusing: Recent<Refusing>,
 }
 
 impl Limiter {
@@ -38,6 +40,12 @@ impl Limiter {
             walked.map_err(|_| Error::ShuttingDown)?
         };
         self.overviews.highlights.get(KEEP_HIGHLIGHTS, walk).await
+    }
+
+    pub async fn refusing(self: &Arc<Self>) -> Result<Arc<Refusing>, Error> {
+        let limiter = self.clone();
+        let survey = async move { Refusing::of(&limiter).await };
+        self.overviews.refusing.get(KEEP_SURVEY, survey).await
     }
 
     /// The policy that this node has, and its version, with or without a quorum.

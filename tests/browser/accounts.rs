@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use crate::browser::Browser;
-use crate::scene::{ENTER, POLICY, spend, start_export, sync, three_nodes};
+use crate::scene::{ENTER, POLICY, overspend, spend, start_export, sync, three_nodes};
 use crate::support::cluster::Cluster;
 use crate::support::wait_until;
 
@@ -43,7 +43,19 @@ fn accounts_are_ranked_by_share_and_marked_at_80_and_95() {
         "#nearest tbody tr:first-child",
         "large monthly 20,000 of 20,000",
     );
-    page.sees("#refusing", "large monthly 20,000 of 20,000");
+}
+
+#[test]
+fn refusing_now_has_what_was_refused_and_not_what_is_merely_full() {
+    let cluster = three_nodes();
+    spend(&cluster[0], "full", 1000);
+    spend(&cluster[0], "asking", 550);
+    let page = Browser::open(&cluster[1]);
+    page.sees("#nearest", "full");
+    page.sees("#refusing", "Nothing was refused in the last minute.");
+    overspend(&cluster[2], "asking", 500);
+    page.sees("#refusing", "asking monthly 550 of 1,000 at ");
+    assert_eq!(page.texts("#refusing td button"), ["asking"]);
 }
 
 #[test]
@@ -111,6 +123,7 @@ fn markup_in_an_accounts_name_stays_text() {
     for name in names {
         spend(&cluster[0], name, 975);
         start_export(&cluster[0], name);
+        overspend(&cluster[0], name, 1);
     }
     let page = Browser::open(&cluster[1]);
     for (name, row) in names.into_iter().zip(1..) {

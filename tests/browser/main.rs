@@ -13,6 +13,7 @@ mod scene;
 mod access;
 mod accounts;
 mod faults;
+mod formats;
 mod handling;
 mod live;
 mod routes;

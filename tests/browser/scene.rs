@@ -39,6 +39,12 @@ pub fn spend(node: &Node, account: &str, units: u64) {
 }
 
 #[track_caller]
+pub fn overspend(node: &Node, account: &str, units: u64) {
+    let body = json!({"operation": "search", "keys": {"account": account}, "cost": units});
+    node.check(&body).is(429);
+}
+
+#[track_caller]
 pub fn browse(node: &Node, times: usize) {
     for _ in 0..times {
         let body = json!({"operation": "browse", "keys": {"account": "visitor"}});
@@ -77,5 +83,6 @@ pub fn furnish(node: &Node) {
     for account in ["org_2041", "org_3302", "org_3302"] {
         start_export(node, account);
     }
+    overspend(node, "org_0764", 1);
     while sync(node, "key-of-a-runaway-script") == 200 {}
 }

@@ -29,6 +29,7 @@ mod monitoring;
 mod openapi;
 mod origins;
 mod recipes;
+mod refusing;
 mod reservations;
 mod seats;
 mod starts;

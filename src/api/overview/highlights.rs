@@ -16,11 +16,20 @@ pub struct Highlights {
     at: String,
     /// Counters of all quotas, by the share of its own limit that each has used.
     nearest: Vec<wire::Usage>,
-    /// Counters with nothing left. The limits take turns, each with its most used first.
-    refusing: Vec<wire::Usage>,
+    /// Counters that refused a request in the last minute, at any node. The limits take turns, each
+    /// with its most used first.
+    refusing: Vec<RefusingCounter>,
     /// The oldest that are open.
     reservations: Vec<wire::Reservation>,
     totals: HighlightTotals,
+}
+
+/// A counter as it stood at its last refusal.
+#[derive(Serialize, ToSchema)]
+pub struct RefusingCounter {
+    #[serde(flatten)]
+    usage: wire::Usage,
+    refused_at: String,
 }
 
 /// Over the whole ledger.
@@ -29,25 +38,27 @@ pub struct HighlightTotals {
     /// Counters of quotas that have used 80% of their limit or more.
     from_80: usize,
     from_95: usize,
+    /// A node remembers at least the last 256 of each limit.
     refusing: usize,
     reservations: usize,
 }
 
 pub async fn highlights(State(limiter): Shared) -> Result<Response, Failure> {
     let found = limiter.highlights().await?;
+    let refused = limiter.refusing().await?;
     let counter = |usage: &Usage| wire::Usage {
         history: None,
         ..usage::describe(usage)
     };
     let mut nearest: Vec<_> = found.nearest.iter().map(counter).collect();
-    let mut refusing: Vec<_> = found.refusing.iter().map(counter).collect();
-    // The walk may be older than the policy.
-    limiter.mask(
-        nearest
-            .iter_mut()
-            .chain(&mut refusing)
-            .map(|it| &mut it.keys),
-    )?;
+    let refusing = refused.counters.iter().map(|(usage, at)| RefusingCounter {
+        usage: counter(usage),
+        refused_at: text::instant(*at),
+    });
+    let mut refusing: Vec<_> = refusing.collect();
+    // Either list may be older than the policy.
+    let usages = refusing.iter_mut().map(|it| &mut it.usage);
+    limiter.mask(usages.chain(&mut nearest).map(|it| &mut it.keys))?;
     Ok(json::answer(&Highlights {
         at: text::instant(found.at),
         nearest,
@@ -56,7 +67,7 @@ pub async fn highlights(State(limiter): Shared) -> Result<Response, Failure> {
         totals: HighlightTotals {
             from_80: found.from_80,
             from_95: found.from_95,
-            refusing: found.all_refusing,
+            refusing: refused.total,
             reservations: found.all_reservations,
         },
     }))

@@ -47,7 +47,7 @@ pub fn operations() -> Vec<Operation> {
         read(
             "GET /v1/overview/highlights",
             "get_highlights",
-            "List what is nearly or wholly spent",
+            "List what is nearly spent, refusing or held",
         )
         .gives::<Highlights>("Three lists.", highlights)
         .needs_quorum(),

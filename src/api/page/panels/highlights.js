@@ -1,4 +1,4 @@
-// The three lists that one walk over the ledger gives: nearest quotas, refusing keys, reservations.
+// The three lists that one call gives: nearest quotas, refusing keys, reservations.
 
 /** @import { Highlights, Usage } from "../scripts/api.js" */
 
@@ -121,18 +121,18 @@ function roomAgain({ kind, reset_at }) {
 /** @param {Highlights} found */
 function drawRefusing({ refusing: all, totals }) {
   if (all.length === 0) {
-    return [empty("No key has used up a limit.")];
+    return [empty("Nothing was refused in the last minute.")];
   }
   const [shown, more] = refusing.fold(all, `Show ${all.length}`);
   const rows = shown.map((usage) => ({
     key: identity(usage),
     cells: [
       subjectButton(usage.keys),
-      [usage.name, small(format.usedOf(usage), policy.limit(usage.name)?.delays && ", delays first")],
+      [usage.name, small(format.usedOf(usage), ` at ${format.clock(Date.parse(usage.refused_at))}`)],
       roomAgain(usage),
     ],
   }));
-  const total = `${format.plural(totals.refusing, "counter")} with nothing left`;
+  const total = `${format.plural(totals.refusing, "counter")} refused a request in the last minute`;
   return [
     table(
       [

@@ -13,7 +13,7 @@ export const panel = new Panel("members");
  * @param {Overview} overview
  * @param {History} history
  */
-export function draw({ at, node, members }, history) {
+export function draw({ at, node, members, format: formats }, history) {
   const hasMixedVersions = new Set(members.flatMap(({ version }) => version ?? [])).size > 1;
   const rows = members.map((member) => {
     const { name, address, version, lag, report } = member;
@@ -33,13 +33,12 @@ export function draw({ at, node, members }, history) {
     };
   });
   const last = history.handovers.at(-1);
+  const lead = last
+    ? `${last.to} took the lead from ${last.from}, seen at ${format.clock(last.at)}.`
+    : "Lag is in log entries behind the leader.";
   panel.show(Date.parse(at), () => [
     table([["Name", "main"], ["Role"], ["Lag", "number slim"], ["Req/s", "number slim"]], rows),
-    foot(
-      last
-        ? `${last.to} took the lead from ${last.from}, seen at ${format.clock(last.at)}.`
-        : "Lag is in log entries behind the leader.",
-    ),
+    foot(html("span", {}, lead), html("span", {}, `The cluster is at format ${formats.active}.`)),
   ]);
 }
 

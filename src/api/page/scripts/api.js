@@ -12,6 +12,8 @@
  * @property {{total: number, max: number}} records
  * @property {{waiting: number, dropped: number, failures: number, unreachable: boolean,
  *   last_error?: string | null}} [notify]
+ * @property {{name: string, newest_format: number | null, hold_format?: number}[]} members
+ * @property {{from: string, to: string, undoable_until: string | null, undone_at: string | null}} [leap]
  *
  * @typedef {object} Member
  * @property {string} name
@@ -28,6 +30,7 @@
  * @property {string | null} leader
  * @property {string} traffic_from
  * @property {Member[]} members
+ * @property {{active: number, newest: number, held_by: string[]}} format
  *
  * @typedef {{limit: number | null, used: number}} Level
  * @typedef {Level & {start: string, end: string}} PastPeriod
@@ -38,7 +41,7 @@
  * @typedef {object} Highlights
  * @property {string} at
  * @property {Usage[]} nearest
- * @property {Usage[]} refusing
+ * @property {(Usage & {refused_at: string})[]} refusing
  * @property {Reservation[]} reservations
  * @property {{from_80: number, from_95: number, refusing: number, reservations: number}} totals
  *

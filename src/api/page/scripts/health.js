@@ -93,8 +93,9 @@ function trouble({ node, role }, { leader, members }) {
  * @param {Status} status
  * @param {Overview} overview
  */
-function notices({ has_quorum, notify, policy_version, records }, { members }) {
-  const silent = members.filter(({ report }) => !report).map(({ name }) => name);
+function notices(status, overview) {
+  const { has_quorum, leap, notify, policy_version, records } = status;
+  const silent = overview.members.filter(({ report }) => !report).map(({ name }) => name);
   const cause = notify?.last_error ? ` The last error: ${notify.last_error}` : "";
   return [
     has_quorum &&
@@ -119,7 +120,35 @@ function notices({ has_quorum, notify, policy_version, records }, { members }) {
     has_quorum &&
       policy_version === 0 &&
       notice("warn", "The cluster has no policy.", "Give it one with: quorate policy apply FILE"),
+    has_quorum && pendingFormat(status, overview),
+    leap?.undoable_until &&
+      notice(
+        "warn",
+        `Cluster time leapt from ${leap.from} to ${leap.to}.`,
+        `After a stop of that length, all is well. If the clocks are wrong, put them right before they show ${leap.undoable_until}, and the leap is undone.`,
+      ),
   ];
+}
+
+/**
+ * @param {Status} status
+ * @param {Overview} overview
+ */
+function pendingFormat({ members }, { format: { active, newest, held_by } }) {
+  if (active >= newest || held_by.length === 0) {
+    return undefined;
+  }
+  const causes = members
+    .filter(({ name }) => held_by.includes(name))
+    .map(({ name, newest_format, hold_format }) => {
+      if (hold_format !== undefined && hold_format < newest) {
+        return `${name} runs with --hold-format ${hold_format}`;
+      }
+      return newest_format !== null && newest_format < newest
+        ? `${name} has a build that knows only format ${newest_format}`
+        : `${name} does not answer`;
+    });
+  return notice("warn", `The move to format ${newest} is pending.`, `${NAMES.format(causes)}.`);
 }
 
 /**
