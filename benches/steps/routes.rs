@@ -22,7 +22,7 @@ pub fn bench(criterion: &mut Criterion) {
         ("unmatched", &seats, "/assets/logo.svg", false),
         ("1000 routes", &large, "/r777/42", true),
     ] {
-        assert_eq!(policy.route("GET", path).unwrap().is_some(), matches);
+        assert_eq!(policy.route("GET", path).unwrap().is_listed, matches);
         criterion.bench_function(&format!("routes/{name}"), |bencher| {
             bencher.iter(|| policy.route(black_box("GET"), black_box(path)));
         });

@@ -24,7 +24,8 @@ static_resources:
                 # The application must route the path that Quorate charged for.
                 normalize_path: true
                 merge_slashes: true
-                path_with_escaped_slashes_action: REJECT_REQUEST
+                # %2F is a part of a name to most routers. Quorate charges for either reading.
+                path_with_escaped_slashes_action: KEEP_UNCHANGED
 
                 route_config:
                   virtual_hosts:

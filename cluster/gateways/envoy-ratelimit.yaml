@@ -24,7 +24,8 @@ static_resources:
                 # The application must route the path that Quorate charged for.
                 normalize_path: true
                 merge_slashes: true
-                path_with_escaped_slashes_action: REJECT_REQUEST
+                # %2F is a part of a name to most routers. Quorate charges for either reading.
+                path_with_escaped_slashes_action: KEEP_UNCHANGED
 
                 route_config:
                   virtual_hosts:
@@ -36,7 +37,7 @@ static_resources:
                       # One descriptor: the method and path pick the operation, and the rest are its keys.
                       # Without skip_if_absent a missing header drops the descriptor, and nothing is checked.
                       rate_limits:
-                        - actions:
+                        - actions: &descriptor
                             - request_headers: { header_name: ":method", descriptor_key: method }
                             - request_headers: { header_name: ":path", descriptor_key: path }
                             - request_headers: { header_name: content-length, descriptor_key: size, skip_if_absent: true }
@@ -45,6 +46,14 @@ static_resources:
                             - request_headers: { header_name: x-account-id, descriptor_key: account, skip_if_absent: true }
                             - request_headers: { header_name: x-actor-id, descriptor_key: actor, skip_if_absent: true }
                             - request_headers: { header_name: x-api-key, descriptor_key: api_key, skip_if_absent: true }
+                      # To charge what the application reports in X-Tokens, remove each "#late ". Envoy
+                      # reads hits_addend only here, and ignores it in the rate_limits above.
+                      #late typed_per_filter_config:
+                      #late   envoy.filters.http.ratelimit:
+                      #late     "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimitPerRoute
+                      #late     rate_limits:
+                      #late       - { actions: *descriptor, hits_addend: { number: 0 } }
+                      #late       - { actions: *descriptor, hits_addend: { format: "%RESP(x-tokens)%" }, apply_on_stream_done: true }
                       # For browsers on another origin, remove each "#cors ".
                       #cors response_headers_to_add:
                       #cors   - header: { key: Access-Control-Allow-Origin, value: "https://app.example.com" }

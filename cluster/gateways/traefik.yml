@@ -17,10 +17,10 @@ entryPoints:
   web:
     address: 127.0.0.1:8080 # CHANGE 1
     http:
-      # The application might route such a path otherwise than Quorate does, and serve a dear
-      # request at a cheap one's cost. Traefik resolves dot segments and // itself.
+      # %2F is a part of a name to most routers, and Quorate charges for either reading. Traefik
+      # resolves dot segments and // itself.
       encodedCharacters:
-        allowEncodedSlash: false
+        allowEncodedSlash: true
         allowEncodedBackSlash: false
   # forwardAuth takes one address. This one spreads its calls over the nodes; keep it on loopback.
   quorate:

@@ -132,8 +132,7 @@ pub fn paths(bytes: &[u8]) {
     let Some((method, path)) = str::from_utf8(bytes).ok().and_then(|it| it.split_once(' ')) else {
         return;
     };
-    if let Ok(Some((_, parameters))) = POLICY.route(method, path) {
-        let mut segments = parameters.iter().flat_map(|(_, value)| value.split('/'));
-        assert!(segments.all(|it| !["", ".", ".."].contains(&it)));
+    for (_, parameters) in POLICY.route(method, path).unwrap_or_default().readings {
+        assert!(parameters.iter().all(|(_, value)| !value.is_empty()));
     }
 }

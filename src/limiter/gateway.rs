@@ -12,12 +12,24 @@ pub struct Picked<'a> {
     pub keys: Vec<(String, String)>,
     pub cost: u64,
     pub size: Option<u64>,
-    pub dry_run: bool,
+    pub hits: Hits,
+    /// It is another reading of the same path as the one before it.
+    pub is_reading: bool,
+}
+
+/// What Envoy's `hits_addend` says of a part.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Hits {
+    Unstated,
+    /// 0: the part must fit, and is charged after the work.
+    Probe,
+    /// More: the cost of work that is about to be done, or has been.
+    Stated,
 }
 
 impl Picked<'_> {
     pub fn reserves(&self) -> bool {
-        self.operation.gateway_reserves && !self.dry_run
+        self.operation.gateway_reserves && self.hits != Hits::Probe && !self.is_reading
     }
 }
 
@@ -42,6 +54,9 @@ impl Limiter {
 fn prepare(ledger: &Ledger, picked: Vec<Picked>) -> Result<Prepared, Error> {
     let waits = picked.iter().map(|picked| picked.operation.wait_ms);
     let wait_ms = waits.min().unwrap_or(0);
+    let may_be_late = may_be_late(ledger, &picked, wait_ms);
+    // Each try of a queued charge would count.
+    let wait_ms = if may_be_late { 0 } else { wait_ms };
     let mut picked = picked.into_iter();
     let first = picked
         .next()
@@ -55,11 +70,29 @@ fn prepare(ledger: &Ledger, picked: Vec<Picked>) -> Result<Prepared, Error> {
         reserve: first.reserves().then(|| reserve(first.operation.ttl_ms)),
         // A gateway passes an admitted request on at once.
         is_immediate: true,
+        may_be_late,
         first: part(ledger, first)?,
         others: others.collect::<Result<_, _>>()?,
         ..Request::default()
     };
     Ok(Prepared { request, wait_ms })
+}
+
+/// Whether this could be the charge that a probe announced.
+fn may_be_late(ledger: &Ledger, picked: &[Picked], wait_ms: u64) -> bool {
+    // An operation that reserves is never probed.
+    if picked.iter().any(Picked::reserves) {
+        return false;
+    }
+    let stated = || picked.iter().filter(|it| it.hits == Hits::Stated);
+    // This holds beside a `hits_addend` of 0 too: one of a late call's amounts may be nothing.
+    let mut limits = stated().flat_map(|it| &it.operation.limits);
+    if limits.any(|limit| ledger.is_probed(*limit)) {
+        return true;
+    }
+    // The replica may not show a limit's first probe yet, so the ledger has the last word.
+    let has_probe = picked.iter().any(|it| it.hits == Hits::Probe);
+    stated().next().is_some() && !has_probe && wait_ms == 0
 }
 
 fn part(ledger: &Ledger, mut picked: Picked) -> Result<Part, Error> {
@@ -72,7 +105,8 @@ fn part(ledger: &Ledger, mut picked: Picked) -> Result<Part, Error> {
         keys: read_keys(ledger, &wire::Keys(picked.keys), &[], false)?,
         cost: count("cost", picked.cost)?,
         size: picked.size.map(|size| count("size", size)).transpose()?,
-        dry_run: picked.dry_run,
-        ..Part::default()
+        dry_run: picked.hits == Hits::Probe,
+        is_probe: picked.hits == Hits::Probe,
+        is_reading: picked.is_reading,
     })
 }

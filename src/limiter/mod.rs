@@ -10,6 +10,7 @@ mod admin;
 mod decide;
 mod gateway;
 mod highlights;
+mod idempotency;
 mod lines;
 mod meters;
 mod operate;
@@ -33,7 +34,7 @@ use tokio::sync::{Notify, Semaphore};
 
 pub use self::admin::Adjusting;
 pub use self::decide::Ruled;
-pub use self::gateway::Picked;
+pub use self::gateway::{Hits, Picked};
 pub use self::highlights::Highlights;
 use self::lines::Lines;
 pub use self::outbox::{OutboxStatus, Outgoing};

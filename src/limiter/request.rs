@@ -1,19 +1,18 @@
 //! From what a caller sent to what the ledger takes: bounds checked, the operation picked, keys made
-//! canonical and secrets hashed. No secret gets past this file, and no message here quotes a value.
+//! canonical and secrets hashed. No secret reaches the ledger, and no message here quotes a value.
 
 use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
-use super::Error;
+use super::{Error, idempotency};
 use crate::consensus::Unavailable;
 use crate::ledger::{
-    Digest, Idempotency, Keys, Ledger, Part, Request, ReservationId, Reserve, limit_index,
-    operation,
+    Digest, Keys, Ledger, Part, Request, ReservationId, Reserve, limit_index, operation,
 };
 use crate::policy::{
-    ACCOUNT_KEY, MAX_COUNT, MAX_KEY_BYTES, MAX_KEYS, MAX_TTL_MS, MAX_WAIT_MS, Operation, Policy,
-    Routed,
+    ACCOUNT_KEY, MAX_COUNT, MAX_KEY_BYTES, MAX_KEYS, MAX_TTL_MS, MAX_WAIT_MS, Policy, Reading,
+    shortened,
 };
 use crate::wire::{self, CheckBody};
 
@@ -39,10 +38,13 @@ pub fn ttl_ms(value: u64) -> Result<u64, Error> {
 pub fn short_text<'a>(field: &str, text: &'a str) -> Result<&'a str, Error> {
     match text.len() <= MAX_KEY_BYTES {
         true => Ok(text),
-        false => Err(Error::Invalid(format!(
-            "{field}: longer than {MAX_KEY_BYTES} bytes (1 KiB)"
-        ))),
+        false => Err(too_long(field, MAX_KEY_BYTES)),
     }
+}
+
+fn too_long(field: &str, most: usize) -> Error {
+    let kib = most >> 10;
+    Error::Invalid(format!("{field}: longer than {most} bytes ({kib} KiB)"))
 }
 
 pub struct Prepared {
@@ -66,9 +68,10 @@ pub fn reserve(ttl_ms: u64) -> Reserve {
 }
 
 pub fn prepare(ledger: &Ledger, body: &CheckBody, reserves: bool) -> Result<Prepared, Error> {
-    let (operation, parameters) = pick_operation(ledger, body)?;
-    let keys = read_keys(ledger, &body.keys, &parameters, false)?;
-    let cost = count("cost", body.cost.unwrap_or(operation.cost))?;
+    let readings = pick_operations(ledger, body)?;
+    let operation = readings[0].0;
+    let first = part(ledger, body, &readings[0], false)?;
+    let others = (readings[1..].iter()).map(|reading| part(ledger, body, reading, true));
     let ttl_ms = ttl_ms(body.ttl_ms.unwrap_or(operation.ttl_ms))?;
     let wait_ms = in_range(
         "wait_ms",
@@ -79,38 +82,56 @@ pub fn prepare(ledger: &Ledger, body: &CheckBody, reserves: bool) -> Result<Prep
     let request = Request {
         policy_version: ledger.policy_version(),
         reserve: reserves.then(|| reserve(ttl_ms)),
-        idempotency: read_idempotency(ledger, body, operation, &keys, cost)?,
-        first: Part {
-            operation: operation.name.clone(),
-            keys: keys.only(|name| is_counted_by(ledger.policy(), &operation.limits, name)),
-            cost,
-            size: body.size.map(|size| count("size", size)).transpose()?,
-            dry_run: body.dry_run,
-            ..Part::default()
-        },
+        idempotency: idempotency::read(ledger, body, &readings[0], first.cost)?,
+        others: others.collect::<Result<_, _>>()?,
+        first,
         ..Request::default()
     };
     Ok(Prepared { request, wait_ms })
 }
 
-fn pick_operation<'a>(ledger: &'a Ledger, body: &CheckBody) -> Result<Routed<'a>, Error> {
+fn part(
+    ledger: &Ledger,
+    body: &CheckBody,
+    (operation, parameters): &Reading,
+    is_reading: bool,
+) -> Result<Part, Error> {
+    let is_counted = |name: &str| is_counted_by(ledger.policy(), &operation.limits, name);
+    let parameters = parameters.iter().filter(|pair| is_counted(&pair.0));
+    Ok(Part {
+        operation: operation.name.clone(),
+        keys: read_keys(ledger, &body.keys, parameters, false)?.only(is_counted),
+        cost: count("cost", body.cost.unwrap_or(operation.cost))?,
+        size: body.size.map(|size| count("size", size)).transpose()?,
+        dry_run: body.dry_run,
+        is_probe: false,
+        is_reading,
+    })
+}
+
+/// At least one.
+fn pick_operations<'a>(
+    ledger: &'a Ledger,
+    body: &CheckBody,
+) -> Result<SmallVec<[Reading<'a>; 1]>, Error> {
     let policy = ledger.policy();
     let invalid = |message: &str| Err(Error::Invalid(message.to_owned()));
     match (&body.operation, &body.method, &body.path) {
-        (Some(name), None, None) => Ok((
-            operation(policy, short_text("operation", name)?)?,
-            Vec::new(),
-        )),
+        (Some(name), None, None) => {
+            let operation = operation(policy, short_text("operation", name)?)?;
+            Ok([(operation, Vec::new())].into())
+        }
         (None, Some(method), Some(path)) => {
             let routed = policy
                 .route(short_text("method", method)?, path)
                 .map_err(Error::Invalid)?;
-            // The path is not quoted, as a part of it may be a secret.
-            routed.ok_or_else(|| {
-                Error::NoRoute(format!(
+            match routed.readings.is_empty() {
+                // The path is not quoted, as a part of it may be a secret.
+                true => Err(Error::NoRoute(format!(
                     "no operation has a route for {method} and this path"
-                ))
-            })
+                ))),
+                false => Ok(routed.readings.into()),
+            }
         }
         (Some(_), _, _) => invalid("give operation, or method and path, but not both"),
         (None, None, None) => invalid("operation is missing: give it, or method and path"),
@@ -153,10 +174,10 @@ pub fn counter_keys(
     Ok(keys)
 }
 
-pub fn read_keys(
+pub fn read_keys<'a>(
     ledger: &Ledger,
-    given: &wire::Keys,
-    parameters: &[(String, String)],
+    given: &'a wire::Keys,
+    parameters: impl IntoIterator<Item = &'a (String, String)>,
     takes_hashes: bool,
 ) -> Result<Keys, Error> {
     if given.0.len() > MAX_KEYS {
@@ -166,14 +187,17 @@ pub fn read_keys(
     let all = given
         .0
         .iter()
-        .chain(parameters.iter().filter(|pair| !is_given(&pair.0)));
+        .chain(parameters.into_iter().filter(|pair| !is_given(&pair.0)));
     let (mut pairs, mut exempt) = (SmallVec::<[_; 4]>::new(), Vec::new());
     for (name, raw) in all {
         let rule = ledger.policy().key(short_text("keys: a name", name)?);
-        if raw.len() > MAX_KEY_BYTES {
-            short_text(&format!("keys.{name}"), raw)?;
+        if raw.len() > rule.max_bytes() {
+            return Err(too_long(&format!("keys.{name}"), rule.max_bytes()));
         }
-        let is_hash = takes_hashes && rule.secret && raw.starts_with(SECRET_PREFIX);
+        let is_hash = takes_hashes
+            && rule.secret
+            && raw.starts_with(SECRET_PREFIX)
+            && raw.len() <= MAX_KEY_BYTES;
         let mut value = match is_hash {
             true => Cow::from(raw),
             false => rule
@@ -181,7 +205,8 @@ pub fn read_keys(
                 .map_err(|why| Error::Invalid(format!("keys.{name}: {why}")))?,
         };
         if rule.secret && !is_hash {
-            let hash = u128::from_be_bytes(digest(ledger, ["secret", &value])?);
+            // Shortened as a descriptor's value is, so that all front ends agree on the counter.
+            let hash = u128::from_be_bytes(digest(ledger, ["secret", &shortened(value)])?);
             value = format!("{SECRET_PREFIX}{hash:032x}").into();
         }
         if rule.exempts(raw) {
@@ -223,47 +248,4 @@ pub fn idempotency_key(key: &str) -> Result<&str, Error> {
         )),
         false => short_text("idempotency_key", key),
     }
-}
-
-fn read_idempotency(
-    ledger: &Ledger,
-    body: &CheckBody,
-    operation: &Operation,
-    keys: &Keys,
-    cost: u64,
-) -> Result<Option<Idempotency>, Error> {
-    let fingerprint = body
-        .fingerprint
-        .as_deref()
-        .map(|text| short_text("fingerprint", text))
-        .transpose()?;
-    let Some(key) = body
-        .idempotency_key
-        .as_deref()
-        .map(idempotency_key)
-        .transpose()?
-    else {
-        return Ok(None);
-    };
-    let per = operation.idempotency_per.as_deref();
-    if let Some(Err(missing)) = per.map(|names| keys.select(names)) {
-        return Err(Error::MissingKey(format!(
-            "keys.{missing}: missing, and the operation keeps idempotency keys apart by it"
-        )));
-    }
-    let within = keys
-        .iter()
-        .filter(|pair| per.is_none_or(|names| names.iter().any(|name| name == pair.0)));
-    let within = within.flat_map(<[&str; 2]>::from);
-    let kin = match &operation.idempotency_group {
-        Some(group) => ["group", group],
-        None => ["operation", &operation.name],
-    };
-
-    Ok(Some(Idempotency {
-        key: digest(ledger, ["decision", key].into_iter().chain(within))?,
-        content: digest(ledger, kin.into_iter().chain(fingerprint))?,
-        cost,
-        is_cost_stated: body.cost.is_some(),
-    }))
 }

@@ -6,7 +6,9 @@ use std::collections::HashSet;
 
 use super::descriptors::Descriptor;
 use super::problem::quote;
-use super::{ACCOUNT_KEY, Kind, MAX_COUNT, MAX_KEY_BYTES, MAX_KEYS, Operation, Policy};
+use super::{
+    ACCOUNT_KEY, Kind, MAX_COUNT, MAX_KEY_BYTES, MAX_KEYS, Operation, Policy, Routed, shortened,
+};
 
 pub(super) const OPERATION_ENTRY: &str = "operation";
 const ADDRESS_ENTRY: &str = "remote_address";
@@ -19,22 +21,27 @@ type Keys = Vec<(String, String)>;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Described<'a> {
-    Operation {
-        operation: &'a Operation,
-        /// Only `account` and the keys that the operation's limits count by, each once.
-        keys: Vec<(String, String)>,
-        size: Option<u64>,
-    },
+    /// One, unless the descriptor has a path that can be read in several ways.
+    Operations(Vec<Match<'a>>),
     Unmatched,
     /// It picked an operation that another descriptor's operation `replaces`.
     Replaced,
 }
 
+#[derive(Debug, Clone, PartialEq)]
+pub struct Match<'a> {
+    pub operation: &'a Operation,
+    /// Only `account` and the keys that the operation's limits count by, each once.
+    pub keys: Keys,
+    pub size: Option<u64>,
+}
+
 impl<'a> Described<'a> {
+    /// Its operation, unless that is in doubt.
     fn operation(&self) -> Option<&'a Operation> {
         match self {
-            Described::Operation { operation, .. } => Some(operation),
-            Described::Unmatched | Described::Replaced => None,
+            Described::Operations(all) if all.len() == 1 => Some(all[0].operation),
+            _ => None,
         }
     }
 }
@@ -55,8 +62,11 @@ impl Policy {
         let operations = described.iter().filter_map(Described::operation);
         let replaced: HashSet<_> = operations.flat_map(|it| &it.replaces).collect();
         for one in &mut described {
-            if (one.operation()).is_some_and(|it| replaced.contains(&it.name)) {
-                *one = Described::Replaced;
+            if let Described::Operations(all) = one {
+                all.retain(|it| !replaced.contains(&it.operation.name));
+                if all.is_empty() {
+                    *one = Described::Replaced;
+                }
             }
         }
         Ok(described)
@@ -68,7 +78,8 @@ impl Policy {
             && let Some(name) = first(entries, OPERATION_ENTRY)
         {
             if let Some(operation) = self.operations.get(name) {
-                return self.by_name(operation, Vec::new(), entries, &[OPERATION_ENTRY]);
+                let named = self.by_name(operation, Vec::new(), entries, &[OPERATION_ENTRY])?;
+                return Ok(Described::Operations(vec![named]));
             }
             // Among patterns, as in envoyproxy/ratelimit, an entry that no rule knows is no error.
             if !self.descriptors.has_domain(domain) {
@@ -77,28 +88,36 @@ impl Policy {
         }
         // What is wrong with the entries, unless a pattern takes them as ordinary keys.
         let mut fault = None;
+        let mut routed = Routed::default();
         if !self.router.targets.is_empty()
             && let Some((method, path)) =
                 first(entries, METHOD_ENTRY).zip(first(entries, PATH_ENTRY))
         {
             match self.route(method, path) {
-                Ok(Some((operation, parameters))) => {
-                    let used = [OPERATION_ENTRY, METHOD_ENTRY, PATH_ENTRY];
-                    return self.by_name(operation, parameters, entries, &used);
-                }
-                Ok(None) => {}
+                Ok(found) => routed = found,
                 // A malformed URL must not step around its route.
                 Err(why) if path.starts_with('/') => return Err(why),
                 Err(why) => fault = Some(why),
             }
         }
-        match self.descriptors.find(domain, entries) {
-            Some(target) => {
-                let operation = &self.operations[&target.operation];
-                self.by_pattern(operation, &target.descriptor, entries)
+        let used = [OPERATION_ENTRY, METHOD_ENTRY, PATH_ENTRY];
+        let by_route =
+            |(operation, parameters)| self.by_name(operation, parameters, entries, &used);
+        let all = routed.readings.into_iter().map(by_route);
+        let mut all = all.collect::<Result<Vec<_>, _>>()?;
+        if !routed.is_listed {
+            match self.descriptors.find(domain, entries) {
+                Some(target) => {
+                    let operation = &self.operations[&target.operation];
+                    all.push(self.by_pattern(operation, &target.descriptor, entries)?);
+                }
+                None if all.is_empty() || self.gateway.refuses_unmatched => {
+                    return fault.map_or(Ok(Described::Unmatched), Err);
+                }
+                None => {}
             }
-            None => fault.map_or(Ok(Described::Unmatched), Err),
         }
+        Ok(Described::Operations(all))
     }
 
     /// Takes each entry as the key of its name, but for `size` and those `used` to pick `operation`.
@@ -108,7 +127,7 @@ impl Policy {
         mut keys: Keys,
         entries: &Entries,
         used: &[&str],
-    ) -> Result<Described<'a>, String> {
+    ) -> Result<Match<'a>, String> {
         for name in used {
             only(entries, name)?;
         }
@@ -127,7 +146,7 @@ impl Policy {
         if keys.len() > MAX_KEYS {
             return Err(format!("it gives more than {MAX_KEYS} keys"));
         }
-        Ok(Described::Operation {
+        Ok(Match {
             operation,
             keys,
             size: read_size(entries)?,
@@ -140,14 +159,15 @@ impl Policy {
         operation: &'a Operation,
         descriptor: &Descriptor,
         entries: &Entries,
-    ) -> Result<Described<'a>, String> {
+    ) -> Result<Match<'a>, String> {
         let mut keys = Vec::new();
         for name in self.wanted_keys(operation) {
             if let Some(depth) = self.depth_of(name, descriptor) {
                 let mut value = descriptor.patterns[depth].value_of(entries[depth]);
                 // envoyproxy/ratelimit counts by tokens and URLs of any length.
-                if value.len() > MAX_KEY_BYTES && self.key(name).key_type.is_none() {
-                    value = format!("blake3:{}", blake3::hash(value.as_bytes()));
+                let rule = self.key(name);
+                if value.len() > MAX_KEY_BYTES && rule.key_type.is_none() {
+                    value = shortened(rule.canonical(&value)?).into_owned();
                 }
                 keys.push((name.to_owned(), value));
             }
@@ -160,7 +180,7 @@ impl Policy {
             true => read_size(entries)?,
             false => read_size(entries).unwrap_or_default(),
         };
-        Ok(Described::Operation {
+        Ok(Match {
             operation,
             keys,
             size,

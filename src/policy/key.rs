@@ -13,7 +13,7 @@ use super::address::{self, Networks};
 use super::fields::{Entry, Fields, unplaced};
 use super::problem::{Fault, Report, quote};
 use super::value::{self, Choices, boolean, choice};
-use super::{ACCOUNT_KEY, MAX_KEY_BYTES};
+use super::{ACCOUNT_KEY, MAX_KEY_BYTES, MAX_SECRET_BYTES, spelling};
 
 pub(super) const KEY_TYPES: &Choices<KeyType> = &[("email", KeyType::Email), ("ip", KeyType::Ip)];
 
@@ -22,6 +22,8 @@ const FORWARD_AUTH_HEADERS: [&str; 3] = [
     "x-forwarded-uri",
     "x-forwarded-content-length",
 ];
+
+const CREDENTIAL_HEADERS: [&str; 2] = ["authorization", "proxy-authorization"];
 
 /// The rule of a key that `[keys]` does not list.
 pub(super) static PLAIN_KEY: KeyRule = KeyRule {
@@ -55,11 +57,29 @@ impl KeyRule {
         self.key_type == Some(KeyType::Ip)
     }
 
+    /// The longest value that a request may give.
+    pub fn max_bytes(&self) -> usize {
+        match self.secret {
+            true => MAX_SECRET_BYTES,
+            false => MAX_KEY_BYTES,
+        }
+    }
+
+    fn holds_credentials(&self) -> bool {
+        let is_one = |header: &str| {
+            CREDENTIAL_HEADERS
+                .iter()
+                .any(|it| it.eq_ignore_ascii_case(header))
+        };
+        self.header.as_deref().is_some_and(is_one)
+    }
+
     /// The form in which a value is counted. An error reads on from the key's name.
     pub fn canonical<'a>(&self, value: &'a str) -> Result<Cow<'a, str>, String> {
         match self.key_type {
+            None if self.holds_credentials() => Ok(spelling::credentials(value)),
             None => Ok(Cow::Borrowed(value)),
-            Some(KeyType::Email) => canonical_email(value),
+            Some(KeyType::Email) => spelling::email(value),
             Some(KeyType::Ip) => match address::parse(value) {
                 Some(address) => Ok(Cow::Owned(address::counted_as(address))),
                 None => Err("must be an IPv4 or IPv6 address".to_owned()),
@@ -140,18 +160,12 @@ impl KeyRule {
     }
 }
 
-fn canonical_email(value: &str) -> Result<Cow<'_, str>, String> {
-    let email = value.trim();
-    if email.is_empty() || email.contains(|c: char| c.is_whitespace() || c.is_control()) {
-        return Err("must be an email address, with no space inside".to_owned());
+/// What stands for a value that is too long to be a key's.
+pub fn shortened(value: Cow<'_, str>) -> Cow<'_, str> {
+    match value.len() > MAX_KEY_BYTES {
+        true => format!("blake3:{}", blake3::hash(value.as_bytes())).into(),
+        false => value,
     }
-    if email
-        .bytes()
-        .all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase())
-    {
-        return Ok(Cow::Borrowed(email));
-    }
-    Ok(Cow::Owned(email.to_lowercase()))
 }
 
 fn read_key_header(value: &Value) -> Result<String, Fault> {

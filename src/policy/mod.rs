@@ -17,14 +17,17 @@ mod limit;
 mod names;
 mod notify;
 mod parse;
+mod path;
 mod pattern;
 mod problem;
 mod read_limit;
 mod read_operation;
+mod readings;
 mod refusal;
 mod responses;
 mod route;
 mod router;
+mod spelling;
 mod suggest;
 mod syntax;
 mod template;
@@ -36,16 +39,17 @@ mod warnings;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-pub use describe::Described;
+pub use describe::{Described, Match};
 pub use envoy::{ImportError, Imported, MAX_YAML_BYTES, YamlFile, import_envoy};
 pub use gateway::Gateway;
 pub use header_room::MAX_SUBJECT_BYTES;
-pub use key::KeyRule;
+pub use key::{KeyRule, shortened};
 pub use limit::{
     Algorithm, Allowance, Counts, Kind, Limit, Lockout, MAX_COUNT, Period, Quota, Rate,
 };
 pub use notify::Notify;
 pub use problem::Problems;
+pub use readings::{Reading, Routed};
 pub use refusal::Facts;
 pub use responses::{RateHeaders, Responses};
 pub use suggest::closest;
@@ -64,6 +68,8 @@ pub const MAX_WAIT_MS: u64 = value::MINUTE_MS;
 pub const MAX_KEYS: usize = 32;
 /// The longest value of a key.
 pub const MAX_KEY_BYTES: usize = 1024;
+/// The longest value of a `secret` key, of which only a hash is kept.
+pub const MAX_SECRET_BYTES: usize = 16 << 10;
 /// The longest `type` of an account.
 pub const MAX_ACCOUNT_TYPE_BYTES: usize = 64;
 const DEFAULT_MAX_RECORDS: u64 = 20_000_000;
@@ -90,9 +96,6 @@ pub struct Policy {
     router: Router,
     descriptors: Descriptors,
 }
-
-/// The operation that a route picked, and the keys that the path's parameters gave.
-pub type Routed<'a> = (&'a Operation, Vec<(String, String)>);
 
 /// The policy of an empty text.
 impl Default for Policy {
@@ -136,23 +139,6 @@ impl Policy {
     pub fn key_rules(&self) -> impl Iterator<Item = (&str, &KeyRule)> {
         self.keys.iter().map(|(name, rule)| (name.as_str(), rule))
     }
-
-    /// The operation of the most specific route that matches. An error says why the request is bad.
-    pub fn route(&self, method: &str, path: &str) -> Result<Option<Routed<'_>>, String> {
-        let is_method_byte = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
-        if method.is_empty() || !method.bytes().all(is_method_byte) {
-            return Err("`method` must be an HTTP method, such as `GET`".to_owned());
-        }
-        let path = route::decode_path(path)?;
-        let segments = route::normal_segments(&path);
-        let target = self.router.find(method, &segments);
-        Ok(target.map(|it| {
-            (
-                &self.operations[&it.operation],
-                it.route.parameters(&segments),
-            )
-        }))
-    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -165,7 +151,7 @@ pub struct Operation {
     pub ttl_ms: u64,
     pub confirm_on_expiry: bool,
     pub wait_ms: u64,
-    /// Sorted. `None` stands for all of the request's keys.
+    /// Sorted. `None` stands for the request's keys other than its addresses.
     pub idempotency_per: Option<Vec<String>>,
     pub idempotency_group: Option<Arc<str>>,
     /// Whether a gateway's request reserves, for the upstream to settle.

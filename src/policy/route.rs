@@ -1,6 +1,4 @@
-//! A route as it is written, and the normal form of the paths that it is matched against.
-//!
-//! Every spelling of a path must come to the same form, or a caller could step around a limit.
+//! A route as it is written.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -118,13 +116,13 @@ impl Route {
         Ok(())
     }
 
-    /// The keys that a normal path gives, which this route is known to match.
-    pub fn parameters(&self, path: &[&str]) -> Vec<(String, String)> {
+    /// The keys that the segments of a path give, which this route is known to match.
+    pub fn parameters(&self, path: &[Cow<str>]) -> Vec<(String, String)> {
         let reached = self.segments.iter().take(path.len()).enumerate();
         reached
             .filter_map(|(position, segment)| match segment {
                 Segment::Literal(_) => None,
-                Segment::Parameter(name) => Some((name.clone(), path[position].to_owned())),
+                Segment::Parameter(name) => Some((name.clone(), path[position].to_string())),
                 Segment::Rest(name) => Some((name.clone(), path[position..].join("/"))),
             })
             .collect()
@@ -176,28 +174,4 @@ impl fmt::Display for Route {
             segments.collect::<Vec<_>>().join("/")
         )
     }
-}
-
-/// A request's path without its query, percent-decoded once.
-pub(super) fn decode_path(target: &str) -> Result<Cow<'_, str>, String> {
-    // The messages leave the path out, since a parameter may be a secret.
-    if !target.starts_with('/') {
-        return Err("`path` must start with `/`".to_owned());
-    }
-    let path = &target[..target.find(['?', '#']).unwrap_or(target.len())];
-    let decoded = percent_decode_str(path).decode_utf8();
-    decoded.map_err(|_| "`path` is not UTF-8 once it is percent-decoded".to_owned())
-}
-
-/// The segments of a decoded path, with empty ones dropped and dots resolved.
-pub(super) fn normal_segments(path: &str) -> Vec<&str> {
-    let mut segments = Vec::new();
-    for segment in path.split('/') {
-        match segment {
-            "" | "." => {}
-            ".." => drop(segments.pop()),
-            _ => segments.push(segment),
-        }
-    }
-    segments
 }

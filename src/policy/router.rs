@@ -4,6 +4,7 @@
 //! `{*name}`. The method only breaks ties. A search visits no branch twice, and the order in which
 //! the routes were written never matters.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ const MAX_TOTAL_SEGMENTS: usize = 250_000;
 pub(super) struct Router {
     root: Branch,
     total_segments: usize,
+    has_capitals: bool,
     /// In the order of the text.
     pub targets: Vec<Target>,
 }
@@ -31,6 +33,8 @@ pub(super) struct Target {
 #[derive(Debug, Default)]
 struct Branch {
     literals: HashMap<String, Branch>,
+    /// The literals that are not in lower case, by their lower case.
+    capitalised: HashMap<String, Vec<String>>,
     parameter: Option<Box<Branch>>,
     /// The routes that end here.
     ends: Methods,
@@ -57,7 +61,14 @@ impl Router {
         let mut branch = &mut self.root;
         for segment in &route.segments {
             branch = match segment {
-                Segment::Literal(text) => branch.literals.entry(text.clone()).or_default(),
+                Segment::Literal(text) => {
+                    if has_capitals(text) && !branch.literals.contains_key(text) {
+                        self.has_capitals = true;
+                        let spellings = branch.capitalised.entry(text.to_lowercase());
+                        spellings.or_default().push(text.clone());
+                    }
+                    branch.literals.entry(text.clone()).or_default()
+                }
                 Segment::Parameter(_) => branch.parameter.get_or_insert_default(),
                 Segment::Rest(_) => branch,
             };
@@ -85,10 +96,20 @@ impl Router {
         Ok(())
     }
 
-    pub fn find(&self, method: &str, path: &[&str]) -> Option<&Target> {
+    pub fn find(&self, method: &str, path: &[Cow<str>]) -> Option<&Target> {
         self.root
             .find(method, path)
             .map(|position| &self.targets[position])
+    }
+
+    /// The best routes to a router that ignores case, as Express and ASP.NET do. There are several
+    /// if they differ only in case, and none if case cannot matter.
+    pub fn find_in_any_case(&self, method: &str, path: &[Cow<str>]) -> Vec<&Target> {
+        if !self.has_capitals && !path.iter().any(|segment| has_capitals(segment)) {
+            return Vec::new();
+        }
+        let positions = find_in_any_case(&[&self.root], method, path).into_iter();
+        positions.map(|position| &self.targets[position]).collect()
     }
 
     /// Whether more specific routes take every request that `route` matches. That can only happen
@@ -107,11 +128,47 @@ impl Router {
     }
 }
 
+fn has_capitals(text: &str) -> bool {
+    text.chars()
+        .any(|letter| !letter.to_lowercase().eq([letter]))
+}
+
+/// [`Branch::find`], over all the branches that differ only in case at once.
+fn find_in_any_case(branches: &[&Branch], method: &str, path: &[Cow<str>]) -> Vec<usize> {
+    if branches.is_empty() {
+        return Vec::new();
+    }
+    let all = || branches.iter();
+    let mut found = Vec::new();
+    match path.split_first() {
+        None => found.extend(all().filter_map(|it| it.ends.best(method))),
+        Some((segment, rest)) => {
+            let lower = segment.to_lowercase();
+            let literals: Vec<_> = all().flat_map(|it| it.spellings_of(&lower)).collect();
+            found = find_in_any_case(&literals, method, rest);
+            if found.is_empty() {
+                let parameters: Vec<_> = all().filter_map(|it| it.parameter.as_deref()).collect();
+                found = find_in_any_case(&parameters, method, rest);
+            }
+        }
+    }
+    if found.is_empty() {
+        found.extend(all().filter_map(|it| it.rests.best(method)));
+    }
+    found
+}
+
 impl Branch {
-    fn find(&self, method: &str, path: &[&str]) -> Option<usize> {
+    fn spellings_of(&self, lower: &str) -> impl Iterator<Item = &Branch> {
+        let capitalised = self.capitalised.get(lower).into_iter().flatten();
+        let capitalised = capitalised.map(|text| &self.literals[text]);
+        self.literals.get(lower).into_iter().chain(capitalised)
+    }
+
+    fn find(&self, method: &str, path: &[Cow<str>]) -> Option<usize> {
         let specific = match path.split_first() {
             None => self.ends.best(method),
-            Some((segment, rest)) => (self.literals.get(*segment).into_iter())
+            Some((segment, rest)) => (self.literals.get(&**segment).into_iter())
                 .chain(self.parameter.as_deref())
                 .find_map(|branch| branch.find(method, rest)),
         };

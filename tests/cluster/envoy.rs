@@ -1,18 +1,11 @@
 //! The gRPC services, with messages that a well-configured Envoy would not send among them.
 //! tests/gateways/ checks the messages' layout against Envoy itself.
 
-#[path = "../../src/api/envoy/messages.rs"]
-#[expect(dead_code, reason = "the server's constructors")]
-mod messages;
-
-use http_body_util::BodyExt;
-use prost::Message;
 use serde_json::{Value, json};
-use tonic::{Code as Grpc, Status};
+use tonic::Code as Grpc;
 
-use self::messages::*;
-use crate::support::cluster::Cluster;
-use crate::support::machine::Ports;
+use crate::grpc::messages::*;
+use crate::grpc::{AUTHORIZATION, RATE_LIMIT, Served, codes, descriptor, header, hitting, status};
 use crate::support::wait_until;
 
 const POLICY: &str = r#"
@@ -33,175 +26,12 @@ generate = { cost = 20, routes = ["POST /generate"], limits = ["units"] }
 upload = { routes = ["PUT /upload"], limits = ["bytes"] }
 bulk = { limits = ["huge"] }
 "#;
-const RATE_LIMIT: &str = "envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
-const AUTHORIZATION: &str = "envoy.service.auth.v3.Authorization/Check";
-const HEALTH: &str = "grpc.health.v1.Health/Check";
 const READ: &str = "operation=read account=a";
 const VISIT: &str = "method=GET path=/?x remote_address=192.0.2.1";
 
-/// A cluster whose first node serves gRPC.
-struct Served {
-    cluster: Cluster,
-    ports: Ports,
-}
-
-impl Served {
-    fn start(size: usize) -> Served {
-        Served::with_policy(size, POLICY)
-    }
-
-    /// With an empty policy, the nodes are given none.
-    fn with_policy(size: usize, policy: &str) -> Served {
-        let ports = Ports::claim();
-        let cluster = Cluster::new(size, policy).with_command(|name, command| {
-            command.retain(|flag| !(policy.is_empty() && flag.starts_with("--policy=")));
-            command.push("--check-token=t".to_owned());
-            command.extend((name == "n1").then(|| format!("--envoy-listen={}", ports.address(0))));
-        });
-        Served {
-            cluster: cluster.started(),
-            ports,
-        }
-    }
-
-    fn call<Out: Message + Default>(
-        &self,
-        method: &str,
-        token: &str,
-        message: &[u8],
-    ) -> Result<Out, Grpc> {
-        let length = u32::try_from(message.len()).unwrap().to_be_bytes();
-        let client = crate::support::http::builder().http2_prior_knowledge();
-        let request = client
-            .build()
-            .unwrap()
-            .post(format!("http://{}/{method}", self.ports.address(0)));
-        let request = request
-            .header("content-type", "application/grpc")
-            .header("quorate-token", token);
-        tokio::runtime::Runtime::new().unwrap().block_on(async {
-            let response = request
-                .body([&[0], &length[..], message].concat())
-                .send()
-                .await
-                .unwrap();
-            if let Some(status) = Status::from_header_map(response.headers()) {
-                return Err(status.code());
-            }
-            let body = reqwest::Body::from(response).collect().await.unwrap();
-            assert_eq!(body.trailers().unwrap()["grpc-status"], "0");
-            Ok(Out::decode(&body.to_bytes()[5..]).unwrap())
-        })
-    }
-
-    fn limit_by(
-        &self,
-        hits_addend: u32,
-        descriptors: Vec<Descriptor>,
-    ) -> Result<RateLimitResponse, Grpc> {
-        let request = RateLimitRequest {
-            domain: "edge".to_owned(),
-            descriptors,
-            hits_addend,
-        };
-        self.call(RATE_LIMIT, "t", &request.encode_to_vec())
-    }
-
-    fn limit(&self, descriptors: &[&str]) -> RateLimitResponse {
-        self.limit_by(0, descriptors.iter().copied().map(descriptor).collect())
-            .unwrap()
-    }
-
-    fn authorize(&self, call: &str, headers: &[(&str, &str)]) -> CheckResponse {
-        let mut request = CheckRequest::default();
-        request.attributes.source.address.socket_address = Some(SocketAddress {
-            address: "192.0.2.1".to_owned(),
-        });
-        let http = &mut request.attributes.request.http;
-        (http.method, http.path) = call
-            .split_once(' ')
-            .map(|(a, b)| (a.to_owned(), b.to_owned()))
-            .unwrap();
-        let all = [(":path", "/other")].iter().chain(headers);
-        http.header_map
-            .headers
-            .extend(all.map(|&(key, value)| Header {
-                key: key.to_owned(),
-                value: String::new(),
-                raw_value: value.into(),
-            }));
-        self.call(AUTHORIZATION, "t", &request.encode_to_vec())
-            .unwrap()
-    }
-
-    fn health(&self) -> Serving {
-        self.call::<HealthResponse>(HEALTH, "", &[])
-            .unwrap()
-            .status()
-    }
-
-    fn usage(&self, counter: &str) -> (u64, u64) {
-        let path = format!("/v1/usage/{counter}");
-        let usage = self.cluster[0]
-            .client()
-            .send("GET", &path, &[("quorate-token", "t")], "")
-            .unwrap();
-        (usage.number("/used"), usage.number("/reserved"))
-    }
-}
-
-/// Entries as in `operation=read account=a`.
-fn descriptor(entries: &str) -> Descriptor {
-    let pairs = entries
-        .split(' ')
-        .map(|entry| entry.split_once('=').unwrap());
-    let entries = pairs.map(|(key, value)| Entry {
-        key: key.to_owned(),
-        value: value.to_owned(),
-    });
-    Descriptor {
-        entries: entries.collect(),
-        ..Descriptor::default()
-    }
-}
-
-fn hitting(entries: &str, hits: u64) -> Descriptor {
-    Descriptor {
-        hits_addend: Some(hits),
-        ..descriptor(entries)
-    }
-}
-
-/// The real status, which must agree with the overall code.
-#[track_caller]
-fn status(response: &RateLimitResponse) -> u16 {
-    let kind = &response.dynamic_metadata.as_ref().unwrap().fields["status"].kind;
-    let Some(prost_types::value::Kind::NumberValue(status)) = kind else {
-        panic!("{response:?}")
-    };
-    let code = if *status == 200.0 {
-        Code::Ok
-    } else {
-        Code::OverLimit
-    };
-    assert_eq!(response.overall_code, i32::from(code));
-    *status as u16
-}
-
-fn codes(response: &RateLimitResponse) -> Vec<i32> {
-    response.statuses.iter().map(|status| status.code).collect()
-}
-
-fn header<'a>(headers: impl IntoIterator<Item = &'a Header>, name: &str) -> Option<&'a str> {
-    headers
-        .into_iter()
-        .find(|header| header.key == name)
-        .map(|header| &*header.value)
-}
-
 #[test]
 fn descriptors_are_one_decision_with_a_status_each_in_order() {
-    let served = Served::start(3);
+    let served = Served::start(3, POLICY);
     let all = ["other=x", READ, VISIT, "operation=bulk"];
     let admitted = served.limit(&all);
     assert_eq!((status(&admitted), codes(&admitted)), (200, vec![1; 4]));
@@ -241,7 +71,7 @@ fn descriptors_are_one_decision_with_a_status_each_in_order() {
 
 #[test]
 fn the_cost_is_the_descriptors_then_the_requests_then_the_operations() {
-    let served = Served::start(1);
+    let served = Served::start(1, POLICY);
     let spend = |hits, descriptor| {
         let status = status(&served.limit_by(hits, vec![descriptor]).unwrap());
         (status, served.usage("units?account=a").0)
@@ -253,35 +83,9 @@ fn the_cost_is_the_descriptors_then_the_requests_then_the_operations() {
     assert_eq!(spend(0, hitting(READ, 0)), (402, 99));
 }
 
-/// The two calls of `apply_on_stream_done`, and what docs/gateways.md offers in their place.
-#[test]
-fn a_late_charge_that_does_not_fit_is_lost_unless_it_settles_a_reservation() {
-    let policy = POLICY.replace("status = 402", "status = 402, overage = 'record'");
-    let served = Served::with_policy(1, &policy);
-    let hit = |hits| status(&served.limit_by(0, vec![hitting(READ, hits)]).unwrap());
-    assert_eq!([0, 101, 0].map(hit), [200, 402, 200]);
-    assert_eq!(served.usage("units?account=a"), (0, 0));
-
-    let reserved = served.limit(&["operation=generate account=a"]);
-    let id = header(&reserved.request_headers_to_add, "quorate-reservation").unwrap();
-    let (client, path) = (
-        served.cluster[0].client(),
-        format!("/v1/reservations/{id}/confirm"),
-    );
-    let confirmed = client.send(
-        "POST",
-        &path,
-        &[("quorate-token", "t")],
-        r#"{"units": 101}"#,
-    );
-    confirmed.unwrap().is(200);
-    assert_eq!(served.usage("units?account=a"), (101, 0));
-    assert_eq!(hit(0), 402);
-}
-
 #[test]
 fn without_a_policy_both_services_fail_closed() {
-    let served = Served::with_policy(1, "");
+    let served = Served::start(1, "");
     let failed = served.limit_by(0, vec![descriptor(VISIT)]).unwrap_err();
     assert_eq!(failed, Grpc::Unavailable);
     let denied = served.authorize("GET /", &[]).denied_response.unwrap();
@@ -291,7 +95,7 @@ fn without_a_policy_both_services_fail_closed() {
 
 #[test]
 fn bad_input_is_over_limit_and_spends_nothing() {
-    let served = Served::start(1);
+    let served = Served::start(1, POLICY);
     let generate = || descriptor("operation=generate account=a");
     for bad in [
         vec![descriptor("operation=read")],
@@ -335,7 +139,7 @@ fn bad_input_is_over_limit_and_spends_nothing() {
 
 #[test]
 fn one_descriptor_may_reserve_wherever_it_stands() {
-    let served = Served::start(1);
+    let served = Served::start(1, POLICY);
     let admitted = served.limit(&[VISIT, READ, "operation=generate account=a"]);
     assert!(header(&admitted.request_headers_to_add, "quorate-reservation").is_some());
     assert_eq!(
@@ -347,7 +151,7 @@ fn one_descriptor_may_reserve_wherever_it_stands() {
 
 #[test]
 fn ext_authz_decides_as_forward_auth_does() {
-    let served = Served::start(1);
+    let served = Served::start(1, POLICY);
     let denied = |call, headers: &[_]| {
         served
             .authorize(call, headers)
@@ -398,7 +202,7 @@ fn ext_authz_decides_as_forward_auth_does() {
 
 #[test]
 fn without_a_quorum_every_service_fails_closed() {
-    let served = Served::start(3);
+    let served = Served::start(3, POLICY);
     assert!(matches!(served.health(), Serving::Yes));
     served.cluster[1].kill();
     served.cluster[2].kill();

@@ -7,12 +7,17 @@ use crate::support::cluster::Cluster;
 use crate::support::{in_parallel, wait_until};
 
 const POLICY: &str = r#"
+[keys]
+ip = { type = "ip" }
+
 [limits]
 units = { kind = "quota", limit = 10, period = "month", per = ["account"] }
 slots = { kind = "concurrency", limit = 1, per = ["account"] }
 calls = { kind = "rate", limit = 3, window = "1h", per = ["account"] }
 
 [operations]
+visit = { limits = [], routes = ["POST /{*rest}"] }
+pinned = { limits = ["units"], idempotency_per = ["account", "ip"] }
 spend = { limits = ["slots", "units"] }
 other = { limits = ["slots", "units"] }
 rated = { limits = ["calls", "units"] }
@@ -114,6 +119,62 @@ fn a_key_belongs_to_its_callers_keys_and_its_group() {
             .is(200)
             .has(json!({"replayed": replayed}));
     }
+}
+
+#[test]
+fn a_retry_from_another_address_is_a_repeat_unless_only_the_address_names_the_caller() {
+    let cluster = Cluster::start(3, POLICY);
+    let replays = |body: Value, account: Option<&str>| {
+        [1, 2, 1].map(|host| {
+            let mut keys = json!({"ip": format!("192.0.2.{host}")});
+            if let Some(account) = account {
+                keys["account"] = account.into();
+            }
+            let body = with(
+                &body,
+                json!({"keys": keys, "cost": 3, "idempotency_key": "k"}),
+            );
+            cluster[host].check(&body).is(200)["replayed"] == true
+        })
+    };
+    let (as_one, apart) = ([false, true, true], [false, false, true]);
+    assert_eq!(replays(json!({"operation": "spend"}), Some("a")), as_one);
+    cluster[0].usage("units?account=a").has(json!({"used": 3}));
+    assert_eq!(replays(json!({"operation": "pinned"}), Some("b")), apart);
+    assert_eq!(replays(json!({"operation": "visit"}), None), apart);
+    assert_eq!(
+        replays(json!({"method": "POST", "path": "/orders"}), None),
+        apart
+    );
+}
+
+#[test]
+fn a_key_that_was_used_at_format_1_still_replays_after_the_move() {
+    const HOLD: &str = "--hold-format=1";
+    let from = |ip: &str| {
+        with(
+            &keyed("spend", "a"),
+            json!({"keys": {"account": "a", "ip": ip}}),
+        )
+    };
+    let cluster = Cluster::new(1, POLICY).with_command(|_, command| command.push(HOLD.to_owned()));
+    let cluster = cluster.started();
+    // As a node of the last release, which may stand beside this one, would decide them.
+    for ip in ["192.0.2.1", "192.0.2.2"] {
+        cluster[0]
+            .check(&from(ip))
+            .is(200)
+            .has(json!({"replayed": null}));
+    }
+
+    cluster[0].stop();
+    let cluster = cluster.with_command(|_, command| command.retain(|flag| flag != HOLD));
+    let cluster = cluster.started();
+    wait_until("the move", || cluster[0].status()["format"]["active"] == 2);
+    cluster[0]
+        .check(&from("192.0.2.1"))
+        .has(json!({"replayed": true}));
+    cluster[0].usage("units?account=a").has(json!({"used": 6}));
 }
 
 #[test]

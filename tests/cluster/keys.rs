@@ -55,7 +55,16 @@ fn spellings_of_one_value_share_a_counter() {
         json!([
             ["ann@example.com", " Ann@Example.com\n", "ANN@EXAMPLE.COM"],
             ["ann+1@example.com"],
-            ["élan@example.com", "ÉLAN@example.com"],
+            [
+                "élan@example.com",
+                "ÉLAN@example.com",
+                "e\u{301}lan@example.com"
+            ],
+            [
+                "ann@bücher.example",
+                "ann@xn--bcher-kva.example",
+                "ann@BÜCHER.example."
+            ],
         ]),
     );
     assert_groups(

@@ -10,13 +10,16 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use clap::Parser;
 use parking_lot::Mutex;
+use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::example;
 use crate::gateway::TOKEN;
 use crate::support::cluster::Cluster;
+use crate::support::http::Client;
 use crate::support::machine::Ports;
+use crate::support::process::{Process, isolated};
 
 /// No policy here limits this path, and the application does not record it.
 pub const PING: &str = "/ping";
@@ -41,6 +44,8 @@ impl Received {
 pub struct Application {
     record: Record,
     runtime: Runtime,
+    /// A program that serves in place of the runtime, and the directory of its log.
+    program: Option<(Process, TempDir)>,
     ports: Ports,
 }
 
@@ -74,17 +79,38 @@ impl Application {
         application
     }
 
+    /// tests/gateways/express/application.js, which records nothing.
+    pub fn express() -> Application {
+        let (mut application, dir) = (Application::idle(), tempfile::tempdir().unwrap());
+        let mut command = isolated("node");
+        let script = concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/tests/gateways/express/application.js"
+        );
+        command.arg(script).arg(application.port().to_string());
+        // Where Debian puts Express, which only Debian's own Node knows.
+        command.env("NODE_PATH", "/usr/share/nodejs");
+        application.program = Some((Process::spawn(&mut command, &dir.path().join("log")), dir));
+        application
+    }
+
     fn idle() -> Application {
         let mut runtime = Builder::new_multi_thread();
         Application {
             record: Record::default(),
             runtime: runtime.worker_threads(1).enable_all().build().unwrap(),
+            program: None,
             ports: Ports::claim(),
         }
     }
 
     pub fn port(&self) -> u16 {
         self.ports.port(0)
+    }
+
+    /// A client that goes round the gateway.
+    pub fn client(&self) -> Client {
+        Client::new(&self.ports.address(0))
     }
 
     /// The requests that have arrived since the last call.
@@ -112,6 +138,7 @@ async fn answer(State(record): State<Record>, head: Parts, body: Bytes) -> Respo
         PING => return "pong".into_response(),
         "/v1/broken" => (StatusCode::INTERNAL_SERVER_ERROR, "broken").into_response(),
         "/v1/moved" => [("x-accel-redirect", "/v1/items")].into_response(),
+        "/generate" => [("x-tokens", "600")].into_response(),
         "/v1/cors" => cors.into_response(),
         _ => "served".into_response(),
     };

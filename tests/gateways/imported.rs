@@ -42,7 +42,7 @@ const RATE_LIMITS: &str = r#"rate_limits: [
     { actions: [ { generic_key: { descriptor_value: any } } ] } ]
 "#;
 
-fn import(rules: &str) -> String {
+pub fn import(rules: &str) -> String {
     let dir = tempfile::tempdir().unwrap();
     let file = dir.path().join("shop.yaml");
     fs::write(&file, rules).unwrap();

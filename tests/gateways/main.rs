@@ -19,7 +19,9 @@ mod answers;
 mod faults;
 mod forgery;
 mod imported;
+mod late_charges;
 mod reservations;
+mod spellings;
 
 /// Makes a test of each scenario for each gateway, such as `nginx::one_node_down`.
 macro_rules! through {
@@ -54,5 +56,7 @@ through! {
         forgery::no_header_or_spelling_changes_the_charge,
         forgery::no_address_or_size_is_taken_on_trust,
         reservations::the_example_settles_its_reservations,
+        spellings::an_encoded_slash_reaches_its_operation,
+        spellings::a_token_of_16_kib_is_a_key,
     ]
 }

@@ -1,4 +1,8 @@
 //! Envoy's rate limit service: each descriptor picks an operation, and all are decided together.
+//!
+//! With `apply_on_stream_done`, Envoy calls twice. Before the work it sends a probe, whose
+//! `hits_addend` is 0. Afterwards it sends the real cost, and ignores the answer. Nothing in that
+//! second call says that it comes late, so the ledger remembers which limits are probed.
 
 use std::sync::Arc;
 
@@ -13,8 +17,8 @@ use super::messages::{
 use super::{Call, client_headers};
 use crate::api::gateway::{Answer, Gate, QUORATE_RESERVATION};
 use crate::api::server::Caller;
-use crate::limiter::{Error, Picked, Ruled};
-use crate::policy::{Described, Kind, MAX_KEYS, Period, Policy};
+use crate::limiter::{Error, Hits, Picked, Ruled};
+use crate::policy::{Described, Kind, MAX_KEYS, Match, Operation, Period, Policy};
 
 const MAX_DESCRIPTORS: usize = 64;
 
@@ -43,8 +47,10 @@ pub async fn should_rate_limit(
     };
     let mut statuses = vec![status; request.descriptors.len()];
     if let Ok(ruled) = &result {
-        for (part, position) in positions.into_iter().enumerate() {
-            statuses[position] = describe(ruled, part);
+        for (position, status) in statuses.iter_mut().enumerate() {
+            if positions.contains(&position) {
+                *status = describe(ruled, |part| positions[part] == position);
+            }
         }
     }
 
@@ -96,29 +102,70 @@ fn pick<'p>(
                 return Err(Error::Unmatched { is_refused: true });
             }
             Described::Unmatched | Described::Replaced => {}
-            Described::Operation {
-                operation,
-                keys,
-                size,
-            } => {
+            Described::Operations(all) => {
                 let own = request.descriptors[position].hits_addend;
                 let mut stated = own.into_iter().chain([request.hits_addend.into()]);
-                let cost = stated.find(|hits| *hits > 0).unwrap_or(operation.cost);
-                picked.push((
-                    position,
-                    Picked {
-                        operation,
-                        keys,
-                        cost,
-                        size,
-                        dry_run: own == Some(0),
-                    },
-                ));
+                let stated = stated.find(|hits| *hits > 0);
+                let readings = all.into_iter().enumerate();
+                let readings = readings.map(|(number, it)| read(policy, it, number, own, stated));
+                picked.push((position, readings.collect::<Result<Vec<_>, _>>()?));
             }
         }
     }
-    picked.sort_by_key(|(_, picked)| !picked.reserves());
-    Ok(picked)
+    picked.sort_by_key(|(_, readings)| !readings[0].reserves());
+    let parts = |(position, readings): (_, Vec<_>)| std::iter::repeat(position).zip(readings);
+    Ok(picked.into_iter().flat_map(parts).collect())
+}
+
+/// `own` is the descriptor's `hits_addend`, and `stated` the first above 0 of it and the request's.
+fn read<'p>(
+    policy: &Policy,
+    Match {
+        operation,
+        keys,
+        size,
+    }: Match<'p>,
+    number: usize,
+    own: Option<u64>,
+    stated: Option<u64>,
+) -> Result<Picked<'p>, Error> {
+    let cost = stated.unwrap_or(operation.cost);
+    let (hits, cost) = match (own, stated) {
+        (Some(0), _) => {
+            check_probe(policy, operation)?;
+            // The work will cost something, even if the operation's own cost is 0.
+            (Hits::Probe, cost.max(1))
+        }
+        (_, Some(_)) => (Hits::Stated, cost),
+        (_, None) => (Hits::Unstated, cost),
+    };
+    Ok(Picked {
+        operation,
+        keys,
+        cost,
+        size,
+        hits,
+        is_reading: number > 0,
+    })
+}
+
+/// Refuses to probe an operation that a charge after the work cannot enforce.
+fn check_probe(policy: &Policy, operation: &Operation) -> Result<(), Error> {
+    let mut limits = operation.limits.iter().map(|index| &policy.limits[*index]);
+    let why = if operation.gateway_reserves {
+        "it is in `[gateway] reserve`, so its late charge could not be told from a new reservation; \
+         take it off that list, or remove `hits_addend` and `apply_on_stream_done` and have the \
+         application confirm the real cost"
+    } else if limits.any(|limit| matches!(limit.kind, Kind::Lockout(_)) && !limit.shadow) {
+        "it has a lockout, and a late charge does not say whether the attempt failed; remove \
+         `hits_addend` and `apply_on_stream_done`, and list it in `[gateway] reserve`"
+    } else {
+        return Ok(());
+    };
+    Err(Error::Invalid(format!(
+        "hits_addend: the operation {:?} cannot be checked with 0 and charged afterwards: {why}",
+        operation.name
+    )))
 }
 
 fn read_entries(descriptor: &Descriptor) -> Result<Vec<(&str, &str)>, Error> {
@@ -136,16 +183,16 @@ fn read_entries(descriptor: &Descriptor) -> Result<Vec<(&str, &str)>, Error> {
     Err(Error::Invalid(fault))
 }
 
-/// A part by the limit that refused it, else by the one with least left.
-fn describe(ruled: &Ruled, part: usize) -> DescriptorStatus {
+/// A descriptor's parts by the limit that refused them, else by the one with least left.
+fn describe(ruled: &Ruled, has_part: impl Fn(usize) -> bool) -> DescriptorStatus {
     let limits = &ruled.decision.policy.limits;
-    let refusal = ruled.refusal().filter(|refusal| refusal.part == part);
+    let refusal = ruled.refusal().filter(|refusal| has_part(refusal.part));
     let standings = ruled.decision.standings.iter();
     let shown = standings.filter(|standing| match refusal {
         Some(refusal) => refusal.is_by(standing),
         None => {
             let limit = &limits[standing.limit];
-            standing.part == part
+            has_part(standing.part)
                 && limit.advertise
                 && limit.kind != Kind::Size
                 && standing.level.allowance.is_some()

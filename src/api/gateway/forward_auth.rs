@@ -9,7 +9,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::response::Response;
 
-use super::forwarded::{FORWARDED_FOR, only};
+use super::forwarded::{FORWARDED_FOR, required};
 use super::{Answer, Forwarded, Gate, QUORATE_RESERVATION, size};
 use crate::api::server::Caller;
 use crate::api::{access, json};
@@ -60,19 +60,15 @@ async fn decide(
     caller: &Caller,
 ) -> Result<Ruled, Error> {
     let headers = &request.headers;
-    let required = |name| {
-        only(headers, name)?.ok_or_else(|| {
-            Error::Invalid(format!(
-                "the header {name} is missing: the gateway must set it"
-            ))
-        })
-    };
     let (method, path) = match route {
         ForwardAuth::Plain | ForwardAuth::ForNginx => (
-            required("X-Forwarded-Method")?,
-            required("X-Forwarded-Uri")?,
+            required(headers, "X-Forwarded-Method")?,
+            required(headers, "X-Forwarded-Uri")?,
         ),
-        ForwardAuth::OwnPath => (request.method.as_str(), &request.uri.path()[AUTH.len()..]),
+        ForwardAuth::OwnPath => (
+            request.method.as_str().into(),
+            request.uri.path()[AUTH.len()..].into(),
+        ),
     };
     // With no client named, all of a gateway's clients would share the gateway's own counter.
     let names_client = headers
@@ -81,8 +77,8 @@ async fn decide(
         .any(|line| !line.is_empty());
     let gateway = names_client.then(|| caller.address.to_string());
     let forwarded = Forwarded {
-        method,
-        path,
+        method: &method,
+        path: &path,
         size: size(headers, "X-Forwarded-Content-Length")?,
         headers,
         last_hop: gateway.as_deref(),

@@ -1,10 +1,13 @@
-//! A client's request as a gateway describes it, and the operation and keys that it comes to.
+//! A client's request as a gateway describes it, and the operations and keys that it comes to.
 //!
 //! No message here quotes a header's value, which may be a secret.
 
-use axum::http::HeaderMap;
+use std::borrow::Cow;
 
-use crate::limiter::{Error, Picked, is_counted_by};
+use axum::http::HeaderMap;
+use percent_encoding::{AsciiSet, percent_encode};
+
+use crate::limiter::{Error, Hits, Picked, is_counted_by};
 use crate::policy::{Operation, Policy};
 
 pub const FORWARDED_FOR: &str = "X-Forwarded-For";
@@ -23,17 +26,23 @@ impl Forwarded<'_> {
         let routed = policy
             .route(self.method, self.path)
             .map_err(Error::Invalid)?;
-        let (operation, mut keys) = routed.ok_or(Error::Unmatched {
-            is_refused: policy.gateway.refuses_unmatched,
-        })?;
-        self.add_keys(policy, operation, &mut keys)?;
-        Ok(vec![Picked {
-            operation,
-            keys,
-            cost: operation.cost,
-            size: self.size,
-            dry_run: false,
-        }])
+        let is_refused = policy.gateway.refuses_unmatched;
+        if routed.readings.is_empty() || is_refused && !routed.is_listed {
+            return Err(Error::Unmatched { is_refused });
+        }
+        let readings = routed.readings.into_iter().enumerate();
+        let picked = readings.map(|(number, (operation, mut keys))| {
+            self.add_keys(policy, operation, &mut keys)?;
+            Ok(Picked {
+                operation,
+                keys,
+                cost: operation.cost,
+                size: self.size,
+                hits: Hits::Unstated,
+                is_reading: number > 0,
+            })
+        });
+        picked.collect()
     }
 
     fn add_keys(
@@ -71,16 +80,28 @@ impl Forwarded<'_> {
 }
 
 /// The value of a header that may come once. An empty one is absent.
-pub fn only<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, Error> {
-    let invalid = |why| Error::Invalid(format!("the header {name} {why}"));
-    let mut values = headers.get_all(name).iter();
+fn only_bytes<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a [u8]>, Error> {
+    let mut values = headers.get_all(name).iter().map(|value| value.as_bytes());
     match (values.next(), values.next()) {
-        (_, Some(_)) => Err(invalid("is repeated")),
-        (Some(value), None) if !value.is_empty() => str::from_utf8(value.as_bytes())
-            .map(Some)
-            .map_err(|_| invalid("is not UTF-8")),
-        _ => Ok(None),
+        (_, Some(_)) => Err(Error::Invalid(format!("the header {name} is repeated"))),
+        (value, None) => Ok(value.filter(|value| !value.is_empty())),
     }
+}
+
+fn only<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, Error> {
+    let text = only_bytes(headers, name)?.map(str::from_utf8).transpose();
+    text.map_err(|_| Error::Invalid(format!("the header {name} is not UTF-8")))
+}
+
+/// A part of the client's request line, which may be in any encoding: bytes outside ASCII come
+/// percent-encoded.
+pub fn required<'a>(headers: &'a HeaderMap, name: &str) -> Result<Cow<'a, str>, Error> {
+    let bytes = only_bytes(headers, name)?.ok_or_else(|| {
+        Error::Invalid(format!(
+            "the header {name} is missing: the gateway must set it"
+        ))
+    })?;
+    Ok(percent_encode(bytes, &AsciiSet::EMPTY).into())
 }
 
 pub fn size(headers: &HeaderMap, name: &str) -> Result<Option<u64>, Error> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
-use super::schemas::{Types, keys, named, short_text};
+use super::schemas::{Types, key_value, keys, named};
 use super::{failures, headers};
 
 const JSON: &str = "application/json";
@@ -99,7 +99,7 @@ impl Operation {
         self.fails(&["invalid_request"]).parameter(json!({
             "name": "keys", "in": "query", "style": "form", "explode": true,
             "description": "Each key as a parameter of its own.",
-            "schema": keys(short_text()), "example": {"account": "acme"},
+            "schema": keys(key_value()), "example": {"account": "acme"},
         }))
     }
 

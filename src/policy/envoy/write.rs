@@ -15,9 +15,8 @@ const PREAMBLE: &str = "\
 # and windows start on the clock as they did. One thing differs: a refused request no longer
 # counts, in the limit that refused it or in any other.
 #
-# So Envoy's `apply_on_stream_done` cannot enforce a limit: a late charge that does not fit is
-# refused and spends nothing, and the counter may never fill. To charge after the work, list the
-# operation in `[gateway] reserve`, and give it a quota with `overage = \"record\"`.
+# A charge that Envoy sends after the work, with `apply_on_stream_done`, counts even if it does
+# not fit. The check before the work must have a `hits_addend` of 0.
 #
 # Counters are listed by their keys' values. Mark a key that holds a credential as secret:
 #

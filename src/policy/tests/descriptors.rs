@@ -1,7 +1,7 @@
 //! Envoy's descriptors: which operation each picks, and with which keys.
 
 use super::{assert_only, load, refused};
-use crate::policy::{Described, Policy};
+use crate::policy::{Described, Match, Policy};
 
 const POLICY: &str = r#"
 [keys]
@@ -35,17 +35,18 @@ fn describe(policy: &Policy, domain: &str, text: &str) -> String {
         .map(|it| it.split_whitespace().flat_map(|it| it.rsplit_once('=')))
         .map(Iterator::collect)
         .collect();
+    let show_one = |it: &Match| {
+        let mut words = vec![it.operation.name.to_string()];
+        words.extend(
+            it.keys
+                .iter()
+                .map(|(name, value)| format!("{name}={value}")),
+        );
+        words.extend(it.size.map(|size| format!("({size} bytes)")));
+        words.join(" ")
+    };
     let show = |described: &Described| match described {
-        Described::Operation {
-            operation,
-            keys,
-            size,
-        } => {
-            let mut words = vec![operation.name.to_string()];
-            words.extend(keys.iter().map(|(name, value)| format!("{name}={value}")));
-            words.extend(size.map(|size| format!("({size} bytes)")));
-            words.join(" ")
-        }
+        Described::Operations(all) => all.iter().map(show_one).collect::<Vec<_>>().join(" + "),
         other => format!("{other:?}"),
     };
     match policy.describe(domain, &descriptors) {
@@ -86,6 +87,7 @@ fn a_name_beats_a_route_which_beats_a_pattern() {
                 "search user=a",
             ),
             ("method=GET path=/elsewhere", "free"),
+            ("method=GET path=/Users/a/search", "search user=a + free"),
             ("method=GET path=*", "free"),
             ("method=GET path=/elsewhere user=a", "Unmatched"),
             (
@@ -142,7 +144,6 @@ fn bad_entries_are_named_and_their_values_are_not() {
             "operation=search size=9007199254740992",
             "`size` entry is not",
         ),
-        ("method=GET path=/users/hush%ff/search", "not UTF-8"),
         ("method=GET path=hush user=a", "must start with `/`"),
     ] {
         let said = describe(&policy, "other", sent);
@@ -194,9 +195,7 @@ fn an_entry_takes_its_value_then_a_wildcard_then_its_key_and_never_goes_back() {
         ],
     );
     let exact = policy.describe("edge", &[vec![(r"k= \", "")]]).unwrap();
-    assert!(
-        matches!(&exact[0], Described::Operation { operation, .. } if &*operation.name == "o7")
-    );
+    assert!(matches!(&exact[0], Described::Operations(all) if &*all[0].operation.name == "o7"));
 }
 
 #[test]

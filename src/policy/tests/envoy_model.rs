@@ -181,7 +181,8 @@ proptest! {
                     .filter(|(limit, _)| limit.name.is_empty() || !replaced.contains(&limit.name))
                     .map(|(limit, counter)| (u64::from(limit.requests), counter));
                 let ours = match described {
-                    Described::Operation { operation, keys, .. } => operation.limits.first().map(|index| {
+                    Described::Operations(all) => all[0].operation.limits.first().map(|index| {
+                        let keys = all[0].keys.clone();
                         let limit = &policy.limits[*index];
                         assert_eq!(keys.len(), limit.per.len());
                         (limit.allowance, (*index, keys))

@@ -29,6 +29,8 @@ fn an_email_is_trimmed_and_lowered() {
         "zoë@example.com",
         " Zoë@Example.COM\n",
         "\u{a0}ZOË@EXAMPLE.COM",
+        "zoe\u{308}@example.com.",
+        "ZOE\u{308}@ｅxam\u{ad}ple。com",
     ] {
         assert_eq!(email.canonical(spelling).unwrap(), "zoë@example.com");
     }
@@ -40,6 +42,46 @@ fn an_email_is_trimmed_and_lowered() {
     ] {
         assert!(!email.canonical(bad).unwrap_err().contains("zoe"));
     }
+}
+
+#[test]
+fn an_emails_domain_is_counted_in_unicode() {
+    let email = rule("type = 'email'");
+    for spelling in [
+        "a@bücher.example",
+        "a@XN--BCHER-KVA.example",
+        "a@bu\u{308}cher.example",
+    ] {
+        assert_eq!(email.canonical(spelling).unwrap(), "a@bücher.example");
+    }
+    for kept in [
+        "a@xn--.example",
+        "xn--bcher-kva@b",
+        "a@[192.0.2.1]",
+        "a.",
+        "é",
+    ] {
+        assert_eq!(email.canonical(kept).unwrap(), kept);
+    }
+}
+
+#[test]
+fn credentials_have_their_scheme_in_its_usual_case_and_one_space() {
+    let token = rule("header = 'Authorization'");
+    for (spelling, canonical) in [
+        ("Bearer aB", "Bearer aB"),
+        (" bEARER \t aB ", "Bearer aB"),
+        ("dpop aB", "DPoP aB"),
+        ("OTHER a=B, c=D", "Other a=B, c=D"),
+        ("basic YTpiYw", "Basic YTpiYw=="),
+        ("Basic YTpiYx==", "Basic YTpiYw=="),
+        ("Basic a:b", "Basic a:b"),
+        ("aB", "aB"),
+    ] {
+        assert_eq!(token.canonical(spelling).unwrap(), canonical);
+    }
+    let other = rule("header = 'X-Api-Key'");
+    assert_eq!(other.canonical("bearer  k").unwrap(), "bearer  k");
 }
 
 #[test]
@@ -165,8 +207,12 @@ proptest! {
     #![proptest_config(seeded(256))]
 
     #[test]
-    fn a_canonical_value_is_its_own_canonical_form(address: IpAddr, email in r"\PC{1,12}") {
-        for (fields, value) in [("type = 'ip'", address.to_string()), ("type = 'email'", email)] {
+    fn a_canonical_value_is_its_own_canonical_form(address: IpAddr, text in r"\PC{1,6}(@| |@xn--)\PC{0,6}") {
+        for (fields, value) in [
+            ("type = 'ip'", address.to_string()),
+            ("type = 'email'", text.clone()),
+            ("header = 'Authorization'", text),
+        ] {
             let rule = rule(fields);
             if let Ok(canonical) = rule.canonical(&value) {
                 prop_assert_eq!(&rule.canonical(&canonical).unwrap(), &canonical);

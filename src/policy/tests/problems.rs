@@ -209,7 +209,7 @@ fn thousands_of_limits_load_and_thousands_of_errors_are_cut_short() {
     };
     let loaded = load(&policy("limit"));
     assert_eq!(
-        loaded.route("GET", "/4999/x").unwrap().unwrap().0.limits,
+        loaded.route("GET", "/4999/x").unwrap().readings[0].0.limits,
         [4999]
     );
 

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 
 use super::{SEATS, assert_only, load, refused, seeded};
-use crate::policy::Policy;
+use crate::policy::{Policy, Reading};
 
 /// A policy whose operations are named `r0`, `r1` and so on, with one route each.
 fn with_routes(routes: &[impl AsRef<str>]) -> String {
@@ -18,16 +18,16 @@ fn with_routes(routes: &[impl AsRef<str>]) -> String {
         .collect()
 }
 
-/// The operation and its keys, as in `r1 user=7`, or `-`.
+/// Each reading's operation and keys, as in `r1 user=7 + r2`, or `-`.
 fn pick(policy: &Policy, method: &str, path: &str) -> String {
-    let Some((operation, keys)) = policy.route(method, path).unwrap() else {
-        return "-".to_owned();
+    let show = |(operation, keys): &Reading| {
+        let keys = keys.iter().map(|(name, value)| format!(" {name}={value}"));
+        format!("{}{}", operation.name, keys.collect::<String>())
     };
-    let keys: String = keys
-        .iter()
-        .map(|(name, value)| format!(" {name}={value}"))
-        .collect();
-    format!("{}{keys}", operation.name)
+    match &policy.route(method, path).unwrap().readings[..] {
+        [] => "-".to_owned(),
+        readings => readings.iter().map(show).collect::<Vec<_>>().join(" + "),
+    }
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn the_most_specific_route_of_a_real_api_wins() {
         ("DELETE", "/v1/files/f1", "rest_write rest=files/f1"),
         ("GET", "/v1/", "rest_read"),
         ("OPTIONS", "/v1/files", "-"),
-        ("GET", "/V1/files", "-"),
+        ("GET", "/V1/files", "file_metadata"),
     ] {
         assert_eq!(pick(&policy, method, path), expected, "{method} {path}");
     }
@@ -95,6 +95,8 @@ fn a_path_is_decoded_exactly_once() {
         ("/a/100%+", "r0 x=100%+"),
         ("/../../a/b", "r0 x=b"),
         ("/café", "r1"),
+        ("/caf%E9", "-"),
+        ("/a/caf%e9%C3%A9", "r0 x=caf%E9é"),
         ("/:id", "r2"),
     ] {
         assert_eq!(pick(&policy, "GET", path), expected, "{path}");
@@ -102,14 +104,94 @@ fn a_path_is_decoded_exactly_once() {
 }
 
 #[test]
+fn a_path_is_read_as_each_common_framework_reads_it() {
+    let routes = [
+        "* /login",
+        "* /p/{id}/issues",
+        "* /f/{file}",
+        "* /Café/menu.pdf",
+        "* /s/{*rest}",
+    ];
+    let policy = load(&with_routes(&routes));
+    for (path, expected) in [
+        ("/LOGIN", "r0"),
+        ("/login.json", "r0"),
+        ("/login.tar.gz/", "r0"),
+        ("/login;x=1", "r0"),
+        ("/;a/Login%2Ejson;x=1.2", "r0"),
+        ("/x/..;/login", "r0"),
+        ("/logins", "-"),
+        ("/login%3Bx", "-"),
+        ("/login.json/x", "-"),
+        ("/p/a%2Fb/issues", "r1 id=a/b"),
+        ("/P/A%2fb/ISSUES.xml", "r1 id=A/b"),
+        ("/p/../issues", "r1 id=.."),
+        (r"/p\a%5Cissues", "r1 id=a"),
+        ("/p/a;x=1/issues", "r1 id=a;x=1 + r1 id=a"),
+        ("/F/Notes.JSON", "r2 file=Notes.JSON"),
+        ("/f/..%2Flogin", "r0 + r2 file=../login"),
+        ("/CAFÉ/menu.pdf.json", "r3"),
+        ("/café/menu", "-"),
+        ("/s.json", "r4"),
+        ("/s/a%2Fb.json", "r4 rest=a/b.json"),
+    ] {
+        assert_eq!(pick(&policy, "GET", path), expected, "{path}");
+    }
+}
+
+#[test]
+fn of_two_readings_the_first_needs_a_reservation_or_is_dearer_or_is_more_specific() {
+    let policy = load(
+        "limits.a = { kind = 'rate', limit = 9, window = '1m' }
+        limits.lock = { kind = 'lockout', limit = 3, lock = '1m' }
+        [operations]
+        other = { routes = ['* /{*all}'], cost = 2, limits = ['a'] }
+        login = { routes = ['* /login'], limits = ['lock'] }
+        cheap = { routes = ['* /cheap', '* /Twin'], limits = ['a'] }
+        same = { routes = ['* /same', '* /twin'], cost = 2, limits = ['a'] }
+        free = { routes = ['* /robots.txt'], cost = 2, limits = [] }",
+    );
+    for (path, expected) in [
+        ("/LOGIN", "login + other all=LOGIN"),
+        ("/cheap.json", "other all=cheap.json + cheap"),
+        ("/same;x", "same + other all=same;x"),
+        ("/Twin", "same + cheap"),
+        ("/robots.txt", "free"),
+        ("/ROBOTS.txt", "other all=ROBOTS.txt + free"),
+    ] {
+        assert_eq!(pick(&policy, "GET", path), expected, "{path}");
+    }
+}
+
+#[test]
+fn only_a_routes_own_spelling_is_listed() {
+    let policy = load(&with_routes(&["* /login", "* /f/{file}"]));
+    let is_listed = |path| policy.route("GET", path).unwrap().is_listed;
+    assert_eq!(
+        ["/x/../login/", "/f/a%2Fb", "/f/A.b;c"].map(is_listed),
+        [true; 3]
+    );
+    let unlisted = ["/LOGIN", "/login.php", "/login;x", "/f/..", "/f/..%2Fadmin"];
+    assert_eq!(unlisted.map(is_listed), [false; 5]);
+}
+
+#[test]
+fn a_path_has_at_most_16_readings() {
+    let spell = |n: u32| format!("GET /{n:05b}").replace('0', "a").replace('1', "A");
+    let routes: Vec<String> = (0..17).map(spell).collect();
+    let read = |count| {
+        let policy = load(&with_routes(&routes[..count]));
+        policy.route("GET", "/aaaaa").map(|it| it.readings.len())
+    };
+    assert_eq!(read(16), Ok(16));
+    assert!(read(17).unwrap_err().contains("more than 16 ways"));
+}
+
+#[test]
 fn a_bad_request_is_named_and_not_echoed() {
     let policy = load(SEATS);
     let error = |method, path| policy.route(method, path).unwrap_err();
     assert_eq!(error("GET", "v1/secret"), "`path` must start with `/`");
-    assert_eq!(
-        error("GET", "/v1/%ff"),
-        "`path` is not UTF-8 once it is percent-decoded"
-    );
     for method in ["", "*", "GET "] {
         assert!(error(method, "/").starts_with("`method` must be"));
     }
@@ -216,9 +298,30 @@ proptest! {
             let best = ranked.filter_map(|(n, route)| Some((rank(route, method, &path)?, n))).min();
             let picked = policy.route(method, &format!("/{}", path.join("/"))).unwrap();
             prop_assert_eq!(
-                picked.map(|(operation, _)| operation.name.to_string()),
+                picked.readings.first().map(|(operation, _)| operation.name.to_string()),
                 best.map(|(_, n)| format!("r{n}"))
             );
+        }
+    }
+
+    #[test]
+    fn no_change_of_case_escapes_a_route(
+        routes in prop::collection::btree_set(any_route(), 1..24),
+        capitals: u32,
+        requests in prop::collection::vec("(/[abcABC]){1,4}", 16),
+    ) {
+        let routes = Vec::from_iter(routes);
+        let capitalise = |(n, route): (usize, &String)| match capitals >> n & 1 {
+            0 => route.clone(),
+            _ => route.replace("/a", "/A"),
+        };
+        let mixed: Vec<_> = routes.iter().enumerate().map(capitalise).collect();
+        let [lower, mixed] = [routes, mixed].map(|routes| load(&with_routes(&routes)));
+        for path in &requests {
+            let picked = mixed.route("GET", path).unwrap().readings;
+            for (due, _) in lower.route("GET", &path.to_lowercase()).unwrap().readings {
+                prop_assert!(picked.iter().any(|it| it.0.name == due.name), "{path}");
+            }
         }
     }
 
@@ -243,6 +346,7 @@ proptest! {
         }
         let clean: Vec<&str> = segments.iter().map(|(segment, ..)| segment.as_str()).collect();
         let policy = load(&with_routes(&["GET /{*all}"]));
-        prop_assert_eq!(pick(&policy, "GET", &(path + &ending)), format!("r0 all={}", clean.join("/")));
+        let routed = policy.route("GET", &(path + &ending)).unwrap();
+        prop_assert_eq!(&routed.readings[0].1, &[("all".to_owned(), clean.join("/"))]);
     }
 }

@@ -27,7 +27,7 @@ fn import(second: impl AsRef<[u8]>, arguments: &str) -> Run {
 fn the_policy_goes_to_stdout_and_a_cluster_runs_it() {
     let imported = import("", "edge.yaml")
         .exits(0)
-        .prints("`apply_on_stream_done` cannot enforce a limit")
+        .prints("must have a `hits_addend` of 0")
         .complains("edge.yaml:4:5")
         .complains("`detailed_metric` is dropped")
         .complains("a refused request does not count");

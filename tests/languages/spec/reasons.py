@@ -26,6 +26,7 @@ MESSAGES = [
     r"^overrides\.\S+: a (lockout|size) limit does not grow with seats",
     r"(?s)^overrides\.\S+: .*found the text `[0-9]",
     r"^keys\.\S+: must be an IPv4 or IPv6 address",
+    r"(?s)^keys\..*: longer than 1024 bytes",
     r"^the policy is empty",
     # State, the time, and the zones that exist.
     r"^cursor: not one that a page gave",

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
-use crate::policy::{MAX_COUNT, MAX_KEY_BYTES, MAX_KEYS};
+use crate::policy::{MAX_COUNT, MAX_KEY_BYTES, MAX_KEYS, MAX_SECRET_BYTES};
 use crate::wire::names::MAX_NAME_BYTES;
 
 pub const METHOD_PATTERN: &str = "^[A-Za-z0-9_-]+$";
@@ -71,6 +71,11 @@ pub fn count() -> Value {
 
 pub fn short_text() -> Value {
     json!({"type": "string", "maxLength": MAX_KEY_BYTES})
+}
+
+pub fn key_value() -> Value {
+    let description = format!("Only a `secret` key may have more than {MAX_KEY_BYTES} bytes.");
+    json!({"type": "string", "maxLength": MAX_SECRET_BYTES, "description": description})
 }
 
 pub fn node_name() -> Value {

@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::{METHOD_PATTERN, Types, count, keys, named, node_name, overlay, short_text};
+use super::{METHOD_PATTERN, Types, count, key_value, keys, named, node_name, overlay};
 use crate::policy::{MAX_ACCOUNT_TYPE_BYTES, MAX_COUNT, MAX_KEY_BYTES, MAX_TTL_MS, MAX_WAIT_MS};
 use crate::wire::names::MAX_ADDRESS_BYTES;
 
 pub fn narrow(types: &mut Types) {
     let integer = json!({"type": "integer", "minimum": i64::MIN, "maximum": u64::MAX});
-    let value = json!({"anyOf": [short_text(), integer]});
+    let value = json!({"anyOf": [key_value(), integer]});
     overlay(types.get("Keys"), keys(value));
     types.narrow(
         &[

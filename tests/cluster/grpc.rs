@@ -1,0 +1,173 @@
+//! Calls to the gRPC services, as Envoy makes them.
+
+#[path = "../../src/api/envoy/messages.rs"]
+#[expect(dead_code, reason = "the server's constructors")]
+pub mod messages;
+
+use http_body_util::BodyExt;
+use prost::Message;
+use tonic::{Code as Grpc, Status};
+
+use self::messages::*;
+use crate::support::cluster::Cluster;
+use crate::support::machine::Ports;
+
+pub const RATE_LIMIT: &str = "envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
+pub const AUTHORIZATION: &str = "envoy.service.auth.v3.Authorization/Check";
+const HEALTH: &str = "grpc.health.v1.Health/Check";
+
+/// A cluster whose first node serves gRPC.
+pub struct Served {
+    pub cluster: Cluster,
+    ports: Ports,
+}
+
+impl Served {
+    /// With an empty policy, the nodes are given none.
+    pub fn start(size: usize, policy: &str) -> Served {
+        let ports = Ports::claim();
+        let cluster = Cluster::new(size, policy).with_command(|name, command| {
+            command.retain(|flag| !(policy.is_empty() && flag.starts_with("--policy=")));
+            command.push("--check-token=t".to_owned());
+            command.extend((name == "n1").then(|| format!("--envoy-listen={}", ports.address(0))));
+        });
+        Served {
+            cluster: cluster.started(),
+            ports,
+        }
+    }
+
+    pub fn call<Out: Message + Default>(
+        &self,
+        method: &str,
+        token: &str,
+        message: &[u8],
+    ) -> Result<Out, Grpc> {
+        let length = u32::try_from(message.len()).unwrap().to_be_bytes();
+        let client = crate::support::http::builder().http2_prior_knowledge();
+        let request = client
+            .build()
+            .unwrap()
+            .post(format!("http://{}/{method}", self.ports.address(0)));
+        let request = request
+            .header("content-type", "application/grpc")
+            .header("quorate-token", token);
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let response = request
+                .body([&[0], &length[..], message].concat())
+                .send()
+                .await
+                .unwrap();
+            if let Some(status) = Status::from_header_map(response.headers()) {
+                return Err(status.code());
+            }
+            let body = reqwest::Body::from(response).collect().await.unwrap();
+            assert_eq!(body.trailers().unwrap()["grpc-status"], "0");
+            Ok(Out::decode(&body.to_bytes()[5..]).unwrap())
+        })
+    }
+
+    pub fn limit_by(
+        &self,
+        hits_addend: u32,
+        descriptors: Vec<Descriptor>,
+    ) -> Result<RateLimitResponse, Grpc> {
+        let request = RateLimitRequest {
+            domain: "edge".to_owned(),
+            descriptors,
+            hits_addend,
+        };
+        self.call(RATE_LIMIT, "t", &request.encode_to_vec())
+    }
+
+    pub fn limit(&self, descriptors: &[&str]) -> RateLimitResponse {
+        self.limit_by(0, descriptors.iter().copied().map(descriptor).collect())
+            .unwrap()
+    }
+
+    pub fn authorize(&self, call: &str, headers: &[(&str, &str)]) -> CheckResponse {
+        let mut request = CheckRequest::default();
+        request.attributes.source.address.socket_address = Some(SocketAddress {
+            address: "192.0.2.1".to_owned(),
+        });
+        let http = &mut request.attributes.request.http;
+        (http.method, http.path) = call
+            .split_once(' ')
+            .map(|(a, b)| (a.to_owned(), b.to_owned()))
+            .unwrap();
+        let all = [(":path", "/other")].iter().chain(headers);
+        http.header_map
+            .headers
+            .extend(all.map(|&(key, value)| Header {
+                key: key.to_owned(),
+                value: String::new(),
+                raw_value: value.into(),
+            }));
+        self.call(AUTHORIZATION, "t", &request.encode_to_vec())
+            .unwrap()
+    }
+
+    pub fn health(&self) -> Serving {
+        self.call::<HealthResponse>(HEALTH, "", &[])
+            .unwrap()
+            .status()
+    }
+
+    pub fn usage(&self, counter: &str) -> (u64, u64) {
+        let path = format!("/v1/usage/{counter}");
+        let usage = self.cluster[0]
+            .client()
+            .send("GET", &path, &[("quorate-token", "t")], "")
+            .unwrap();
+        (usage.number("/used"), usage.number("/reserved"))
+    }
+}
+
+/// Entries as in `operation=read account=a`.
+pub fn descriptor(entries: &str) -> Descriptor {
+    let pairs = entries
+        .split(' ')
+        .map(|entry| entry.split_once('=').unwrap());
+    let entries = pairs.map(|(key, value)| Entry {
+        key: key.to_owned(),
+        value: value.to_owned(),
+    });
+    Descriptor {
+        entries: entries.collect(),
+        ..Descriptor::default()
+    }
+}
+
+pub fn hitting(entries: &str, hits: u64) -> Descriptor {
+    Descriptor {
+        hits_addend: Some(hits),
+        ..descriptor(entries)
+    }
+}
+
+/// The real status, which must agree with the overall code.
+#[track_caller]
+pub fn status(response: &RateLimitResponse) -> u16 {
+    let kind = &response.dynamic_metadata.as_ref().unwrap().fields["status"].kind;
+    let Some(prost_types::value::Kind::NumberValue(status)) = kind else {
+        panic!("{response:?}")
+    };
+    let code = if *status == 200.0 {
+        Code::Ok
+    } else {
+        Code::OverLimit
+    };
+    assert_eq!(response.overall_code, i32::from(code));
+    *status as u16
+}
+
+pub fn codes(response: &RateLimitResponse) -> Vec<i32> {
+    response.statuses.iter().map(|status| status.code).collect()
+}
+
+pub fn header<'a>(headers: impl IntoIterator<Item = &'a Header>, name: &str) -> Option<&'a str> {
+    headers
+        .into_iter()
+        .find(|header| header.key == name)
+        .map(|header| &*header.value)
+}
