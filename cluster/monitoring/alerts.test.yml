@@ -208,6 +208,24 @@ tests:
             exp_annotations: {summary: The webhook receiver of q has failed 7 deliveries in a row.}
       - {eval_time: 3m, alertname: QuorateWebhookUnreachable}
 
+  - name: a format that is held back for a day warns, and an upgrade of hours does not
+    interval: 2m
+    input_series:
+      - {series: 'quorate_member_holds_format{job="held", instance="a", member="n2"}', values: 0+0x750}
+      - {series: 'quorate_member_holds_format{job="held", instance="a", member="n3"}', values: 1+0x750}
+      - {series: 'quorate_member_holds_format{job="moved", instance="a", member="n3"}', values: 1+0x600 0+0x150}
+      - {series: 'quorate_member_holds_format{job="cut", instance="a", member="n3"}', values: 1+0x750}
+      - {series: 'quorate_has_quorum{job="held", instance="a"}', values: 1+0x750}
+      - {series: 'quorate_has_quorum{job="moved", instance="a"}', values: 1+0x750}
+      - {series: 'quorate_has_quorum{job="cut", instance="a"}', values: 0+0x750}
+    alert_rule_test:
+      - {eval_time: 23h, alertname: QuorateFormatHeldBack}
+      - eval_time: 25h
+        alertname: QuorateFormatHeldBack
+        exp_alerts:
+          - exp_labels: {job: held, member: n3, severity: warning}
+            exp_annotations: {summary: n3 has kept held from a newer format for a day.}
+
   - name: one dropped event warns, and a restart after old ones does not
     interval: 1m
     input_series:

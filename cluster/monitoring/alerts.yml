@@ -97,6 +97,15 @@ groups:
         annotations:
           summary: 'The clock of {{ $labels.instance }} is {{ $value | printf "%.0f" }} s from cluster time.'
 
+      # Not just the leader, whose build may lack the metric. A node that is cut off would blame all the others.
+      - alert: QuorateFormatHeldBack
+        expr: min by (job, member) (quorate_member_holds_format and on (job, instance) quorate_has_quorum == 1) == 1
+        for: 1d
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.member }} has kept {{ $labels.job }} from a newer format for a day.'
+
       - alert: QuorateStateNearCap
         expr: max by (job) (quorate_records / quorate_records_max) > 0.8
         for: 5m
