@@ -295,7 +295,7 @@ fn a_node_that_runs_out_of_memory_as_it_starts_says_so() {
         node.spawn();
         let said = wait_for("the start to end", || {
             let said = node.log().split_off(before);
-            (said.contains("ready to decide") || node.has_exited()).then_some(said)
+            (said.contains("ready to decide") || node.exit_status().is_some()).then_some(said)
         });
         if said.contains("ready to decide") {
             break;

@@ -69,7 +69,7 @@ impl Cluster {
                 address,
                 peer_address: peer_address(index),
                 data_dir,
-                command,
+                command: Mutex::new(command),
             }
         };
         Cluster {
@@ -81,9 +81,9 @@ impl Cluster {
     }
 
     /// Changes each node's command line, to add flags or to put a wrapper in front.
-    pub fn with_command(mut self, change: impl Fn(&str, &mut Vec<String>)) -> Cluster {
-        for node in &mut self.nodes {
-            change(&node.name, &mut node.command);
+    pub fn with_command(self, change: impl Fn(&str, &mut Vec<String>)) -> Cluster {
+        for node in &self.nodes {
+            node.change_command(|command| change(&node.name, command));
         }
         self
     }

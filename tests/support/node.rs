@@ -19,18 +19,24 @@ pub struct Node {
     pub data_dir: PathBuf,
     pub(super) log_file: PathBuf,
     /// The program and its arguments.
-    pub(super) command: Vec<String>,
+    pub(super) command: Mutex<Vec<String>>,
     pub(super) process: Mutex<Option<Process>>,
     pub(super) client: Mutex<Client>,
 }
 
 impl Node {
+    /// Changes the command line of its later starts.
+    pub fn change_command(&self, change: impl FnOnce(&mut Vec<String>)) {
+        change(&mut self.command.lock());
+    }
+
     /// Starts the process, without waiting for it to be ready.
     pub fn spawn(&self) {
         let mut process = self.process.lock();
         assert!(process.is_none(), "{} is already running", self.name);
-        let mut command = isolated(&self.command[0]);
-        command.args(&self.command[1..]);
+        let words = self.command.lock();
+        let mut command = isolated(&words[0]);
+        command.args(&words[1..]);
         *process = Some(Process::spawn(&mut command, &self.log_file));
         // Connections to the last process are dead.
         *self.client.lock() = Client::new(&self.address);
@@ -39,7 +45,7 @@ impl Node {
     #[track_caller]
     pub fn wait_ready(&self) {
         wait_until(&format!("{} to be ready", self.name), || {
-            let exit = self.process.lock().as_mut().unwrap().exit_status();
+            let exit = self.exit_status();
             assert!(exit.is_none(), "{} ended with {exit:?}", self.name);
             let answer = self.client().send("GET", "/readyz", &[], "");
             answer.is_ok_and(|answer| answer.status == 200)
@@ -50,10 +56,9 @@ impl Node {
         self.process.lock().is_some()
     }
 
-    /// Whether the process has ended by itself.
-    pub fn has_exited(&self) -> bool {
-        let mut process = self.process.lock();
-        process.as_mut().unwrap().exit_status().is_some()
+    /// How the process ended, if it has.
+    pub fn exit_status(&self) -> Option<ExitStatus> {
+        self.process.lock().as_mut().unwrap().exit_status()
     }
 
     /// `kill -9`.
