@@ -56,6 +56,8 @@ pub enum Fault {
     Rejoin,
     /// The lead is passed to a follower
     TransferLeader,
+    /// A node restarts on the other build: forward, or back while another node is still old
+    Upgrade,
 }
 
 impl Fault {

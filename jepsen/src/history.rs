@@ -18,7 +18,7 @@ use crate::fault::Fault;
 use crate::workload::Workload;
 
 pub const FILE: &str = "history.jsonl";
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -27,6 +27,10 @@ pub enum Event {
     Call(Call),
     Probe(Probe),
     Fault(Injection),
+    /// From this time on, no member may be left on the last release.
+    Upgraded {
+        at_us: u64,
+    },
     /// The suite itself, or the disk under it, was held up.
     Stall(Stall),
     Wedge(Wedge),
@@ -139,6 +143,8 @@ pub struct Probe {
     pub node: usize,
     pub at_us: u64,
     pub term: u64,
+    /// The active format. The last release does not say.
+    pub format: Option<u64>,
 }
 
 /// A fault was wholly in force from `active_us` to `healing_us`, and absent outside the other two.
@@ -228,6 +234,7 @@ pub struct History {
     pub calls: Vec<Call>,
     pub probes: Vec<Probe>,
     pub injections: Vec<Injection>,
+    pub upgraded_us: Option<u64>,
     pub stalls: Vec<Stall>,
     pub wedges: Vec<Wedge>,
     pub end: End,
@@ -260,6 +267,7 @@ impl History {
                 Event::Call(call) => history.calls.push(call),
                 Event::Probe(probe) => history.probes.push(probe),
                 Event::Fault(injection) => history.injections.push(injection),
+                Event::Upgraded { at_us } => history.upgraded_us = Some(at_us),
                 Event::Stall(stall) => history.stalls.push(stall),
                 Event::Wedge(wedge) => history.wedges.push(wedge),
                 Event::End(end) => (history.end, ended) = (end, true),

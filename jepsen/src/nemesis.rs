@@ -21,7 +21,7 @@ use crate::cluster::protocol::Word;
 use crate::cluster::proxy::{Condition, Link};
 use crate::cluster::{Cluster, Exit, POLL, machine, name};
 use crate::fault::{COMMON_JUMP_MS, Fault};
-use crate::history::{Event, Injection, Request, Wedge};
+use crate::history::{Event, Injection, Recorder, Request, Wedge};
 use crate::load::Load;
 use crate::membership::{self, Change};
 use crate::workload::{DAY_MS, Workload};
@@ -42,12 +42,14 @@ pub struct Nemesis<'a> {
     pub client: Client,
     pub load: Arc<Load>,
     pub rng: Rng,
+    /// A node has returned to the last release.
+    pub has_gone_back: bool,
 }
 
 impl Nemesis<'_> {
     /// Goes through the faults in random order until the deadline, and leaves all healed.
     pub async fn run(&mut self, faults: &[Fault], until: Instant) -> Result<()> {
-        let mut deck = Vec::new();
+        let (mut deck, mut has_just_upgraded) = (Vec::new(), false);
         let mut quiet = Duration::from_millis(2000).min((until - Instant::now()) / 4);
         while !faults.is_empty()
             && Instant::now() + quiet + Duration::from_millis(SHORTEST_HOLD_MS) < until
@@ -55,9 +57,17 @@ impl Nemesis<'_> {
             sleep(quiet).await;
             if deck.is_empty() {
                 deck = faults.to_vec();
+                deck.retain(|fault| *fault != Fault::Upgrade);
                 self.rng.shuffle(&mut deck);
             }
-            let mut episode = Vec::from_iter(deck.pop());
+            // An upgrade has many steps, so it gets every other turn until it is through.
+            has_just_upgraded =
+                !self.cluster.old_nodes().is_empty() && (!has_just_upgraded || deck.is_empty());
+            let next = has_just_upgraded.then_some(Fault::Upgrade);
+            let Some(fault) = next.or_else(|| deck.pop()) else {
+                break;
+            };
+            let mut episode = vec![fault];
             let mixes = |other: &Fault| other.is_background() != episode[0].is_background();
             if let Some(other) = deck.iter().position(mixes)
                 && self.rng.u8(..3) == 0
@@ -84,6 +94,8 @@ impl Nemesis<'_> {
         let leader = self.cluster.leader().await.unwrap_or_default();
         let mut episode = Episode {
             cluster: self.cluster,
+            recorder: &recorder,
+            has_gone_back: &mut self.has_gone_back,
             rng,
             leader,
             until,
@@ -151,6 +163,8 @@ impl Nemesis<'_> {
 
 struct Episode<'a> {
     cluster: &'a mut Cluster,
+    recorder: &'a Recorder,
+    has_gone_back: &'a mut bool,
     rng: Rng,
     leader: usize,
     until: Instant,
@@ -206,12 +220,15 @@ impl Episode<'_> {
             Fault::FlipBit | Fault::CutFile => self.damage(victim, fault).await?,
             Fault::KillCheckpoint => self.light_fuse(victim),
             Fault::KillSnapshot => self.interrupt_snapshot(victim).await?,
-            // Healing sees both through.
+            // Healing sees both through. The format may move while the node is no member, so it
+            // comes back on the new build.
             Fault::Replace => {
+                self.install_new_build(victim);
                 self.change = Some(Change::replace(self.cluster, victim).await?);
                 Evidence::Known(true)
             }
             Fault::Rejoin => {
+                self.install_new_build(victim);
                 self.change = Some(Change::remove(self.cluster, victim));
                 Evidence::Known(true)
             }
@@ -219,6 +236,7 @@ impl Episode<'_> {
                 let asked = self.rng.usize(..count);
                 Evidence::Known(membership::transfer_lead(&self.cluster.api, asked, victim).await)
             }
+            Fault::Upgrade => self.change_build(victim).await?,
         };
         Ok((nodes.to_vec(), cut_off.to_vec(), evidence))
     }
@@ -234,7 +252,41 @@ impl Episode<'_> {
             _ => self.rng.usize(..=order.len()),
         };
         order.insert(position, self.leader);
+        if fault == Fault::Upgrade {
+            // One node goes back, as soon as most are new but not all.
+            let old = self.cluster.old_nodes();
+            let goes_back = !*self.has_gone_back && old.len() <= order.len() / 2;
+            order.sort_by_key(|node| old.contains(node) == goes_back);
+        }
         order
+    }
+
+    /// The node starts at once, so that the format may move under another fault.
+    async fn change_build(&mut self, node: usize) -> Result<Evidence> {
+        if self.rng.bool() {
+            self.cluster.nodes[node].may_exit = Some(Exit::Clean);
+            self.cluster.signal(node, Signal::TERM);
+            let deadline = Instant::now() + Duration::from_millis(SHORTEST_HOLD_MS);
+            while self.cluster.is_running(node) && Instant::now() < deadline {
+                sleep(POLL).await;
+            }
+        }
+        self.cluster.kill(&[node]).await?;
+        if self.cluster.nodes[node].is_old {
+            self.install_new_build(node);
+        } else {
+            (self.cluster.nodes[node].is_old, *self.has_gone_back) = (true, true);
+        }
+        self.cluster.start(node)?;
+        Ok(Evidence::Known(true))
+    }
+
+    fn install_new_build(&mut self, node: usize) {
+        if self.cluster.old_nodes() == [node] {
+            let at_us = self.recorder.now_us();
+            self.recorder.record(&Event::Upgraded { at_us });
+        }
+        self.cluster.nodes[node].is_old = false;
     }
 
     fn cut(&self, links: &[(usize, usize)]) -> Result<Evidence> {

@@ -63,6 +63,9 @@ pub struct Options {
     /// The program to test [default: quorate, beside this one]
     #[arg(long, value_name = "FILE")]
     pub binary: Option<PathBuf>,
+    /// The last release, on which the nodes start for the fault `upgrade`
+    #[arg(long, value_name = "FILE")]
+    pub old_binary: Option<PathBuf>,
 }
 
 fn cluster_size() -> impl TypedValueParser<Value = usize> {
@@ -87,6 +90,9 @@ impl Options {
         let obstacle = |fault: Fault| match () {
             () if self.nodes == 1 && fault.needs_peers() => Some("needs more than one node"),
             () if self.namespaces && fault.needs_proxy() => Some("does not go with --namespaces"),
+            () if fault == Fault::Upgrade && self.old_binary.is_none() => {
+                Some("needs --old-binary")
+            }
             () => None,
         };
         for &fault in &self.faults {
@@ -95,6 +101,10 @@ impl Options {
             }
         }
         if self.no_faults || !self.faults.is_empty() {
+            ensure!(
+                self.old_binary.is_none() || self.faults.contains(&Fault::Upgrade),
+                "--old-binary is only for the fault upgrade"
+            );
             return Ok(self.faults.clone());
         }
         let all = Fault::value_variants().iter().copied();
@@ -121,6 +131,7 @@ impl Options {
             list(&self.faults).map(|names| format!("--faults {names}")),
             self.no_faults.then(|| "--no-faults".into()),
             self.namespaces.then(|| "--namespaces".into()),
+            (self.old_binary.as_ref()).map(|_| "--old-binary FILE".into()),
         ];
         Vec::from_iter(words.into_iter().flatten()).join(" ")
     }
@@ -139,12 +150,17 @@ pub(crate) fn binary(given: Option<&Path>) -> Result<PathBuf> {
 pub async fn run(options: &Options) -> Result<()> {
     let (workloads, faults) = (options.workloads(), options.faults()?);
     let binary = binary(options.binary.as_deref())?;
+    let locate = |path: &PathBuf| {
+        (path.canonicalize()).with_context(|| format!("there is no {}", path.display()))
+    };
+    let old_binary = options.old_binary.as_ref().map(locate).transpose()?;
     clear(&options.out, &[history::FILE, report::FILE])
         .with_context(|| format!("cannot use {}", options.out.display()))?;
     let half_ms = options.time.as_millis() as i64 / 2;
     let clock_offset_ms = MIDNIGHT_MS as i64 - half_ms - 1000 - host_clock_ms();
     let plan = Plan {
         binary,
+        old_binary,
         nodes: options.nodes,
         policy: workload::policy(PER_SEAT[0]),
         wiring: if options.namespaces {
@@ -189,6 +205,7 @@ pub async fn run(options: &Options) -> Result<()> {
         client: client.clone(),
         load: load.clone(),
         rng: rng.fork(),
+        has_gone_back: false,
     };
     let mut clients = JoinSet::new();
     for node in (0..options.nodes).cycle().take(options.clients as usize) {

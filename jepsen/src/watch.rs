@@ -15,10 +15,14 @@ const STALL_US: u64 = 300_000;
 
 pub async fn node(client: Client, node: usize) {
     loop {
-        let status = client.api.get(node, "/v1/status").await;
-        if let Some(term) = status.and_then(|status| status["term"].as_u64()) {
-            let at_us = client.recorder.now_us();
-            let probe = Probe { node, at_us, term };
+        let status = client.api.get(node, "/v1/status").await.unwrap_or_default();
+        if let Some(term) = status["term"].as_u64() {
+            let probe = Probe {
+                node,
+                at_us: client.recorder.now_us(),
+                term,
+                format: status["format"]["active"].as_u64(),
+            };
             client.recorder.record(&Event::Probe(probe));
         }
         sleep(INTERVAL).await;

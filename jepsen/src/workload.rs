@@ -26,7 +26,7 @@ pub enum Workload {
     Lockout,
     /// Repeats under an idempotency key
     Retries,
-    /// A daily quota, with midnight in the middle of the run
+    /// A daily quota that refuses overage, with midnight in the middle of the run
     Period,
     /// A quota whose policy and seats keep changing
     Changes,
@@ -41,6 +41,7 @@ pub enum Limit {
     Monthly {
         limit: u64,
     },
+    /// It refuses overage, which the other quotas leave at the default.
     Daily {
         limit: u64,
     },
@@ -71,6 +72,10 @@ impl Limit {
         )
     }
 
+    pub fn refuses_overage(self) -> bool {
+        matches!(self, Limit::Daily { .. })
+    }
+
     fn fields(self, per_seat: u64) -> String {
         match self {
             Limit::Window { limit, window_ms } => {
@@ -79,7 +84,9 @@ impl Limit {
             Limit::Monthly { limit } => {
                 format!(r#"kind = "quota", limit = {limit}, period = "month""#)
             }
-            Limit::Daily { limit } => format!(r#"kind = "quota", limit = {limit}, period = "day""#),
+            Limit::Daily { limit } => {
+                format!(r#"kind = "quota", limit = {limit}, period = "day", overage = "refuse""#)
+            }
             Limit::PerSeat => {
                 format!(r#"kind = "quota", limit = {{ per_seat = {per_seat} }}, period = "month""#)
             }

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use super::formats::Move;
 use super::{Findings, Subjects, Timeline};
 use crate::history::{Answer, Call, History, Request};
 use crate::workload::{Limit, MAX_TTL_MS};
@@ -13,6 +14,7 @@ const SETTLED_US: u64 = (MAX_TTL_MS + 3000) * 1000;
 
 pub fn check(history: &History, subjects: &Subjects, timeline: &Timeline, findings: &mut Findings) {
     let (mut read, mut unread, mut unsettled) = (0, 0, 0);
+    let moved = Move::of(history);
     for ((workload, _), calls) in subjects {
         let Some((_, quota)) = workload.quota() else {
             continue;
@@ -38,6 +40,8 @@ pub fn check(history: &History, subjects: &Subjects, timeline: &Timeline, findin
         };
         read += 1;
         let (total, (sure, doubtful)) = (confirmed + earlier, spent(calls));
+        let (estimates, overage) = beyond_admissions(calls, quota, moved);
+        let doubtful = doubtful + estimates;
         let late = last.sent_us > history.end.load_ended_us + SETTLED_US
             && !timeline.stalled(history.end.load_ended_us, last.answered_us);
         let message = match quota {
@@ -45,8 +49,10 @@ pub fn check(history: &History, subjects: &Subjects, timeline: &Timeline, findin
             _ if total > sure + doubtful => format!(
                 "{total} units are charged, but callers spent {sure}, and {doubtful} more at most."
             ),
-            Limit::Monthly { limit } | Limit::Daily { limit } if confirmed.max(earlier) > limit => {
-                format!("A period holds more than its limit of {limit}.")
+            Limit::Monthly { limit } | Limit::Daily { limit }
+                if confirmed.max(earlier) > limit + overage =>
+            {
+                format!("A period holds more than its limit of {limit}, and {overage} of overage.")
             }
             _ if reserved > 0 && late => format!("{reserved} reserved units never came back."),
             _ => {
@@ -99,4 +105,60 @@ fn spent(calls: &[&Call]) -> (u64, u64) {
         }
     }
     (sure + confirmed.values().sum::<u64>(), doubtful)
+}
+
+/// What the new format may charge for work that is done: the estimates of reservations whose confirm
+/// did not fit, and the units that may lie past the limit, since a confirm was large or late.
+fn beyond_admissions(calls: &[&Call], quota: Limit, moved: Move) -> (u64, u64) {
+    let mut reservations = BTreeMap::new();
+    for call in calls {
+        if let Answer::Admitted {
+            cost,
+            reservation: Some(handle),
+            ..
+        } = &call.answer
+        {
+            reservations
+                .entry(&handle.id)
+                .or_insert((*cost, handle.expires_ms));
+        }
+    }
+    // An extension may bring the expiry forward.
+    for call in calls {
+        if let Request::Extend { id, .. } = &call.request {
+            reservations
+                .entry(id)
+                .and_modify(|(_, expires_ms)| *expires_ms = 0);
+        }
+    }
+    let (mut estimates, mut overages) = (BTreeMap::new(), BTreeMap::new());
+    for call in calls {
+        let Request::Confirm { id, units } = &call.request else {
+            continue;
+        };
+        let Some(&(cost, expires_ms)) = reservations.get(id) else {
+            continue;
+        };
+        if !call.is_unknown() && !moved.may_be_made_by(call.answered_us) {
+            continue;
+        }
+        let units = units.unwrap_or(cost);
+        let may_be_taken = call.is_unknown() || matches!(call.answer, Answer::Settled { .. });
+        let may_not_fit = quota.refuses_overage()
+            && units > cost
+            && (call.is_unknown() || call.answer == Answer::Rejected("does_not_fit".into()));
+        if may_not_fit {
+            estimates.insert(id, cost);
+        }
+        let charged = match quota.refuses_overage() {
+            _ if !may_be_taken && !may_not_fit => continue,
+            true => units.min(cost),
+            false => units,
+        };
+        let is_in_time = call.place.is_some_and(|place| place.at_ms < expires_ms);
+        let overage = charged.saturating_sub(if is_in_time { cost } else { 0 });
+        let most: &mut u64 = overages.entry(id).or_default();
+        *most = overage.max(*most);
+    }
+    (estimates.values().sum(), overages.values().sum())
 }

@@ -5,6 +5,7 @@
 
 mod availability;
 mod conservation;
+mod formats;
 mod model;
 mod order;
 mod replay;
@@ -102,6 +103,7 @@ pub fn check(history: &History) -> Findings {
     windows::check(history, &subjects, &timeline, &mut findings);
     availability::check(history, &timeline, &mut findings);
     service::check(history, &timeline, &mut findings);
+    formats::check(history, &timeline, &mut findings);
     replicas(history, &timeline, &mut findings);
     effort(history, &mut findings);
     findings

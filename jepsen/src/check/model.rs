@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::formats::Format;
 use crate::history::{Answer, Call, Request};
 use crate::workload::{DAY_MS, LOCK_MS, Limit, PER_SEAT, STRIKE_MS, Workload};
 
@@ -56,6 +57,18 @@ struct Claim {
     period: u64,
     state: State,
     strike: bool,
+    /// It expired in the new format, and no confirm has been taken since.
+    takes_late_confirm: bool,
+    /// A confirm did not fit, which shows that the work was done.
+    is_known_used: bool,
+}
+
+impl Claim {
+    /// A release or an expiry frees the key, and a late confirm may take it again.
+    fn holds(&self, key: Option<u64>) -> bool {
+        let is_live = matches!(self.state, State::Open(_) | State::Confirmed);
+        is_live && key.is_some() && self.key == key
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -79,6 +92,7 @@ pub enum Due {
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Model {
+    pub format: Format,
     seats: u64,
     pub per_seat: u64,
     /// Confirmed units by period, with no zeros.
@@ -101,8 +115,9 @@ pub fn period(workload: Workload, time_ms: u64) -> u64 {
 }
 
 impl Model {
-    pub fn new() -> Model {
+    pub fn new(format: Format) -> Model {
         Model {
+            format,
             seats: 1,
             per_seat: PER_SEAT[0],
             confirmed: BTreeMap::new(),
@@ -166,7 +181,7 @@ impl Model {
             when.latest = until;
             let mut next = self.clone();
             match deadline {
-                Deadline::Expiry(number) => next.fail(workload, number, State::Expired, when),
+                Deadline::Expiry(number) => next.expire(workload, number, when),
                 Deadline::Window => next.window = None,
                 Deadline::Failure(number) => drop(next.failures.remove(number)),
                 Deadline::Lock => {
@@ -206,7 +221,8 @@ impl Model {
             Request::Usage | Request::FinalUsage => return Vec::new(),
         };
         // A confirm clears the strikes. Whether it also lifts a lock is left open.
-        let confirms = next.confirmed != self.confirmed && next.lock.is_some();
+        let was_open = next.open().count() < self.open().count();
+        let confirms = was_open && next.confirmed != self.confirmed && next.lock.is_some();
         let unlocked = confirms.then(|| {
             let state = State::Confirmed.word();
             let model = Model {
@@ -228,7 +244,7 @@ impl Model {
             Answer::Admitted { reservation, .. } => reservation.as_ref().map(|it| it.id.clone()),
             _ => None,
         };
-        if let Some(first) = (self.claims.values_mut()).find(|it| key.is_some() && it.key == key) {
+        if let Some(first) = self.claims.values_mut().find(|it| it.holds(key)) {
             if first.cost != cost {
                 return Due::Rejected("idempotency_conflict");
             }
@@ -265,6 +281,8 @@ impl Model {
                 period,
                 state,
                 strike: call.workload == Workload::Lockout,
+                takes_late_confirm: false,
+                is_known_used: false,
             };
             self.claims.insert(number, claim);
         }
@@ -275,20 +293,16 @@ impl Model {
         let Claim {
             state,
             units: held,
-            period,
+            takes_late_confirm,
             ..
         } = self.claims[&number];
         match (&call.request, state) {
-            (Request::Confirm { units, .. }, State::Open(_)) => {
-                let units = units.unwrap_or(held);
-                let level = call.workload.quota().map(|it| self.level(it.1, period));
-                if units > held && level.is_some_and(|(used, most)| used + units - held > most) {
+            (Request::Confirm { units, .. }, _)
+                if matches!(state, State::Open(_)) || takes_late_confirm =>
+            {
+                if !self.confirm(call.workload, number, *units) {
                     return Due::Rejected("does_not_fit");
                 }
-                let claim = self.claim(number);
-                (claim.state, claim.units) = (State::Confirmed, units);
-                self.charge(period, units);
-                self.clear_strikes();
             }
             (Request::Release { strike, .. }, State::Open(_)) => {
                 self.claim(number).strike &= strike;
@@ -309,10 +323,68 @@ impl Model {
         Due::Settled { state, units }
     }
 
+    /// Says whether it was taken.
+    fn confirm(&mut self, workload: Workload, number: usize, units: Option<u64>) -> bool {
+        let Claim {
+            state,
+            cost,
+            units: held,
+            period,
+            ..
+        } = self.claims[&number];
+        let units = units.unwrap_or(cost);
+        let must_fit = |quota: &Limit| self.format == Format::Old || quota.refuses_overage();
+        let quota = workload.quota().map(|it| it.1).filter(must_fit);
+        let level = quota.map(|quota| self.level(quota, period));
+        if units > cost && level.is_some_and(|(used, most)| used + units - held > most) {
+            if self.format == Format::New {
+                self.claim(number).is_known_used = true;
+                if state == State::Expired {
+                    self.bill(number, cost);
+                }
+            }
+            return false;
+        }
+        self.bill(number, units);
+        self.claim(number).takes_late_confirm = false;
+        // An attempt that has expired was a failure, and stays one.
+        if matches!(state, State::Open(_)) {
+            self.clear_strikes();
+        }
+        true
+    }
+
+    /// Ends a reservation as used, or corrects what its expiry charged.
+    fn bill(&mut self, number: usize, units: u64) {
+        let before = self.claims[&number].clone();
+        if before.state == State::Confirmed {
+            *self.confirmed.entry(before.period).or_default() -= before.units;
+            self.confirmed.retain(|_, units| *units > 0);
+        }
+        if before.state == State::Expired && self.claims.values().any(|it| it.holds(before.key)) {
+            self.claim(number).key = None;
+        }
+        let claim = self.claim(number);
+        (claim.state, claim.units) = (State::Confirmed, units);
+        self.charge(before.period, units);
+    }
+
+    fn expire(&mut self, workload: Workload, number: usize, when: Span) {
+        self.claim(number).takes_late_confirm = self.format == Format::New;
+        match self.claims[&number] {
+            Claim {
+                is_known_used: true,
+                cost,
+                ..
+            } => self.bill(number, cost),
+            _ => self.fail(workload, number, State::Expired, when),
+        }
+    }
+
     /// Ends a reservation unused.
     fn fail(&mut self, workload: Workload, number: usize, state: State, when: Span) {
         let claim = self.claim(number);
-        (claim.state, claim.units, claim.key) = (state, 0, None);
+        (claim.state, claim.units, claim.is_known_used) = (state, 0, false);
         let strike = std::mem::take(&mut claim.strike);
         // Nobody can ask about one whose id nobody was told.
         if claim.id.is_none() {

@@ -1,11 +1,13 @@
 //! Replays each subject's decisions through the [`Model`], in log order.
 //!
-//! Between two decisions, deadlines may pass and any unknown call that had been sent may take
-//! effect, once at most. The replay keeps every world that explains all answers so far. A decision
-//! that no world explains is a violation, and so is a read that matches no world of its time.
+//! Between two decisions, deadlines may pass, the format may move, and any unknown call that had
+//! been sent may take effect, once at most. The replay keeps every world that explains all answers
+//! so far. A decision that no world explains is a violation, and so is a read that matches no world
+//! of its time.
 
 use std::collections::{HashMap, VecDeque};
 
+use super::formats::{Format, Move};
 use super::model::{self, Model, Span};
 use super::{Findings, Subjects};
 use crate::history::{Answer, Call, History, Request};
@@ -35,13 +37,14 @@ pub fn check(history: &History, subjects: &Subjects, findings: &mut Findings) {
         earliest: history.start.clock_ms.saturating_sub(HOUR_MS),
         latest: history.start.clock_ms + history.end.at_us / 1000 + HOUR_MS,
     };
+    let moved = Move::of(history);
     let (mut replayed, mut abandoned) = (0, 0);
     for (&(workload, _), calls) in subjects.iter().filter(|it| !it.0.0.is_sliced()) {
         let mut calls: Vec<&Call> = calls.iter().copied().filter(|it| !is_policy(it)).collect();
         if workload == Workload::Changes {
             calls.extend(relevant_policies(&policies, &calls));
         }
-        match Replay::new(workload, &calls).run(bounds) {
+        match Replay::new(workload, &calls, moved).run(bounds) {
             Ok(()) => replayed += 1,
             Err(Stop::TooManyWorlds) => abandoned += 1,
             Err(Stop::Unexplained(checker, why, calls)) => findings.violation(checker, why, &calls),
@@ -74,13 +77,16 @@ struct Read<'a> {
 
 struct Replay<'a> {
     workload: Workload,
+    moved: Move,
+    /// That of the subject's first call.
+    format: Format,
     log: Vec<&'a Call>,
     unknown: Vec<&'a Call>,
     unexplained_reads: Vec<Read<'a>>,
 }
 
 impl<'a> Replay<'a> {
-    fn new(workload: Workload, calls: &[&'a Call]) -> Replay<'a> {
+    fn new(workload: Workload, calls: &[&'a Call], moved: Move) -> Replay<'a> {
         let those = |test: fn(&Call) -> bool| calls.iter().copied().filter(move |call| test(call));
         let mut log: Vec<&Call> =
             those(|call| call.place.is_some() && call.is_answered()).collect();
@@ -100,6 +106,11 @@ impl<'a> Replay<'a> {
         });
         Replay {
             workload,
+            moved,
+            format: match calls.iter().all(|call| moved.precedes(call)) {
+                true => Format::New,
+                false => Format::Old,
+            },
             unknown: unknown.collect(),
             unexplained_reads: reads.collect(),
             log,
@@ -110,7 +121,7 @@ impl<'a> Replay<'a> {
         if self.unknown.len() > u128::BITS as usize {
             return Err(Stop::TooManyWorlds);
         }
-        let model = Model::new();
+        let model = Model::new(self.format);
         let mut worlds = vec![World { model, spent: 0 }];
         let mut earliest = bounds.earliest;
         for (gap, call) in self.log.clone().into_iter().enumerate() {
@@ -143,8 +154,11 @@ impl<'a> Replay<'a> {
     ) -> Result<Vec<World>, Stop<'a>> {
         let sent = |(_, call): &(usize, &&Call)| call.sent_us <= until_us;
         let unknown: Vec<(usize, &&Call)> = self.unknown.iter().enumerate().filter(sent).collect();
+        let may_move =
+            |model: &Model| model.format == Format::Old && self.moved.may_be_made_by(until_us);
         if let ([only], []) = (&worlds[..], &unknown[..])
             && only.model.lapses(self.workload, gap.latest).is_empty()
+            && !may_move(&only.model)
         {
             return Ok(worlds);
         }
@@ -165,7 +179,15 @@ impl<'a> Replay<'a> {
             for model in model.lapses(self.workload, gap.latest) {
                 queue.push_front(World { model, spent });
             }
-            for &(bit, call) in unknown.iter().filter(|(bit, _)| spent & 1 << bit == 0) {
+            if may_move(&model) {
+                let mut model = model.clone();
+                model.format = Format::New;
+                queue.push_front(World { model, spent });
+            }
+            let is_possible = |(bit, call): &&(usize, &&Call)| {
+                spent & 1 << bit == 0 && self.may_decide(&model, call)
+            };
+            for &(bit, call) in unknown.iter().filter(is_possible) {
                 let (number, spent) = (self.log.len() + bit, spent | 1 << bit);
                 for period in period(gap.earliest)..=period(gap.latest) {
                     let results = model.decide(number, call, gap, period).into_iter();
@@ -185,6 +207,10 @@ impl<'a> Replay<'a> {
         Ok(worlds)
     }
 
+    fn may_decide(&self, model: &Model, call: &Call) -> bool {
+        model.format == Format::New || !self.moved.precedes(call)
+    }
+
     fn decide(
         &self,
         number: usize,
@@ -198,6 +224,10 @@ impl<'a> Replay<'a> {
             latest: now,
         };
         worlds.retain(|world| world.model.horizon() > now);
+        // A move that came too early is the `upgrade` checker's to report.
+        if self.moved.may_be_made_by(call.answered_us) {
+            worlds.retain(|world| self.may_decide(&world.model, call));
+        }
         let mut explaining = Vec::new();
         for &World { ref model, spent } in &worlds {
             let results = model.decide(number, call, when, period).into_iter();

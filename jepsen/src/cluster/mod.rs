@@ -32,6 +32,8 @@ pub const POLL: Duration = Duration::from_millis(20);
 
 pub struct Plan {
     pub binary: PathBuf,
+    /// The last release, if the nodes are to start on it.
+    pub old_binary: Option<PathBuf>,
     pub nodes: usize,
     pub policy: String,
     pub wiring: Wiring,
@@ -66,6 +68,8 @@ pub struct Node {
     process: Option<Child>,
     /// A fault gives this process a reason to end by itself, in this way and no other.
     pub may_exit: Option<Exit>,
+    /// Its next start is on the last release.
+    pub is_old: bool,
 }
 
 pub struct Cluster {
@@ -104,6 +108,7 @@ impl Cluster {
                 machine,
                 process: None,
                 may_exit: None,
+                is_old: cluster.plan.old_binary.is_some(),
             });
             cluster.start(node)?;
         }
@@ -127,25 +132,37 @@ impl Cluster {
         &self.nodes[node].machine
     }
 
+    pub fn old_nodes(&self) -> Vec<usize> {
+        let all = self.all().into_iter();
+        all.filter(|&node| self.nodes[node].is_old).collect()
+    }
+
+    fn binary(&self, node: usize) -> &Path {
+        let old = self.plan.old_binary.as_ref();
+        old.filter(|_| self.nodes[node].is_old)
+            .unwrap_or(&self.plan.binary)
+    }
+
     /// Does nothing to a node that runs.
     pub fn start(&mut self, node: usize) -> Result<()> {
         if self.is_running(node) {
             return Ok(());
         }
         let started = self.command(node)?.spawn();
-        let binary = self.plan.binary.display();
-        self.nodes[node].process = Some(started.with_context(|| format!("cannot run {binary}"))?);
+        let process =
+            started.with_context(|| format!("cannot run {}", self.binary(node).display()))?;
+        self.nodes[node].process = Some(process);
         self.nodes[node].may_exit = None;
         Ok(())
     }
 
     fn command(&self, node: usize) -> Result<Command> {
         let (machine, network) = (self.machine(node), &self.network);
-        let mut command = Command::new(&self.plan.binary);
+        let mut command = Command::new(self.binary(node));
         if network.wiring == Wiring::Namespaces {
             command = Command::new("ip");
             command.args(["netns", "exec", &name(node)]);
-            command.arg(&self.plan.binary);
+            command.arg(self.binary(node));
         }
         command.args(["serve", "--node", &name(node), "--policy", "policy.toml"]);
         command.arg("--data-dir").arg(machine.data());

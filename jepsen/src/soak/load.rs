@@ -131,9 +131,11 @@ impl Load {
         is_due
     }
 
-    /// Reserves, and then confirms, releases or walks away. Only a confirm charges.
+    /// Reserves, and then confirms, releases, or confirms after the expiry. None is left expired,
+    /// since the ledger would recall it for an hour.
     async fn reserve(&self, mut body: Value) -> Reply {
-        body["ttl_ms"] = TTL_MS.into();
+        let ending = fastrand::u8(..10);
+        body["ttl_ms"] = if ending == 0 { 1 } else { TTL_MS }.into();
         let Reply::Done(body) = self.post("/v1/reserve", &body).await else {
             return Reply::NoEffect;
         };
@@ -142,12 +144,15 @@ impl Load {
             let path = format!("/v1/reservations/{id}/{verb}");
             self.post(&path, &json!({})).await
         };
-        match fastrand::u8(..10) {
-            0 => {}
-            1..4 => drop(settle("release").await),
-            _ => return settle("confirm").await,
+        match ending {
+            0 => sleep(POLL).await,
+            1..4 => {
+                settle("release").await;
+                return Reply::NoEffect;
+            }
+            _ => {}
         }
-        Reply::NoEffect
+        settle("confirm").await
     }
 
     async fn post(&self, path: &str, body: &Value) -> Reply {
@@ -161,7 +166,9 @@ impl Load {
         let reply = match exchange.await {
             Ok((200, body)) => return Reply::Done(body),
             Ok((429, _)) => return Reply::NoEffect,
-            Ok((409, body)) if body["error"]["code"] == "expired" => return Reply::NoEffect,
+            Ok((409, body)) if body["error"]["code"] == "expired" && path.ends_with("release") => {
+                return Reply::NoEffect;
+            }
             Ok((503, body)) if body["outcome"] == "not_applied" => Reply::NoEffect,
             Err(error) if error.is_connect() => Reply::NoEffect,
             Ok((503, _)) | Err(_) => {

@@ -54,6 +54,7 @@ pub struct Options {
 pub async fn soak(options: &Options) -> Result<Verdict> {
     let plan = Plan {
         binary: run::binary(options.binary.as_deref())?,
+        old_binary: None,
         nodes: NODES,
         policy: load::POLICY.into(),
         wiring: Wiring::Proxies,

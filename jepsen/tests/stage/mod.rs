@@ -51,6 +51,7 @@ impl Stage {
     pub async fn wired(nodes: usize, checkpoint_entries: u64, wiring: Wiring) -> Stage {
         let plan = Plan {
             binary: std::path::Path::new(env!("CARGO_BIN_EXE_jepsen")).with_file_name("quorate"),
+            old_binary: None,
             nodes,
             policy: POLICY.into(),
             wiring,

@@ -1,5 +1,7 @@
 //! Small histories, each once as a right cluster would give it and once with one thing wrong.
 
+mod confirms;
+
 use super::*;
 use crate::fault::Fault;
 use crate::history::{Digest, Handle, Injection, Level, Place, Probe, Request, Stall, Wedge};
@@ -57,6 +59,7 @@ impl Script {
                 node,
                 at_us: tick * 100_000,
                 term: 1,
+                format: Some(2),
             };
             history.probes.extend((0..3).map(probe));
         }
@@ -70,7 +73,7 @@ impl Script {
     fn call(&mut self, request: Request, answer: Answer, used: &[u64]) -> &mut Call {
         let level = |(&(name, limit), &used): (&(&str, Limit), &u64)| Level {
             name: name.into(),
-            limit: model::Model::new().level(limit, 0).1,
+            limit: model::Model::new(formats::Format::New).level(limit, 0).1,
             used,
             reset_ms: Some(CLOCK_MS + 1010),
         };
@@ -179,6 +182,17 @@ impl Script {
         }
     }
 
+    /// Starts on the last release. The last old node goes at the first time, and the probes show
+    /// the new format from the second.
+    fn upgrade(&mut self, times_ms: Option<(u64, u64)>) {
+        self.history.start.faults.push(Fault::Upgrade);
+        self.history.upgraded_us = times_ms.map(|times| times.0 * 1000);
+        for probe in &mut self.history.probes {
+            let has_moved = times_ms.is_some_and(|times| probe.at_us >= times.1 * 1000);
+            probe.format = Some(if has_moved { 2 } else { 1 });
+        }
+    }
+
     fn stall(&mut self, from_ms: u64, to_ms: u64) {
         let (from_us, to_us) = (from_ms * 1000, to_ms * 1000);
         self.history.stalls.push(Stall { from_us, to_us });
@@ -271,6 +285,7 @@ fn a_quota_admits_just_what_fits() {
 fn a_reservation_expires_on_time_unless_extended() {
     let confirm_at = |time_ms, extend, answer| {
         objections(Workload::Quota, |script| {
+            script.upgrade(None);
             script.admit(reserve(5, 100), &[5]);
             if extend {
                 let request = Request::Extend {
