@@ -104,6 +104,7 @@ fn an_account_shows_its_usage_and_its_past_periods() {
     page.sees("#account", "exports concurrency 1 of 2");
     let history = page.texts("#account td:last-child");
     assert_eq!(history, ["38,500 of 40,000", "12,000 of 40,000"]);
+    page.sees("#notices", "Cluster time leapt from ");
     page.photograph("history", "#account");
 
     spend(node, "acme", 22_000);
