@@ -2,8 +2,8 @@
 //!
 //! Raft is taken as given: there is one log, which each replica applies in order and at its own
 //! pace. All around it can go wrong. Proposals are lost, late, doubled and reordered; nodes restart,
-//! lose touch, and skip entries by snapshot; callers hang up; cluster time jumps
-//! ahead, and leaps ahead and back.
+//! lose touch, and skip entries by snapshot; callers hang up; cluster time jumps ahead, and leaps
+//! ahead and back.
 
 use std::collections::BTreeMap;
 
@@ -335,7 +335,7 @@ impl World {
 
     fn tick(&mut self) {
         let mut time = self.now().plus(1);
-        let leaps = self.fault(5000);
+        let leaps = self.fault(10_000);
         let leap_ms = match self.undo_at {
             Some(at) if at == self.ms => -self.leapt_ms,
             None if leaps => self.random.random_range(LEAP_MS + 1..99 * LEAP_MS) as i64,
@@ -367,7 +367,10 @@ impl World {
                     .map(|()| self.random.random_range(0..self.nodes.len()))
                     .into_iter()
                     .min();
-                let cost = self.random.random_range(0..=most);
+                if self.random.random_bool(0.2) {
+                    self.check(index.unwrap(), 0);
+                }
+                let cost = self.random.random_range(1..=most);
                 self.check(index.unwrap(), cost);
             }
             (0..self.nodes.len()).for_each(|index| self.run_node(index));

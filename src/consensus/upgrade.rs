@@ -57,7 +57,7 @@ pub async fn allowed_by_all(core: &Core) -> Format {
     let peers: Vec<_> = others
         .map(|(node, member)| core.peers.meet(*node, member))
         .collect();
-    let answers = peers.into_iter().map(async |peer| {
+    let answers = peers.into_iter().map(|peer| async move {
         let greeted = peer.greet().await;
         greeted.map_or(Format::ONE, |(_, hello)| Build::of(&hello).allows())
     });

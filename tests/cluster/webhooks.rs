@@ -1,6 +1,6 @@
 //! Webhooks, to a receiver on loopback that can be down, slow or fussy.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::time::{Duration, Instant};
@@ -117,6 +117,42 @@ impl Hook {
         self.stream.write_all(head.as_bytes()).unwrap();
         self
     }
+}
+
+#[test]
+fn events_go_by_confirmed_units_and_come_again_after_a_top_up() {
+    let (cluster, address, _ports) = start(3);
+    let work =
+        |account, cost| json!({"operation": "work", "keys": {"account": account}, "cost": cost});
+    let waiting = || cluster.leader().status()["notify"]["waiting"].clone();
+    let held = cluster[0].reserve(&work("acme", 100)).is(200);
+    let confirm = json!({"reservation": held["reservation"], "units": 2});
+    cluster[1].post("/v1/confirm", &confirm).is(200);
+    spend(&cluster[2], "beta", 55);
+    cluster[2].check(&work("beta", 50)).is(429);
+    assert_eq!(waiting(), 0);
+
+    spend(&cluster[0], "acme", 98);
+    let top_up = json!({"name": "monthly", "keys": {"account": "acme"}, "units": 900, "idempotency_key": "t"});
+    cluster[1].post("/v1/top-up", &top_up).is(200);
+    spend(&cluster[2], "acme", 900);
+    assert_eq!(waiting(), 6);
+
+    let receiver = Receiver::at(&address);
+    let mut events = BTreeMap::new();
+    while events.len() < 6 {
+        let hook = receiver.next().answer(204);
+        let (kind, used) = (&hook.body["type"], &hook.body["data"]["used"]);
+        events.insert(hook.id, format!("{} {used}", kind.as_str().unwrap()));
+    }
+    let told: BTreeSet<_> = events.values().map(String::as_str).collect();
+    let expected = [
+        "quota.warning 100",
+        "quota.exhausted 100",
+        "quota.warning 1000",
+        "quota.exhausted 1000",
+    ];
+    assert_eq!(told, expected.into());
 }
 
 #[test]
