@@ -27,7 +27,7 @@ export function start(retry) {
 export function ask(status) {
   const problem =
     status === 403
-      ? "That is a check token, which lets an application decide requests. This page lists every account, so it needs an admin token."
+      ? "That is a check token, which lets an application decide requests. This page can look up any account, so it needs an admin token."
       : "This node does not know that token.";
   show(find("#gate-problem"), hasToken() && problem);
   setToken("");
