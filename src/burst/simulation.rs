@@ -408,7 +408,7 @@ impl World {
 #[test]
 fn no_window_is_ever_over() {
     let (mut local, mut full, mut joined) = (0, 0, 0);
-    for seed in 0..120 {
+    for seed in 0..180 {
         let world = World::new(seed, true).run();
         for ((limit, _), sum) in world.admitted() {
             assert!(sum <= LIMITS[limit].0, "seed {seed}: {sum} admitted");

@@ -48,6 +48,8 @@ struct Office {
     clock: Mutex<LeaderClock>,
     /// That of the entries that it writes.
     format: Mutex<Format>,
+    /// Held from an entry's stamp until Raft has it. Two that swapped could read as an undone leap.
+    writing: tokio::sync::Mutex<()>,
 }
 
 impl Office {
@@ -201,6 +203,7 @@ async fn take_office(core: &Core, ballot: Ballot) -> Option<Arc<Office>> {
         ballot,
         clock: Mutex::new(clock),
         format: Mutex::new(format),
+        writing: tokio::sync::Mutex::default(),
     });
     // The next leader must find this clock in the log before anyone holds a proof from it.
     commit(core, &office, Batch::default()).await;
@@ -320,6 +323,7 @@ async fn commit_batches(core: &Core, office: &Office) {
 async fn commit(core: &Core, office: &Office, mut batch: Batch) {
     let leader_id = VoteOf::<Types>::from(office.ballot).leader_id;
     loop {
+        let turn = office.writing.lock().await;
         batch.format = *office.format.lock();
         batch.zones = core.replica.lacks_zones().then(|| Zones::bundled().clone());
         (batch.stamp, batch.leapt_ms) = {
@@ -333,7 +337,9 @@ async fn commit(core: &Core, office: &Office, mut batch: Batch) {
             .write(entry)
             .with_leader(leader_id)
             .responder(responder);
-        if write.await.is_ok() && matches!(applied.await, Ok(Ok(_))) {
+        let is_queued = write.await.is_ok();
+        drop(turn);
+        if is_queued && matches!(applied.await, Ok(Ok(_))) {
             return;
         }
         sleep(RETRY_AFTER).await;

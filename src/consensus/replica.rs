@@ -52,7 +52,7 @@ impl Latest {
                 stamp: ledger.stamp(),
                 applied: Moment::now(),
                 leapt_ms: ledger.leaps().leapt_ms,
-                undoable_ms: ledger.rules().undoable_ms,
+                undoable_ms: ledger.leaps().undoable(),
             },
             format: ledger.format(),
             has_older_zones: Zones::bundled().is_newer_than(&ledger.rules().zones),

@@ -13,7 +13,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::clock::Moment;
-use crate::ledger::{LEAP_MS, Now, Stamp, Time};
+use crate::ledger::{LEAP_MS, Now, Stamp, Time, Undoable};
 
 /// Counted from when the proof was asked for.
 pub const PROOF_LIFE: Duration = Duration::from_secs(1);
@@ -123,9 +123,9 @@ impl Proof {
 pub struct LastStamp {
     pub stamp: Stamp,
     pub applied: Moment,
-    /// The ledger's running total of leaps, and how much of it can still be undone.
+    /// The ledger's running total of leaps, and the ways in which it can still be undone.
     pub leapt_ms: i64,
-    pub undoable_ms: u64,
+    pub undoable_ms: Undoable,
 }
 
 impl LastStamp {
@@ -236,23 +236,25 @@ impl LeaderClock {
         self.slewing = behind.count() >= majority;
     }
 
-    /// Goes back to a majority's time, if a leap that the ledger can undo would explain it. Clocks
-    /// that have fallen behind where it began are wrong in another way, and move nothing.
+    /// Goes back to a majority's time, if a leap that the ledger can undo would explain it. A leap may
+    /// be part outage and part error, so taking back most of it is enough. Clocks that take back less,
+    /// or go behind where it began, have fallen behind after an outage, and move nothing.
     pub fn undo_leap(&mut self, last: LastStamp, walls: &[Reading], majority: usize, now: Moment) {
         let mut times: Vec<_> = walls.iter().map(|wall| wall.earliest(now)).collect();
         times.sort();
         let Some(&right) = times.get(majority - 1) else {
             return;
         };
-        let (time, undoable) = (self.exact(now), Duration::from_millis(last.undoable_ms));
+        let time = self.exact(now);
         let ahead = time.saturating_sub(right);
-        if self.leapt_ms != last.leapt_ms
-            || undoable.is_zero()
-            || ahead <= LEAP
-            || ahead > undoable + LEAP
-        {
+        let mut leaps = last.undoable_ms.into_iter().map(Duration::from_millis);
+        let explains = |leap: &Duration| LEAP.max(*leap / 2) < ahead && ahead <= *leap + LEAP;
+        let Some(undoable) = leaps
+            .rfind(explains)
+            .filter(|_| self.leapt_ms == last.leapt_ms)
+        else {
             return;
-        }
+        };
         let back = Duration::from_millis(ahead.min(undoable).as_millis() as u64);
         (self.base, self.based) = (time - back, now);
         self.leapt_ms -= back.as_millis() as i64;
@@ -304,7 +306,7 @@ mod tests {
             stamp,
             applied: at(ms),
             leapt_ms: 0,
-            undoable_ms: 0,
+            undoable_ms: Undoable::default(),
         }
     }
 
@@ -375,13 +377,14 @@ mod tests {
             ([0, 30 * DAY, 30 * DAY], 30 * DAY),
             ([-DAY, -DAY, -DAY], 30 * DAY),
             ([30 * DAY - HOUR; 3], 30 * DAY),
+            ([27 * DAY; 3], 30 * DAY),
         ] {
             let mut clock = first_leader(&[0, 0, 0]);
             clock.steer(&walls(&[30 * DAY; 3], 0), 2, at(0));
             assert_eq!(clock.leapt_ms(), 30 * DAY);
             let last = LastStamp {
                 leapt_ms: 30 * DAY,
-                undoable_ms: 30 * DAY as u64,
+                undoable_ms: [30 * DAY as u64, 0, 0, 0, 0, 0, 0, 0],
                 ..applied(clock.stamp(at(0)), 0)
             };
             clock.undo_leap(last, &walls(&errors, 5000), 2, at(5000));

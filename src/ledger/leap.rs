@@ -7,15 +7,18 @@
 //!
 //! A leap and its undoing each read the whole ledger once, as a start does.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::counter::{Counter, Mark, Stored};
+use super::counter::{Counter, Ending, Mark, Stake, Stored};
 use super::idempotency::Memo;
 use super::reservation::{Ended, LATE_MS};
 use super::table::{Record, Table};
-use super::{Claim, CounterId, Digest, Key, Ledger, Reservation, ReservationId, Stamp, Time};
+use super::{
+    Claim, CounterId, Digest, Key, Ledger, Reservation, ReservationId, Stamp, State, Time,
+};
 use crate::policy::{Kind, MAX_TTL_MS};
 
 /// A jump of more than this is a leap: an hour, and what reading two clocks may add to it.
@@ -26,6 +29,8 @@ const UNDOABLE_MS: u64 = 7 * 24 * 3_600_000 + LEAP_MS;
 
 /// Beyond this many, the second oldest can be undone only together with the first.
 const MAX_LEAPS: usize = 8;
+
+pub type Undoable = [u64; MAX_LEAPS];
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Leap {
@@ -57,6 +62,11 @@ pub struct Leaps {
 }
 
 impl Leaps {
+    /// How far back each pending leap would take cluster time. The unused places hold 0.
+    pub fn undoable(&self) -> Undoable {
+        std::array::from_fn(|index| self.pending.get(index).map_or(0, |leap| leap.ahead_ms))
+    }
+
     /// The leap that an operator should know of, and when it was undone if it was.
     pub fn latest(&self, now: Time) -> Option<(Leap, Option<Time>)> {
         let undone = self.undone.filter(|(_, at)| now < at.plus(UNDOABLE_MS));
@@ -122,6 +132,19 @@ impl Turn {
 
 fn keys_of<K: std::hash::Hash + Ord + Clone, V: Record>(table: &Table<K, V>) -> Vec<K> {
     table.view().iter().map(|(key, _)| key.clone()).collect()
+}
+
+type Expired = (ReservationId, Arc<Reservation>);
+
+/// In the order of their expiry.
+fn expired_in(kept: &KeptTable) -> Vec<Expired> {
+    let expired = kept.view().iter().filter_map(|record| match record {
+        (KeptId::Reservation(id), Kept::Expired(held)) => Some((*id, held.clone())),
+        _ => None,
+    });
+    let mut expired: Vec<_> = expired.collect();
+    expired.sort_by_key(|(id, held)| (held.expires_at, *id));
+    expired
 }
 
 impl Ledger {
@@ -197,15 +220,22 @@ impl Ledger {
     }
 
     /// What a caller has said of a reservation stands, whatever becomes of a leap.
-    pub(super) fn keep_settled(&mut self, id: ReservationId, held: &Reservation) {
+    pub(super) fn keep_settled(
+        &mut self,
+        id: ReservationId,
+        held: &Reservation,
+        state: State,
+        result: Option<&Arc<str>>,
+    ) {
         for kept in &mut self.kept {
             kept.remove(&KeptId::Reservation(id));
             let Some(key) = held.memo else { continue };
-            let is_its = |memo: &Memo| memo.reservation.is_some_and(|it| it.0 == id);
-            let live = self.memos.get(&key).filter(|memo| is_its(memo));
             kept.edit(&KeptId::Memo(key), |slot| {
-                if matches!(slot, Some(Kept::Memo(memo)) if is_its(memo)) {
-                    *slot = live.cloned().map(Box::new).map(Kept::Memo);
+                if let Some(Kept::Memo(memo)) = slot
+                    && memo.reservation.is_some_and(|it| it.0 == id)
+                {
+                    (memo.state, memo.result) = (state, result.cloned());
+                    slot.take_if(|_| state == State::Released);
                 }
             });
         }
@@ -227,8 +257,8 @@ impl Ledger {
         each.min().unwrap_or(Time::NEVER)
     }
 
-    /// Goes back by the latest leap that reaches so far. Each record is changed by itself, so the
-    /// order in which the tables are read decides nothing.
+    /// Goes back by the latest leap that reaches so far. A table's order differs between nodes, so
+    /// each record is changed by itself, or in an order of its own.
     fn turn_back(&mut self, stamp: Stamp, back_ms: u64) {
         self.stamp = Stamp {
             known: stamp.known.min(stamp.now),
@@ -239,7 +269,7 @@ impl Ledger {
         self.leaps.pending.truncate(index + 1);
         self.kept.truncate(index + 1);
         let leap = self.leaps.pending.last().copied();
-        let kept = self.kept.pop().unwrap_or_default();
+        let mut kept = self.kept.pop().unwrap_or_default();
         let turn = Turn {
             now: stamp.now,
             back_ms,
@@ -249,7 +279,14 @@ impl Ledger {
         self.turn_back_edits(turn);
         self.turn_back_quotas(turn);
         self.turn_back_reservations(turn, &kept);
-        self.turn_back_rates(turn, &kept);
+        let expired = expired_in(&kept);
+        for (id, held) in &expired {
+            self.reopen(*id, held, turn);
+            for table in self.kept.iter_mut().chain([&mut kept]) {
+                table.remove(&KeptId::Reservation(*id));
+            }
+        }
+        self.turn_back_rates(turn, &kept, &expired);
         self.turn_back_memos(turn, &kept);
 
         self.kept.extend(leap.map(|_| kept));
@@ -316,12 +353,8 @@ impl Ledger {
             self.ended.edit(&id, |slot| *slot = ended);
         }
         for (id, record) in kept.view().iter() {
-            match (id, record) {
-                (KeptId::Reservation(id), Kept::Ended(ended)) => {
-                    self.ended.insert(id, ended.clone())
-                }
-                (KeptId::Reservation(id), Kept::Expired(held)) => self.reopen(*id, held, turn),
-                _ => {}
+            if let (KeptId::Reservation(id), Kept::Ended(ended)) = (id, record) {
+                self.ended.insert(id, ended.clone());
             }
         }
     }
@@ -344,10 +377,7 @@ impl Ledger {
             let account = self.reader(index).account(&key).map(Arc::as_ref);
             let claim = Claim::new(&self.rules, index, key, account, 0);
             hold.stake.mark = match claim.limit.kind {
-                Kind::Quota(_) => {
-                    let mut counter = self.counter(&claim).map(|it| it.into_owned());
-                    Counter::periods(&mut counter).mark_at(&claim, turn.real(start))
-                }
+                Kind::Quota(_) => self.period_at(&claim, turn.real(start)),
                 _ => Mark {
                     start: start.minus(turn.back_ms),
                     end: end.minus(turn.back_ms),
@@ -386,7 +416,7 @@ impl Ledger {
         self.open.insert(&id, self.turned_back(held, turn));
     }
 
-    fn turn_back_rates(&mut self, turn: Turn, kept: &KeptTable) {
+    fn turn_back_rates(&mut self, turn: Turn, kept: &KeptTable, expired: &[Expired]) {
         for index in 0..self.books.all().len() {
             if !matches!(
                 self.policy().limits[index].kind,
@@ -407,15 +437,26 @@ impl Ledger {
                 }
             }
         }
+        let mut expiries = BTreeMap::<_, Vec<_>>::new();
+        for (_, held) in expired {
+            let (_, units, ending) = held.on_expiry();
+            for hold in &held.holds {
+                let expiry = (hold.stake, hold.amount_for(units), ending);
+                expiries.entry(&hold.counter).or_default().push(expiry);
+            }
+        }
         for (id, record) in kept.view().iter() {
-            if let (KeptId::Counter(CounterId { book, key }), Kept::Counter(stored)) = (id, record)
-                && let Some(index) = self.books.position(*book)
+            if let (KeptId::Counter(id), Kept::Counter(stored)) = (id, record)
+                && let Some(index) = self.books.position(id.book)
             {
+                let (key, expiries) = (&id.key, expiries.remove(id).unwrap_or_default());
                 let mut old = self.reader(index).read(key, stored).into_owned();
                 if let Counter::Lockout(strikes) = &mut old {
                     strikes.open.retain(|id| self.open.get(id).is_some());
                 }
-                self.edit_as_owner(index, key, |slot, claim| rejoin(slot, old, claim, turn));
+                self.edit_as_owner(index, key, |slot, claim| {
+                    rejoin(slot, old, &expiries, claim, turn)
+                });
             }
         }
     }
@@ -446,22 +487,34 @@ impl Ledger {
 }
 
 /// Puts a counter from before a leap in the place of the live one, with what that has gained since.
-fn rejoin(slot: &mut Option<Counter>, mut old: Counter, mut claim: Claim, turn: Turn) {
+/// The `expiries` that the leap caused are taken back, so what they did is neither gain nor loss.
+fn rejoin(
+    slot: &mut Option<Counter>,
+    mut old: Counter,
+    expiries: &[(Stake, u64, Ending)],
+    mut claim: Claim,
+    turn: Turn,
+) {
     let mut live = slot.take();
     for counter in live.iter_mut().chain([&mut old]) {
         if let Counter::Window(window) = counter {
             window.forfeit_slices();
         }
     }
+    let (mut lapsed, leapt) = (Some(old.clone()), turn.now.plus(turn.back_ms));
+    for &(stake, amount, ending) in expiries {
+        claim.amount = amount;
+        Counter::settle(&mut lapsed, &claim, leapt.into(), stake, ending);
+    }
     if let Counter::Lockout(strikes) = &mut old {
-        if let Some(Counter::Lockout(later)) = &live {
-            strikes.absorb(later, turn.leapt_to, turn.back_ms);
+        if let (Some(Counter::Lockout(later)), Some(Counter::Lockout(lapsed))) = (&live, &lapsed) {
+            strikes.absorb(lapsed, later, turn.leapt_to, turn.back_ms);
         }
         *slot = Some(old);
         return;
     }
-    let used = |counter| Counter::level(counter, &claim, turn.now.plus(turn.back_ms)).used;
-    claim.amount = used(live.as_ref()).saturating_sub(used(Some(&old)));
+    let used = |counter| Counter::level(counter, &claim, leapt).used;
+    claim.amount = used(live.as_ref()).saturating_sub(used(lapsed.as_ref()));
     *slot = Some(old);
     if claim.amount > 0 {
         Counter::charge(slot, &claim, turn.now.into(), turn.now, None);

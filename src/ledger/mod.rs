@@ -55,7 +55,7 @@ pub use self::format::v1::Proposal as ProposalV1;
 use self::idempotency::Memo;
 pub use self::key::{Key, Keys};
 use self::leap::KeptTable;
-pub use self::leap::{LEAP_MS, Leap, Leaps};
+pub use self::leap::{LEAP_MS, Leap, Leaps, Undoable};
 pub use self::lending::{Recall, is_lendable};
 pub use self::outbox::{Delivery, Event, Health, News, Outbox, Spending, UNREACHABLE_AFTER};
 pub use self::outcome::{

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::claim::Claims;
-use super::counter::{Counter, Ending, Fit, Stake};
+use super::counter::{Counter, Ending, Fit, Mark, Periods, Stake};
 use super::idempotency::Memo;
 use super::table::Record;
 use super::{
@@ -65,6 +65,15 @@ impl Reservation {
             state: State::Open,
             units: self.units,
             expires_at: Some(self.expires_at),
+        }
+    }
+
+    /// How it ends if nobody settles it, and with how many units.
+    pub(super) fn on_expiry(&self) -> (State, u64, Ending) {
+        let failed_at = Some(self.expires_at);
+        match self.confirm_on_expiry {
+            true => (State::Confirmed, self.units, Ending::Used),
+            false => (State::Expired, 0, Ending::Unused { failed_at }),
         }
     }
 }
@@ -154,7 +163,7 @@ impl Ledger {
                 }
                 let failed_at = strike.then_some(now);
                 self.end(id, &held, State::Released, 0, Ending::Unused { failed_at });
-                self.keep_settled(id, &held);
+                self.keep_settled(id, &held, State::Released, None);
             }
             (&Settlement::Extend { ttl_ms }, Some(held), _) => {
                 let expires_at = held.starts_at.max(now).plus(ttl_ms);
@@ -224,7 +233,7 @@ impl Ledger {
         self.take_key_again(id, held);
         self.end(id, held, State::Confirmed, units, Ending::Used);
         self.edit_memo(id, held, |memo| memo.result = result.cloned());
-        self.keep_settled(id, held);
+        self.keep_settled(id, held, State::Confirmed, result);
         self.reservation(id).map(Outcome::Settled)
     }
 
@@ -239,7 +248,7 @@ impl Ledger {
             Some(State::Expired) => {
                 self.take_key_again(id, &held);
                 self.lapse(id, &held);
-                self.keep_settled(id, &held);
+                self.keep_settled(id, &held, State::Confirmed, None);
             }
             Some(_) => {}
         }
@@ -263,11 +272,7 @@ impl Ledger {
 
     /// Ends a reservation that nobody has settled, and keeps what a late confirm needs.
     fn lapse(&mut self, id: ReservationId, held: &Reservation) {
-        let failed_at = Some(held.expires_at);
-        let (state, units, ending) = match held.confirm_on_expiry {
-            true => (State::Confirmed, held.units, Ending::Used),
-            false => (State::Expired, 0, Ending::Unused { failed_at }),
-        };
+        let (state, units, ending) = held.on_expiry();
         let memo = self.memo_of(id, held).filter(|_| state == State::Expired);
         let memo = memo.cloned().map(Box::new);
         let holds = self.end(id, held, state, units, ending);
@@ -304,12 +309,13 @@ impl Ledger {
             let Some(claim) = self.claim_of(&rules, account.as_deref(), hold, units) else {
                 continue;
             };
+            let stake = self.stake_of(&claim, hold, held);
             let before = self
                 .watches(&claim)
                 .then(|| self.standing(&claim, now).level);
             let (amount, new_lock) = self.edit_counter(claim.index, &claim.key, |slot| {
                 let was_locked_until = Counter::locked_until(slot.as_ref()).max(now);
-                let amount = Counter::settle(slot, &claim, stamp, hold.stake, ending);
+                let amount = Counter::settle(slot, &claim, stamp, stake, ending);
                 let until = Counter::locked_until(slot.as_ref());
                 (amount, (until > was_locked_until).then_some(until))
             });
@@ -317,7 +323,7 @@ impl Ledger {
                 let stake = Stake {
                     amount,
                     open: false,
-                    ..hold.stake
+                    ..stake
                 };
                 left.push(Hold {
                     stake,
@@ -407,8 +413,32 @@ impl Ledger {
         held: &Reservation,
         units: u64,
     ) -> (Claims<'a>, SmallVec<[Stake; 4]>) {
-        let both = |hold: &Hold| Some((self.claim_of(rules, account, hold, units)?, hold.stake));
+        let both = |hold: &Hold| {
+            let claim = self.claim_of(rules, account, hold, units)?;
+            let stake = self.stake_of(&claim, hold, held);
+            Some((claim, stake))
+        };
         held.holds.iter().filter_map(both).unzip()
+    }
+
+    /// A stake of nothing keeps no period stored, so edits may have passed its mark by.
+    fn stake_of(&self, claim: &Claim, hold: &Hold, held: &Reservation) -> Stake {
+        let is_quota = matches!(claim.limit.kind, Kind::Quota(_));
+        if hold.stake.amount > 0 || !is_quota || !self.format().follows_edits() {
+            return hold.stake;
+        }
+        let at = held.starts_at.min(hold.stake.mark.end.minus(1));
+        Stake {
+            mark: self.period_at(claim, at.min(self.stamp.now)),
+            ..hold.stake
+        }
+    }
+
+    pub(super) fn period_at(&self, claim: &Claim, at: Time) -> Mark {
+        match self.counter(claim).as_deref() {
+            Some(Counter::Quota(periods)) => periods.mark_at(claim, at),
+            _ => Periods::default().mark_at(claim, at),
+        }
     }
 
     /// Whether no rate may refuse its confirm, and its expiry does not rule one out.
@@ -429,7 +459,7 @@ impl Ledger {
 }
 
 impl Hold {
-    fn amount_for(&self, units: u64) -> u64 {
+    pub fn amount_for(&self, units: u64) -> u64 {
         if self.counts_units { units } else { 1 }
     }
 }

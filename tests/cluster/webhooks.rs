@@ -126,8 +126,9 @@ fn events_go_by_confirmed_units_and_come_again_after_a_top_up() {
         |account, cost| json!({"operation": "work", "keys": {"account": account}, "cost": cost});
     let waiting = || cluster.leader().status()["notify"]["waiting"].clone();
     let held = cluster[0].reserve(&work("acme", 100)).is(200);
-    let confirm = json!({"reservation": held["reservation"], "units": 2});
-    cluster[1].post("/v1/confirm", &confirm).is(200);
+    cluster[1]
+        .settle(&held, "confirm", &json!({"units": 2}))
+        .is(200);
     spend(&cluster[2], "beta", 55);
     cluster[2].check(&work("beta", 50)).is(429);
     assert_eq!(waiting(), 0);

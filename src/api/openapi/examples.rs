@@ -96,11 +96,15 @@ pub fn topped_up() -> Value {
     placed(with(usage(), raised))
 }
 
-pub fn cleared() -> Value {
-    placed(json!({
-        "units": 7, "name": "burst", "kind": "rate", "keys": {"account": "acme"}, "limit": 10,
+pub fn rate_usage() -> Value {
+    json!({
+        "name": "burst", "kind": "rate", "keys": {"account": "acme"}, "limit": 10,
         "used": 0, "confirmed": 0, "reserved": 0, "remaining": 10, "reset_at": WINDOW_END, "history": [],
-    }))
+    })
+}
+
+pub fn cleared() -> Value {
+    placed(with(rate_usage(), json!({"units": 7})))
 }
 
 pub fn account(overrides: Value) -> Value {

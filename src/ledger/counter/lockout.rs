@@ -123,15 +123,22 @@ impl Strikes {
         }
     }
 
-    /// Takes in what `later`, a version of these strikes after a leap to `leapt_to`, has gained since.
-    pub(in crate::ledger) fn absorb(&mut self, later: &Strikes, leapt_to: Time, back_ms: u64) {
+    /// Takes in what `later`, a version of these strikes after a leap to `leapt_to`, has gained over
+    /// `lapsed`, the version that the leap alone would have made.
+    pub(in crate::ledger) fn absorb(
+        &mut self,
+        lapsed: &Strikes,
+        later: &Strikes,
+        leapt_to: Time,
+        back_ms: u64,
+    ) {
         let is_new =
-            |until: &&Time| **until > leapt_to && self.failures.binary_search(until).is_err();
+            |until: &&Time| **until > leapt_to && lapsed.failures.binary_search(until).is_err();
         let new: Vec<_> = later.failures.iter().filter(is_new).collect();
         self.failures
             .extend(new.into_iter().map(|until| until.minus(back_ms)));
         self.failures.make_contiguous().sort_unstable();
-        if later.locked_until > leapt_to.max(self.locked_until) {
+        if later.locked_until > leapt_to.max(lapsed.locked_until) {
             self.locked_until = self.locked_until.max(later.locked_until.minus(back_ms));
         }
         self.open.extend(&later.open);

@@ -41,6 +41,20 @@ impl Tab {
         self.last_limit = later.last_limit;
     }
 
+    /// Parts with a first period that it had absorbed. Settling and refunds may have lowered it since.
+    pub(super) fn give_up(&mut self, mut part: Tab) -> Tab {
+        for (own, its) in [
+            (&mut self.confirmed, &mut part.confirmed),
+            (&mut self.reserved, &mut part.reserved),
+            (&mut self.top_up, &mut part.top_up),
+        ] {
+            *its = (*its).min(*own);
+            *own -= *its;
+        }
+        self.start = part.end;
+        part
+    }
+
     fn limit(&self, claim: &Claim) -> Option<u64> {
         claim.allowance.map(|allowance| add(allowance, self.top_up))
     }
@@ -90,7 +104,8 @@ fn forget_old(tabs: &mut Tabs, claim: &Claim, now: Time) {
             tabs.list
                 .partition_point(|tab| too_old_at(claim, tab.end) <= now),
         );
-        tabs.origin.take_if(|origin| origin.end <= now);
+        let kept_from = tabs.list.get(count).map_or(Time::NEVER, |tab| tab.start);
+        tabs.undo.forget_old(now, kept_from);
     }
     tabs.list.drain(..count);
 }
@@ -190,7 +205,7 @@ impl Periods {
     pub fn renew(&mut self, claim: &Claim, now: Time) {
         self.0.change(|tabs| {
             let last_end = tabs.list.last().map_or(Time(0), |tab| tab.end);
-            let until = too_old_at(claim, last_end).max(tabs.origin.map_or(Time(0), |it| it.end));
+            let until = too_old_at(claim, last_end).max(tabs.undo.until());
             // A leap may be undone, or stand, long before the history would be too old without it.
             let by_leap = until.plus(claim.rules.undoable_ms).min(now.plus(DAY_MS));
             tabs.keep_until = until.max(by_leap);
@@ -204,7 +219,7 @@ impl Periods {
             let future: Vec<_> = tabs.list.drain(first..).collect();
             if !future.is_empty() {
                 tabs.keep_until = Time(0);
-                tabs.origin.take_if(|origin| origin.start > now);
+                tabs.undo.forget_after(now);
             }
             for tab in future {
                 let mark = mark_at(&tabs.list, claim, real(tab.start));

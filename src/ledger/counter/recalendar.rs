@@ -4,13 +4,17 @@
 //! The open period keeps its usage. With a new length it ends at the next new boundary. With a new
 //! zone or day it ends at the new boundary nearest to the end that it had when it opened, which is
 //! remembered as its [`Origin`] for as long as that could matter. So edits never add up, and a return
-//! to the first calendar joins again whatever periods were opened meanwhile.
+//! to an earlier calendar joins again whatever periods were opened meanwhile. Those are remembered
+//! too, since the return may itself be undone.
 
 use serde::{Deserialize, Serialize};
 
 use super::{Periods, Tab, Tabs};
 use crate::ledger::{Calendar, Time};
 use crate::policy::Period;
+
+/// Beyond this many, the oldest of the periods that one join took in can no longer be told apart.
+const MAX_JOINED: usize = 1024;
 
 /// One edit, of a quota or of its account, as one counter sees it.
 pub struct NewCalendar {
@@ -20,14 +24,52 @@ pub struct NewCalendar {
     pub after: Calendar,
 }
 
+/// What undoing edits needs.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Undo {
+    /// At most one for each length of period.
+    origins: Vec<Origin>,
+    /// Closed periods that are now part of a longer one, oldest first.
+    joined: Vec<Tab>,
+}
+
 /// A period as it was before any edit.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Origin {
-    pub start: Time,
-    pub end: Time,
+struct Origin {
+    start: Time,
+    end: Time,
     period: Period,
     /// Of the first edit that met it.
     revision: u64,
+}
+
+impl Undo {
+    pub fn is_empty(&self) -> bool {
+        self.origins.is_empty() && self.joined.is_empty()
+    }
+
+    /// When the last period ends that an edit could bring back.
+    pub fn until(&self) -> Time {
+        let ends = self.origins.iter().map(|origin| origin.end);
+        ends.max().unwrap_or_default()
+    }
+
+    /// Forgets what has ended by `now`, and the parts of periods that are no longer kept.
+    pub fn forget_old(&mut self, now: Time, kept_from: Time) {
+        self.origins.retain(|origin| now < origin.end);
+        let is_needed = !self.origins.is_empty();
+        self.joined
+            .retain(|tab| is_needed && kept_from <= tab.start);
+    }
+
+    pub fn forget_after(&mut self, now: Time) {
+        self.origins.retain(|origin| origin.start <= now);
+        self.joined.retain(|tab| tab.end <= now);
+    }
+
+    fn origin(&self, period: Period) -> Option<Origin> {
+        self.origins.iter().copied().find(|it| it.period == period)
+    }
 }
 
 impl Periods {
@@ -36,25 +78,29 @@ impl Periods {
         self.0.change(|tabs| {
             let open = tabs.list.last().copied().filter(|tab| edit.at < tab.end);
             let is_open = |origin: &Origin| open.is_some_and(|tab| tab.start == origin.start);
-            let own = tabs.origin.filter(|it| edit.at < it.end || is_open(it));
-            let own = own.or(open.map(|tab| Origin {
-                start: tab.start,
-                end: tab.end,
-                period: edit.before.period,
-                revision: edit.revision,
-            }));
-            tabs.origin = unopened_origin(tabs, own, edit, earlier).or(own);
-            let Some(origin) = tabs.origin else { return };
+            (tabs.undo.origins).retain(|it| edit.at < it.end || is_open(it));
+            if let (None, Some(tab)) = (tabs.undo.origin(edit.before.period), open) {
+                tabs.undo.origins.push(Origin {
+                    start: tab.start,
+                    end: tab.end,
+                    period: edit.before.period,
+                    revision: edit.revision,
+                });
+            }
 
             let keeps_length = edit.before.period == edit.after.period;
-            if edit.after.period == origin.period {
+            let own = tabs.undo.origin(edit.after.period);
+            if let Some(origin) = unopened_origin(tabs, own, edit, earlier).or(own) {
+                let origins = &mut tabs.undo.origins;
+                origins.retain(|it| it.period != origin.period);
                 let end = edit.after.nearest_boundary(origin.end);
                 if end > edit.at || keeps_length && is_open(&origin) {
+                    // The edits since are undone, and there is no returning to them.
+                    origins.retain(|it| it.revision < origin.revision);
+                    origins.push(origin);
                     return end_at(tabs, origin.start, end, edit);
                 }
-                if is_open(&origin) {
-                    tabs.origin = None;
-                }
+                origins.extend(Some(origin).filter(|it| !is_open(it)));
             }
             match open {
                 Some(tab) if keeps_length => {
@@ -67,24 +113,33 @@ impl Periods {
     }
 }
 
-/// The period that the counter would be in, if `edit` undoes one that came before its first use.
+impl NewCalendar {
+    /// Whether it returns to the calendar that `earlier` left, in the period in which that was.
+    fn undoes(&self, earlier: &NewCalendar) -> bool {
+        earlier.before == self.after && self.after.bounds(self.at).0 <= earlier.at
+    }
+}
+
+/// The period that the counter would be in, if `edit` undoes one that left it no origin.
 fn unopened_origin(
     tabs: &Tabs,
     own: Option<Origin>,
     edit: &NewCalendar,
     earlier: &[NewCalendar],
 ) -> Option<Origin> {
-    let (start, end) = edit.after.bounds(edit.at);
-    let undone = earlier.iter().find(|it| {
-        it.before == edit.after
-            && start <= it.at
-            && own.is_none_or(|own| it.revision < own.revision)
+    // An undoing is final once the period that it brought back is over.
+    let is_final = |index: usize, it: &NewCalendar| {
+        it.after.bounds(it.at).1 <= edit.at && earlier[..index].iter().any(|first| it.undoes(first))
+    };
+    let (_, undone) = earlier.iter().enumerate().find(|(index, it)| {
+        own.is_none_or(|own| it.revision < own.revision) && edit.undoes(it) && !is_final(*index, it)
     })?;
-    let closed = (tabs.list).partition_point(|tab| tab.end < undone.at || tab.end <= start);
-    (closed < tabs.list.len()).then(|| Origin {
-        start: tabs.list[..closed]
-            .last()
-            .map_or(start, |tab| tab.end.max(start)),
+    let (start, end) = edit.after.bounds(edit.at);
+    let is_closed = |tab: &Tab| tab.end < undone.at || tab.end <= start;
+    let closed = (tabs.list.iter().chain(&tabs.undo.joined)).filter(|tab| is_closed(tab));
+    tabs.list.last().filter(|tab| !is_closed(tab))?;
+    Some(Origin {
+        start: closed.map(|tab| tab.end).fold(start, Time::max),
         end,
         period: edit.after.period,
         revision: undone.revision,
@@ -97,13 +152,39 @@ fn end_at(tabs: &mut Tabs, start: Time, end: Time, edit: &NewCalendar) {
         end if end > start => end,
         _ => edit.after.bounds(edit.at).1,
     };
+    let mut parts = take_apart(tabs, start);
+    let before = parts.partition_point(|tab| tab.end <= start);
+    tabs.list.extend(parts.drain(..before));
     let mut whole = Tab {
         start,
         end,
         ..Tab::default()
     };
-    let first = tabs.list.partition_point(|tab| tab.end <= start);
-    tabs.list.drain(first..).for_each(|tab| whole.absorb(tab));
+    parts.iter().for_each(|tab| whole.absorb(*tab));
     tabs.list.push(whole);
-    tabs.keep_until = tabs.keep_until.max(end);
+    // The sweep then works out how much longer the history needs it.
+    tabs.keep_until = end;
+
+    parts.retain(|tab| start <= tab.start && tab.start < tab.end && tab.end <= edit.at);
+    while parts.len() > MAX_JOINED {
+        let second = parts.remove(1);
+        parts[0].absorb(second);
+        parts[0].end = second.end;
+    }
+    tabs.undo.joined.extend(parts);
+}
+
+/// Removes the periods that reach past `start`, and gives them as they were before any join.
+fn take_apart(tabs: &mut Tabs, start: Time) -> Vec<Tab> {
+    let first = tabs.list.partition_point(|tab| tab.end <= start);
+    let mut parts = Vec::new();
+    for mut tab in tabs.list.drain(first..) {
+        let (start, end) = (tab.start, tab.end);
+        let is_within = |part: &mut Tab| start <= part.start && part.end <= end;
+        for part in tabs.undo.joined.extract_if(.., is_within) {
+            parts.push(tab.give_up(part));
+        }
+        parts.push(tab);
+    }
+    parts
 }

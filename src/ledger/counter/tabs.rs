@@ -1,6 +1,6 @@
 //! How a quota's periods are held. One plain period, the usual case, needs no allocation.
 //!
-//! The form is not part of the encoding, which is always that of [`Tabs`].
+//! The form is not part of the encoding, which always has the fields of [`Tabs`].
 
 use std::mem;
 
@@ -8,17 +8,17 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smallvec::SmallVec;
 
 use super::Tab;
-use super::recalendar::Origin;
+use super::recalendar::Undo;
 use crate::ledger::Time;
 
 /// The form to work on.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default)]
 pub struct Tabs {
     /// The periods that saw any use, oldest first. Only the last can be open.
     pub list: SmallVec<[Tab; 1]>,
     /// When the last of them is too old for the history.
     pub keep_until: Time,
-    pub origin: Option<Origin>,
+    pub undo: Undo,
 }
 
 /// The form to keep.
@@ -37,7 +37,7 @@ pub enum Packed {
         list: Box<[Tab]>,
         keep_until: Time,
     },
-    /// With an origin.
+    /// With edits to undo.
     Edited(Box<Tabs>),
 }
 
@@ -106,16 +106,15 @@ impl Packed {
 
     pub fn change<R>(&mut self, change: impl FnOnce(&mut Tabs) -> R) -> R {
         let keep_until = self.keep_until();
-        let (list, origin) = match self {
-            Packed::Plain { .. } => (self.read(SmallVec::from_slice), None),
-            Packed::Any { list, .. } => (mem::take(list).into_vec().into(), None),
-            Packed::Edited(tabs) => (mem::take(&mut tabs.list), tabs.origin),
-        };
         let mut tabs = Tabs {
-            list,
             keep_until,
-            origin,
+            ..Tabs::default()
         };
+        match self {
+            Packed::Plain { .. } => tabs.list = self.read(SmallVec::from_slice),
+            Packed::Any { list, .. } => tabs.list = mem::take(list).into_vec().into(),
+            Packed::Edited(edited) => tabs = mem::take(edited),
+        }
         let result = change(&mut tabs);
         *self = tabs.into();
         result
@@ -124,14 +123,12 @@ impl Packed {
 
 impl From<Tabs> for Packed {
     fn from(tabs: Tabs) -> Packed {
-        let Tabs {
-            list,
-            keep_until,
-            origin: None,
-        } = tabs
-        else {
+        if !tabs.undo.is_empty() {
             return Packed::Edited(Box::new(tabs));
-        };
+        }
+        let Tabs {
+            list, keep_until, ..
+        } = tabs;
         Packed::plain(&list, keep_until).unwrap_or_else(|| Packed::Any {
             // `into_boxed_slice` would allocate room for several and then shrink it.
             list: match list.spilled() {
@@ -154,17 +151,25 @@ impl Default for Packed {
 
 impl Serialize for Packed {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let origin = match self {
-            Packed::Edited(tabs) => tabs.origin,
+        let undo = match self {
+            Packed::Edited(tabs) => Some(&tabs.undo),
             _ => None,
         };
-        self.read(|list| (list, self.keep_until(), origin).serialize(serializer))
+        self.read(|list| (list, self.keep_until(), undo).serialize(serializer))
     }
 }
 
 impl<'de> Deserialize<'de> for Packed {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Packed, D::Error> {
-        Tabs::deserialize(deserializer).map(Packed::from)
+        let (list, keep_until, undo): (_, _, Option<Undo>) =
+            Deserialize::deserialize(deserializer)?;
+        let undo = undo.unwrap_or_default();
+        Ok(Tabs {
+            list,
+            keep_until,
+            undo,
+        }
+        .into())
     }
 }
 
@@ -216,7 +221,7 @@ mod tests {
     proptest! {
         #[test]
         fn packing_loses_nothing(list in prop::collection::vec(tab(), 0..3), keep_until in time()) {
-            let bytes = codec::encode(&(list, keep_until, None::<Origin>));
+            let bytes = codec::encode(&(list, keep_until, None::<Undo>));
             let mut packed: Packed = codec::decode(&bytes).unwrap();
             packed.change(|_| {});
             prop_assert_eq!(codec::encode(&packed), bytes);

@@ -291,8 +291,10 @@ impl Window {
         }
         self.roll(now);
         // An edit may have moved the end of the stake's window, but not the time of its charge.
-        let holds_stake = now < self.end
-            && (mark.end == self.end || self.end <= mark.start.plus(rate_of(claim).window_ms));
+        let reaches = |end: Time, window_ms| end <= mark.start.plus(window_ms);
+        let was_moved = reaches(self.end, rate_of(claim).window_ms)
+            && (self.extras.original()).is_none_or(|it| reaches(it.end, it.span.window_ms));
+        let holds_stake = now < self.end && (mark.end == self.end || was_moved);
         if self.end <= now {
             // A stake of 0 opened no window, and a reset may have cleared it.
             let end = Window::end_from(claim, now);

@@ -285,6 +285,63 @@ const ZONES: [&str; 4] = [
     "America/Los_Angeles",
 ];
 
+#[test]
+fn a_period_that_was_left_for_good_does_not_spoil_a_later_undoing() {
+    for first in ["forever", "year"] {
+        for by_way_of in ["day", "year", "forever"] {
+            let mut scene = Scene::with(&[&quota(first)]);
+            scene.check(5);
+            scene
+                .edit(&quota("month"))
+                .at("2027-02-10T00:00:00Z")
+                .check(7);
+            scene.at("2027-03-10T00:00:00Z").check(70);
+            scene.edit(&quota(by_way_of)).wait(2 * DAY).check(1);
+            scene.edit(&quota("month")).restart();
+            scene.assert_period(71, "2027-04-01T00:00:00Z");
+            let history = scene.usage("a").history;
+            assert_eq!(
+                Vec::from_iter(history.iter().map(|tab| tab.confirmed)),
+                [7, 5]
+            );
+        }
+    }
+}
+
+#[test]
+fn an_edit_that_was_undone_leaves_nothing_for_later_ones() {
+    let mut scene = Scene::with(&[&quota("month")]);
+    scene.check(5);
+    scene.edit(&quota("forever")).check(1);
+    scene.edit(&quota("month")).check(1);
+    scene.at("2027-06-10T00:00:00Z").check(20);
+    assert_eq!(scene.edit(&quota("forever")).used("a"), 20);
+    scene.edit(&quota("month")).check(1);
+    scene.wait(999 * DAY).sweep();
+    assert_eq!(scene.ledger.records().total(), 0);
+}
+
+#[test]
+fn a_confirm_of_what_held_nothing_goes_by_the_present_calendar() {
+    let mut scene = Scene::with(&[&quota("forever")]);
+    let id = scene.reserve(10);
+    scene.wait(2 * MINUTE).sweep();
+    scene.edit(&quota("month")).confirm(id, 100).unwrap();
+    scene.assert_period(100, "2027-02-01T00:00:00Z");
+}
+
+#[test]
+fn a_release_frees_nothing_in_a_longer_window_that_never_held_it() {
+    let rate = |window| {
+        format!("kind = 'rate', limit = 100, counts = 'units', align = true, window = '{window}'")
+    };
+    let mut scene = Scene::with(&[&rate("1m")]);
+    let id = scene.reserve_for(90, HOUR);
+    assert_eq!(scene.wait(5 * MINUTE).check(100), Yes);
+    scene.edit(&rate("1h")).release(id).unwrap();
+    assert_eq!(scene.used("a"), 100);
+}
+
 fn any_policy() -> impl Strategy<Value = Step> {
     let period = select(&["day", "week", "month", "month", "year", "forever"][..]);
     (period, select(&ZONES[..])).prop_map(|(period, zone)| Step::Policy(period, zone))
@@ -318,6 +375,7 @@ proptest! {
 
     #[test]
     fn edits_that_end_where_they_began_leave_no_trace(
+        past in prop::collection::vec((any_policy(), 0..60 * DAY), 0..3),
         start in (any_policy(), any_account(), 0..400 * DAY),
         steps in prop::collection::vec(prop_oneof![
             prop_oneof![Just(0), 0..HOUR, 0..9 * DAY].prop_map(Step::Wait),
@@ -328,6 +386,11 @@ proptest! {
     ) {
         let [mut edited, mut plain] = [(); 2].map(|()| {
             let mut scene = Scene::with(&[&quota("month")]);
+            for (policy, ms) in &past {
+                scene.take(policy);
+                scene.take(&Step::Check(3));
+                scene.wait(*ms);
+            }
             scene.take(&start.0);
             scene.take(&start.1);
             scene.wait(400 * DAY + start.2);

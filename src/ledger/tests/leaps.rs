@@ -165,3 +165,64 @@ fn a_copy_of_a_proposal_does_nothing_after_a_leap_is_undone() {
     }
     assert_eq!(scene.used("a"), 5);
 }
+
+#[test]
+fn a_leap_that_is_undone_in_two_steps_reopens_a_hold_once() {
+    let mut scene = Scene::with(&[QUOTA]);
+    scene.check(60);
+    let id = scene.reserve_for(30, DAY);
+    let zone_ms = 2 * HOUR as i64;
+    scene.leap(YEAR).leap(zone_ms - YEAR).leap(-zone_ms);
+    assert_eq!((scene.used("a"), scene.level("a").reserved), (90, 30));
+    scene.confirm(id, 30).unwrap();
+    assert_eq!((scene.used("a"), scene.level("a").reserved), (90, 0));
+}
+
+#[test]
+fn what_a_leap_expired_is_neither_lost_to_a_rate_nor_a_failure() {
+    let leap_ms = 2 * HOUR as i64;
+    for algorithm in ["fixed", "sliding"] {
+        let mut scene = Scene::with(&[&format!(
+            "kind = 'rate', limit = 100, window = '24h', counts = 'units', algorithm = '{algorithm}'"
+        )]);
+        scene.check(10);
+        scene.reserve_for(60, 10 * MINUTE);
+        assert_eq!(scene.leap(leap_ms).check(30), Yes);
+        assert_eq!(scene.leap(-leap_ms).used("a"), 100, "{algorithm}");
+    }
+    let mut scene = Scene::with(&["kind = 'lockout', limit = 3, window = '24h', lock = '24h'"]);
+    let attempts = [(); 3].map(|()| scene.reserve_for(1, 10 * MINUTE));
+    scene.leap(leap_ms).leap(-leap_ms);
+    scene.confirm(attempts[0], 1).unwrap();
+    assert_eq!(scene.try_reserve(1), Yes);
+}
+
+#[test]
+fn replicas_whose_tables_differ_in_order_agree_after_an_undoing() {
+    let digests = [(); 3].map(|()| {
+        let mut scene = Scene::with(&["kind = 'quota', limit = 9999, period = 'month'"]);
+        for number in 0..3000 {
+            let id = format!("account{number}");
+            let account = Some(Arc::new(account()));
+            let only_if = None;
+            let set = Command::SetAccount {
+                id: id.as_str().into(),
+                account,
+                only_if,
+            };
+            scene.run(set).unwrap();
+            let first = part("op", &[("account", &id)], 1);
+            assert_eq!(
+                scene.ask(Request {
+                    first,
+                    ..scene.reserving(1, HOUR)
+                }),
+                Yes
+            );
+        }
+        assert_eq!(scene.leap(YEAR).ledger.open.len(), 0);
+        assert_eq!(scene.leap(-YEAR).used("a"), 3000);
+        scene.ledger.freeze().digest()
+    });
+    assert_eq!(digests, [digests[0]; 3]);
+}

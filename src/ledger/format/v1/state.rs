@@ -237,7 +237,7 @@ impl Twin<counter::Periods> for Periods {
         let tabs = counter::Tabs {
             list: self.list.into_iter().map(Tab::into_live).collect(),
             keep_until: self.keep_until,
-            origin: None,
+            undo: Default::default(),
         };
         counter::Periods(tabs.into())
     }
