@@ -116,7 +116,11 @@ fn a_cluster_starts_once_in_the_wrong_year() {
 fn a_cluster_that_was_off_for_a_month_starts_in_the_new_one_and_stays_there() {
     let (travellers, _) = in_use(1);
     let node = &travellers.cluster[0];
-    for time in ["2031-07-15T00:00:00Z", "2021-01-01T00:00:00Z"] {
+    for time in [
+        "2031-07-02T00:00:00Z",
+        "2031-06-29T00:00:00Z",
+        "2021-01-01T00:00:00Z",
+    ] {
         node.stop();
         travellers.set_clock(node, time);
         travellers.cluster.start_stopped();
