@@ -149,7 +149,7 @@ impl From<Error> for Failure {
                 ..rejection.into()
             },
             Error::UpgradePending(pending) => {
-                let message = format!("this {pending}");
+                let message = format!("a quota's `history` {pending}");
                 Failure::new(StatusCode::CONFLICT, "upgrade_pending", message).held_by(pending)
             }
             Error::RejectedUntil(rejection, place, pending) => {

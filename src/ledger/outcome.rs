@@ -197,7 +197,7 @@ pub enum Rejection {
     #[error("the reservation has ended: it is {}", .0.name())]
     Ended(State),
     #[error(
-        "units: the extra units do not fit the limit {0:?}; confirm fewer, or release the reservation"
+        "units: the extra units do not fit the limit {0:?}; confirm fewer, such as the units reserved"
     )]
     DoesNotFit(Arc<str>),
     #[error("the limit {0:?} holds as many counters or bookings as it may; see max_keys")]

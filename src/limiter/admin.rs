@@ -101,7 +101,12 @@ impl Limiter {
                 (other, _) => unexpected(&other),
             };
         }
-        let changes = tokio::task::block_in_place(|| old.changes(&new));
+        let records_overage = self
+            .consensus
+            .ledger()
+            .format()
+            .records_overage_by_default();
+        let changes = tokio::task::block_in_place(|| old.changes(&new, records_overage));
         Ok(PolicyChange {
             changes,
             drops,

@@ -54,10 +54,12 @@ impl Policy {
                 .all(|key| spelling(self.key(key)) == spelling(new.key(key)))
     }
 
-    /// One line for each difference in meaning, sorted by section, name and field.
-    pub fn changes(&self, new: &Policy) -> Vec<String> {
+    /// One line for each difference in meaning, sorted by section, name and field. The default of
+    /// `overage` goes by the cluster's format.
+    pub fn changes(&self, new: &Policy, records_overage: bool) -> Vec<String> {
         let mut lines = Vec::new();
-        for (title, before, after) in paired(&self.tables(), &new.tables()) {
+        let (old, new) = (self.tables(records_overage), new.tables(records_overage));
+        for (title, before, after) in paired(&old, &new) {
             let (Some(before), Some(after)) = (before, after) else {
                 let change = if before.is_some() { "removed" } else { "added" };
                 lines.push(format!("{title}: {change}"));
@@ -78,10 +80,13 @@ impl Policy {
         lines
     }
 
-    fn tables(&self) -> BTreeMap<String, Settings> {
+    fn tables(&self, records_overage: bool) -> BTreeMap<String, Settings> {
         let mut tables = BTreeMap::new();
         for limit in &self.limits {
-            tables.insert(format!("limit {}", limit.name), limit_settings(limit));
+            tables.insert(
+                format!("limit {}", limit.name),
+                limit_settings(limit, records_overage),
+            );
         }
         for (name, operation) in &self.operations {
             tables.insert(
@@ -186,7 +191,7 @@ impl Policy {
     }
 }
 
-fn limit_settings(limit: &Limit) -> Settings {
+fn limit_settings(limit: &Limit, records_overage: bool) -> Settings {
     let mut settings = Settings::default();
     settings.set("kind", limit.kind.name());
     settings.set("limit", limit.allowance);
@@ -205,7 +210,7 @@ fn limit_settings(limit: &Limit) -> Settings {
             settings.set("period", word_for(quota.period, PERIODS));
             settings.set("time_zone", quota.time_zone.as_deref().unwrap_or("UTC"));
             settings.set("counts", word_for(quota.counts, COUNTS));
-            let records = quota.record_overage.unwrap_or(true);
+            let records = quota.record_overage.unwrap_or(records_overage);
             settings.set("overage", word_for(records, RECORDS_OVERAGE));
             settings.set_some("history", quota.history);
             settings.set("warn_at", list(&quota.warn_at));

@@ -100,7 +100,8 @@ pub(super) fn built_in(limit: &Limit, facts: &Facts) -> Value {
     }
     message.push('.');
     match (&limit.kind, facts.reset_at, facts.retry_after_s()) {
-        (Kind::Quota(_), Some(reset_at), Some(_)) => {
+        // A quota that only reservations fill is worth a retry long before it resets.
+        (Kind::Quota(_), Some(reset_at), Some(2..)) => {
             message.extend([" It resets at ", reset_at, "."]);
         }
         (.., Some(wait_s)) => message.extend([" Retry in ", &wait_s.to_string(), " s."]),

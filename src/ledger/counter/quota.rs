@@ -55,6 +55,17 @@ impl Tab {
         part
     }
 
+    /// Parts with as much of its top-up as is unused, and says how much that is.
+    pub(super) fn give_up_top_up(&mut self) -> u64 {
+        let room = self
+            .last_limit
+            .map(|limit| limit.saturating_sub(self.used()));
+        let unused = room.unwrap_or(self.top_up).min(self.top_up);
+        self.top_up -= unused;
+        self.last_limit = self.last_limit.map(|limit| limit - unused);
+        unused
+    }
+
     fn limit(&self, claim: &Claim) -> Option<u64> {
         claim.allowance.map(|allowance| add(allowance, self.top_up))
     }

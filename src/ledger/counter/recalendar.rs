@@ -9,7 +9,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Periods, Tab, Tabs};
+use super::{Periods, Tab, Tabs, add};
 use crate::ledger::{Calendar, Time};
 use crate::policy::Period;
 
@@ -148,13 +148,40 @@ fn unopened_origin(
 
 /// Makes one period of all those from `start` on. An `end` that has passed closes it at once.
 fn end_at(tabs: &mut Tabs, start: Time, end: Time, edit: &NewCalendar) {
-    let end = match end.max(edit.at) {
-        end if end > start => end,
-        _ => edit.after.bounds(edit.at).1,
-    };
     let mut parts = take_apart(tabs, start);
     let before = parts.partition_point(|tab| tab.end <= start);
     tabs.list.extend(parts.drain(..before));
+    let (boundary, next) = edit.after.bounds(edit.at);
+    if end > edit.at || edit.at <= start {
+        let end = if end > edit.at { end } else { next };
+        return join(tabs, parts, start, end, edit);
+    }
+    // What is known to lie past the boundary stays open, or going to and fro would renew the quota.
+    let mut open =
+        parts.split_off(parts.partition_point(|it| it.start < boundary || it.start <= start));
+    let end = open.first().map_or(edit.at, |tab| tab.start);
+    // A top-up was paid for, and must not be lost to a period that is cut short.
+    if let Some(top_up) = parts
+        .last_mut()
+        .map(Tab::give_up_top_up)
+        .filter(|it| *it > 0)
+    {
+        if open.is_empty() {
+            open.push(Tab {
+                start: end,
+                end: next,
+                ..Tab::default()
+            });
+        }
+        open[0].top_up = add(open[0].top_up, top_up);
+    }
+    join(tabs, parts, start, end, edit);
+    if !open.is_empty() {
+        join(tabs, open, end, next, edit);
+    }
+}
+
+fn join(tabs: &mut Tabs, mut parts: Vec<Tab>, start: Time, end: Time, edit: &NewCalendar) {
     let mut whole = Tab {
         start,
         end,
@@ -165,7 +192,9 @@ fn end_at(tabs: &mut Tabs, start: Time, end: Time, edit: &NewCalendar) {
     // The sweep then works out how much longer the history needs it.
     tabs.keep_until = end;
 
-    parts.retain(|tab| start <= tab.start && tab.start < tab.end && tab.end <= edit.at);
+    parts.retain(|tab| {
+        start <= tab.start && tab.start < tab.end && tab.end <= edit.at && tab.end < end
+    });
     while parts.len() > MAX_JOINED {
         let second = parts.remove(1);
         parts[0].absorb(second);

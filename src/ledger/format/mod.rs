@@ -57,7 +57,13 @@ impl Format {
 impl Format {
     /// Before: only if the policy said so.
     pub fn records_overage(self, quota: &Quota) -> bool {
-        quota.record_overage.unwrap_or(self >= Format::TWO)
+        quota
+            .record_overage
+            .unwrap_or(self.records_overage_by_default())
+    }
+
+    pub fn records_overage_by_default(self) -> bool {
+        self >= Format::TWO
     }
 
     /// No rate refuses a confirm, any expired reservation takes one for an hour, a refused one still

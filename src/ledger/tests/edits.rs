@@ -192,6 +192,33 @@ fn a_new_zone_or_day_ends_the_period_nearest_to_its_first_end() {
 }
 
 #[test]
+fn going_to_and_fro_between_billing_days_renews_a_quota_only_once() {
+    for days in [[20, 1, 20, 1, 20], [20, 10, 25, 5, 21]] {
+        let mut scene = Scene::with(&[&quota("month")]);
+        scene.at("2027-12-30T00:00:00Z").check(100);
+        let admitted = days.map(|day| {
+            scene.wait(SECOND).set_account(billed(None, Some(day)));
+            scene.wait(SECOND).check(100) == Yes
+        });
+        assert_eq!(admitted, [true, false, false, false, false], "{days:?}");
+        scene.set_account(billed(None, None));
+        scene.assert_period(200, "2028-01-01T00:00:00Z");
+    }
+}
+
+#[test]
+fn a_period_that_is_closed_at_once_passes_its_unused_top_up_on() {
+    let mut scene = Scene::with(&[&quota("month")]);
+    scene.at("2027-12-30T00:00:00Z");
+    scene.adjust(Adjustment::TopUp { units: 500 }).unwrap();
+    assert_eq!(scene.check(150), Yes);
+    for (day, remaining) in [(20, 550), (1, 450), (20, 550)] {
+        scene.wait(SECOND).set_account(billed(None, Some(day)));
+        assert_eq!(scene.level("a").remaining, Some(remaining));
+    }
+}
+
+#[test]
 fn an_edit_never_reopens_a_period_that_has_run_its_course() {
     let mut scene = Scene::with(&[&quota("month")]);
     scene.check(100);
@@ -393,7 +420,7 @@ proptest! {
             }
             scene.take(&start.0);
             scene.take(&start.1);
-            scene.wait(400 * DAY + start.2);
+            scene.wait(400 * DAY + start.2).sweep();
             scene
         });
         let end = plain.level("a").reset_at.unwrap_or(Time::NEVER);

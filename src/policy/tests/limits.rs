@@ -33,7 +33,10 @@ fn seats_and_plans_set_a_limit() {
 
 #[test]
 fn an_empty_text_is_the_default_policy() {
-    assert_eq!(Policy::default().changes(&load("# Nothing yet.")), [""; 0]);
+    assert_eq!(
+        Policy::default().changes(&load("# Nothing yet."), true),
+        [""; 0]
+    );
     assert_eq!(Policy::default().max_records, 20_000_000);
     assert_eq!(load("[state]\nmax_records = 9").max_records, 9);
 }
@@ -371,7 +374,7 @@ fn a_receiver_is_a_web_address_that_no_change_repeats() {
     for url in ["http://[::1]:81", "HTTPS://u:s3cret@example.com/a?b=s3cret"] {
         let policy = load(&notify(&format!(" {url} ")));
         assert_eq!(policy.notify.as_ref().unwrap().url, url);
-        let changes = load(&notify("http://example.com")).changes(&policy);
+        let changes = load(&notify("http://example.com")).changes(&policy, true);
         assert!(changes[0].starts_with("notify: url example.com (#"));
         assert!(!changes[0].contains("s3cret"));
     }
