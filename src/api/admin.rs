@@ -76,10 +76,12 @@ async fn adjust(
     body: wire::AdjustBody,
 ) -> Result<Response, Failure> {
     let (adjusted, place) = limiter.adjust(adjusting, body).await?;
+    let mut usage = usage::describe(&adjusted.usage);
+    limiter.mask([&mut usage.keys])?;
     let answer = wire::Adjusted {
         units: adjusted.units,
         replayed: adjusted.replayed,
-        usage: usage::describe(&adjusted.usage),
+        usage,
         place: text::place(place),
     };
     let detail =

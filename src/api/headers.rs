@@ -108,7 +108,8 @@ pub fn write(map: &mut HeaderMap, ruled: &Ruled, max_subject_bytes: usize) {
             .parts()
             .map(|part| utf8_percent_encode(part, ESCAPED_IN_LIST).to_string());
         let subject = values.collect::<Vec<_>>().join(",");
-        if !limit.per.is_empty() && subject.len() <= max_subject_bytes {
+        let is_sealed = (limit.per.iter()).any(|key| ruled.decision.policy.key(key).is_sealed);
+        if !limit.per.is_empty() && !is_sealed && subject.len() <= max_subject_bytes {
             headers.put_prefixed(prefix, Suffix::Subject, subject);
         }
     }

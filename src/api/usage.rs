@@ -17,7 +17,9 @@ pub async fn usage(
     keys: Result<Query<Vec<(String, String)>>, QueryRejection>,
 ) -> Result<Response, Failure> {
     let usage = limiter.usage(&name?, &wire::Keys(keys?.0)).await?;
-    Ok(json::answer(&describe(&usage)))
+    let mut usage = describe(&usage);
+    limiter.mask([&mut usage.keys])?;
+    Ok(json::answer(&usage))
 }
 
 #[derive(Deserialize)]
@@ -39,15 +41,14 @@ pub async fn counters(
     let page = limiter
         .counters(&name?, listing.spent, cursor, size)
         .await?;
+    let counters = page.items.iter().map(|usage| wire::Usage {
+        history: None,
+        ..describe(usage)
+    });
+    let mut counters: Vec<_> = counters.collect();
+    limiter.mask(counters.iter_mut().map(|it| &mut it.keys))?;
     Ok(json::answer(&wire::Counters {
-        counters: page
-            .items
-            .iter()
-            .map(|usage| wire::Usage {
-                history: None,
-                ..describe(usage)
-            })
-            .collect(),
+        counters,
         next_cursor: page.next.map(text::cursor),
     }))
 }

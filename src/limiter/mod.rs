@@ -20,6 +20,7 @@ mod read;
 mod recent;
 mod refusing;
 mod request;
+mod sealed;
 mod secrets;
 mod upgrade;
 mod upkeep;

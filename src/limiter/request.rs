@@ -5,6 +5,7 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
+use super::sealed::{self, SEALED_PREFIX};
 use super::{Error, idempotency};
 use crate::consensus::Unavailable;
 use crate::ledger::{
@@ -178,7 +179,7 @@ pub fn read_keys<'a>(
     ledger: &Ledger,
     given: &'a wire::Keys,
     parameters: impl IntoIterator<Item = &'a (String, String)>,
-    takes_hashes: bool,
+    takes_listed: bool,
 ) -> Result<Keys, Error> {
     if given.0.len() > MAX_KEYS {
         return Err(Error::Invalid(format!("keys: more than {MAX_KEYS} keys")));
@@ -191,10 +192,22 @@ pub fn read_keys<'a>(
     let (mut pairs, mut exempt) = (SmallVec::<[_; 4]>::new(), Vec::new());
     for (name, raw) in all {
         let rule = ledger.policy().key(short_text("keys: a name", name)?);
+        if takes_listed && rule.is_sealed && raw.starts_with(SEALED_PREFIX) {
+            let value = sealed::open(ledger, name, raw).ok_or_else(|| {
+                Error::Invalid(format!(
+                    "keys.{name}: this cluster did not seal it; copy it whole from a list"
+                ))
+            })?;
+            if rule.exempts(&value) {
+                exempt.push(name.clone());
+            }
+            pairs.push((name.as_str(), Cow::from(value)));
+            continue;
+        }
         if raw.len() > rule.max_bytes() {
             return Err(too_long(&format!("keys.{name}"), rule.max_bytes()));
         }
-        let is_hash = takes_hashes
+        let is_hash = takes_listed
             && rule.secret
             && raw.starts_with(SECRET_PREFIX)
             && raw.len() <= MAX_KEY_BYTES;

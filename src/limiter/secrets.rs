@@ -1,7 +1,9 @@
 //! Keys on their way out. A reservation or an event that is older than the policy which made a key
-//! secret holds the value itself, so it is hashed whenever it is shown or sent.
+//! secret holds the value itself, so it is hashed whenever it is shown or sent. A credential whose
+//! key is not secret is sealed.
 
 use super::request::read_keys;
+use super::sealed::{SEALED_PREFIX, seal};
 use super::{Error, Limiter, SECRET_PREFIX};
 use crate::ledger::Ledger;
 use crate::wire;
@@ -9,7 +11,8 @@ use crate::wire;
 const HASH_DIGITS: usize = 32;
 
 impl Limiter {
-    /// Gives each secret key the form that its value would get in a new request.
+    /// Gives each secret key the form that its value would get in a new request, and seals
+    /// each credential. No keys may pass through it twice.
     pub fn mask<'a>(&self, all: impl IntoIterator<Item = &'a mut wire::Keys>) -> Result<(), Error> {
         let ledger = self.ledger()?;
         all.into_iter().for_each(|keys| mask(&ledger, keys));
@@ -25,6 +28,8 @@ pub fn mask(ledger: &Ledger, keys: &mut wire::Keys) {
             // A value that does not fit the key's present type has no hash.
             let hash = hashed.as_ref().and_then(|keys| keys.get(name));
             hash.unwrap_or(SECRET_PREFIX).clone_into(value);
+        } else if ledger.policy().key(name).is_sealed {
+            *value = seal(ledger, name, value).unwrap_or_else(|| SEALED_PREFIX.to_owned());
         }
     }
 }

@@ -249,7 +249,10 @@ fn key_settings(rule: &KeyRule) -> Settings {
         "type",
         rule.key_type.map(|key_type| word_for(key_type, KEY_TYPES)),
     );
-    settings.set("secret", rule.secret);
+    match rule.is_sealed {
+        true => settings.set("secret", "unset"),
+        false => settings.set("secret", rule.secret),
+    }
     for value in &rule.exempt_values {
         settings.set(&format!("exempt {value:?}"), "");
     }

@@ -23,11 +23,13 @@ const FORWARD_AUTH_HEADERS: [&str; 3] = [
     "x-forwarded-content-length",
 ];
 
-const CREDENTIAL_HEADERS: [&str; 2] = ["authorization", "proxy-authorization"];
+const AUTHORIZATION_HEADERS: [&str; 2] = ["authorization", "proxy-authorization"];
+const OTHER_CREDENTIAL_HEADERS: [&str; 2] = ["cookie", "x-api-key"];
 
 /// The rule of a key that `[keys]` does not list.
 pub(super) static PLAIN_KEY: KeyRule = KeyRule {
     secret: false,
+    is_sealed: false,
     header: None,
     key_type: None,
     exempt_values: BTreeSet::new(),
@@ -38,6 +40,9 @@ pub(super) static PLAIN_KEY: KeyRule = KeyRule {
 pub struct KeyRule {
     /// Whether a value must be hashed before it is stored, logged or echoed.
     pub secret: bool,
+    /// Whether a value is stored as it is, but encrypted wherever it is shown: a credential whose
+    /// rule says nothing of `secret`.
+    pub is_sealed: bool,
     /// Where forward-auth finds the value.
     pub header: Option<String>,
     pub(super) key_type: Option<KeyType>,
@@ -65,19 +70,19 @@ impl KeyRule {
         }
     }
 
-    fn holds_credentials(&self) -> bool {
-        let is_one = |header: &str| {
-            CREDENTIAL_HEADERS
-                .iter()
-                .any(|it| it.eq_ignore_ascii_case(header))
-        };
+    fn is_read_from(&self, headers: &[&str]) -> bool {
+        let is_one = |header: &str| headers.iter().any(|it| it.eq_ignore_ascii_case(header));
         self.header.as_deref().is_some_and(is_one)
+    }
+
+    pub(super) fn holds_credentials(&self) -> bool {
+        self.is_read_from(&AUTHORIZATION_HEADERS) || self.is_read_from(&OTHER_CREDENTIAL_HEADERS)
     }
 
     /// The form in which a value is counted. An error reads on from the key's name.
     pub fn canonical<'a>(&self, value: &'a str) -> Result<Cow<'a, str>, String> {
         match self.key_type {
-            None if self.holds_credentials() => Ok(spelling::credentials(value)),
+            None if self.is_read_from(&AUTHORIZATION_HEADERS) => Ok(spelling::credentials(value)),
             None => Ok(Cow::Borrowed(value)),
             Some(KeyType::Email) => spelling::email(value),
             Some(KeyType::Ip) => match address::parse(value) {
@@ -107,12 +112,14 @@ impl KeyRule {
             &["header", "type", "secret", "exempt"],
         )?;
         let key_type = fields.read("type", None, |value| choice(value, KEY_TYPES).map(Some));
+        let secret = fields.read_or("secret", None, |value| boolean(value).map(Some));
         let mut rule = KeyRule {
-            secret: fields.read_or("secret", false, boolean),
+            secret: secret == Some(true),
             header: fields.read_or("header", None, |value| read_key_header(value).map(Some)),
             key_type: key_type.flatten(),
             ..PLAIN_KEY.clone()
         };
+        rule.is_sealed = secret.is_none() && rule.holds_credentials();
         if rule.secret && entry.name == ACCOUNT_KEY {
             let why = "cannot be set on `account`: accounts are stored and listed by this value";
             fields.refuse(

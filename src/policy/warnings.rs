@@ -11,13 +11,6 @@ use super::read_limit::KINDS;
 use super::suggest::closest;
 use super::{ACCOUNT_KEY, Algorithm, Allowance, Counts, Kind, Limit, Operation, Policy, Rate};
 
-const CREDENTIAL_HEADERS: [&str; 4] = [
-    "authorization",
-    "proxy-authorization",
-    "cookie",
-    "x-api-key",
-];
-
 /// Each section's tables, in the order of the text.
 pub(super) struct Declarations<'a> {
     pub limits: Vec<Entry<'a>>,
@@ -247,13 +240,13 @@ fn check_keys(report: &mut Report, policy: &Policy, keys: &[Entry]) {
             warn(report, "key", entry, "is unused", fix);
         }
         let rule = policy.key(entry.name);
-        let header = rule
-            .header
-            .as_deref()
-            .unwrap_or_default()
-            .to_ascii_lowercase();
-        if !rule.secret && entry.name != ACCOUNT_KEY && CREDENTIAL_HEADERS.contains(&&*header) {
-            let cause = "holds a credential, which would be stored and listed as it is";
+        if !rule.secret && entry.name != ACCOUNT_KEY && rule.holds_credentials() {
+            let cause = match rule.is_sealed {
+                true => {
+                    "holds a credential, which would be stored as it is, on disk and in backups"
+                }
+                false => "holds a credential, which would be stored and listed as it is",
+            };
             warn(report, "key", entry, cause, "set `secret = true`");
         }
     }

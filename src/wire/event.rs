@@ -22,7 +22,7 @@ pub struct Event {
 pub struct EventData {
     /// The limit's name.
     pub name: String,
-    /// The value of a secret key is given as its hash.
+    /// The value of a secret key is given as its hash, and any other credential is sealed.
     pub keys: Keys,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<u64>,

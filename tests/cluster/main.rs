@@ -10,6 +10,7 @@ mod bursts;
 mod charges;
 mod cli;
 mod common;
+mod credentials;
 mod distance;
 mod durability;
 mod edits;

@@ -317,6 +317,19 @@ fn a_key_that_is_made_secret_is_hashed_in_the_events_that_wait() {
 }
 
 #[test]
+fn an_event_has_a_credential_as_the_lists_show_it() {
+    let (cluster, address, _ports) = start(1);
+    let (node, receiver) = (&cluster[0], Receiver::at(&address));
+    let policy = policy(&address).replace("[keys]", "[keys]\naccount.header = 'X-Api-Key'");
+    node.send("PUT", "/v1/policy", policy).is(200);
+    spend(node, "hunter2", 80);
+    let event = receiver.next().answer(200).body;
+    assert!(!event.to_string().contains("hunter2"), "{event}");
+    let listed = node.get("/v1/counters/monthly");
+    assert_eq!(event["data"]["keys"], listed["counters"][0]["keys"]);
+}
+
+#[test]
 fn a_receiver_that_is_gone_is_marked_at_once_and_loses_nothing() {
     let (cluster, address, _ports) = start(3);
     let receiver = Receiver::at(&address);

@@ -19,7 +19,7 @@ pub struct Outline {
     limits: Vec<OutlinedLimit>,
     /// In the order of their names.
     operations: Vec<OutlinedOperation>,
-    /// The names of the keys that are secret.
+    /// The names of the keys that are secret, or sealed as credentials.
     secret_keys: Vec<String>,
     /// The TOML.
     text: String,
@@ -65,7 +65,9 @@ pub async fn policy(State(limiter): Shared) -> Response {
     });
     let mut operations: Vec<_> = operations.collect();
     operations.sort_by(|a, b| a.name.cmp(&b.name));
-    let secrets = policy.key_rules().filter(|(_, rule)| rule.secret);
+    let secrets = policy
+        .key_rules()
+        .filter(|(_, rule)| rule.secret || rule.is_sealed);
     json::answer(&Outline {
         version,
         limits: policy.limits.iter().map(outline).collect(),

@@ -34,12 +34,14 @@ pub async fn usage(
     keys: Result<Query<Vec<(String, String)>>, QueryRejection>,
 ) -> Result<Response, Failure> {
     let (account, usages) = limiter.usages(&wire::Keys(keys?.0))?;
+    let mut usages: Vec<_> = usages.iter().map(describe).collect();
+    limiter.mask(usages.iter_mut().map(|it| &mut it.keys))?;
     Ok(json::answer(&Usages {
         account: account.map(|account| AccountTerms {
             plan: account.plan.clone(),
             seats: account.seats,
             overridden: account.overrides.keys().cloned().collect(),
         }),
-        usages: usages.iter().map(describe).collect(),
+        usages,
     }))
 }

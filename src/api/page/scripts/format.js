@@ -86,13 +86,13 @@ export function usedOf({ used, limit }) {
 }
 
 /**
- * An account by its name alone, and any other key with the key's name. A secret is a hash by now,
- * whose start is enough to tell it from others.
+ * An account by its name alone, and any other key with the key's name. A secret is hashed or sealed
+ * by now, and its start is enough to tell it from others.
  * @param {Keys} keys
  */
 export function subject(keys) {
   const parts = Object.entries(keys).map(([name, value]) => {
-    const shown = value.replace(/^(secret:[0-9a-f]{8})[0-9a-f]{24}$/, "$1…") || '""';
+    const shown = value.replace(/^((?:secret|sealed):[\w-]{8})[\w-]{14,}$/, "$1…") || '""';
     return name === "account" ? shown : `${name}=${shown}`;
   });
   return parts.join(", ") || "All callers";
