@@ -134,14 +134,19 @@ impl Policy {
         let wanted = self.wanted_keys(operation);
         keys.retain(|(name, _)| wanted.contains(&name.as_str()));
         for name in wanted {
-            if name == SIZE_ENTRY || used.contains(&name) || keys.iter().any(|it| it.0 == name) {
+            // As in forward-auth, the path gives way where a key comes from a header.
+            let is_settled = self.key(name).header.is_none() && keys.iter().any(|it| it.0 == name);
+            if name == SIZE_ENTRY || used.contains(&name) || is_settled {
                 continue;
             }
             let value = match only(entries, name)? {
                 None if self.key(name).is_address() => only(entries, ADDRESS_ENTRY)?,
                 value => value,
             };
-            keys.extend(value.map(|value| (name.to_owned(), value.to_owned())));
+            if let Some(value) = value {
+                keys.retain(|it| it.0 != name);
+                keys.push((name.to_owned(), value.to_owned()));
+            }
         }
         if keys.len() > MAX_KEYS {
             return Err(format!("it gives more than {MAX_KEYS} keys"));

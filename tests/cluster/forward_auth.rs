@@ -115,7 +115,7 @@ fn the_three_routes_make_one_decision_and_differ_only_in_form() {
 }
 
 #[test]
-fn keys_come_from_the_path_and_then_from_one_header() {
+fn keys_come_from_one_header_and_then_from_the_path() {
     let cluster = Cluster::start(1, POLICY);
     let node = &cluster[0];
     auth(
@@ -124,7 +124,9 @@ fn keys_come_from_the_path_and_then_from_one_header() {
         &[ACME, ("idempotency-key", "k"), ("quorate-cost", "0")],
     )
     .is(200);
-    assert_eq!((used(node, "owner"), used(node, "acme")), (3, 0));
+    assert_eq!((used(node, "owner"), used(node, "acme")), (0, 3));
+    auth(node, "GET /of/owner", &[]).is(200);
+    assert_eq!(used(node, "owner"), 3);
 
     auth(node, "GET /read", &[ACME, ACME]).fails(400, "invalid_request");
     let absent = auth(node, "GET /read", &[("x-account-id", "")]).fails(400, "missing_key");
@@ -136,7 +138,7 @@ fn keys_come_from_the_path_and_then_from_one_header() {
             .text
             .contains("X-Forwarded-Method")
     );
-    assert_eq!(used(node, "acme"), 0);
+    assert_eq!(used(node, "acme"), 3);
 
     // nginx loses an answer whose headers pass 4 KiB.
     let long = auth(node, "GET /read", &[("x-account-id", &"é".repeat(500))]).is(200);

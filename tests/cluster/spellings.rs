@@ -30,6 +30,7 @@ issues = { routes = ["GET /projects/{project}/issues"], limits = ["by_project"] 
 me = { routes = ["GET /me"], limits = ["by_token"] }
 read = { routes = ["GET /v1/{*rest}"], cost = 2, limits = ["units", "reads"] }
 export = { routes = ["GET /v1/export"], cost = 5, limits = ["units", "exports"] }
+bill = { routes = ["GET /accounts/{account}/bill"], limits = ["reads"] }
 unlock = { routes = ["GET /v1/unlock"], limits = ["failures"] }
 "#;
 
@@ -263,4 +264,16 @@ fn a_latin_1_path_is_like_any_other() {
     stream.write_all(request).unwrap();
     let line = BufReader::new(stream).lines().next().unwrap().unwrap();
     assert!(line.starts_with("HTTP/1.1 429"), "{line}");
+}
+
+#[test]
+fn the_path_names_who_pays_only_where_the_header_is_absent() {
+    let served = Served::start(1, POLICY);
+    assert_everywhere(&served, &[("GET /accounts/victim/bill", 200)]);
+    let used = |account: &str| served.usage(&format!("reads?account={account}")).0;
+    assert_eq!(FRONTS.map(|front| used(&format!("{front:?}"))), [1; 5]);
+    assert_eq!(used("victim"), 0);
+    let unnamed = served.authorize("GET /accounts/victim/bill", &[]);
+    assert!(unnamed.denied_response.is_none());
+    assert_eq!(used("victim"), 1);
 }

@@ -52,12 +52,12 @@ impl Forwarded<'_> {
         keys: &mut Vec<(String, String)>,
     ) -> Result<(), Error> {
         for (name, rule) in policy.key_rules() {
+            let header = rule.header.as_deref();
             if !is_counted_by(policy, &operation.limits, name)
-                || keys.iter().any(|key| key.0 == name)
+                || header.is_none() && keys.iter().any(|key| key.0 == name)
             {
                 continue;
             }
-            let header = rule.header.as_deref();
             let value = if rule.is_address()
                 && header.is_none_or(|it| it.eq_ignore_ascii_case(FORWARDED_FOR))
             {
@@ -65,7 +65,11 @@ impl Forwarded<'_> {
             } else {
                 header.map_or(Ok(None), |header| only(self.headers, header))?
             };
-            keys.extend(value.map(|value| (name.to_owned(), value.to_owned())));
+            if let Some(value) = value {
+                // The gateway vouches for the header, while the client writes the path.
+                keys.retain(|key| key.0 != name);
+                keys.push((name.to_owned(), value.to_owned()));
+            }
         }
         Ok(())
     }
