@@ -12,6 +12,10 @@ mod ledger;
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/policy/mod.rs"]
 mod policy;
+#[path = "../../src/wire"]
+mod wire {
+    pub mod overrides;
+}
 
 mod apply;
 mod replica;

@@ -80,6 +80,9 @@ static_resources:
                           - exact: x-account-id
                           - exact: x-actor-id
                           - exact: x-api-key
+                          - exact: x-http-method-override
+                          - exact: x-http-method
+                          - exact: x-method-override
                       http_service:
                         server_uri:
                           uri: http://quorate

@@ -82,6 +82,9 @@ static_resources:
                           - exact: x-account-id
                           - exact: x-actor-id
                           - exact: x-api-key
+                          - exact: x-http-method-override
+                          - exact: x-http-method
+                          - exact: x-method-override
                           - exact: content-length
                           - exact: x-forwarded-for
                       grpc_service:

@@ -94,7 +94,8 @@ http:
         trustForwardHeader: false
         maxResponseBodySize: 1048576
         # CHANGE 4. Quorate sees these and Traefik's own X-Forwarded-*, and nothing else.
-        authRequestHeaders: [Quorate-Token, X-Account-Id, X-Actor-Id, X-Api-Key]
+        authRequestHeaders:
+          [Quorate-Token, X-Account-Id, X-Actor-Id, X-Api-Key, X-HTTP-Method-Override, X-HTTP-Method, X-Method-Override]
         # CHANGE 4. Headers that match are taken off the request, the token among them. Then those
         # of Quorate's answer are put on it.
         authResponseHeadersRegex: (?i)^(quorate|ratelimit|tascha)-

@@ -13,6 +13,10 @@ mod message;
 mod policy;
 #[path = "../../src/storage/mod.rs"]
 mod storage;
+#[path = "../../src/wire"]
+mod wire {
+    pub mod overrides;
+}
 
 use std::sync::LazyLock;
 

@@ -1,12 +1,16 @@
-//! The operations that a method and a path pick: one for each way to read the path.
+//! The operations that a method and a path pick: one for each way to read the path, and for
+//! each method that an override names.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
+
+use http::HeaderMap;
 
 use super::path::{self, Dialect};
 use super::route::Segment;
 use super::router::Target;
 use super::{Kind, Operation, Policy};
+use crate::wire::overrides::{MAX_OVERRIDES, is_method, method_overrides};
 
 /// Far more than any path that a client has reason to send.
 const MAX_READINGS: usize = 16;
@@ -18,21 +22,57 @@ pub type Reading<'a> = (&'a Operation, Vec<(String, String)>);
 pub struct Routed<'a> {
     /// All of them apply. The first is the one to reserve, and to name in the answer.
     pub readings: Vec<Reading<'a>>,
-    /// Whether a route has the path as it is spelled. If not, the application may just as well
-    /// serve it as something that the policy does not list.
+    /// Whether a route has the path as it is spelled, for each of the request's methods. If not,
+    /// the application may just as well serve it as something that the policy does not list.
     pub is_listed: bool,
 }
 
 impl Policy {
     /// The most specific route for each reading of the path. An error says why the request is bad.
     pub fn route(&self, method: &str, target: &str) -> Result<Routed<'_>, String> {
-        let is_method_byte = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
-        if method.is_empty() || !method.bytes().all(is_method_byte) {
+        self.route_with(method, target, &HeaderMap::new())
+    }
+
+    /// The same, for a request whose headers are at hand.
+    pub fn route_with(
+        &self,
+        method: &str,
+        target: &str,
+        headers: &HeaderMap,
+    ) -> Result<Routed<'_>, String> {
+        if !is_method(method) {
             return Err("`method` must be an HTTP method, such as `GET`".to_owned());
         }
         let path = path::of_target(target)?;
+        let query = target[path.len()..].strip_prefix('?').unwrap_or_default();
+        let overrides = method_overrides(method, query, headers);
+        if overrides.len() > MAX_OVERRIDES {
+            return Err(format!(
+                "the request has more than {MAX_OVERRIDES} method overrides"
+            ));
+        }
+        let mut found = Vec::new();
+        let mut is_listed = self.add_readings(method, path, &mut found)?;
+        for other in &overrides {
+            is_listed &= self.add_readings(other, path, &mut found)?;
+        }
+        found.sort_by_cached_key(|(target, _)| self.precedence(target));
+        let readings = found.into_iter();
+        let readings = readings.map(|(target, keys)| (&self.operations[&target.operation], keys));
+        Ok(Routed {
+            readings: readings.collect(),
+            is_listed,
+        })
+    }
+
+    /// Says whether a route has the path as it is spelled.
+    fn add_readings<'a>(
+        &'a self,
+        method: &str,
+        path: &str,
+        found: &mut Vec<(&'a Target, Vec<(String, String)>)>,
+    ) -> Result<bool, String> {
         let mut is_listed = false;
-        let mut found = Vec::<(&Target, Vec<_>)>::new();
         for dialect in Dialect::all_for(path) {
             let segments = dialect.split(path);
             let exact = self.router.find(method, &segments);
@@ -54,13 +94,7 @@ impl Policy {
                 found.push((target, keys));
             }
         }
-        found.sort_by_cached_key(|(target, _)| self.precedence(target));
-        let readings = found.into_iter();
-        let readings = readings.map(|(target, keys)| (&self.operations[&target.operation], keys));
-        Ok(Routed {
-            readings: readings.collect(),
-            is_listed,
-        })
+        Ok(is_listed)
     }
 
     /// The routes that end in a literal, which the path follows with `.json` or the like.

@@ -11,6 +11,7 @@ mod decision;
 mod event;
 mod keys;
 pub mod names;
+pub mod overrides;
 mod request_id;
 pub mod whole;
 

@@ -496,3 +496,28 @@ fn a_plain_tower_service_can_be_protected_and_keeps_its_errors() {
         Some(Error::RateLimited(_))
     ));
 }
+
+#[test]
+fn a_method_override_is_never_cheaper_than_the_route_that_it_names() {
+    let cluster = Cluster::start(
+        1,
+        "limits.units = { kind = 'quota', limit = 100, period = 'month' }
+        operations.touch = { routes = ['GET /x/cost', 'POST /x/cost'], limits = ['units'] }
+        operations.purge = { routes = ['DELETE /x/cost'], cost = 10, limits = ['units'] }",
+    );
+    let application = Application::behind(client(&[&cluster[0].address]));
+    let http = http::Client::new(&application.address);
+    for (method, query, header, cost) in [
+        ("POST", "", "", 1),
+        ("POST", "?_method=delete", "", 10),
+        ("POST", "", "DELETE", 10),
+        ("GET", "", "DELETE", 10),
+    ] {
+        let headers = [("x-http-method-override", header)];
+        let answer = http.send(method, &format!("/x/cost{query}"), &headers, "");
+        assert_eq!(answer.unwrap().is(200).text, format!("Some({cost})"));
+    }
+    cluster[0]
+        .usage("units")
+        .has(serde_json::json!({"used": 31}));
+}

@@ -277,3 +277,55 @@ fn the_path_names_who_pays_only_where_the_header_is_absent() {
     assert!(unnamed.denied_response.is_none());
     assert_eq!(used("victim"), 1);
 }
+
+const OVERRIDDEN: &str = r#"
+keys.account.header = "X-Account-Id"
+limits.units = { kind = "quota", limit = 1000, period = "month", per = ["account"] }
+operations.touch = { routes = ["GET /x", "POST /x"], cost = 2, limits = ["units"] }
+operations.peek = { routes = ["PUT /x"], cost = 1, limits = ["units"] }
+operations.purge = { routes = ["DELETE /x", "DELETE /y"], cost = 10, limits = ["units"] }
+"#;
+
+#[test]
+fn a_method_override_in_the_query_is_never_cheaper_than_either_route() {
+    let served = Served::start(1, OVERRIDDEN);
+    let mut total = 0;
+    for (call, cost) in [
+        ("POST /x?_method=DELETE", 10),
+        ("POST /x?_method=put&a=b&%5Fmethod=%64elete", 10),
+        ("POST /y?_method=DELETE", 10),
+        ("POST /x?_method=PUT", 2),
+        ("POST /x?_method=&payment_method=DELETE", 2),
+        ("GET /x?_method=DELETE", 2),
+    ] {
+        assert_everywhere(&served, &[(call, 200)]);
+        total += cost;
+        let used = |front| served.usage(&format!("units?account={front:?}")).0;
+        assert_eq!(FRONTS.map(used), [total; 5], "{call}");
+    }
+}
+
+#[test]
+fn a_method_override_in_a_header_is_never_cheaper_than_either_route() {
+    let policy = format!("gateway.unmatched = 'refuse'\n{OVERRIDDEN}");
+    let served = Served::start(1, &policy);
+    let mut total = 0;
+    for (method, header, cost) in [
+        ("POST", ("x-http-method-override", "DELETE"), 10),
+        ("POST", ("x-http-method", "delete"), 10),
+        ("GET", ("x-method-override", "PUT, DELETE"), 10),
+        ("POST", ("x-http-method-override", "PUT"), 2),
+        ("POST", ("x-http-method-override", "no method"), 2),
+        // Refused: a route that the policy does not list, and too many.
+        ("POST", ("x-http-method-override", "PATCH"), 0),
+        ("POST", ("x-http-method-override", "A,B,C,DELETE"), 0),
+    ] {
+        let headers = [("x-account-id", "a"), ("quorate-token", "t"), header];
+        let answer = (served.cluster[0].client()).send(method, "/v1/auth/x", &headers, "");
+        assert_eq!(answer.unwrap().status == 200, cost > 0, "{header:?}");
+        let answer = served.authorize(&format!("{method} /x"), &headers);
+        assert_eq!(answer.denied_response.is_none(), cost > 0, "{header:?}");
+        total += 2 * cost;
+        assert_eq!(served.usage("units?account=a").0, total, "{header:?}");
+    }
+}

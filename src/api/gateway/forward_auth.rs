@@ -65,10 +65,10 @@ async fn decide(
             required(headers, "X-Forwarded-Method")?,
             required(headers, "X-Forwarded-Uri")?,
         ),
-        ForwardAuth::OwnPath => (
-            request.method.as_str().into(),
-            request.uri.path()[AUTH.len()..].into(),
-        ),
+        ForwardAuth::OwnPath => {
+            let target = request.uri.path_and_query().map_or(AUTH, |it| it.as_str());
+            (request.method.as_str().into(), target[AUTH.len()..].into())
+        }
     };
     // With no client named, all of a gateway's clients would share the gateway's own counter.
     let names_client = headers

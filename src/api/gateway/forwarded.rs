@@ -24,7 +24,7 @@ pub struct Forwarded<'a> {
 impl Forwarded<'_> {
     pub fn pick<'p>(&self, policy: &'p Policy) -> Result<Vec<Picked<'p>>, Error> {
         let routed = policy
-            .route(self.method, self.path)
+            .route_with(self.method, self.path, self.headers)
             .map_err(Error::Invalid)?;
         let is_refused = policy.gateway.refuses_unmatched;
         if routed.readings.is_empty() || is_refused && !routed.is_listed {

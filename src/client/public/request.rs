@@ -8,6 +8,7 @@ use http::request::Parts;
 use http::{HeaderValue, Method};
 
 use super::to_ms;
+use crate::wire::overrides::{OVERRIDE, method_overrides};
 use crate::wire::{CheckBody, MAX_REQUEST_ID_BYTES};
 
 /// A request to check or reserve. The cluster judges its values when it is sent.
@@ -55,8 +56,16 @@ impl Request {
     }
 
     /// Takes an HTTP request's `Content-Length` as the size, its `X-Request-Id`, and its
-    /// `Idempotency-Key` unless the method is a safe one, such as GET.
+    /// `Idempotency-Key` unless the method is a safe one, such as GET. A request by route
+    /// also takes its method overrides, so that it is never cheaper than a route that they name.
     pub fn with_http(mut self, head: &Parts) -> Request {
+        if let Some(path) = &mut self.body.path {
+            let query = head.uri.query().unwrap_or_default();
+            for method in method_overrides(head.method.as_str(), query, &head.headers) {
+                let separator = if path.contains('?') { '&' } else { '?' };
+                *path += &format!("{separator}{OVERRIDE}={method}");
+            }
+        }
         let header = |name| head.headers.get(name).filter(|value| !value.is_empty());
         let text =
             |name| header(name).map(|it| String::from_utf8_lossy(it.as_bytes()).into_owned());
