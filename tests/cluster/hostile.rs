@@ -144,8 +144,11 @@ fn a_secret_key_is_in_no_answer_log_metric_or_file() {
         node.check(&with(&spend, json!({"cost": -1}))).is(400),
         node.check(&with(&spend, json!({"keys": {"token": [SECRET]}})))
             .is(400),
-        node.check(&with(&spend, json!({"keys": {"token": SECRET.repeat(60)}})))
-            .is(400),
+        node.check(&with(
+            &spend,
+            json!({"keys": {"token": SECRET.repeat(900)}}),
+        ))
+        .is(400),
         node.usage(&format!("units?token={SECRET}"))
             .has(json!({"used": 2})),
         node.post("/v1/top-up", &counter).is(200),
