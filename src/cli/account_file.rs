@@ -34,9 +34,7 @@ pub fn entries(text: &str) -> Result<Vec<(usize, &str)>, String> {
         Some((_, first)) if first.trim() == "{" => serde_json::Deserializer::from_str(text)
             .into_iter()
             .collect(),
-        _ if text.trim().starts_with('[') && text.trim().ends_with(']') => {
-            serde_json::from_str(text)
-        }
+        _ if is_array(text.trim()) => serde_json::from_str(text),
         _ if lines.clone().any(|(_, line)| line.trim().starts_with('{')) => {
             return Ok(lines.collect());
         }
@@ -55,6 +53,12 @@ pub fn entries(text: &str) -> Result<Vec<(usize, &str)>, String> {
         (number, object)
     });
     Ok(numbered.collect())
+}
+
+/// One that was cut off counts too, so that the error says so.
+fn is_array(text: &str) -> bool {
+    let rest = text.strip_prefix('[').map(str::trim_start);
+    rest.is_some_and(|rest| rest.starts_with('{') || rest.ends_with(']'))
 }
 
 /// The account's id, and the fields that the text names, with any `null`.

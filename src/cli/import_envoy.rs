@@ -23,7 +23,8 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<()> {
     for path in &args.files {
         files.push(YamlFile {
             name: file::name(path),
-            text: file::read_text(path, MAX_YAML_BYTES)?,
+            // Files that were joined have a byte-order mark at the start of any line.
+            text: file::read_text(path, MAX_YAML_BYTES)?.replace("\n\u{feff}", "\n"),
         });
     }
     let Imported { policy, warnings } = match import_envoy(&files, args.merge_domains) {

@@ -74,6 +74,9 @@ fn numbers_are_read_as_exports_write_them() {
     import("[\n{\"id\": 1},\n{\"id\": 2},\n]\n")
         .exits(1)
         .complains("is not valid JSON: trailing comma at line 4");
+    import("[\n{\"id\": 1},\n{\"id\":")
+        .exits(1)
+        .complains("is not valid JSON: EOF while parsing");
     cluster[0].status().has(json!({"records": {"accounts": 2}}));
 }
 

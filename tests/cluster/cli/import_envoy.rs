@@ -82,6 +82,7 @@ fn a_config_map_several_documents_and_helm_values_give_the_bare_files_policy() {
     let [first, second] = [EDGE, &other].map(|it| it.replace('\n', "\n    "));
     for wrapped in [
         format!("---\n{EDGE}---\n{other}"),
+        format!("\u{feff}{EDGE}---\n\u{feff}{other}"),
         format!(
             "apiVersion: v1\nkind: ConfigMap\ndata:\n  a.yaml: |\n    {first}\n  b.yaml: |\n    {second}"
         ),
