@@ -91,9 +91,15 @@ pub fn refunded() -> Value {
     placed(with(usage(), json!({"units": 50})))
 }
 
+pub fn raised_usage() -> Value {
+    with(
+        usage(),
+        json!({"top_up": 500, "limit": 1500, "remaining": 1049}),
+    )
+}
+
 pub fn topped_up() -> Value {
-    let raised = json!({"units": 500, "top_up": 500, "limit": 1500, "remaining": 1049});
-    placed(with(usage(), raised))
+    placed(with(raised_usage(), json!({"units": 500})))
 }
 
 pub fn rate_usage() -> Value {

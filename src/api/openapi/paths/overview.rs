@@ -25,7 +25,7 @@ pub fn operations() -> Vec<Operation> {
         "totals": {"from_80": 0, "from_95": 0, "refusing": 0, "reservations": 1},
     });
     let usages = json!({
-        "account": {"plan": "pro", "seats": 5, "overridden": []}, "usages": [examples::rate_usage(), examples::usage()],
+        "account": {"plan": "pro", "seats": 5, "overridden": []}, "usages": [examples::rate_usage(), examples::raised_usage()],
     });
     let outline = json!({
         "version": 1, "secret_keys": [], "text": examples::POLICY,
