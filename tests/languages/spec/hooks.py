@@ -45,6 +45,8 @@ def after_call(context: HookContext, case: Case, response: Response) -> None:
 @schemathesis.hook
 def filter_failure(context: HookContext, failure: Failure, case: Case, response: Response) -> bool:
     """A request that fits its schema may be refused, but only for what no schema can know."""
+    if reasons.is_refused_for_its_size(response):
+        return False
     if not isinstance(failure, RejectedPositiveData):
         return True
     return not reasons.is_beyond_schemas(response, body_of(response))

@@ -41,6 +41,12 @@ MESSAGES = [
 ]
 
 
+def is_refused_for_its_size(response: Response) -> bool:
+    """A schema counts characters, so one long secret can take a request past 64 KiB."""
+    sent = {413: response.request.body, 414: response.request.url}.get(response.status_code)
+    return len(sent or "") > 64 * 1024
+
+
 def is_beyond_schemas(response: Response, body: dict[str, Any]) -> bool:
     status = int(response.headers.get("quorate-status", [response.status_code])[0])
     if "quorate-error" in response.headers:
