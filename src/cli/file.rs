@@ -7,8 +7,9 @@ use std::path::Path;
 use anyhow::{Context, anyhow, ensure};
 use bytesize::ByteSize;
 
-use super::output::{clean, stderr_has_color};
-use crate::policy::{MAX_POLICY_BYTES, Policy, Problems};
+use super::failure::InvalidPolicy;
+use super::output::clean;
+use crate::policy::{MAX_POLICY_BYTES, Policy};
 
 pub fn name(path: &Path) -> String {
     if is_stdin(path) {
@@ -40,22 +41,6 @@ pub fn read_text(path: &Path, max_bytes: usize) -> anyhow::Result<String> {
         io::ErrorKind::InvalidData => anyhow!("{name} is not UTF-8 text; save it as UTF-8"),
         _ => anyhow!(error).context(unreadable()),
     })
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("{name} {verdict}")]
-pub struct InvalidPolicy {
-    pub name: String,
-    pub verdict: &'static str,
-    pub text: String,
-    pub problems: Problems,
-}
-
-impl InvalidPolicy {
-    pub fn render(&self) -> String {
-        self.problems
-            .render(&self.name, &self.text, stderr_has_color())
-    }
 }
 
 /// What is wrong in the text comes as an [`InvalidPolicy`].

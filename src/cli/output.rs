@@ -6,11 +6,9 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::Context;
 use clap::builder::styling::{AnsiColor, Style};
 use comfy_table::{Table, presets};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 
-use super::Misuse;
-use super::file::InvalidPolicy;
-use crate::client;
 use crate::policy::Problems;
 use crate::wire::{self, Keys};
 
@@ -38,56 +36,18 @@ pub fn note(text: &str) {
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
 }
 
-pub fn report(error: &anyhow::Error, as_json: bool) {
-    if as_json && print_line(&error_json(error)).is_ok() {
-        return;
-    }
-    if let Some(invalid) = error.downcast_ref::<InvalidPolicy>() {
-        note(&format!("{}\n", invalid.render()));
-    }
-    let label = styled("error:", BAD, stderr_has_color());
-    note(&format!("{label} {}", clean(&format!("{error:#}"))));
-    match error.downcast_ref() {
-        Some(error @ (client::Error::Unreachable(_) | client::Error::Silent { .. }))
-            if ["certificate", "invalid HTTP version"]
-                .iter()
-                .any(|sign| error.to_string().contains(sign)) =>
-        {
-            note(
-                "If the node has --certs, give its authority with --ca, and call it by a name in its certificate.",
-            );
-        }
-        Some(client::Error::Unreachable(_)) => {
-            note("Name a running node with --url, or start a local cluster with `quorate dev`.");
-        }
-        Some(client::Error::Failed { failure, .. }) => {
-            for problem in &failure.error.problems {
-                let line = format!("  line {}: {}", problem.line, problem.message);
-                note(&clean(&line));
-            }
-        }
-        _ => {}
+/// Shows each problem on stderr, under its line of `text`.
+pub fn note_problems(file_name: &str, text: &str, problems: &Problems) {
+    if !problems.0.is_empty() {
+        note(&(problems.render(file_name, text, stderr_has_color()) + "\n"));
     }
 }
 
-/// An error in the API's own shape, so that a script reads all of them alike.
-fn error_json(error: &anyhow::Error) -> String {
-    let mut cause = json!({"code": "failed", "message": format!("{error:#}")});
-    if let Some(error) = error.downcast_ref::<client::Error>() {
-        if let Some(json) = error.json() {
-            return json.trim_end().to_owned();
-        }
-        cause["code"] = error.code().into();
-        if matches!(error, client::Error::InDoubt(_)) {
-            return json!({"outcome": "unknown", "error": cause}).to_string();
-        }
-    } else if let Some(invalid) = error.downcast_ref::<InvalidPolicy>() {
-        cause["code"] = "invalid_policy".into();
-        cause["problems"] = problems_json(&invalid.problems);
-    } else if error.is::<Misuse>() {
-        cause["code"] = "usage".into();
-    }
-    json!({"error": cause}).to_string()
+/// A bar on stderr that counts `things`, and is gone once it is dropped.
+pub fn progress_bar(things: &str) -> anyhow::Result<ProgressBar> {
+    let template = format!("{{wide_bar}} {{pos}}/{{len}} {things}, {{eta}} left");
+    let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(&template)?);
+    Ok(bar.with_finish(ProgressFinish::AndClear))
 }
 
 pub fn problems_json(problems: &Problems) -> Value {
@@ -113,7 +73,7 @@ pub fn paint(text: &str, style: Style) -> String {
     styled(text, style, has_color(&io::stdout()))
 }
 
-fn styled(text: &str, style: Style, color: bool) -> String {
+pub fn styled(text: &str, style: Style, color: bool) -> String {
     let style = if color { style } else { Style::new() };
     format!("{style}{text}{style:#}")
 }

@@ -4,6 +4,7 @@
 //! and guards for applications, and `layer` puts that in front of a tower service.
 
 pub mod layer;
+mod outliving;
 pub mod public;
 mod transport;
 

@@ -5,18 +5,18 @@ use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
-use super::suggest::closest;
-
 /// Reading stops at this many problems: nobody reads more, and a hostile text has millions.
-pub(super) const MAX_PROBLEMS: usize = 500;
+const MAX_PROBLEMS: usize = 500;
 /// How many pairs of bytes all of one text's suggestions may compare.
 const SUGGESTION_BUDGET: usize = 20_000_000;
 /// A longer line is cited by its position, and not shown.
 const MAX_SHOWN_LINE_BYTES: usize = 2000;
 const MAX_QUOTED_CHARS: usize = 80;
+/// No name is longer, and comparing costs the product of the lengths.
+const MAX_WORD_BYTES: usize = 160;
 
 /// A range of bytes in the policy's text.
-pub(super) type Span = Range<usize>;
+pub type Span = Range<usize>;
 
 /// Errors or warnings, in the order of the text.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -36,7 +36,7 @@ pub struct Problem {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Severity {
+pub enum Severity {
     Error,
     Warning,
 }
@@ -108,7 +108,7 @@ impl std::error::Error for Problems {}
 
 /// A problem that has no place in a text yet.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Fault {
+pub struct Fault {
     pub message: String,
     pub fix: Option<String>,
 }
@@ -136,6 +136,12 @@ impl Fault {
         }
     }
 
+    /// For a `word` that is not `known`: offers the closest that is, or else all of them.
+    pub fn expecting(self, word: &str, known: &[&str]) -> Fault {
+        self.fix(format!("expected {}", one_of(known.iter().copied())))
+            .suggest(closest(word, known.iter().copied()))
+    }
+
     /// Says what the message is about, as in "`window`: ...".
     pub fn about(self, field: &str) -> Fault {
         Fault {
@@ -155,7 +161,7 @@ impl fmt::Display for Fault {
 }
 
 /// The faults found so far in one text.
-pub(super) struct Report {
+pub struct Report {
     faults: Vec<(Span, Fault)>,
     suggestion_budget: usize,
     is_ignored: bool,
@@ -173,9 +179,9 @@ impl Report {
     /// One that keeps nothing, and so never stops the reading.
     pub fn ignored() -> Report {
         Report {
-            faults: Vec::new(),
             suggestion_budget: 0,
             is_ignored: true,
+            ..Report::new()
         }
     }
 
@@ -250,7 +256,7 @@ impl Report {
 }
 
 /// Users' text as it goes into a message: short, on one line, with invisible characters spelled out.
-pub(super) fn quote(text: &str) -> String {
+pub fn quote(text: &str) -> String {
     let mut quoted = String::from("`");
     for character in text.chars().take(MAX_QUOTED_CHARS) {
         match character {
@@ -265,10 +271,41 @@ pub(super) fn quote(text: &str) -> String {
 }
 
 /// Words as a choice: "`a`, `b` or `c`".
-pub(super) fn one_of<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
+pub fn one_of<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
     let words: Vec<String> = words.into_iter().map(quote).collect();
     match words.split_last() {
         Some((last, others)) if !others.is_empty() => format!("{} or {last}", others.join(", ")),
         _ => words.concat(),
     }
+}
+
+/// For "did you mean": the candidate that `word` is a slip for, or a longer or shorter form of. Case
+/// and separators count for nothing. Ties go to the first in byte order, so the order given is free.
+pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    if word.len() > MAX_WORD_BYTES {
+        return None;
+    }
+    let word = fold(word);
+    let ranked = candidates.into_iter().filter_map(|candidate| {
+        let folded = fold(candidate);
+        let (shorter, longer) = if word.len() < folded.len() {
+            (&word, &folded)
+        } else {
+            (&folded, &word)
+        };
+        let slips_allowed = (longer.len() + 1) / 3;
+        let is_part = shorter.len() >= 3 && longer.starts_with(shorter.as_str())
+            || shorter.len() >= 4 && longer.ends_with(shorter.as_str());
+        if !is_part && longer.len() - shorter.len() > slips_allowed {
+            return None;
+        }
+        let distance = strsim::osa_distance(&word, &folded);
+        let is_slip = distance <= slips_allowed.min(3) && distance < shorter.len();
+        (is_part || is_slip).then_some((distance, candidate))
+    });
+    ranked.min().map(|(_, candidate)| candidate)
+}
+
+fn fold(word: &str) -> String {
+    word.trim().to_lowercase().replace(['-', ' '], "_")
 }

@@ -21,44 +21,23 @@ pub fn not_admitted(id: &HeaderValue, error: Error) -> Response<Body> {
         }
         (Error::Conflict, _) => {
             let message = "this idempotency key was used for another request, or by another caller";
-            failure(
-                id,
-                StatusCode::UNPROCESSABLE_ENTITY,
-                "idempotency_conflict",
-                message,
-            )
+            failure(id, 422, "idempotency_conflict", message)
         }
         (Error::Paced { wait }, _) => {
-            let response = failure(
-                id,
-                StatusCode::TOO_MANY_REQUESTS,
-                "paced",
-                "too many requests",
-            );
+            let response = failure(id, 429, "paced", "too many requests");
             retry_after(response, wait.as_secs() + 1)
         }
         (Error::Invalid { code, message }, _) if error.is_callers_fault() => {
-            let status = match code.as_str() {
-                "no_route" => StatusCode::FORBIDDEN,
-                _ => StatusCode::BAD_REQUEST,
-            };
+            let status = if code == "no_route" { 403 } else { 400 };
             failure(id, status, code, message)
         }
         (Error::Unavailable { .. } | Error::StateFull { .. }, _) => {
             let message = "the request's limits cannot be checked now, so it was not run";
-            retry_after(
-                failure(id, StatusCode::SERVICE_UNAVAILABLE, "unavailable", message),
-                1,
-            )
+            retry_after(failure(id, 503, "unavailable", message), 1)
         }
         _ => {
             let message = "the request's limits are not set up properly, so it was not run";
-            failure(
-                id,
-                StatusCode::INTERNAL_SERVER_ERROR,
-                "misconfigured",
-                message,
-            )
+            failure(id, 500, "misconfigured", message)
         }
     };
     response.extensions_mut().insert(error);
@@ -68,12 +47,12 @@ pub fn not_admitted(id: &HeaderValue, error: Error) -> Response<Body> {
 fn replayed(id: &HeaderValue, replay: &Replay) -> Response<Body> {
     if replay.is_open {
         let message = "a request with this idempotency key has not ended yet";
-        return retry_after(failure(id, StatusCode::CONFLICT, "in_progress", message), 1);
+        return retry_after(failure(id, 409, "in_progress", message), 1);
     }
     let stored = replay.result.as_ref().and_then(stored::restore);
     let mut response = stored.unwrap_or_else(|| {
         let message = "a request with this idempotency key was done, and its response was not kept";
-        failure(id, StatusCode::CONFLICT, "already_done", message)
+        failure(id, 409, "already_done", message)
     });
     let mark = HeaderValue::from_static("true");
     response.headers_mut().insert("idempotent-replayed", mark);
@@ -83,15 +62,10 @@ fn replayed(id: &HeaderValue, replay: &Replay) -> Response<Body> {
 pub fn not_confirmed(id: &HeaderValue, error: Error) -> Response<Body> {
     let mut response = if let Error::DoesNotFit { .. } = error {
         let message = "the request was run, but took more units than are left";
-        failure(id, StatusCode::TOO_MANY_REQUESTS, "does_not_fit", message)
+        failure(id, 429, "does_not_fit", message)
     } else {
         let message = "the request was run, but its charge was not confirmed";
-        failure(
-            id,
-            StatusCode::SERVICE_UNAVAILABLE,
-            "not_confirmed",
-            message,
-        )
+        failure(id, 503, "not_confirmed", message)
     };
     response.extensions_mut().insert(error);
     response
@@ -99,22 +73,17 @@ pub fn not_confirmed(id: &HeaderValue, error: Error) -> Response<Body> {
 
 pub fn ambiguous_path(id: &HeaderValue) -> Response<Body> {
     let message = "the path holds an encoded slash, a dot segment or an empty segment";
-    failure(id, StatusCode::BAD_REQUEST, "invalid_request", message)
+    failure(id, 400, "invalid_request", message)
 }
 
 pub fn unreadable_request(id: &HeaderValue) -> Response<Body> {
     let message = "the request's body could not be read";
-    failure(id, StatusCode::BAD_REQUEST, "invalid_request", message)
+    failure(id, 400, "invalid_request", message)
 }
 
 pub fn unreadable_response(id: &HeaderValue) -> Response<Body> {
     let message = "the response's body could not be read";
-    failure(
-        id,
-        StatusCode::INTERNAL_SERVER_ERROR,
-        "broken_response",
-        message,
-    )
+    failure(id, 500, "broken_response", message)
 }
 
 /// A header that the response already has stays as it is.
@@ -127,7 +96,8 @@ pub fn add_headers(response: &mut Response<Body>, headers: &HeaderMap) {
     }
 }
 
-fn failure(id: &HeaderValue, status: StatusCode, code: &str, message: &str) -> Response<Body> {
+fn failure(id: &HeaderValue, status: u16, code: &str, message: &str) -> Response<Body> {
+    let status = StatusCode::from_u16(status).expect("it has three digits");
     let error = json!({"code": code, "message": message});
     let mut response = with_json(
         status,

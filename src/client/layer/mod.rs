@@ -5,10 +5,10 @@
 mod answers;
 mod body;
 mod caller;
-mod lifetime;
 mod stored;
 
-use std::pin::Pin;
+use std::future::{pending, poll_fn};
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -22,13 +22,15 @@ use tokio::time::{sleep, timeout};
 use tower::{BoxError, Layer, Service};
 
 pub use self::body::Body;
-use self::lifetime::{Outliving, extending};
+use super::outliving::Outliving;
 use super::public::{Client, Error, Request, Reservation};
 use crate::wire::request_id;
 
 /// How long a failed response waits for its release, so that a prompt retry finds its key and slot
 /// free. After that the release goes on alone.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(2);
+/// Bounds how often a reservation is extended.
+const LEAST_TTL: Duration = Duration::from_secs(1);
 
 type Describe = dyn Fn(&Parts) -> Request + Send + Sync;
 type Identify = dyn Fn(&Parts) -> Option<String> + Send + Sync;
@@ -239,8 +241,34 @@ async fn protect<E: Send + 'static, F: Future<Output = Result<Response<Body>, E>
     // idempotency key would make it again.
     match is_safe {
         true => work.await,
-        false => Outliving::new(work, ttl).await,
+        false => Outliving::new(work, ttl, drop).await,
     }
+}
+
+/// Runs `work`, and extends the reservation each time that half of its `ttl` has passed.
+async fn extending<T>(reservation: &Reservation, work: impl Future<Output = T>) -> T {
+    let mut renew = pin!(async {
+        sleep(reservation.ttl() / 2).await;
+        let ttl = reservation.ttl().max(LEAST_TTL);
+        loop {
+            match reservation.extend(ttl).await {
+                Ok(()) => sleep(ttl / 2).await,
+                Err(Error::Unavailable { .. }) => sleep(LEAST_TTL / 2).await,
+                Err(_) => break,
+            }
+        }
+        // One that has expired can still be confirmed.
+        pending::<()>().await;
+    });
+    let mut work = pin!(work);
+    poll_fn(|context| {
+        let done = work.as_mut().poll(context);
+        if done.is_pending() {
+            let _ = renew.as_mut().poll(context);
+        }
+        done
+    })
+    .await
 }
 
 /// Whether the cluster, which normalises a path, could pick another route for it than a router that

@@ -1,12 +1,14 @@
-//! One call's deadline, and its pauses between rounds of the nodes.
+//! What a client's calls share, and one call's deadline and pauses between rounds of the nodes.
 
 use std::time::Duration;
 
 use http::Method;
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
+use super::pacer::Pacer;
 use super::{Error, meters};
-use crate::client::transport::{self, Tally};
+use crate::client::transport::{self, Tally, Transport};
 
 /// A running node answers within 2 s. The rest is room for the network.
 pub const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -16,6 +18,12 @@ const ROOM_TO_ASK: Duration = Duration::from_millis(500);
 const LONGEST: Duration = Duration::from_hours(24 * 3650);
 const BACK_OFF_S: [u64; 6] = [1, 2, 4, 8, 16, 30];
 const JITTER: f64 = 0.2;
+
+pub struct Shared {
+    pub transport: Transport,
+    pub deadline: Duration,
+    pub pacer: Option<Mutex<Pacer>>,
+}
 
 pub struct Call {
     /// The route's last word.

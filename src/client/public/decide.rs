@@ -3,45 +3,31 @@
 //! A key must be on the first attempt to be of use, so every call gets one unless the caller says
 //! otherwise. A request that can have none is not sent again once it may have been applied.
 
-use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::runtime::Handle;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 use ulid::Ulid;
 
-use super::answer::{Decided, Held};
-use super::call::{ATTEMPT_TIMEOUT, Call};
-use super::{Admission, Client, Error, Request, Reservation, to_ms};
-use crate::client::transport::{self, Tally};
+use super::call::{ATTEMPT_TIMEOUT, Call, Shared};
+use super::decided::{Decided, Held};
+use super::request::to_ms;
+use super::{Admission, Error, Request, Reservation};
+use crate::client::outliving::Outliving;
+use crate::client::transport;
 use crate::wire::CheckBody;
 
 const MAX_RATE_REFUSALS: u32 = 3;
 
-pub async fn check(client: &Client, request: &Request) -> Result<Admission, Error> {
-    let (admission, _) = decide(client, "check", request).await?;
-    Ok(admission)
-}
-
-pub async fn reserve(client: &Client, request: &Request) -> Result<Reservation, Error> {
-    match decide(client, "reserve", request).await? {
-        (admission, Some(held)) => Ok(Reservation::new(client.clone(), held, admission)),
-        (_, None) => Err(Error::Unavailable {
-            message: "a reserve was admitted with no reservation".to_owned(),
-            may_have_spent: true,
-        }),
-    }
-}
-
-async fn decide(
-    client: &Client,
+pub async fn decide(
+    client: &Arc<Shared>,
     name: &'static str,
     request: &Request,
 ) -> Result<(Admission, Option<Held>), Error> {
     let wait = Duration::from_millis(request.body.wait_ms.unwrap_or(0));
     let deadline = request
         .deadline
-        .unwrap_or(client.0.deadline.saturating_add(wait));
+        .unwrap_or(client.deadline.saturating_add(wait));
     let mut call = Call::new(name, deadline);
     let result = if deadline.is_zero() {
         Err(Error::Unavailable {
@@ -55,12 +41,12 @@ async fn decide(
 }
 
 async fn ask(
-    client: &Client,
+    client: &Arc<Shared>,
     call: &mut Call,
     request: &Request,
 ) -> Result<(Admission, Option<Held>), Error> {
     let mut booked = Vec::new();
-    if let Some(pacer) = &client.0.pacer {
+    if let Some(pacer) = &client.pacer {
         let turn = pacer
             .lock()
             .book(&request.body, Instant::now(), call.spare());
@@ -95,10 +81,8 @@ async fn ask(
                 continue;
             }
         };
-        if let Some(pacer) = &client.0.pacer {
-            let Decided {
-                decision, headers, ..
-            } = &decided;
+        if let Some(pacer) = &client.pacer {
+            let (decision, headers) = (&decided.decision, &decided.headers);
             pacer
                 .lock()
                 .learn(&request.body, &booked, decision, headers, Instant::now());
@@ -122,7 +106,7 @@ fn refuses_keys(error: &transport::Error) -> bool {
 }
 
 async fn round(
-    client: &Client,
+    client: &Arc<Shared>,
     call: &mut Call,
     request: &Request,
     body: &CheckBody,
@@ -135,56 +119,25 @@ async fn round(
     let had_key = body.idempotency_key.is_some();
     let answer = async move {
         let read = |reply| Decided::read(reply, reserves, had_key);
-        let result = sender.0.transport.round(&post, &mut tally, read).await;
+        let result = sender.transport.round(&post, &mut tally, read).await;
         (result, tally)
     };
     let result;
     (result, call.tally) = if reserves {
-        let mut pending = Pending {
-            answer: Some(Box::pin(answer)),
-            client,
-            has_callers_key: request.body.idempotency_key.is_some(),
-            runtime: Handle::current(),
-        };
-        pending.arrive().await
-    } else {
-        answer.await
-    };
-    result
-}
-
-type Round = (Result<Decided, transport::Error>, Tally);
-
-/// A reserve on its way. If the caller stops waiting, a task hears the answer out and releases
-/// what it holds, which would otherwise keep its units and slot until it expired.
-struct Pending<'a> {
-    answer: Option<Pin<Box<dyn Future<Output = Round> + Send>>>,
-    client: &'a Client,
-    has_callers_key: bool,
-    runtime: Handle,
-}
-
-impl Pending<'_> {
-    async fn arrive(&mut self) -> Round {
-        let round = self.answer.as_mut().expect("it is awaited once").await;
-        self.answer = None;
-        round
-    }
-}
-
-impl Drop for Pending<'_> {
-    fn drop(&mut self) {
-        let Some(answer) = self.answer.take() else {
-            return;
-        };
-        let (client, has_callers_key) = (self.client.clone(), self.has_callers_key);
-        self.runtime.spawn(async move {
-            if let Ok((Ok(decided), _)) = timeout(ATTEMPT_TIMEOUT, answer).await
+        // If the caller stops waiting, a task hears the answer out and releases what it holds, which
+        // would otherwise keep its units and slot until it expired.
+        let (client, has_callers_key) = (client.clone(), request.body.idempotency_key.is_some());
+        let release = move |(result, _): (Result<Decided, _>, _)| {
+            if let Ok(decided) = result
                 && let Ok((admission, Some(held))) = decided.admitted(has_callers_key, false)
             {
                 // No work was begun, so no guess was made.
                 Reservation::new(client, held, admission).set_strike(false);
             }
-        });
-    }
+        };
+        Outliving::new(answer, ATTEMPT_TIMEOUT, release).await
+    } else {
+        answer.await
+    };
+    result
 }

@@ -1,9 +1,9 @@
 //! The client that applications use. An `Ok` always means that the work may be done.
 
 mod answer;
-mod builder;
 mod call;
 mod decide;
+mod decided;
 mod error;
 mod meters;
 mod pacer;
@@ -15,14 +15,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use reqwest::Certificate;
 
 pub use self::answer::{Admission, Limit, Refusal, Replay};
-pub use self::builder::ClientBuilder;
+use self::call::Shared;
+use self::decide::decide;
 pub use self::error::Error;
-use self::pacer::Pacer;
 pub use self::request::Request;
 pub use self::reservation::Reservation;
 use super::transport::Transport;
+
+/// Room for a node that hangs, a change of leader and two pauses.
+const DEFAULT_DEADLINE: Duration = Duration::from_secs(10);
 
 /// A client of one cluster. Clones share its connections, so make one and clone it.
 ///
@@ -45,28 +49,26 @@ use super::transport::Transport;
 #[derive(Clone)]
 pub struct Client(Arc<Shared>);
 
-struct Shared {
-    transport: Transport,
-    deadline: Duration,
-    pacer: Option<Mutex<Pacer>>,
-}
-
 impl Client {
     /// Starts a client of the nodes at `urls`. A bare `HOST:PORT` means `http`, or `https` once
     /// there is an [authority](ClientBuilder::authority).
     pub fn builder(urls: impl IntoIterator<Item: AsRef<str>>) -> ClientBuilder {
-        ClientBuilder::new(
-            urls.into_iter()
-                .map(|url| url.as_ref().to_owned())
-                .collect(),
-        )
+        ClientBuilder {
+            urls: urls.into_iter().map(|it| it.as_ref().to_owned()).collect(),
+            token: None,
+            authorities: Vec::new(),
+            proxy: None,
+            deadline: DEFAULT_DEADLINE,
+            paced: false,
+        }
     }
 
     /// Decides a request, and charges it at once.
     ///
     /// If the future is dropped, the request may or may not have been charged.
     pub async fn check(&self, request: &Request) -> Result<Admission, Error> {
-        decide::check(self, request).await
+        let (admission, _) = decide(&self.0, "check", request).await?;
+        Ok(admission)
     }
 
     /// Decides a request, and holds its charge until the [`Reservation`] is confirmed or released.
@@ -74,7 +76,13 @@ impl Client {
     /// If the future is dropped, a reservation whose answer comes within 3 s is released. Any other
     /// is left to expire.
     pub async fn reserve(&self, request: &Request) -> Result<Reservation, Error> {
-        decide::reserve(self, request).await
+        match decide(&self.0, "reserve", request).await? {
+            (admission, Some(held)) => Ok(Reservation::new(self.0.clone(), held, admission)),
+            (_, None) => Err(Error::Unavailable {
+                message: "a reserve was admitted with no reservation".to_owned(),
+                may_have_spent: true,
+            }),
+        }
     }
 }
 
@@ -88,7 +96,88 @@ impl fmt::Debug for Client {
     }
 }
 
-/// Rounded up, so that a time that is not zero stays so.
-fn to_ms(duration: Duration) -> u64 {
-    u64::try_from(duration.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX)
+/// The settings of a [`Client`], from [`Client::builder`].
+#[derive(Clone)]
+#[must_use]
+pub struct ClientBuilder {
+    urls: Vec<String>,
+    token: Option<String>,
+    authorities: Vec<Vec<u8>>,
+    proxy: Option<String>,
+    deadline: Duration,
+    paced: bool,
+}
+
+impl ClientBuilder {
+    /// The nodes' check token. Space around it, such as a file's last newline, is dropped.
+    pub fn token(mut self, token: impl Into<String>) -> ClientBuilder {
+        self.token = Some(token.into());
+        self
+    }
+
+    /// Trusts the certificates in this PEM text, such as `ca.crt`, in place of the machine's own.
+    pub fn authority(mut self, pem: impl Into<Vec<u8>>) -> ClientBuilder {
+        self.authorities.push(pem.into());
+        self
+    }
+
+    /// Reaches the nodes through this HTTP proxy, which sees the token unless they have TLS. With
+    /// none, the client connects directly, whatever `HTTP_PROXY` and its kin say.
+    pub fn proxy(mut self, url: impl Into<String>) -> ClientBuilder {
+        self.proxy = Some(url.into());
+        self
+    }
+
+    /// How long a call may take, with all its attempts and pauses: 10 s by default.
+    ///
+    /// Keep it above the `wait` of the policy's operations, which the client cannot see.
+    pub fn deadline(mut self, deadline: Duration) -> ClientBuilder {
+        self.deadline = deadline;
+        self
+    }
+
+    /// Spaces out requests that have the same keys, to 75% of each rate that their answers have
+    /// advertised in `RateLimit-Policy`. A request whose turn would come too late for its deadline
+    /// is [`Error::Paced`].
+    ///
+    /// The pacer counts this client's requests: not their units, nor those of other processes.
+    pub fn paced(mut self, paced: bool) -> ClientBuilder {
+        self.paced = paced;
+        self
+    }
+
+    /// Makes the client, and connects to nothing yet. A bad setting is [`Error::Invalid`].
+    pub fn build(self) -> Result<Client, Error> {
+        if self.deadline.is_zero() {
+            return Err(Error::invalid("the deadline must be more than zero"));
+        }
+        let mut authorities = Vec::new();
+        for pem in &self.authorities {
+            match Certificate::from_pem_bundle(pem) {
+                Ok(found) if !found.is_empty() => authorities.extend(found),
+                _ => return Err(Error::invalid("the authority holds no PEM certificate")),
+            }
+        }
+        let urls: Vec<&str> = self.urls.iter().map(|url| url.trim()).collect();
+        let token = self.token.as_deref().map(str::trim);
+        let transport = Transport::new(&urls, token, &authorities, self.proxy.as_deref())
+            .map_err(|error| Error::invalid(error.to_string()))?;
+        meters::register();
+        Ok(Client(Arc::new(Shared {
+            transport,
+            deadline: self.deadline,
+            pacer: self.paced.then(Mutex::default),
+        })))
+    }
+}
+
+/// It leaves out the token, and the URLs, which are not yet known to hold no secret.
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter
+            .debug_struct("ClientBuilder")
+            .field("deadline", &self.deadline)
+            .field("paced", &self.paced)
+            .finish_non_exhaustive()
+    }
 }

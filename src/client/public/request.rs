@@ -7,7 +7,6 @@ use http::header::CONTENT_LENGTH;
 use http::request::Parts;
 use http::{HeaderValue, Method};
 
-use super::to_ms;
 use crate::wire::overrides::{OVERRIDE, method_overrides};
 use crate::wire::{CheckBody, MAX_REQUEST_ID_BYTES};
 
@@ -164,4 +163,9 @@ impl fmt::Debug for Request {
             .field("cost", &self.body.cost)
             .finish_non_exhaustive()
     }
+}
+
+/// Rounded up, so that a time that is not zero stays so.
+pub(super) fn to_ms(duration: Duration) -> u64 {
+    u64::try_from(duration.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX)
 }

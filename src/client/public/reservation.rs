@@ -5,6 +5,7 @@
 //! bounded time, and a cluster that is out of reach makes no new reservations.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -12,9 +13,10 @@ use serde_json::value::{RawValue, to_raw_value};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
-use super::answer::Held;
-use super::call::Call;
-use super::{Admission, Client, Error, to_ms};
+use super::call::{Call, Shared};
+use super::decided::Held;
+use super::request::to_ms;
+use super::{Admission, Error};
 use crate::client::transport::Reply;
 use crate::wire::{self, ConfirmBody, ExtendBody, MAX_RESULT_BYTES, ReleaseBody};
 
@@ -35,28 +37,22 @@ enum OnDrop {
 /// [`release`](Reservation::release) where the program is about to end.
 #[must_use = "a reservation is released when it is dropped"]
 pub struct Reservation {
-    client: Client,
-    id: String,
-    ttl: Duration,
-    may_have_lockout: bool,
+    client: Arc<Shared>,
+    held: Held,
     admission: Admission,
-    units: Option<u64>,
-    result: Option<Box<RawValue>>,
+    to_confirm: ConfirmBody,
     strike: bool,
     on_drop: OnDrop,
     runtime: Handle,
 }
 
 impl Reservation {
-    pub(super) fn new(client: Client, held: Held, admission: Admission) -> Reservation {
+    pub(super) fn new(client: Arc<Shared>, held: Held, admission: Admission) -> Reservation {
         Reservation {
             client,
-            id: held.id,
-            ttl: held.ttl,
-            may_have_lockout: held.may_have_lockout,
+            held,
             admission,
-            units: None,
-            result: None,
+            to_confirm: ConfirmBody::default(),
             strike: true,
             on_drop: OnDrop::Release,
             runtime: Handle::current(),
@@ -65,7 +61,7 @@ impl Reservation {
 
     /// Its id in the HTTP API.
     pub fn id(&self) -> &str {
-        &self.id
+        &self.held.id
     }
 
     /// The decision that made it.
@@ -75,7 +71,7 @@ impl Reservation {
 
     /// Makes the confirm charge `units`, in place of those reserved.
     pub fn set_units(&mut self, units: u64) {
-        self.units = Some(units);
+        self.to_confirm.units = Some(units);
     }
 
     /// Makes the confirm store `result`, for repeats of the caller's own idempotency key.
@@ -87,7 +83,7 @@ impl Reservation {
             let message = format!("result: longer than {MAX_RESULT_BYTES} bytes (4 KiB)");
             return Err(Error::invalid(message));
         }
-        self.result = Some(json);
+        self.to_confirm.result = Some(json);
         Ok(())
     }
 
@@ -103,7 +99,7 @@ impl Reservation {
     /// cluster refuses the units or the result, that charges the units reserved.
     pub async fn confirm(&mut self) -> Result<(), Error> {
         self.on_drop = OnDrop::Confirm;
-        let confirming = self.settle("confirm", &self.confirm_body(), self.client.0.deadline);
+        let confirming = self.settle("confirm", &self.to_confirm, self.client.deadline);
         let result = join(tokio::spawn(confirming)).await;
         if let Ok(()) | Err(Error::Ended { .. }) = result {
             self.on_drop = OnDrop::Nothing;
@@ -121,17 +117,17 @@ impl Reservation {
     /// Makes it expire `ttl` from now.
     pub async fn extend(&self, ttl: Duration) -> Result<(), Error> {
         let ttl_ms = to_ms(ttl);
-        self.settle("extend", &ExtendBody { ttl_ms }, self.client.0.deadline)
+        self.settle("extend", &ExtendBody { ttl_ms }, self.client.deadline)
             .await
     }
 
     /// How long it was to last, after any delay.
     pub(in crate::client) fn ttl(&self) -> Duration {
-        self.ttl
+        self.held.ttl
     }
 
     pub(in crate::client) fn may_have_lockout(&self) -> bool {
-        self.may_have_lockout
+        self.held.may_have_lockout
     }
 
     /// Releases it in the background, even after a confirm that had no clear answer.
@@ -141,19 +137,12 @@ impl Reservation {
 
     fn releasing(&self) -> impl Future<Output = Result<(), Error>> + use<> {
         let strike = Some(self.strike);
-        self.settle("release", &ReleaseBody { strike }, self.client.0.deadline)
-    }
-
-    fn confirm_body(&self) -> ConfirmBody {
-        ConfirmBody {
-            units: self.units,
-            result: self.result.clone(),
-        }
+        self.settle("release", &ReleaseBody { strike }, self.client.deadline)
     }
 
     fn confirming_at_length(&self) -> impl Future<Output = ()> + use<> {
-        let patience = self.ttl + LATE_CONFIRM;
-        let as_asked = self.settle("confirm", &self.confirm_body(), patience);
+        let patience = self.held.ttl + LATE_CONFIRM;
+        let as_asked = self.settle("confirm", &self.to_confirm, patience);
         let as_reserved = self.settle("confirm", &ConfirmBody::default(), patience);
         async move {
             if let Err(Error::DoesNotFit { .. } | Error::Invalid { .. }) = as_asked.await {
@@ -168,7 +157,7 @@ impl Reservation {
         body: &B,
         deadline: Duration,
     ) -> impl Future<Output = Result<(), Error>> + use<B> {
-        let (client, id) = (self.client.clone(), self.id.clone());
+        let (client, id) = (self.client.clone(), self.held.id.clone());
         let body = to_raw_value(body).expect("a settlement is plain JSON");
         async move {
             let mut call = Call::new(name, deadline);
@@ -186,7 +175,7 @@ impl fmt::Debug for Reservation {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter
             .debug_struct("Reservation")
-            .field("id", &self.id)
+            .field("id", &self.held.id)
             .field("admission", &self.admission)
             .finish_non_exhaustive()
     }
@@ -202,7 +191,7 @@ impl Drop for Reservation {
     }
 }
 
-async fn send(client: &Client, call: &mut Call, id: &str, body: &RawValue) -> Result<(), Error> {
+async fn send(client: &Shared, call: &mut Call, id: &str, body: &RawValue) -> Result<(), Error> {
     let mut post = call
         .post(&["v1", "reservations", id, call.name])
         .json(&body);
@@ -211,7 +200,7 @@ async fn send(client: &Client, call: &mut Call, id: &str, body: &RawValue) -> Re
         Ok(_) if reply.status.is_success() => Ok(()),
         _ => Err(reply.into_error()),
     };
-    while let Err(error) = client.0.transport.round(&post, &mut call.tally, read).await {
+    while let Err(error) = client.transport.round(&post, &mut call.tally, read).await {
         call.back_off(error).await?;
     }
     Ok(())

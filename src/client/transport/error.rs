@@ -31,6 +31,18 @@ impl Error {
         Error::Invalid(message.into())
     }
 
+    /// For an answer that is not the one that was asked for.
+    pub(super) fn answered(url: String, status: StatusCode, json: String) -> Error {
+        match serde_json::from_str(&json) {
+            Ok(failure) => Error::Failed {
+                status,
+                failure,
+                json,
+            },
+            Err(_) => Error::Foreign { url, status },
+        }
+    }
+
     pub(super) fn transport(url: &str, error: reqwest::Error) -> Error {
         let never_left = error.is_connect();
         let cause = if error.is_timeout() {

@@ -6,8 +6,6 @@
 mod error;
 mod node;
 #[cfg(feature = "server")]
-mod operate;
-#[cfg(feature = "server")]
 mod routes;
 
 use std::pin::pin;
@@ -99,17 +97,7 @@ pub(super) struct Reply {
 
 impl Reply {
     pub fn into_error(self) -> Error {
-        match serde_json::from_str(&self.body) {
-            Ok(failure) => Error::Failed {
-                status: self.status,
-                failure,
-                json: self.body,
-            },
-            Err(_) => Error::Foreign {
-                url: self.url,
-                status: self.status,
-            },
-        }
+        Error::answered(self.url, self.status, self.body)
     }
 }
 

@@ -3,17 +3,23 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use bytes::Bytes;
 use reqwest::Method;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::time::timeout;
 
-use super::{Error, Reply, Request, Tally, Transport, attempt};
+use super::{ANSWER_TIMEOUT, Error, Reply, Request, Tally, Transport, attempt};
 use crate::wire::{
-    Account, CheckBody, Counters, Decision, Keys, PolicyChange, Reservations, Status, Usage,
+    Account, AddBody, CheckBody, Counters, Decision, Keys, LeaderBody, Members, PolicyChange,
+    ReplaceBody, Reservations, Status, Usage,
 };
 
 /// For a policy of megabytes, or a list sorted out of millions of counters.
 const BULK_TIMEOUT: Duration = Duration::from_secs(30);
+/// A node keeps trying for 15 s, and its last try may take 10 more.
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(30);
+const CHUNK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A value, with the JSON that it was read from, which may hold fields that this build lacks.
 pub struct Answer<T> {
@@ -22,22 +28,21 @@ pub struct Answer<T> {
 }
 
 impl Reply {
-    /// The body of a success, or else the failure that it stands for.
-    fn text(self) -> Result<String, Error> {
-        if self.status.is_success() {
-            Ok(self.body)
-        } else {
-            Err(self.into_error())
-        }
-    }
-
-    pub(super) fn parse<T: DeserializeOwned>(self) -> Result<Answer<T>, Error> {
+    /// The body, whatever the status, or else the failure that it stands for.
+    fn read<T: DeserializeOwned>(self) -> Result<Answer<T>, Error> {
         match serde_json::from_str(&self.body) {
-            Ok(value) if self.status.is_success() => Ok(Answer {
+            Ok(value) => Ok(Answer {
                 value,
                 json: self.body,
             }),
-            _ => Err(self.into_error()),
+            Err(_) => Err(self.into_error()),
+        }
+    }
+
+    fn success(self) -> Result<Reply, Error> {
+        match self.status.is_success() {
+            true => Ok(self),
+            false => Err(self.into_error()),
         }
     }
 }
@@ -66,38 +71,32 @@ impl Transport {
     }
 
     /// A server's error is an `Err`; any other answer is a reply.
-    pub(super) async fn send(&self, request: &Request<'_>) -> Result<Reply, Error> {
+    async fn send(&self, request: &Request<'_>) -> Result<Reply, Error> {
         self.round(request, &mut Tally::default(), Ok).await
     }
 
+    async fn fetch<T: DeserializeOwned>(&self, request: Request<'_>) -> Result<Answer<T>, Error> {
+        self.send(&request).await?.success()?.read()
+    }
+
     /// A limit's refusal is a decision, not an error.
-    pub async fn check(&self, body: &CheckBody) -> Result<Answer<Decision>, Error> {
-        self.decide("check", body).await
-    }
-
-    pub async fn reserve(&self, body: &CheckBody) -> Result<Answer<Decision>, Error> {
-        self.decide("reserve", body).await
-    }
-
-    async fn decide(&self, route: &str, body: &CheckBody) -> Result<Answer<Decision>, Error> {
+    pub async fn decide(
+        &self,
+        body: &CheckBody,
+        reserves: bool,
+    ) -> Result<Answer<Decision>, Error> {
+        let route = if reserves { "reserve" } else { "check" };
         let mut request = Request::new(Method::POST, &["v1", route]).json(body);
         request.is_repeatable = body.dry_run;
         request.allow_wait(body.wait_ms);
-        let reply = self.send(&request).await?;
-        match serde_json::from_str(&reply.body) {
-            Ok(value) => Ok(Answer {
-                value,
-                json: reply.body,
-            }),
-            Err(_) => Err(reply.into_error()),
-        }
+        self.send(&request).await?.read()
     }
 
     pub async fn usage(&self, limit: &str, keys: &Keys) -> Result<Answer<Usage>, Error> {
         let mut request = Request::new(Method::GET, &["v1", "usage", limit]);
         let keys = keys.0.iter().map(|(name, value)| (&**name, value.clone()));
         request.query.extend(keys);
-        self.send(&request).await?.parse()
+        self.fetch(request).await
     }
 
     pub async fn counters(
@@ -108,7 +107,7 @@ impl Transport {
     ) -> Result<Answer<Counters>, Error> {
         let mut request = page.request(&["v1", "counters", limit]);
         request.query.push(("spent", only_spent.to_string()));
-        self.send(&request).await?.parse()
+        self.fetch(request).await
     }
 
     pub async fn reservations(
@@ -119,32 +118,32 @@ impl Transport {
         let mut request = page.request(&["v1", "reservations"]);
         let operation = operation.map(|name| ("operation", name.to_owned()));
         request.query.extend(operation);
-        self.send(&request).await?.parse()
+        self.fetch(request).await
     }
 
     pub async fn account(&self, id: &str) -> Result<Answer<Account>, Error> {
-        self.send(&to_account(Method::GET, id)).await?.parse()
+        self.fetch(to_account(Method::GET, id)).await
     }
 
-    pub async fn put_account(&self, id: &str, account: &Value) -> Result<Answer<Account>, Error> {
-        let request = to_account(Method::PUT, id).json(account);
-        self.send(&request).await?.parse()
-    }
-
-    /// Applies a JSON merge patch, to a new account if none is stored.
-    pub async fn patch_account(&self, id: &str, patch: &Value) -> Result<Answer<Account>, Error> {
-        let request = to_account(Method::PATCH, id).json(patch);
-        self.send(&request).await?.parse()
+    /// Unless it `replaces` the account, `fields` is a JSON merge patch. Either makes a new account.
+    pub async fn store_account(
+        &self,
+        id: &str,
+        fields: &Value,
+        replaces: bool,
+    ) -> Result<Answer<Account>, Error> {
+        let method = if replaces { Method::PUT } else { Method::PATCH };
+        self.fetch(to_account(method, id).json(fields)).await
     }
 
     pub async fn delete_account(&self, id: &str) -> Result<Answer<Account>, Error> {
-        self.send(&to_account(Method::DELETE, id)).await?.parse()
+        self.fetch(to_account(Method::DELETE, id)).await
     }
 
     pub async fn policy(&self) -> Result<String, Error> {
         let mut request = Request::new(Method::GET, &["v1", "policy"]);
         request.timeout = BULK_TIMEOUT;
-        self.send(&request).await?.text()
+        Ok(self.send(&request).await?.success()?.body)
     }
 
     pub async fn put_policy(
@@ -163,7 +162,7 @@ impl Transport {
             timeout: BULK_TIMEOUT,
             ..Request::new(Method::PUT, &["v1", "policy"])
         };
-        self.send(&request).await?.parse()
+        self.fetch(request).await
     }
 
     /// The view of the first node that has a quorum or, failing that, of the first that answers.
@@ -172,7 +171,10 @@ impl Transport {
         let (mut cut_off, mut errors) = (None, Vec::new());
         for node in &self.nodes {
             let reply = attempt(node, &request).await;
-            match reply.and_then(|reply| reply.parse::<Status>()) {
+            match reply
+                .and_then(Reply::success)
+                .and_then(Reply::read::<Status>)
+            {
                 Ok(status) if status.value.has_quorum => return Ok(status),
                 Ok(status) => cut_off = cut_off.or(Some(status)),
                 Err(error) => errors.push(error),
@@ -186,12 +188,90 @@ impl Transport {
         let request = Request::new(Method::GET, &["readyz"]);
         for node in &self.nodes {
             let reply = attempt(node, &request).await;
-            if !reply.is_ok_and(|reply| reply.status.is_success()) {
+            if reply.and_then(Reply::success).is_err() {
                 return false;
             }
         }
         true
     }
+
+    pub async fn members(&self) -> Result<Answer<Members>, Error> {
+        self.fetch(Request::new(Method::GET, &["v1", "members"]))
+            .await
+    }
+
+    /// Lets a node in, as a new member or in the place of the one that it `replaces`.
+    pub async fn admit_member(
+        &self,
+        name: &str,
+        address: Option<String>,
+        replaces: bool,
+    ) -> Result<Answer<Members>, Error> {
+        let request = if replaces {
+            let path = ["v1", "members", name, "replace"];
+            Request::new(Method::POST, &path).json(&ReplaceBody { address })
+        } else {
+            let name = name.to_owned();
+            Request::new(Method::POST, &["v1", "members"]).json(&AddBody { name, address })
+        };
+        self.change(request).await
+    }
+
+    pub async fn remove_member(&self, name: &str) -> Result<Answer<Members>, Error> {
+        self.change(Request::new(Method::DELETE, &["v1", "members", name]))
+            .await
+    }
+
+    pub async fn transfer_leader(&self, name: Option<String>) -> Result<Answer<Members>, Error> {
+        let request = Request::new(Method::POST, &["v1", "leader"]);
+        self.change(request.json(&LeaderBody { name })).await
+    }
+
+    async fn change(&self, mut request: Request<'_>) -> Result<Answer<Members>, Error> {
+        request.timeout = CHANGE_TIMEOUT;
+        self.fetch(request).await
+    }
+
+    /// From the first node that begins to send one.
+    pub async fn backup(&self) -> Result<Download, Error> {
+        let mut errors = Vec::new();
+        for node in &self.nodes {
+            let url = node.url().to_owned();
+            let request = node.request(Method::GET, &["v1", "backup"])?;
+            errors.push(match within(ANSWER_TIMEOUT, &url, request.send()).await {
+                Ok(response) if response.status().is_success() => {
+                    return Ok(Download { url, response });
+                }
+                Ok(response) => {
+                    let status = response.status();
+                    let body = within(ANSWER_TIMEOUT, &url, response.text()).await;
+                    Error::answered(url, status, body.unwrap_or_default())
+                }
+                Err(error) => error,
+            });
+        }
+        Err(Error::most_telling(errors))
+    }
+}
+
+pub struct Download {
+    url: String,
+    response: reqwest::Response,
+}
+
+impl Download {
+    pub async fn next(&mut self) -> Result<Option<Bytes>, Error> {
+        within(CHUNK_TIMEOUT, &self.url, self.response.chunk()).await
+    }
+}
+
+async fn within<T>(
+    limit: Duration,
+    url: &str,
+    step: impl Future<Output = reqwest::Result<T>>,
+) -> Result<T, Error> {
+    let late = |_| Error::timed_out(url);
+    (timeout(limit, step).await.map_err(late)?).map_err(|error| Error::transport(url, error))
 }
 
 fn to_account(method: Method, id: &str) -> Request<'_> {

@@ -2,9 +2,6 @@
 
 mod changes;
 mod descriptors;
-mod envoy;
-mod envoy_files;
-mod envoy_model;
 mod gateway;
 mod keys;
 mod limits;
@@ -21,7 +18,7 @@ use super::{Limit, Policy, problem::Problem};
 const SEATS: &str = include_str!("../../../cluster/policies/seats.toml");
 const ENDPOINTS: &str = include_str!("../../../cluster/policies/endpoints.toml");
 
-fn seeded(cases: u32) -> Config {
+pub fn seeded(cases: u32) -> Config {
     Config {
         cases,
         rng_seed: RngSeed::Fixed(1),
@@ -31,7 +28,7 @@ fn seeded(cases: u32) -> Config {
 }
 
 #[track_caller]
-fn load(text: &str) -> Policy {
+pub fn load(text: &str) -> Policy {
     Policy::parse(text).unwrap_or_else(|problems| panic!("{problems}\nin\n{text}"))
 }
 
@@ -55,7 +52,7 @@ fn errors(text: &str) -> Vec<Problem> {
 
 /// Asserts that there is exactly one problem, so no follow-on noise, and that it says `part`.
 #[track_caller]
-fn assert_only(problems: &[Problem], part: &str) {
+pub fn assert_only(problems: &[Problem], part: &str) {
     let said: Vec<String> = problems.iter().map(Problem::to_string).collect();
     assert!(
         said.len() == 1 && said[0].contains(part),

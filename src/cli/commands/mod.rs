@@ -1,0 +1,86 @@
+//! A module for each command, with its flags and its `run`.
+
+mod account;
+mod backup;
+mod certs;
+mod check;
+mod dev;
+mod member;
+mod policy;
+mod restore;
+mod serve;
+mod status;
+mod usage;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use super::flags::connection::Connection;
+use super::output;
+
+/// An exact, durable rate limit and quota cluster
+#[derive(Parser)]
+#[command(
+    name = "quorate",
+    version,
+    max_term_width = 100,
+    after_help = "New here? `quorate dev` starts a local cluster and prints a request to try."
+)]
+pub enum Command {
+    /// Run a cluster on this machine, to try things out
+    Dev(dev::Args),
+    /// Run one node
+    Serve(serve::Args),
+    /// Show the cluster's members, its leader and whether it has a quorum
+    Status(Connection),
+    /// Ask for a decision, and see it explained limit by limit
+    Check(check::Args),
+    /// Show what has been used of a limit, or the open reservations
+    Usage(usage::Args),
+    /// Read, change or import accounts
+    Account(account::Args),
+    /// Validate, apply or import a policy, or print the running one
+    Policy(policy::Args),
+    /// List, add, remove or replace members, or pass the lead on
+    Member(member::Args),
+    /// Write a consistent copy of everything to a file, while the cluster serves
+    Backup(backup::Args),
+    /// Make a data directory for a new cluster from a backup
+    Restore(restore::RestoreArgs),
+    /// Make a new cluster of a survivor's data directory, when a majority is lost for good
+    Recover(restore::RecoverArgs),
+    /// Make the files for TLS
+    Certs(certs::Args),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+pub fn run(command: &Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Dev(args) => block_on(dev::run(args)),
+        Command::Serve(args) => serve::run(args),
+        Command::Status(args) => block_on(status::run(args)),
+        Command::Check(args) => block_on(check::run(args)),
+        Command::Usage(args) => block_on(usage::run(args)),
+        Command::Account(args) => block_on(account::run(args)),
+        Command::Policy(args) => block_on(policy::run(args)),
+        Command::Member(args) => block_on(member::run(args)),
+        Command::Backup(args) => block_on(backup::run(args)),
+        Command::Restore(args) => restore::restore(args),
+        Command::Recover(args) => restore::recover(args),
+        Command::Certs(args) => certs::run(args),
+        Command::Completions { shell } => completions(*shell),
+    }
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "quorate", &mut script);
+    output::print(&String::from_utf8(script)?).map(|()| ExitCode::SUCCESS)
+}
+
+fn block_on(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder.enable_all().build()?.block_on(command)
+}

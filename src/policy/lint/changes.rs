@@ -1,0 +1,234 @@
+//! What replacing one policy with another would do.
+//!
+//! Each policy is flattened to its settings, by name and with defaults filled in, so that only a
+//! change of meaning shows: comments, order and the spelling of a value do not.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use crate::policy::model::CONFIRMS_ON_EXPIRY;
+use crate::policy::model::key::KEY_TYPES;
+use crate::policy::model::limit::{COUNTS, DELAYS, PERIODS, RECORDS_OVERAGE};
+use crate::policy::model::settings::{RATE_HEADERS, REFUSES_UNMATCHED};
+use crate::policy::model::words::{Choices, show_duration, word_for};
+use crate::policy::{Algorithm, KeyRule, Kind, Limit, Operation, Policy, Rate};
+
+/// A policy's tables, by their titles.
+#[derive(Default)]
+struct Tables(BTreeMap<String, Settings>);
+
+impl Tables {
+    fn of(&mut self, title: impl Into<String>) -> &mut Settings {
+        self.0.entry(title.into()).or_default()
+    }
+}
+
+/// One table's fields and their values.
+#[derive(Default)]
+struct Settings(BTreeMap<String, String>);
+
+impl Settings {
+    fn set(&mut self, field: &str, value: impl ToString) {
+        self.0.insert(field.to_owned(), value.to_string());
+    }
+
+    fn set_some(&mut self, field: &str, value: Option<impl ToString>) {
+        value.into_iter().for_each(|value| self.set(field, value));
+    }
+
+    fn set_word<T: PartialEq>(&mut self, field: &str, meaning: T, choices: &Choices<T>) {
+        self.set(field, word_for(meaning, choices));
+    }
+
+    /// A member of a set, such as a route, is a field with an empty value.
+    fn add(&mut self, member: String) {
+        self.0.insert(member, String::new());
+    }
+}
+
+impl Policy {
+    /// One line for each difference in meaning, sorted by section, name and field. The default of
+    /// `overage` goes by the cluster's format.
+    pub fn changes(&self, new: &Policy, records_overage: bool) -> Vec<String> {
+        let mut lines = Vec::new();
+        let (old, new) = (self.tables(records_overage), new.tables(records_overage));
+        for (title, before, after) in paired(&old.0, &new.0) {
+            let (Some(before), Some(after)) = (before, after) else {
+                let change = if before.is_some() { "removed" } else { "added" };
+                lines.push(format!("{title}: {change}"));
+                continue;
+            };
+            for (field, before, after) in paired(&before.0, &after.0) {
+                let setting = |value: &str| format!("{field} {value}").trim_end().to_owned();
+                lines.push(match (before, after) {
+                    (Some(before), Some(after)) if before != after => {
+                        format!("{title}: {field} {before} -> {after}")
+                    }
+                    (Some(before), None) => format!("{title}: {} removed", setting(before)),
+                    (None, Some(after)) => format!("{title}: {} added", setting(after)),
+                    _ => continue,
+                });
+            }
+        }
+        lines
+    }
+
+    fn tables(&self, records_overage: bool) -> Tables {
+        let mut tables = Tables::default();
+        for limit in &self.limits {
+            let settings = tables.of(format!("limit {}", limit.name));
+            set_limit(settings, limit, records_overage);
+        }
+        for (name, operation) in &self.operations {
+            set_operation(tables.of(format!("operation {name}")), operation, self);
+            if operation.gateway_reserves {
+                tables.of("gateway").add(format!("reserve {name}"));
+            }
+        }
+        for target in &self.router.targets {
+            let operation = tables.of(format!("operation {}", target.operation));
+            operation.add(format!("route {}", target.route));
+        }
+        for target in &self.descriptors.targets {
+            let operation = tables.of(format!("operation {}", target.operation));
+            operation.add(format!("descriptor {}", target.descriptor));
+        }
+        let wildcards = tables.of("wildcards");
+        for (place, order) in self.descriptors.wildcard_orders() {
+            wildcards.set(&format!("order after {place}"), list(order));
+        }
+        for (name, allowances) in &self.plans {
+            let plan = tables.of(format!("plan {name}"));
+            for (index, allowance) in allowances {
+                plan.set(&self.limits[*index].name, allowance);
+            }
+        }
+        for (name, rule) in &self.keys {
+            set_key(tables.of(format!("key {name}")), rule);
+        }
+        for (name, template) in &self.errors {
+            let error = tables.of(format!("error {name}"));
+            let mut source = template.source.clone();
+            source.sort_all_objects();
+            for (field, value) in source.as_object().into_iter().flatten() {
+                error.set(&field.escape_debug().to_string(), value);
+            }
+        }
+        let responses = tables.of("responses");
+        responses.set_word("rate_headers", self.responses.rate_headers, RATE_HEADERS);
+        responses.set("quota_headers", &self.responses.quota_prefix);
+        responses.set_some("subject_headers", self.responses.subject_prefix.as_ref());
+        tables.of("state").set("max_records", self.max_records);
+        if let Some(notify) = &self.notify {
+            tables.of("notify").set("url", format!("{notify:?}"));
+        }
+        let gateway = tables.of("gateway");
+        gateway.set_word(
+            "unmatched",
+            self.gateway.refuses_unmatched,
+            REFUSES_UNMATCHED,
+        );
+        for network in self.gateway.trusted_proxies.iter() {
+            gateway.add(format!("trusted proxy {network}"));
+        }
+        tables
+    }
+}
+
+fn set_operation(settings: &mut Settings, operation: &Operation, policy: &Policy) {
+    let limits = policy.limits_at(&operation.limits);
+    settings.set("limits", list(limits.map(|limit| &limit.name)));
+    settings.set("cost", operation.cost);
+    settings.set("ttl", show_duration(operation.ttl_ms));
+    settings.set_word("on_expiry", operation.confirm_on_expiry, CONFIRMS_ON_EXPIRY);
+    settings.set("wait", show_duration(operation.wait_ms));
+    settings.set_some(
+        "idempotency_per",
+        operation.idempotency_per.as_ref().map(list),
+    );
+    settings.set_some("idempotency_group", operation.idempotency_group.as_ref());
+    for replaced in &operation.replaces {
+        settings.add(format!("replaces {replaced}"));
+    }
+}
+
+fn set_limit(settings: &mut Settings, limit: &Limit, records_overage: bool) {
+    settings.set("kind", limit.kind.name());
+    settings.set("limit", limit.allowance);
+    settings.set("per", list(&limit.per));
+    settings.set("optional", limit.optional);
+    settings.set("shadow", limit.shadow);
+    settings.set("advertise", limit.advertise);
+    settings.set("scope", Value::from(limit.scope.as_str()));
+    settings.set("error", limit.error_name());
+    settings.set("status", limit.status);
+    settings.set("max_keys", limit.max_keys);
+    match &limit.kind {
+        Kind::Size | Kind::Concurrency => {}
+        Kind::Rate(rate) => set_rate(settings, rate),
+        Kind::Quota(quota) => {
+            settings.set_word("period", quota.period, PERIODS);
+            settings.set("time_zone", quota.time_zone.as_deref().unwrap_or("UTC"));
+            settings.set_word("counts", quota.counts, COUNTS);
+            let records = quota.record_overage.unwrap_or(records_overage);
+            settings.set_word("overage", records, RECORDS_OVERAGE);
+            settings.set_some("history", quota.history);
+            settings.set("warn_at", list(&quota.warn_at));
+        }
+        Kind::Lockout(lockout) => {
+            settings.set("lock", show_duration(lockout.lock_ms));
+            settings.set("window", show_duration(lockout.window_ms));
+            settings.set_some("clear_on_confirm", lockout.clear_on_confirm);
+        }
+    }
+}
+
+fn set_rate(settings: &mut Settings, rate: &Rate) {
+    settings.set("window", show_duration(rate.window_ms));
+    settings.set("algorithm", rate.algorithm.name());
+    match rate.algorithm {
+        Algorithm::Fixed { align } => settings.set("align", align),
+        Algorithm::Sliding => {}
+        Algorithm::TokenBucket { burst } => settings.set_some("burst", burst),
+    }
+    settings.set_word("counts", rate.counts, COUNTS);
+    settings.set("shared", rate.shared);
+    settings.set_word("on_exceed", rate.max_delay_ms > 0, DELAYS);
+    match rate.max_delay_ms {
+        0 => {}
+        u64::MAX => settings.set("max_delay", "forever"),
+        max_delay_ms => settings.set("max_delay", show_duration(max_delay_ms)),
+    }
+}
+
+fn set_key(settings: &mut Settings, rule: &KeyRule) {
+    settings.set_some("header", rule.header.as_ref());
+    settings.set_some("type", rule.key_type.map(|it| word_for(it, KEY_TYPES)));
+    match rule.is_sealed {
+        true => settings.set("secret", "unset"),
+        false => settings.set("secret", rule.secret),
+    }
+    for value in &rule.exempt_values {
+        settings.add(format!("exempt {value:?}"));
+    }
+    for network in rule.exempt_networks.iter() {
+        settings.add(format!("exempt {network}"));
+    }
+}
+
+fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    format!("[{}]", items.join(", "))
+}
+
+/// Every name in either map, in order, with its value in each.
+fn paired<'a, T>(
+    before: &'a BTreeMap<String, T>,
+    after: &'a BTreeMap<String, T>,
+) -> impl Iterator<Item = (&'a String, Option<&'a T>, Option<&'a T>)> {
+    let names: BTreeSet<&String> = before.keys().chain(after.keys()).collect();
+    names
+        .into_iter()
+        .map(|name| (name, before.get(name), after.get(name)))
+}

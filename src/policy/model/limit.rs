@@ -1,0 +1,253 @@
+//! A limit: what it counts, by which keys, and how much of it is allowed.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::words::Choices;
+
+/// The largest count anywhere: the largest integer that every JSON reader holds exactly.
+pub const MAX_COUNT: u64 = (1 << 53) - 1;
+/// The one placeholder of a scope.
+pub const ACCOUNT_TYPE: &str = "{account_type}";
+pub const UNLIMITED: &str = "unlimited";
+pub const PER_SEAT_FIELDS: [&str; 3] = ["per_seat", "min", "max"];
+
+pub const ALGORITHMS: &Choices<Algorithm> = &[
+    ("fixed", Algorithm::Fixed { align: false }),
+    ("sliding", Algorithm::Sliding),
+    ("token_bucket", Algorithm::TokenBucket { burst: None }),
+];
+pub const COUNTS: &Choices<Counts> = &[("requests", Counts::Requests), ("units", Counts::Units)];
+pub const PERIODS: &Choices<Period> = &[
+    ("day", Period::Day),
+    ("week", Period::Week),
+    ("month", Period::Month),
+    ("year", Period::Year),
+    ("forever", Period::Forever),
+];
+pub const DELAYS: &Choices<bool> = &[("refuse", false), ("delay", true)];
+pub const RECORDS_OVERAGE: &Choices<bool> = &[("refuse", false), ("record", true)];
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Limit {
+    pub name: Arc<str>,
+    pub kind: Kind,
+    pub allowance: Allowance,
+    /// The keys whose values pick a counter. With none, there is one counter.
+    pub per: Vec<String>,
+    pub optional: bool,
+    pub shadow: bool,
+    pub advertise: bool,
+    /// A label for callers, which may hold `{account_type}`.
+    pub scope: String,
+    /// The HTTP status of a refusal, with the kind's default filled in.
+    pub status: u16,
+    pub max_keys: u64,
+    /// The least that any operation asks of it by default, and at least 1.
+    pub least_cost: u64,
+    /// The `[errors]` table that it names.
+    pub(in crate::policy) error: Option<String>,
+}
+
+impl Limit {
+    pub fn counts(&self) -> Counts {
+        match &self.kind {
+            Kind::Rate(Rate { counts, .. }) | Kind::Quota(Quota { counts, .. }) => *counts,
+            _ => Counts::Requests,
+        }
+    }
+
+    /// The size of its token bucket, if that is not the allowance.
+    pub fn burst(&self) -> Option<u64> {
+        match self.kind {
+            Kind::Rate(Rate {
+                algorithm: Algorithm::TokenBucket { burst },
+                ..
+            }) => burst,
+            _ => None,
+        }
+    }
+
+    pub fn scope_for(&self, account_type: &str) -> Cow<'_, str> {
+        if self.scope.contains(ACCOUNT_TYPE) {
+            Cow::Owned(self.scope.replace(ACCOUNT_TYPE, account_type))
+        } else {
+            Cow::Borrowed(&self.scope)
+        }
+    }
+
+    /// The template that this limit's refusals use, if the policy has it.
+    pub(in crate::policy) fn error_name(&self) -> &str {
+        self.error.as_deref().unwrap_or(self.kind.name())
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Kind {
+    Size,
+    Lockout(Lockout),
+    Rate(Rate),
+    Concurrency,
+    Quota(Quota),
+}
+
+impl Kind {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Kind::Size => "size",
+            Kind::Lockout(_) => "lockout",
+            Kind::Rate(_) => "rate",
+            Kind::Concurrency => "concurrency",
+            Kind::Quota(_) => "quota",
+        }
+    }
+
+    /// Its place in the order in which an operation's limits are decided.
+    pub(in crate::policy) fn rank(&self) -> u8 {
+        match self {
+            Kind::Size => 0,
+            Kind::Lockout(_) => 1,
+            Kind::Rate(_) => 2,
+            Kind::Concurrency => 3,
+            Kind::Quota(_) => 4,
+        }
+    }
+
+    pub(in crate::policy) fn default_status(&self) -> u16 {
+        match self {
+            Kind::Size => 413,
+            Kind::Quota(quota) if quota.period == Period::Forever => 403,
+            _ => 429,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Rate {
+    pub window_ms: u64,
+    pub algorithm: Algorithm,
+    pub counts: Counts,
+    pub shared: bool,
+    /// How long an admission may be put off: 0 for `on_exceed = "refuse"`, `u64::MAX` for `forever`.
+    pub max_delay_ms: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Algorithm {
+    Fixed {
+        align: bool,
+    },
+    Sliding,
+    /// With no `burst`, the bucket holds the allowance.
+    TokenBucket {
+        burst: Option<u64>,
+    },
+}
+
+impl Algorithm {
+    pub(in crate::policy) fn name(self) -> &'static str {
+        match self {
+            Algorithm::Fixed { .. } => "fixed",
+            Algorithm::Sliding => "sliding",
+            Algorithm::TokenBucket { .. } => "token_bucket",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Counts {
+    Requests,
+    Units,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Quota {
+    pub period: Period,
+    /// An IANA name, or `None` for UTC.
+    pub time_zone: Option<Arc<str>>,
+    pub counts: Counts,
+    /// `None` if the text leaves it to the default, which differs between formats.
+    pub record_overage: Option<bool>,
+    /// How many closed periods are kept, if the text says.
+    pub history: Option<u32>,
+    /// Percentages, ascending.
+    pub warn_at: Vec<u32>,
+}
+
+/// The ledger stores it, so the order is part of the format.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Period {
+    Day,
+    Week,
+    Month,
+    Year,
+    Forever,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Lockout {
+    pub lock_ms: u64,
+    pub window_ms: u64,
+    /// `None` if the text leaves it to the default, which depends on the keys.
+    pub clear_on_confirm: Option<bool>,
+}
+
+/// A limit's value. Accounts store it in their overrides, so its layout is part of the format.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Allowance {
+    Unlimited,
+    Exactly(u64),
+    PerSeat {
+        per_seat: u64,
+        min: Option<u64>,
+        max: Option<u64>,
+    },
+}
+
+impl Allowance {
+    /// The number that this comes to, or `None` if there is no limit.
+    pub fn for_seats(self, seats: u64) -> Option<u64> {
+        match self {
+            Allowance::Unlimited => None,
+            Allowance::Exactly(count) => Some(count),
+            Allowance::PerSeat { per_seat, min, max } => {
+                let count = per_seat.saturating_mul(seats);
+                Some(count.max(min.unwrap_or(0)).min(max.unwrap_or(MAX_COUNT)))
+            }
+        }
+    }
+
+    pub fn to_json(self) -> Value {
+        match self {
+            Allowance::Unlimited => json!(UNLIMITED),
+            Allowance::Exactly(count) => json!(count),
+            Allowance::PerSeat { per_seat, min, max } => PER_SEAT_FIELDS
+                .into_iter()
+                .zip([Some(per_seat), min, max])
+                .filter_map(|(field, count)| Some((field, count?)))
+                .collect(),
+        }
+    }
+}
+
+/// As it is written in a policy, less the quotes.
+impl fmt::Display for Allowance {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Allowance::Unlimited => formatter.write_str(UNLIMITED),
+            Allowance::Exactly(count) => write!(formatter, "{count}"),
+            Allowance::PerSeat { per_seat, min, max } => {
+                write!(formatter, "{{ per_seat = {per_seat}")?;
+                min.iter()
+                    .try_for_each(|min| write!(formatter, ", min = {min}"))?;
+                max.iter()
+                    .try_for_each(|max| write!(formatter, ", max = {max}"))?;
+                formatter.write_str(" }")
+            }
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! What a policy means, as data: a file for each section's types, with the words that they take.
+//!
+//! A route, a descriptor's pattern and an error's text are each a small language inside a TOML
+//! string. Their files read and write that language too.
+
+pub mod descriptors;
+pub mod key;
+pub mod limit;
+pub mod pattern;
+pub mod refusal;
+pub mod route;
+pub mod router;
+pub mod settings;
+pub mod template;
+pub mod words;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use self::descriptors::Descriptors;
+use self::key::KeyRule;
+use self::limit::{Allowance, Kind, Limit};
+use self::router::Router;
+use self::settings::{Gateway, Notify, Responses};
+use self::template::Template;
+use self::words::Choices;
+use super::problem::Problems;
+
+/// The longest that a reservation may be held for at a time.
+pub const MAX_TTL_MS: u64 = words::DAY_MS;
+/// The longest that a request may queue for.
+pub const MAX_WAIT_MS: u64 = words::MINUTE_MS;
+/// The longest `type` of an account.
+pub const MAX_ACCOUNT_TYPE_BYTES: usize = 64;
+pub const CONFIRMS_ON_EXPIRY: &Choices<bool> = &[("release", false), ("confirm", true)];
+const DEFAULT_MAX_RECORDS: u64 = 20_000_000;
+
+#[derive(Debug)]
+pub struct Policy {
+    pub text: String,
+    /// Operations and plans refer to a limit by its position here.
+    pub limits: Vec<Limit>,
+    pub operations: HashMap<Arc<str>, Operation>,
+    pub plans: BTreeMap<String, BTreeMap<usize, Allowance>>,
+    /// The cap on live records in the ledger.
+    pub max_records: u64,
+    pub responses: Responses,
+    pub gateway: Gateway,
+    pub notify: Option<Notify>,
+    pub warnings: Problems,
+    pub(super) limit_indexes: HashMap<Arc<str>, usize>,
+    pub(super) keys: BTreeMap<String, KeyRule>,
+    pub(super) errors: HashMap<String, Template>,
+    pub(super) router: Router,
+    pub(super) descriptors: Descriptors,
+}
+
+/// The policy of an empty text.
+impl Default for Policy {
+    fn default() -> Policy {
+        Policy {
+            text: String::new(),
+            limits: Vec::new(),
+            operations: HashMap::new(),
+            plans: BTreeMap::new(),
+            max_records: DEFAULT_MAX_RECORDS,
+            responses: Responses::default(),
+            gateway: Gateway::default(),
+            notify: None,
+            warnings: Problems::default(),
+            limit_indexes: HashMap::new(),
+            keys: BTreeMap::new(),
+            errors: HashMap::new(),
+            router: Router::default(),
+            descriptors: Descriptors::default(),
+        }
+    }
+}
+
+impl Policy {
+    /// Such a text loads, but is far more likely a save or an upload that went wrong.
+    pub fn is_empty(&self) -> bool {
+        self.limits.is_empty() && self.operations.is_empty()
+    }
+
+    /// A limit's position in [`Policy::limits`], which holds for this policy alone.
+    pub fn limit_index(&self, name: &str) -> Option<usize> {
+        self.limit_indexes.get(name).copied()
+    }
+
+    /// The limits at these positions, such as an operation's.
+    pub fn limits_at(&self, indexes: &[usize]) -> impl Iterator<Item = &Limit> {
+        indexes.iter().map(|index| &self.limits[*index])
+    }
+
+    /// The keys that a request must have for these limits.
+    pub(super) fn required_keys(&self, indexes: &[usize]) -> BTreeSet<&String> {
+        let required = self.limits_at(indexes).filter(|limit| !limit.optional);
+        required.flat_map(|limit| &limit.per).collect()
+    }
+
+    /// Whether the limit `name` has the same kind of counters, under the same keys, in `new`.
+    pub fn keeps_counters(&self, name: &str, new: &Policy) -> bool {
+        let Some(before) = self.limit_index(name).map(|index| &self.limits[index]) else {
+            return true;
+        };
+        let Some(after) = new.limit_index(name).map(|index| &new.limits[index]) else {
+            return false;
+        };
+        let counts_alike = match (&before.kind, &after.kind) {
+            (Kind::Rate(before), Kind::Rate(after)) => {
+                before.algorithm.name() == after.algorithm.name() && before.shared == after.shared
+            }
+            (before, after) => before.name() == after.name(),
+        };
+        let spelling = |rule: &KeyRule| (rule.secret, rule.key_type);
+        let is_spelled_alike = |key: &String| spelling(self.key(key)) == spelling(new.key(key));
+        counts_alike && before.per == after.per && before.per.iter().all(is_spelled_alike)
+    }
+
+    /// The rule of any key, whether `[keys]` lists it or not.
+    pub fn key(&self, name: &str) -> &KeyRule {
+        self.keys.get(name).unwrap_or(&key::PLAIN_KEY)
+    }
+
+    /// The keys that `[keys]` lists, in the order of their names.
+    pub fn key_rules(&self) -> impl Iterator<Item = (&str, &KeyRule)> {
+        self.keys.iter().map(|(name, rule)| (name.as_str(), rule))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Operation {
+    pub name: Arc<str>,
+    /// Positions in [`Policy::limits`], in the order of deciding: size, lockout, rate,
+    /// concurrency, quota, and as written within a kind.
+    pub limits: Vec<usize>,
+    pub cost: u64,
+    pub ttl_ms: u64,
+    pub confirm_on_expiry: bool,
+    pub wait_ms: u64,
+    /// Sorted. `None` stands for the request's keys other than its addresses.
+    pub idempotency_per: Option<Vec<String>>,
+    pub idempotency_group: Option<Arc<str>>,
+    /// Whether a gateway's request reserves, for the upstream to settle.
+    pub gateway_reserves: bool,
+    /// The operations that do not apply to a request of Envoy's that also picks this one. Sorted.
+    pub(super) replaces: Vec<Arc<str>>,
+}

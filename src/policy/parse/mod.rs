@@ -1,0 +1,168 @@
+//! From TOML to the model: each section in turn, those that are referred to first.
+//!
+//! `syntax` reads the text as TOML, `fields` walks its tables, and `value` reads single values.
+//! The other files each read the part of a policy that they are named for.
+
+mod allowance;
+pub mod fields;
+mod key;
+pub mod limit;
+mod operation;
+mod settings;
+pub mod syntax;
+pub mod value;
+
+use std::collections::BTreeMap;
+
+use toml::de::DeTable;
+
+use self::fields::{Entry, Fields, Names, entries};
+use self::key::read_key;
+use self::limit::read_limit;
+use self::operation::read_operation;
+use self::settings::{read_gateway, read_notify, read_responses, read_template};
+use self::value::positive_count;
+use super::problem::{Fault, Report};
+use super::{Allowance, Counts, Policy};
+
+const SECTIONS: [&str; 9] = [
+    "limits",
+    "operations",
+    "plans",
+    "keys",
+    "responses",
+    "errors",
+    "state",
+    "gateway",
+    "notify",
+];
+
+/// Each section's tables, in the order of the text.
+pub struct Declarations<'a> {
+    pub limits: Vec<Entry<'a>>,
+    pub operations: Vec<Entry<'a>>,
+    plans: Vec<Entry<'a>>,
+    pub keys: Vec<Entry<'a>>,
+    pub errors: Vec<Entry<'a>>,
+    pub has_gateway: bool,
+}
+
+pub fn read_sections<'a>(report: &mut Report, toml: &'a DeTable<'a>) -> (Policy, Declarations<'a>) {
+    let title = "the policy".to_owned();
+    let root = Fields::new(report, title, 0..0, entries(toml), &SECTIONS);
+    let limits = Names::declared_in(&root, "limits", "limit");
+    let operations = Names::declared_in(&root, "operations", "operation");
+    let errors = Names::declared_in(&root, "errors", "error");
+    let mut tables = |section| {
+        let entry = root.entry(section);
+        let tables = entry.and_then(|entry| entry.named_children(root.report));
+        tables.unwrap_or_default()
+    };
+    let declared = Declarations {
+        limits: tables("limits"),
+        operations: tables("operations"),
+        plans: tables("plans"),
+        keys: tables("keys"),
+        errors: tables("errors"),
+        has_gateway: root.entry("gateway").is_some(),
+    };
+
+    let mut policy = Policy::default();
+    for entry in &declared.keys {
+        if let Some(rule) = read_key(root.report, entry) {
+            policy.keys.insert(entry.name.to_owned(), rule);
+        }
+    }
+    for entry in &declared.errors {
+        if let Some(template) = read_template(root.report, entry) {
+            policy.errors.insert(entry.name.to_owned(), template);
+        }
+    }
+    for entry in &declared.limits {
+        if let Some(limit) = read_limit(root.report, entry, &errors) {
+            let index = policy.limits.len();
+            policy.limit_indexes.insert(limit.name.clone(), index);
+            policy.limits.push(limit);
+        }
+    }
+    for entry in &declared.plans {
+        let plan = read_plan(root.report, entry, &limits, &policy);
+        policy.plans.insert(entry.name.to_owned(), plan);
+    }
+    for entry in &declared.operations {
+        let operation = read_operation(root.report, entry, &limits, &operations, &mut policy);
+        if let Some(operation) = operation {
+            policy.operations.insert(operation.name.clone(), operation);
+        }
+    }
+    note_least_costs(&mut policy);
+    if let Some(entry) = root.entry("gateway") {
+        read_gateway(root.report, &entry, &operations, &mut policy);
+    }
+    if let Some(entry) = root.entry("responses") {
+        policy.responses = read_responses(root.report, &entry).unwrap_or_default();
+    }
+    if let Some(entry) = root.entry("notify") {
+        policy.notify = read_notify(root.report, &entry);
+    }
+    if let Some(entry) = root.entry("state")
+        && let Some(mut fields) = Fields::open(root.report, "table", &entry, &["max_records"])
+    {
+        policy.max_records = fields.read_or("max_records", policy.max_records, positive_count);
+    }
+    (policy, declared)
+}
+
+fn note_least_costs(policy: &mut Policy) {
+    let mut least = vec![None; policy.limits.len()];
+    for operation in policy.operations.values().filter(|it| it.cost > 0) {
+        for &index in &operation.limits {
+            least[index] = Some(operation.cost.min(least[index].unwrap_or(u64::MAX)));
+        }
+    }
+    for (limit, cost) in policy.limits.iter_mut().zip(least) {
+        limit.least_cost = cost
+            .filter(|_| limit.counts() == Counts::Units)
+            .unwrap_or(1);
+    }
+}
+
+/// What people put in a plan, for which the nearest limit's name would be a harmful hint.
+const MISPLACED_IN_PLAN: [(&str, &str); 2] = [
+    (
+        "seats",
+        "seats belong to an account: `quorate account set ID --seats N`",
+    ),
+    (
+        "limits",
+        "put the limits' values directly under `[plans.NAME]`",
+    ),
+];
+
+fn read_plan(
+    report: &mut Report,
+    plan: &Entry,
+    limit_names: &Names,
+    policy: &Policy,
+) -> BTreeMap<usize, Allowance> {
+    let mut allowances = BTreeMap::new();
+    for entry in plan.children(report).unwrap_or_default() {
+        let index = policy.limit_index(entry.name);
+        match MISPLACED_IN_PLAN
+            .iter()
+            .find(|(name, _)| index.is_none() && *name == entry.name)
+        {
+            Some((name, fix)) => report.add(
+                entry.name_span.clone(),
+                Fault::new(format!("unknown limit `{name}`")).fix(*fix),
+            ),
+            None => drop(limit_names.check(report, entry.name, entry.name_span.clone())),
+        }
+        if let Some(index) = index {
+            let kind = &policy.limits[index].kind;
+            let allowance = entry.read(report, |value| Allowance::read(value, kind));
+            allowances.extend(allowance.map(|allowance| (index, allowance)));
+        }
+    }
+    allowances
+}
