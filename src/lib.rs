@@ -4,16 +4,24 @@
 //! `LimitLayer` does so for each request to an axum application. They need none of the server's
 //! dependencies: turn the default features off, and the feature `client` on.
 
+// The server reaches the world only through `env`. See clippy.toml.
+#![cfg_attr(not(test), deny(clippy::disallowed_methods))]
+
 #[cfg(feature = "server")]
 mod api;
 #[cfg(feature = "server")]
 mod burst;
 #[cfg(feature = "server")]
+#[allow(clippy::disallowed_methods)]
 mod cli;
 #[cfg(feature = "client")]
+#[allow(clippy::disallowed_methods)]
 mod client;
 #[cfg(feature = "server")]
 mod consensus;
+#[cfg(feature = "server")]
+#[allow(clippy::disallowed_methods)]
+mod env;
 #[cfg(feature = "server")]
 mod ledger;
 #[cfg(feature = "server")]
@@ -46,6 +54,21 @@ pub use self::client::{
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub use self::cli::run as main;
+
+/// What `benches/steps` and `fuzz/` drive. It is no part of the API either.
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::burst::{Burst, Step};
+    pub use crate::cli::import_envoy::{ImportError, YamlFile, import_envoy};
+    pub use crate::consensus::message;
+    pub use crate::ledger::{
+        Batch, Command, Executed, Format, Incarnation, Keys, Ledger, Loader, Now, Outcome,
+        Proposal, ResolvedPart, ResolvedRequest, Time, Verdict, codec,
+    };
+    pub use crate::policy::Policy;
+    pub use crate::storage::{Payload, RaftEntry, Types, backup, envelope};
+}
 
 /// Compiles the manual's examples.
 #[cfg(all(doctest, feature = "server"))]

@@ -65,9 +65,8 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     }
 
     tokio::spawn(seed(limiter.clone(), policy_file));
-    tokio::spawn(webhook::deliver(limiter.clone(), settings.signer));
-    let reporter = limiter.clone();
-    tokio::spawn(async move { reporter.report().await });
+    tokio::spawn(webhook::deliver(limiter.events.clone(), settings.signer));
+    tokio::spawn(limiter.clone().report());
 
     let stop = async {
         tokio::select! {
@@ -83,7 +82,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         api::serve(
             listener,
             settings.tls.clone(),
-            api::envoy_router(limiter.clone(), tokens.clone()),
+            api::envoy_router(limiter.decisions.clone(), tokens.clone()),
             stop.clone(),
         )
     });
@@ -132,6 +131,10 @@ fn allow_all_open_files() {
 }
 
 /// The allocator returns freed memory to the system only in passing, so a quiet node would keep it.
+#[allow(
+    clippy::disallowed_methods,
+    reason = "nothing but the allocator depends on it"
+)]
 fn give_back_memory() -> anyhow::Result<()> {
     let collect = || {
         loop {

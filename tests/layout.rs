@@ -88,7 +88,8 @@ fn parse(name: &Name, sources: &BTreeMap<Name, String>) -> Module {
         let before = &all[..all.len() - rest.len()];
         let is_child = sources.contains_key(&[&name[..], &[word.to_string()]].concat());
         let is_ours = is_child || ["crate", "super", "self"].contains(word);
-        if !is_ours || after.first() != Some(&"::") || before.ends_with(&["::"]) {
+        if !is_ours || after.first() != Some(&"::") || matches!(before.last(), Some(&"::" | &"in"))
+        {
             rest = after;
             continue;
         }

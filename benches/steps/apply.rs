@@ -1,8 +1,8 @@
 //! `Ledger::apply` of an entry of checks on live counters, at the node that proposed them.
 
 use criterion::{Criterion, Throughput};
+use quorate::internals::Command;
 
-use crate::ledger::Command;
 use crate::replica::{Replica, batch};
 
 const CHECKS: usize = 128;

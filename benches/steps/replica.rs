@@ -1,11 +1,11 @@
 //! A ledger with one proposer, at a time that stands still so that no window ends.
 
-use crate::ledger::{
-    Batch, Command, Decided, Format, Keys, Ledger, Outcome, Part, ProcessId, Proposal, Request,
-    Time, Verdict,
+use quorate::internals::{
+    Batch, Command, Executed, Format, Incarnation, Keys, Ledger, Outcome, Proposal, ResolvedPart,
+    ResolvedRequest, Time, Verdict,
 };
 
-pub const ME: ProcessId = ProcessId(1);
+pub const ME: Incarnation = Incarnation(1);
 pub const NOW: Time = Time(1_780_000_000_000);
 
 const POLICY: &str = r#"
@@ -39,22 +39,22 @@ impl Replica {
         replica
     }
 
-    pub fn request(&self, operation: &str, account: usize) -> Request {
+    pub fn request(&self, operation: &str, account: usize) -> ResolvedRequest {
         let account = format!("account-{account:017}");
-        Request {
+        ResolvedRequest {
             policy_version: self.ledger.policy_version(),
-            first: Part {
+            first: ResolvedPart {
                 operation: operation.into(),
                 keys: Keys::new([("account", &*account)], Vec::new()),
                 cost: 1,
-                ..Part::default()
+                ..ResolvedPart::default()
             },
-            ..Request::default()
+            ..ResolvedRequest::default()
         }
     }
 
     /// Numbers the batch anew, or the ledger would skip it as a copy.
-    pub fn apply(&mut self, batch: &mut Batch) -> Vec<Decided> {
+    pub fn apply(&mut self, batch: &mut Batch) -> Vec<Executed> {
         self.index += 1;
         batch.proposals[0].sequence = self.index;
         let mut applied = self.ledger.apply(self.index, batch, ME);
@@ -66,7 +66,7 @@ impl Replica {
     }
 
     pub fn admit(&mut self, batch: &mut Batch) {
-        for Decided { outcome, .. } in self.apply(batch) {
+        for Executed { outcome, .. } in self.apply(batch) {
             let Outcome::Decision(decision) = outcome else {
                 panic!("no decision: {outcome:?}");
             };
@@ -80,7 +80,7 @@ pub fn batch(commands: impl IntoIterator<Item = Command>) -> Batch {
         stamp: NOW.into(),
         format: Format::NEWEST,
         proposals: vec![Proposal {
-            process: ME,
+            incarnation: ME,
             sequence: 0,
             deadline: Time::NEVER,
             commands: commands.into_iter().collect(),

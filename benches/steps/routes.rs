@@ -3,8 +3,7 @@
 use std::hint::black_box;
 
 use criterion::Criterion;
-
-use crate::policy::Policy;
+use quorate::internals::Policy;
 
 const SEATS: &str = include_str!("../../cluster/policies/seats.toml");
 

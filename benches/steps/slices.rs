@@ -1,9 +1,8 @@
 //! `Burst::decide` where it needs no other node: spending from a slice, and refusing a spent window.
 
 use criterion::Criterion;
+use quorate::internals::{Burst, Command, Now, ResolvedRequest, Step, Verdict};
 
-use crate::burst::{Burst, Step};
-use crate::ledger::{Command, Now, Request, Verdict};
 use crate::replica::{ME, NOW, Replica, batch};
 
 pub fn bench(criterion: &mut Criterion) {
@@ -19,7 +18,7 @@ pub fn bench(criterion: &mut Criterion) {
         let (mut replica, mut burst) = (Replica::seeded(), Burst::new(ME));
         let requests = (0..keys).map(|key| replica.request(operation, key));
         let mut requests: Vec<_> = requests.collect();
-        let borrows = requests.iter().map(|request| Request {
+        let borrows = requests.iter().map(|request| ResolvedRequest {
             borrow: true,
             ..request.clone()
         });

@@ -1,57 +1,42 @@
-//! Feeds arbitrary bytes to each of Quorate's own decoders. The crate does not export them, so
-//! their modules are compiled in from their source.
+//! Feeds arbitrary bytes to each of Quorate's own decoders.
 //!
-//! A fuzzer never guesses a checksum, so each input is also tried with its seals made right.
-
-#![allow(dead_code, unused_imports)]
-
-#[path = "../../src/ledger/mod.rs"]
-mod ledger;
-#[path = "../../src/consensus/message.rs"]
-mod message;
-#[path = "../../src/policy/mod.rs"]
-mod policy;
-#[path = "../../src/storage/mod.rs"]
-mod storage;
-#[path = "../../src/wire"]
-mod wire {
-    pub mod overrides;
-}
+//! A fuzzer never guesses a checksum, so each input is also tried with its envelopes made right.
 
 use std::sync::LazyLock;
 
-use ledger::{Batch, Ledger, Loader, codec};
-use message::{Challenge, Greeting, Hello, Reply, Request};
-use policy::{Policy, YamlFile};
-use storage::backup::{self, Frame, Reader};
-use storage::{Content, Entry, seal};
+use quorate::internals::backup::{self, Frame};
+use quorate::internals::message::{Challenge, Greeting, Hello, Reply, Rpc, SnapshotStep};
+use quorate::internals::{
+    Batch, ImportError, Ledger, Loader, Payload, Policy, Proposal, RaftEntry, Types, YamlFile,
+    codec, envelope, import_envoy,
+};
 
 const BACKUP: &[u8] = include_bytes!("../../tests/fixtures/format-1/backup");
 
 pub fn frames(bytes: &[u8]) {
-    let _ = seal::decode::<Challenge>(bytes, &"");
+    let _ = envelope::decode::<Challenge>(bytes, &"");
     let _ = codec::decode::<Option<Greeting>>(bytes);
     let _ = codec::decode::<Hello>(bytes);
     let _ = codec::decode::<Reply>(bytes);
     let _ = Batch::decode(bytes);
-    match seal::decode(&seal::wrap(bytes), &"") {
-        Ok(Request::Append(append)) => {
-            for record in append.records {
-                if let Content::Batch(batch) = &record.content {
+    match envelope::decode(&envelope::wrap(bytes), &"") {
+        Ok(Rpc::Append(append)) => {
+            for entry in append.entries {
+                if let Payload::Batch(batch) = &entry.payload {
                     let _ = Batch::decode(&batch.0);
                 }
-                let _ = Entry::from(record);
+                let _ = RaftEntry::from(entry);
             }
         }
-        Ok(Request::ProposeV1(proposal)) => drop(ledger::Proposal::from(proposal)),
-        Ok(Request::Propose(proposal)) => proposal.commands.iter().for_each(|it| {
+        Ok(Rpc::ProposeV1(proposal)) => drop(Proposal::from(proposal)),
+        Ok(Rpc::Propose(proposal)) => proposal.commands.iter().for_each(|it| {
             it.weight();
         }),
-        Ok(Request::Snapshot {
-            step: message::Step::Begin { summary, .. },
+        Ok(Rpc::Snapshot {
+            step: SnapshotStep::Begin { meta, .. },
             ..
         }) => {
-            let _ = openraft::type_config::alias::SnapshotMetaOf::<storage::Types>::from(summary);
+            let _ = openraft::type_config::alias::SnapshotMetaOf::<Types>::from(meta);
         }
         _ => {}
     }
@@ -99,8 +84,8 @@ pub fn backup(bytes: &[u8]) {
     {
         let frame = sealed.get(8..).unwrap_or_default();
         let sealed = match codec::decode(frame) {
-            Ok(Frame::End(_)) => seal::encode(&Frame::End(hasher.finalize().into())),
-            _ => seal::wrap(frame),
+            Ok(Frame::End(_)) => envelope::encode(&Frame::End(hasher.finalize().into())),
+            _ => envelope::wrap(frame),
         };
         hasher.update(&sealed);
         file.extend(
@@ -124,8 +109,8 @@ pub fn policy(bytes: &[u8]) {
     Policy::compile(text);
     problems.render("policy.toml", text, false);
     let (name, text) = ("envoy.yaml".to_owned(), text.to_owned());
-    let imported = policy::import_envoy(&[YamlFile { name, text }], false);
-    assert!(!matches!(imported, Err(policy::ImportError::Unloadable(_))));
+    let imported = import_envoy(&[YamlFile { name, text }], false);
+    assert!(!matches!(imported, Err(ImportError::Unloadable(_))));
 }
 
 pub fn paths(bytes: &[u8]) {
@@ -138,5 +123,16 @@ pub fn paths(bytes: &[u8]) {
     };
     for (_, parameters) in POLICY.route(method, path).unwrap_or_default().readings {
         assert!(parameters.iter().all(|(_, value)| !value.is_empty()));
+    }
+}
+
+/// The product's own `cargo test` runs this, so that the targets keep up with the crate.
+#[test]
+fn a_real_backup_is_sound_and_no_cut_of_it_upsets_a_target() {
+    assert_round_trip(&backup::load(BACKUP).unwrap().1);
+    for target in [frames, checkpoint, backup, policy, paths] {
+        (0..BACKUP.len())
+            .step_by(97)
+            .for_each(|end| target(&BACKUP[..end]));
     }
 }

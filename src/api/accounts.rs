@@ -14,13 +14,16 @@ type Id = Result<Path<String>, PathRejection>;
 
 pub async fn get(State(limiter): Shared, id: Id) -> Result<Response, Failure> {
     let Path(id) = id?;
-    let account = limiter.account(&id).await?;
+    let account = limiter.admin.account(&id).await?;
     Ok(json::answer(&describe(&id, &account, None)))
 }
 
 pub async fn put(State(limiter): Shared, id: Id, body: Body) -> Result<Response, Failure> {
     let Path(id) = id?;
-    let (account, place) = limiter.put_account(&id, json::read(body).await?).await?;
+    let (account, place) = limiter
+        .admin
+        .put_account(&id, json::read(body).await?)
+        .await?;
     Ok(json::answer(&describe(&id, &account, Some(place))))
 }
 
@@ -29,7 +32,7 @@ pub async fn patch(State(limiter): Shared, id: Id, body: Body) -> Result<Respons
     let patch: Value = json::read(body).await?;
     // Merging drops a null, so a misspelt field would vanish unless it is refused first.
     json::parse::<AccountBody>(patch.to_string().as_bytes())?;
-    let patched = limiter.patch_account(&id, |old| {
+    let patched = limiter.admin.patch_account(&id, |old| {
         let mut merged = old.map_or(json!({}), |old| json!(describe(&id, old, None)));
         merge(&mut merged, &patch);
         json::parse(merged.to_string().as_bytes())
@@ -40,7 +43,7 @@ pub async fn patch(State(limiter): Shared, id: Id, body: Body) -> Result<Respons
 
 pub async fn delete(State(limiter): Shared, id: Id) -> Result<Response, Failure> {
     let Path(id) = id?;
-    let (account, place) = limiter.delete_account(&id).await?;
+    let (account, place) = limiter.admin.delete_account(&id).await?;
     Ok(json::answer(&describe(&id, &account, Some(place))))
 }
 

@@ -17,7 +17,7 @@ use crate::policy::MAX_POLICY_BYTES;
 use crate::wire;
 
 pub async fn policy(State(limiter): Shared) -> Result<Response, Failure> {
-    let text = limiter.policy().await?.text.clone();
+    let text = limiter.reads.policy().await?.text.clone();
     Ok(([(CONTENT_TYPE, "application/toml")], text).into_response())
 }
 
@@ -37,7 +37,7 @@ pub async fn set_policy(
     let text = crate::text::read(&*json::read_bytes(body, MAX_POLICY_BYTES).await?);
     let text =
         text.map_err(|_| Failure::invalid("the policy is not UTF-8 text: save it as UTF-8"))?;
-    let change = limiter.set_policy(text, force, dry_run).await?;
+    let change = limiter.admin.set_policy(text, force, dry_run).await?;
     Ok(json::answer(&wire::PolicyChange {
         applied: change.place.is_some(),
         changes: change.changes,
@@ -56,7 +56,7 @@ pub async fn refund(
     body: Body,
 ) -> Result<Response, Failure> {
     let body: wire::AdjustBody = json::read(body).await?;
-    if holder.role < Role::Admin && !limiter.counts_forever(&body.name).await? {
+    if holder.role < Role::Admin && !limiter.reads.counts_forever(&body.name).await? {
         return Err(access::forbidden());
     }
     adjust(&limiter, Adjusting::Refund, body).await
@@ -75,9 +75,9 @@ async fn adjust(
     adjusting: Adjusting,
     body: wire::AdjustBody,
 ) -> Result<Response, Failure> {
-    let (adjusted, place) = limiter.adjust(adjusting, body).await?;
+    let (adjusted, place) = limiter.admin.adjust(adjusting, body).await?;
     let mut usage = usage::describe(&adjusted.usage);
-    limiter.mask([&mut usage.keys])?;
+    limiter.reads.mask([&mut usage.keys])?;
     let answer = wire::Adjusted {
         units: adjusted.units,
         replayed: adjusted.replayed,

@@ -13,7 +13,7 @@ use super::access::Detail;
 use super::{Failure, Shared};
 
 pub async fn backup(State(limiter): Shared) -> Result<Response, Failure> {
-    let (index, mut bytes) = limiter.backup().await?;
+    let (index, mut bytes) = limiter.admin.backup().await?;
     let body = stream::poll_fn(move |context| {
         (bytes.poll_recv(context)).map(|bytes| bytes.map(Ok::<_, Infallible>))
     });

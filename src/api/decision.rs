@@ -6,60 +6,125 @@ use axum::response::Response;
 use hyper::body::Incoming;
 use serde_json::Value;
 use serde_json::value::RawValue;
+use smallvec::SmallVec;
 
 use super::server::RequestId;
 use super::{Failure, headers, json, text};
-use crate::ledger::{Account, Admission, Refusal, Verdict};
-use crate::limiter::{Limiter, Ruled};
-use crate::policy::Facts;
+use crate::ledger::{Account, Admission, Decision, Refusal, Verdict, operation};
+use crate::limiter::{Charging, Decisions, Error, Part, Request, Retry, short_text};
+use crate::policy::{Facts, Policy, Reading};
 use crate::wire::{self, CheckBody, Decider};
 
 /// `headers` is an empty map for the answer.
 pub async fn decide(
-    limiter: &Limiter,
+    decisions: &Decisions,
     id: &RequestId,
     body: Incoming,
     reserves: bool,
     headers: HeaderMap,
 ) -> Result<Response, Failure> {
     let body: CheckBody = json::read(body).await?;
-    let ruled = limiter.decide(&body, reserves).await?;
-    Ok(respond(&ruled, id, body.dry_run, headers))
+    let decision = decisions
+        .decide(|policy| request(policy, &body, reserves))
+        .await?;
+    Ok(respond(&decision, id, body.dry_run, headers))
 }
 
-fn respond(ruled: &Ruled, id: &RequestId, dry_run: bool, mut headers: HeaderMap) -> Response {
-    log(ruled, id);
-    let mut answer = describe(ruled, id.as_str(), dry_run);
-    let status = match &ruled.decision.verdict {
+fn request<'p, 'c>(
+    policy: &'p Policy,
+    body: &'c CheckBody,
+    reserves: bool,
+) -> Result<Request<'p, 'c>, Error> {
+    let readings = pick_operations(policy, body)?.into_iter().enumerate();
+    let parts = readings.map(|(number, (operation, found))| Part {
+        operation,
+        found,
+        cost: body.cost.unwrap_or(operation.cost),
+        size: body.size,
+        charging: if body.dry_run {
+            Charging::DryRun
+        } else {
+            Charging::Now
+        },
+        is_reading: number > 0,
+    });
+    Ok(Request {
+        parts: parts.collect(),
+        keys: &body.keys.0,
+        reserves,
+        ttl_ms: body.ttl_ms,
+        wait_ms: body.wait_ms,
+        retry: Retry {
+            key: body.idempotency_key.as_deref(),
+            fingerprint: body.fingerprint.as_deref(),
+            is_cost_stated: body.cost.is_some(),
+        },
+        is_immediate: false,
+    })
+}
+
+/// At least one.
+fn pick_operations<'a>(
+    policy: &'a Policy,
+    body: &CheckBody,
+) -> Result<SmallVec<[Reading<'a>; 1]>, Error> {
+    let invalid = |message: &str| Err(Error::Invalid(message.to_owned()));
+    match (&body.operation, &body.method, &body.path) {
+        (Some(name), None, None) => {
+            let operation = operation(policy, short_text("operation", name)?)?;
+            Ok([(operation, Vec::new())].into())
+        }
+        (None, Some(method), Some(path)) => {
+            let routed = policy
+                .route(short_text("method", method)?, path)
+                .map_err(Error::Invalid)?;
+            match routed.readings.is_empty() {
+                // The path is not quoted, as a part of it may be a secret.
+                true => Err(Error::NoRoute(format!(
+                    "no operation has a route for {method} and this path"
+                ))),
+                false => Ok(routed.readings.into()),
+            }
+        }
+        (Some(_), _, _) => invalid("give operation, or method and path, but not both"),
+        (None, None, None) => invalid("operation is missing: give it, or method and path"),
+        (None, None, Some(_)) => invalid("method is missing: path needs it"),
+        (None, Some(_), None) => invalid("path is missing: method needs it"),
+    }
+}
+
+fn respond(decision: &Decision, id: &RequestId, dry_run: bool, mut headers: HeaderMap) -> Response {
+    log(decision, id);
+    let mut answer = describe(decision, id.as_str(), dry_run);
+    let status = match &decision.verdict {
         Verdict::Admitted(admission) => {
             describe_admission(&mut answer, admission);
             StatusCode::OK
         }
-        Verdict::Refused(refusal) => describe_refusal(&mut answer, ruled, *refusal),
+        Verdict::Refused(refusal) => describe_refusal(&mut answer, decision, *refusal),
     };
     headers.insert(CONTENT_TYPE, json::MEDIA_TYPE);
-    headers::write(&mut headers, ruled, usize::MAX);
+    headers::write(&mut headers, decision, usize::MAX);
     let mut response = Response::new(json::body(&answer));
     (*response.status_mut(), *response.headers_mut()) = (status, headers);
     response
 }
 
 /// It holds no key's value.
-pub fn log(ruled: &Ruled, request_id: &RequestId) {
+pub fn log(decision: &Decision, request_id: &RequestId) {
     tracing::debug!(
         target: "decision",
         request_id = request_id.as_str(),
-        operation = &*ruled.parts[0].0,
-        cost = ruled.parts[0].1,
-        refused_by = ruled.refusal().map(|it| &*ruled.decision.policy.limits[it.limit].name),
-        log_index = ruled.place.map(|place| place.index),
+        operation = &*decision.parts[0].0,
+        cost = decision.parts[0].1,
+        refused_by = decision.refusal().map(|it| &*decision.policy.limits[it.limit].name),
+        log_index = decision.place.map(|place| place.index),
         "decided",
     );
 }
 
-fn describe(ruled: &Ruled, request_id: &str, dry_run: bool) -> wire::Decision {
-    let decision = &ruled.decision;
-    let (operation, cost) = ruled.parts[0].clone();
+fn describe(decision: &Decision, request_id: &str, dry_run: bool) -> wire::Decision {
+    let (operation, cost) = decision.parts[0].clone();
     let limits = decision.standings.iter().map(|standing| {
         let (limit, level) = (&decision.policy.limits[standing.limit], standing.level);
         wire::LimitState {
@@ -78,8 +143,8 @@ fn describe(ruled: &Ruled, request_id: &str, dry_run: bool) -> wire::Decision {
     wire::Decision {
         allowed: matches!(decision.verdict, Verdict::Admitted(_)),
         request_id: request_id.to_owned(),
-        decided: ruled.place.map_or(Decider::Local, |_| Decider::Leader),
-        place: ruled.place.map(text::place),
+        decided: decision.place.map_or(Decider::Local, |_| Decider::Leader),
+        place: decision.place.map(text::place),
         operation,
         cost,
         dry_run,
@@ -114,19 +179,22 @@ fn describe_admission(answer: &mut wire::Decision, admission: &Admission) {
     }
 }
 
-fn describe_refusal(answer: &mut wire::Decision, ruled: &Ruled, refusal: Refusal) -> StatusCode {
-    let limit = &ruled.decision.policy.limits[refusal.limit];
-    let (status, error) = explain(ruled, refusal, &answer.request_id);
+fn describe_refusal(
+    answer: &mut wire::Decision,
+    decision: &Decision,
+    refusal: Refusal,
+) -> StatusCode {
+    let limit = &decision.policy.limits[refusal.limit];
+    let (status, error) = explain(decision, refusal, &answer.request_id);
     answer.error = Some(error);
     answer.refused_by = Some(limit.name.clone());
     answer.kind = Some(limit.kind.name().to_owned());
-    answer.retry_after_ms = Some(ruled.retry_after_ms());
+    answer.retry_after_ms = Some(decision.retry_after_ms());
     status
 }
 
 /// The status and the `error` object of a refusal.
-pub fn explain(ruled: &Ruled, refusal: Refusal, request_id: &str) -> (StatusCode, Value) {
-    let decision = &ruled.decision;
+pub fn explain(decision: &Decision, refusal: Refusal, request_id: &str) -> (StatusCode, Value) {
     let (limit, account) = (
         &decision.policy.limits[refusal.limit],
         decision.account(refusal.part),
@@ -145,7 +213,7 @@ pub fn explain(ruled: &Ruled, refusal: Refusal, request_id: &str) -> (StatusCode
         limit: level.allowance,
         remaining: level.remaining,
         reset_at: reset_at.as_deref(),
-        retry_after_ms: ruled.retry_after_ms(),
+        retry_after_ms: decision.retry_after_ms(),
     };
     let status = StatusCode::from_u16(limit.status).expect("the policy allows only real statuses");
     (status, decision.policy.refusal(refusal.limit, &facts))

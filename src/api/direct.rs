@@ -57,7 +57,7 @@ impl Route {
         // hyper reads the next request into the answer's map, so one map serves a connection.
         let mut headers = head.headers;
         headers.clear();
-        let answer = decision::decide(&gate.limiter, &caller.request_id, body, reserves, headers);
+        let answer = decision::decide(&gate.decisions, &caller.request_id, body, reserves, headers);
         answer.await.into_response()
     }
 }

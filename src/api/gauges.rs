@@ -5,6 +5,7 @@ use axum::response::{IntoResponse, Response};
 use metrics::{counter, gauge};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 
+use crate::env::disk;
 use crate::ledger::Format;
 use crate::limiter::{Limiter, OutboxStatus, Status};
 
@@ -12,14 +13,14 @@ pub fn metrics(limiter: &Limiter, counted: &PrometheusHandle) -> Response {
     // A recorder of their own, so that those of a removed member or a lost lead disappear.
     let gauges = PrometheusBuilder::new().build_recorder();
     metrics::with_local_recorder(&gauges, || {
-        set_gauges(&limiter.status(), limiter.slices());
-        set_outbox(&limiter.outbox());
+        set_gauges(&limiter.status());
+        set_outbox(&limiter.events.status());
     });
     let text = counted.render() + &gauges.handle().render();
     ([(CONTENT_TYPE, "text/plain; version=0.0.4")], text).into_response()
 }
 
-fn set_gauges(status: &Status, slices: usize) {
+fn set_gauges(status: &Status) {
     let cluster = &status.cluster;
     gauge!("quorate_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
     for (name, value) in [
@@ -37,7 +38,7 @@ fn set_gauges(status: &Status, slices: usize) {
             status.records.open_reservations as u64,
         ),
         ("quorate_waiting_requests", status.waiting as u64),
-        ("quorate_slices", slices as u64),
+        ("quorate_slices", status.slices as u64),
     ] {
         gauge!(name).set(value as f64);
     }
@@ -69,7 +70,7 @@ fn set_outbox(outbox: &OutboxStatus) {
 }
 
 fn resident_bytes() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let status = String::from_utf8(disk::read("/proc/self/status".as_ref()).ok()?).ok()?;
     let line = status
         .lines()
         .find_map(|line| line.strip_prefix("VmRSS:"))?;

@@ -9,8 +9,7 @@ use bytes::BytesMut;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::text;
-use crate::ledger::{Account, Standing};
-use crate::limiter::Ruled;
+use crate::ledger::{Account, Decision, Standing};
 use crate::policy::{Counts, Kind, Limit, Quota, Rate, RateHeaders};
 use crate::wire::HEADER_SUFFIXES;
 
@@ -76,71 +75,46 @@ macro_rules! name {
     };
 }
 
-pub fn write(map: &mut HeaderMap, ruled: &Ruled, max_subject_bytes: usize) {
+pub fn write(map: &mut HeaderMap, decision: &Decision, max_subject_bytes: usize) {
     map.reserve(16);
     let text = BytesMut::with_capacity(128);
     let headers = &mut Headers { map, text };
-    if let Some(wait_ms) = ruled.retry_after_ms() {
+    if let Some(wait_ms) = decision.retry_after_ms() {
         headers.put(RETRY_AFTER, wait_ms.div_ceil(1000));
     }
-    let rate = shown(ruled, |limit, standing| match &limit.kind {
-        Kind::Rate(rate) if standing.level.allowance.is_some() => Some(rate),
-        _ => None,
+    // A client must not slow down for a limit that is only being tried out.
+    let rate = decision.shown(|limit, standing| {
+        !limit.shadow && matches!(limit.kind, Kind::Rate(_)) && standing.level.allowance.is_some()
     });
-    let quota = shown(ruled, |limit, _| match &limit.kind {
-        Kind::Quota(quota) => Some(quota),
-        _ => None,
-    });
-    if let Some((limit, standing, rate)) = rate {
-        write_rate(headers, ruled, limit, standing, rate);
+    let quota = decision.shown(|limit, _| !limit.shadow && matches!(limit.kind, Kind::Quota(_)));
+    for (limit, standing) in rate.into_iter().chain(quota) {
+        match &limit.kind {
+            Kind::Rate(rate) => write_rate(headers, decision, limit, standing, rate),
+            Kind::Quota(quota) => write_quota(headers, decision, limit, standing, quota),
+            _ => {}
+        }
     }
-    if let Some((limit, standing, quota)) = quota {
-        write_quota(headers, ruled, limit, standing, quota);
-    }
-    let subject = rate.map(|it| (it.0, it.1)).or(quota.map(|it| (it.0, it.1)));
+    let subject = rate.or(quota);
     if let (Some(prefix), Some((limit, standing))) =
-        (&ruled.decision.policy.responses.subject_prefix, subject)
+        (&decision.policy.responses.subject_prefix, subject)
     {
-        let scope = limit.scope_for(Account::type_of(ruled.decision.account(standing.part)));
+        let scope = limit.scope_for(Account::type_of(decision.account(standing.part)));
         headers.put_prefixed(prefix, Suffix::Scope, utf8_percent_encode(&scope, ESCAPED));
         let values = standing
             .key
             .parts()
             .map(|part| utf8_percent_encode(part, ESCAPED_IN_LIST).to_string());
         let subject = values.collect::<Vec<_>>().join(",");
-        let is_sealed = (limit.per.iter()).any(|key| ruled.decision.policy.key(key).is_sealed);
+        let is_sealed = (limit.per.iter()).any(|key| decision.policy.key(key).is_sealed);
         if !limit.per.is_empty() && !is_sealed && subject.len() <= max_subject_bytes {
             headers.put_prefixed(prefix, Suffix::Subject, subject);
         }
     }
 }
 
-/// Of the limits that `pick` takes: the one that refused, else the advertised one with least left.
-fn shown<'a, T>(
-    ruled: &'a Ruled,
-    pick: impl Fn(&'a Limit, &Standing) -> Option<&'a T>,
-) -> Option<(&'a Limit, &'a Standing, &'a T)> {
-    let refuses = |standing: &Standing| {
-        ruled
-            .refusal()
-            .is_some_and(|refusal| refusal.is_by(standing))
-    };
-    let picked = ruled.decision.standings.iter().filter_map(|standing| {
-        let limit = &ruled.decision.policy.limits[standing.limit];
-        let is_shown = refuses(standing) || limit.advertise && !limit.shadow;
-        Some((limit, standing, pick(limit, standing).filter(|_| is_shown)?))
-    });
-    picked.min_by_key(|(_, standing, _)| {
-        (
-            !refuses(standing),
-            standing.level.remaining.unwrap_or(u64::MAX),
-        )
-    })
-}
-
 fn write_rate(
     headers: &mut Headers,
-    ruled: &Ruled,
+    decision: &Decision,
     limit: &Limit,
     standing: &Standing,
     rate: &Rate,
@@ -148,16 +122,16 @@ fn write_rate(
     let level = standing.level;
     let (allowance, remaining) = (level.allowance.unwrap_or(0), level.remaining.unwrap_or(0));
     // The limit that refuses points at the same moment as `Retry-After`.
-    let retry_at = ruled
+    let retry_at = decision
         .refusal()
         .filter(|refusal| refusal.is_by(standing))
         .and_then(|refusal| refusal.retry_at);
-    let reset_at = retry_at.or(level.reset_at).unwrap_or(ruled.now);
+    let reset_at = retry_at.or(level.reset_at).unwrap_or(decision.now);
     let (reset_s, window_s) = (
-        reset_at.since(ruled.now).div_ceil(1000),
+        reset_at.since(decision.now).div_ceil(1000),
         rate.window_ms.div_ceil(1000),
     );
-    match ruled.decision.policy.responses.rate_headers {
+    match decision.policy.responses.rate_headers {
         RateHeaders::Draft6 => {
             headers.put(name!("ratelimit-limit"), allowance);
             headers.put(name!("ratelimit-remaining"), remaining);
@@ -189,15 +163,12 @@ fn write_rate(
 
 fn write_quota(
     headers: &mut Headers,
-    ruled: &Ruled,
+    decision: &Decision,
     limit: &Limit,
     standing: &Standing,
     quota: &Quota,
 ) {
-    let (level, prefix) = (
-        standing.level,
-        &ruled.decision.policy.responses.quota_prefix,
-    );
+    let (level, prefix) = (standing.level, &decision.policy.responses.quota_prefix);
     if let (Some(allowance), Some(remaining)) = (level.allowance, level.remaining) {
         headers.put_prefixed(prefix, Suffix::Limit, allowance);
         headers.put_prefixed(prefix, Suffix::Remaining, remaining);
@@ -207,12 +178,12 @@ fn write_quota(
     }
     headers.put_prefixed(prefix, Suffix::Used, level.used);
     let cost = match quota.counts {
-        Counts::Units => ruled.parts[standing.part].1,
+        Counts::Units => decision.parts[standing.part].1,
         Counts::Requests => 1,
     };
     headers.put_prefixed(prefix, Suffix::Cost, cost);
     if let Some(at) = level.reset_at {
-        let at = text::boundary(at, limit, ruled.decision.account(standing.part));
+        let at = text::boundary(at, limit, decision.account(standing.part));
         headers.put_prefixed(prefix, Suffix::Reset, at);
     }
 }

@@ -96,7 +96,7 @@ async fn change(limiter: &Limiter, change: Change) -> Result<Response, Failure> 
         }
         Change::Transfer(None) => "to any voter".to_owned(),
     }));
-    let changed = limiter.change_members(change).await??;
+    let changed = limiter.admin.change_members(change).await??;
     Ok((detail, members(limiter, Some(changed))).into_response())
 }
 

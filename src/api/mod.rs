@@ -85,7 +85,7 @@ pub fn router(
         .route("/v1/backup", get(backup::backup))
         .route_layer(audited(Role::Admin));
     let gate = Gate {
-        limiter: limiter.clone(),
+        decisions: limiter.decisions.clone(),
         tokens: tokens.clone(),
     };
     let router = checks

@@ -49,7 +49,7 @@ pub async fn status(State(limiter): Shared) -> Response {
             ended_reservations: records.ended_reservations,
             idempotency_keys: records.idempotency_keys,
         },
-        notify: notify(limiter.outbox()),
+        notify: notify(limiter.events.status()),
     })
 }
 
@@ -65,7 +65,7 @@ fn notify(outbox: OutboxStatus) -> Option<wire::Notify> {
 }
 
 pub async fn digest(State(limiter): Shared) -> Result<Response, Failure> {
-    let (applied_index, digest) = limiter.digest().await?;
+    let (applied_index, digest) = limiter.reads.digest().await?;
     Ok(json::answer(&wire::Digest {
         digest: format!("{digest:032x}"),
         applied_index,
@@ -73,6 +73,6 @@ pub async fn digest(State(limiter): Shared) -> Result<Response, Failure> {
 }
 
 pub async fn ready(State(limiter): Shared) -> Result<&'static str, Failure> {
-    limiter.readiness()?;
+    limiter.decisions.readiness()?;
     Ok("ready\n")
 }

@@ -40,7 +40,7 @@ pub async fn extend(State(limiter): Shared, id: Id, body: Body) -> Result<Respon
 
 async fn settle(limiter: &Limiter, id: Id, settlement: Settlement) -> Result<Response, Failure> {
     let id = text::parse_reservation_id(&id?)?;
-    let (settled, place) = limiter.settle(id, settlement).await?;
+    let (settled, place) = limiter.decisions.settle(id, settlement).await?;
     let place = Some(text::place(place));
     Ok(json::answer(&wire::Reservation {
         place,
@@ -50,9 +50,9 @@ async fn settle(limiter: &Limiter, id: Id, settlement: Settlement) -> Result<Res
 
 pub async fn get(State(limiter): Shared, id: Id) -> Result<Response, Failure> {
     let id = text::parse_reservation_id(&id?)?;
-    let (settled, open) = limiter.reservation(id).await?;
+    let (settled, open) = limiter.reads.reservation(id).await?;
     let mut reservation = describe(id, settled, open.as_deref());
-    limiter.mask(&mut reservation.keys)?;
+    limiter.reads.mask(&mut reservation.keys)?;
     Ok(json::answer(&reservation))
 }
 
@@ -71,6 +71,7 @@ pub async fn list(
     let Query(listing) = listing?;
     let (cursor, size) = text::parse_page(listing.cursor.as_deref(), listing.limit)?;
     let page = limiter
+        .reads
         .reservations(listing.operation, cursor, size)
         .await?;
     Ok(json::answer(&wire::Reservations {
@@ -85,7 +86,9 @@ pub fn describe_open(
 ) -> Result<Vec<wire::Reservation>, Failure> {
     let described = (open.iter()).map(|(id, open)| describe(*id, open.as_settled(), Some(open)));
     let mut described: Vec<_> = described.collect();
-    limiter.mask(described.iter_mut().flat_map(|it| &mut it.keys))?;
+    limiter
+        .reads
+        .mask(described.iter_mut().flat_map(|it| &mut it.keys))?;
     Ok(described)
 }
 

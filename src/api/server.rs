@@ -26,7 +26,8 @@ use tokio_rustls::TlsAcceptor;
 use super::direct::Route;
 use super::gateway::Gate;
 use super::{Failure, Screen};
-use crate::tls::Stream;
+use crate::env::net::Stream;
+use crate::env::random;
 use crate::wire::request_id;
 
 const MAX_CONNECTIONS: usize = 20_000;
@@ -55,7 +56,7 @@ pub struct RequestId(pub HeaderValue);
 
 impl RequestId {
     pub fn of(headers: &HeaderMap) -> RequestId {
-        RequestId(request_id(headers.get(X_REQUEST_ID)))
+        RequestId(request_id(headers.get(X_REQUEST_ID), random::ulid))
     }
 
     pub fn as_str(&self) -> &str {

@@ -16,9 +16,9 @@ pub async fn usage(
     name: Name,
     keys: Result<Query<Vec<(String, String)>>, QueryRejection>,
 ) -> Result<Response, Failure> {
-    let usage = limiter.usage(&name?, &wire::Keys(keys?.0)).await?;
+    let usage = limiter.reads.usage(&name?, &wire::Keys(keys?.0)).await?;
     let mut usage = describe(&usage);
-    limiter.mask([&mut usage.keys])?;
+    limiter.reads.mask([&mut usage.keys])?;
     Ok(json::answer(&usage))
 }
 
@@ -39,6 +39,7 @@ pub async fn counters(
     let Query(listing) = listing?;
     let (cursor, size) = text::parse_page(listing.cursor.as_deref(), listing.limit)?;
     let page = limiter
+        .reads
         .counters(&name?, listing.spent, cursor, size)
         .await?;
     let counters = page.items.iter().map(|usage| wire::Usage {
@@ -46,7 +47,9 @@ pub async fn counters(
         ..describe(usage)
     });
     let mut counters: Vec<_> = counters.collect();
-    limiter.mask(counters.iter_mut().map(|it| &mut it.keys))?;
+    limiter
+        .reads
+        .mask(counters.iter_mut().map(|it| &mut it.keys))?;
     Ok(json::answer(&wire::Counters {
         counters,
         next_cursor: page.next.map(text::cursor),

@@ -20,13 +20,14 @@ use self::private::Private;
 pub use self::private::{Spent, Tentative};
 use self::tallies::Tallies;
 use crate::ledger::{
-    Admission, Claim, Counter, Decision, Ledger, Now, ProcessId, Recall, Refusal, Rejection,
-    Report, Request, Ruling, Slice, Standing, Time, Verdict, claims, is_lendable, weigh,
+    Admission, Counter, Decision, Demand, Evaluation, Incarnation, Ledger, Now, Recall, Refusal,
+    Rejection, Report, ResolvedRequest, Slice, Standing, Time, Verdict, demands, evaluate,
+    is_lendable,
 };
 use crate::policy::Kind;
 
 pub struct Burst {
-    me: ProcessId,
+    me: Incarnation,
     tallies: Tallies,
     private: Private,
     /// It goes back only when a leap is undone, though a newer proof's bound may.
@@ -38,17 +39,20 @@ pub struct Burst {
     is_retired: bool,
 }
 
-/// A claim, with its counter in the replica.
-type Found<'a> = (&'a Claim<'a>, Option<&'a Counter>);
+/// A demand, with its counter in the replica.
+type Found<'a> = (&'a Demand<'a>, Option<&'a Counter>);
 
 type Counters<'a> = SmallVec<[Option<Cow<'a, Counter>>; 4]>;
 
-fn counters<'a>(ledger: &'a Ledger, claims: &[Claim]) -> Counters<'a> {
-    claims.iter().map(|claim| ledger.counter(claim)).collect()
+fn counters<'a>(ledger: &'a Ledger, demands: &[Demand]) -> Counters<'a> {
+    demands
+        .iter()
+        .map(|demand| ledger.counter(demand))
+        .collect()
 }
 
-fn paired<'a>(claims: &'a [Claim<'a>], counters: &'a Counters) -> SmallVec<[Found<'a>; 4]> {
-    claims
+fn paired<'a>(demands: &'a [Demand<'a>], counters: &'a Counters) -> SmallVec<[Found<'a>; 4]> {
+    demands
         .iter()
         .zip(counters.iter().map(Option::as_deref))
         .collect()
@@ -62,7 +66,7 @@ pub enum Step {
 }
 
 impl Burst {
-    pub fn new(me: ProcessId) -> Burst {
+    pub fn new(me: Incarnation) -> Burst {
         Burst {
             me,
             tallies: Tallies::default(),
@@ -94,73 +98,71 @@ impl Burst {
     pub fn decide(
         &mut self,
         ledger: &Ledger,
-        request: &mut Request,
+        request: &mut ResolvedRequest,
         now: Now,
     ) -> Result<Step, Rejection> {
         self.tick(ledger, now);
         let accounts = ledger.accounts_of(request);
-        let mut claims = claims(ledger.rules(), &accounts, request)?;
+        let mut demands = demands(ledger.rules(), &accounts, request)?;
         if request.idempotency.is_some_and(|it| ledger.remembers(it)) {
-            let paid_for = claims
+            let paid_for = demands
                 .iter_mut()
                 .filter(|it| it.is_private() && !it.binds_repeats());
-            paid_for.for_each(|claim| claim.amount = 0);
+            paid_for.for_each(|demand| demand.amount = 0);
         }
-        let counters = counters(ledger, &claims);
-        let found = paired(&claims, &counters);
-        let decided = |standings, verdict| {
-            Ok(Step::Decided(Decision {
-                policy: ledger.policy().clone(),
-                accounts: accounts.clone(),
-                standings,
-                verdict,
-            }))
+        let counters = counters(ledger, &demands);
+        let found = paired(&demands, &counters);
+        let clock = self.clock;
+        let decided = |request: &ResolvedRequest, standings, verdict| {
+            let (policy, accounts) = (ledger.policy(), accounts.clone());
+            let decision = Decision::new(policy, request, accounts, standings, verdict, clock);
+            Ok(Step::Decided(decision))
         };
 
         let may_borrow = !self.is_retired
             && request.reserve.is_none()
             && request.idempotency.is_none()
-            && claims
+            && demands
                 .iter()
-                .all(|claim| is_decided_here(claim) || is_lendable(claim.limit));
+                .all(|demand| is_decided_here(demand) || is_lendable(demand.limit));
         let charges_late = ledger.format().charges_all_work();
         let is_first_probe =
-            |it: &Claim| it.is_probe && it.counts_units() && !ledger.is_probed(it.index);
+            |it: &Demand| it.is_probe && it.counts_units() && !ledger.is_probed(it.index);
         let mut is_covered = may_borrow
             && found.iter().all(|found| self.covers(*found))
-            && !(charges_late && claims.iter().any(is_first_probe));
+            && !(charges_late && demands.iter().any(is_first_probe));
 
-        let own = self.weigh(ledger, &found, self.clock, is_decided_here);
+        let own = self.evaluate(ledger, &found, self.clock, is_decided_here);
         // Only the ledger knows for sure whether a charge is late, or a request a repeat.
         let shown = (!(is_covered || charges_late && request.may_be_late)).then(|| {
-            self.weigh(ledger, &found, self.latest, |claim| {
-                may_refuse_here(ledger, claim)
-                    && (request.idempotency.is_none() || claim.binds_repeats())
+            self.evaluate(ledger, &found, self.latest, |demand| {
+                may_refuse_here(ledger, demand)
+                    && (request.idempotency.is_none() || demand.binds_repeats())
             })
         });
-        let (is_late, mut overruled) = (ledger.is_late(request, &claims), None);
+        let (is_late, mut overruled) = (ledger.is_late(request, &demands), None);
         let start = match (shown, own) {
-            (_, Ruling::Refuse(refusal)) if is_late => {
+            (_, Evaluation::Refuse(refusal)) if is_late => {
                 (is_covered, overruled) = (false, Some(refusal));
                 self.clock
             }
-            (Some(Ruling::Refuse(refusal)), _) | (_, Ruling::Refuse(refusal)) => {
+            (Some(Evaluation::Refuse(refusal)), _) | (_, Evaluation::Refuse(refusal)) => {
                 let standings = found
                     .iter()
                     .map(|found| self.standing_of(ledger, *found, self.clock));
-                return decided(standings.collect(), Verdict::Refused(refusal));
+                return decided(request, standings.collect(), Verdict::Refused(refusal));
             }
-            (_, Ruling::Admit(start)) => start,
-            (_, Ruling::Full(index)) => {
+            (_, Evaluation::Admit(start)) => start,
+            (_, Evaluation::Full(index)) => {
                 return Err(Rejection::LimitFull(
                     ledger.policy().limits[index].name.clone(),
                 ));
             }
-            (_, Ruling::Lent(_)) => unreachable!("only the ledger's windows are lent"),
+            (_, Evaluation::Lent(_)) => unreachable!("only the ledger's windows are lent"),
         };
         let mut tentative = self
             .private
-            .charge(ledger, &claims, self.clock.into(), start)?;
+            .charge(ledger, &demands, self.clock.into(), start)?;
         (tentative.is_late, tentative.refusal) = (is_late, overruled);
         let delay_ms = start.since(self.clock);
         if !is_covered {
@@ -176,6 +178,7 @@ impl Burst {
             false => Some(self.spend(ledger, *found)),
         });
         decided(
+            request,
             standings.collect(),
             Verdict::Admitted(Admission {
                 delay_ms,
@@ -189,47 +192,47 @@ impl Burst {
         self.private.settle(ledger, tentative, self.clock, spent)
     }
 
-    /// How any of the claims would be refused, as far as this node can tell. For those who wait.
-    pub fn foresee(&mut self, ledger: &Ledger, claims: &[Claim], now: Now) -> Option<Refusal> {
+    /// How any of the demands would be refused, as far as this node can tell. For those who wait.
+    pub fn foresee(&mut self, ledger: &Ledger, demands: &[Demand], now: Now) -> Option<Refusal> {
         self.tick(ledger, now);
-        let counters = counters(ledger, claims);
-        match self.weigh(ledger, &paired(claims, &counters), self.clock, |_| true) {
-            Ruling::Refuse(refusal) => Some(refusal),
+        let counters = counters(ledger, demands);
+        match self.evaluate(ledger, &paired(demands, &counters), self.clock, |_| true) {
+            Evaluation::Refuse(refusal) => Some(refusal),
             _ => None,
         }
     }
 
-    fn weigh(
+    fn evaluate(
         &self,
         ledger: &Ledger,
         found: &[Found],
         now: Time,
-        counts: impl Fn(&Claim) -> bool,
-    ) -> Ruling {
+        counts: impl Fn(&Demand) -> bool,
+    ) -> Evaluation {
         let counted = found.iter().filter(|found| counts(found.0));
         let counted: SmallVec<[_; 4]> = counted
             .map(|it| (it.0, self.counter(ledger, *it)))
             .collect();
         let counted = counted
             .iter()
-            .map(|(claim, counter)| (*claim, counter.as_deref()));
-        weigh(counted, now.into(), now)
+            .map(|(demand, counter)| (*demand, counter.as_deref()));
+        evaluate(counted, now.into(), now)
     }
 
     fn counter<'a>(
         &'a self,
         ledger: &'a Ledger,
-        (claim, shared): Found<'a>,
+        (demand, shared): Found<'a>,
     ) -> Option<Cow<'a, Counter>> {
-        match claim.is_private() {
-            true => self.private.counter(ledger, claim),
+        match demand.is_private() {
+            true => self.private.counter(ledger, demand),
             false => shared.map(Cow::Borrowed),
         }
     }
 
     /// Where a counter stands, with what this node has spent and not yet reported.
-    pub fn standing(&self, ledger: &Ledger, claim: &Claim, now: Time) -> Standing {
-        self.standing_of(ledger, (claim, ledger.counter(claim).as_deref()), now)
+    pub fn standing(&self, ledger: &Ledger, demand: &Demand, now: Time) -> Standing {
+        self.standing_of(ledger, (demand, ledger.counter(demand).as_deref()), now)
     }
 
     fn standing_of(&self, ledger: &Ledger, found: Found, now: Time) -> Standing {
@@ -247,43 +250,43 @@ impl Burst {
         standing
     }
 
-    fn spendable<'a>(&self, (claim, shared): Found<'a>) -> Option<&'a Slice> {
+    fn spendable<'a>(&self, (demand, shared): Found<'a>) -> Option<&'a Slice> {
         shared?
             .window()?
-            .spendable(self.me, claim.allowance?, self.latest)
+            .spendable(self.me, demand.allowance?, self.latest)
     }
 
-    fn covers(&self, found @ (claim, _): Found) -> bool {
+    fn covers(&self, found @ (demand, _): Found) -> bool {
         let left = || {
             self.spendable(found)
                 .map_or(0, |slice| self.tallies.left(slice))
         };
-        is_decided_here(claim) || claim.in_turn().amount <= left()
+        is_decided_here(demand) || demand.in_turn().amount <= left()
     }
 
-    fn spend(&mut self, ledger: &Ledger, found @ (claim, _): Found) -> Standing {
+    fn spend(&mut self, ledger: &Ledger, found @ (demand, _): Found) -> Standing {
         let mut standing = self.standing_of(ledger, found, self.clock);
         match self.spendable(found) {
-            Some(slice) if claim.amount > 0 => {
-                standing.level.add(claim.amount);
-                if !claim.dry_run {
-                    self.tallies.of(slice, || ledger.counter_id(claim)).spent += claim.amount;
+            Some(slice) if demand.amount > 0 => {
+                standing.level.add(demand.amount);
+                if !demand.dry_run {
+                    self.tallies.of(slice, || ledger.counter_id(demand)).spent += demand.amount;
                 }
             }
             // Only a size is weighed and not counted.
-            _ => standing.would_refuse = claim.allowance.is_some_and(|most| claim.amount > most),
+            _ => standing.would_refuse = demand.allowance.is_some_and(|most| demand.amount > most),
         }
         standing
     }
 
-    /// Reports on the claims' slices, and hands back those that are too small to serve the request.
+    /// Reports on the demands' slices, and hands back those that are too small to serve the request.
     fn reports_for(&mut self, ledger: &Ledger, found: &[Found], may_borrow: bool) -> Vec<Report> {
         let mut reports = Vec::new();
-        for &(claim, shared) in found {
+        for &(demand, shared) in found {
             let window = shared.and_then(Counter::window);
             if let Some(slice) = window.and_then(|window| window.slice_of(self.me)) {
-                let is_useless = may_borrow && !self.covers((claim, shared));
-                let tally = self.tallies.of(slice, || ledger.counter_id(claim));
+                let is_useless = may_borrow && !self.covers((demand, shared));
+                let tally = self.tallies.of(slice, || ledger.counter_id(demand));
                 tally.hand_back |= is_useless;
                 reports.push(tally.clone());
             }
@@ -327,14 +330,14 @@ impl Burst {
     }
 }
 
-/// Whether the claim needs nothing from the ledger.
-fn is_decided_here(claim: &Claim) -> bool {
-    claim.is_private() || !claim.is_counted()
+/// Whether the demand needs nothing from the ledger.
+fn is_decided_here(demand: &Demand) -> bool {
+    demand.is_private() || !demand.is_counted()
 }
 
-/// Whether a replica that is a moment behind is still right to refuse the claim: so it is for a
+/// Whether a replica that is a moment behind is still right to refuse the demand: so it is for a
 /// count that only time brings down.
-fn may_refuse_here(ledger: &Ledger, claim: &Claim) -> bool {
-    is_decided_here(claim)
-        || matches!(claim.limit.kind, Kind::Rate(_)) && !ledger.is_corrected(claim.index)
+fn may_refuse_here(ledger: &Ledger, demand: &Demand) -> bool {
+    is_decided_here(demand)
+        || matches!(demand.limit.kind, Kind::Rate(_)) && !ledger.is_corrected(demand.index)
 }

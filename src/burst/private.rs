@@ -7,15 +7,15 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use crate::ledger::{
-    Account, BookId, Claim, Counter, CounterId, Ending, Key, Ledger, Record, Refusal, Rejection,
-    ReservationId, Stake, Stamp, Standing, Stored, Table, Time, new_counters,
+    Account, Counter, CounterId, Demand, Ending, HeldAmount, Key, Ledger, Record, Refusal,
+    Rejection, ReservationId, Stamp, Standing, Stored, Table, TableId, Time, new_counters,
 };
 
 const SWEEP_STEP: usize = 8192;
 
 #[derive(Default)]
 pub struct Private {
-    books: HashMap<BookId, Table<Key, Stored>>,
+    books: HashMap<TableId, Table<Key, Stored>>,
     charges: u64,
 }
 
@@ -43,7 +43,7 @@ pub enum Spent {
 struct Charge {
     counter: CounterId,
     account: Option<Account>,
-    stake: Option<Stake>,
+    stake: Option<HeldAmount>,
     standing: Standing,
 }
 
@@ -54,74 +54,74 @@ impl Tentative {
 }
 
 impl Private {
-    pub fn counter(&self, ledger: &Ledger, claim: &Claim) -> Option<Cow<'_, Counter>> {
+    pub fn counter(&self, ledger: &Ledger, demand: &Demand) -> Option<Cow<'_, Counter>> {
         let stored = self
             .books
-            .get(&ledger.book_id(claim.index))?
-            .get(&claim.key)?;
-        Some(ledger.read_counter(claim, stored))
+            .get(&ledger.book_id(demand.index))?
+            .get(&demand.key)?;
+        Some(ledger.read_counter(demand, stored))
     }
 
-    fn needs_counter(&self, ledger: &Ledger, claim: &Claim) -> bool {
-        claim.is_counted() && self.counter(ledger, claim).is_none()
+    fn needs_counter(&self, ledger: &Ledger, demand: &Demand) -> bool {
+        demand.is_counted() && self.counter(ledger, demand).is_none()
     }
 
-    fn has_room(&self, ledger: &Ledger, claim: &Claim, more: usize) -> bool {
+    fn has_room(&self, ledger: &Ledger, demand: &Demand, more: usize) -> bool {
         let counters = self
             .books
-            .get(&ledger.book_id(claim.index))
+            .get(&ledger.book_id(demand.index))
             .map_or(0, Table::len);
-        (counters + more) as u64 <= claim.limit.max_keys
+        (counters + more) as u64 <= demand.limit.max_keys
     }
 
     pub fn charge(
         &mut self,
         ledger: &Ledger,
-        claims: &[Claim],
+        demands: &[Demand],
         stamp: Stamp,
         start: Time,
     ) -> Result<Tentative, Rejection> {
-        let claims = claims.iter().filter(|claim| claim.is_private());
+        let demands = demands.iter().filter(|demand| demand.is_private());
         let new = new_counters(
-            claims
+            demands
                 .clone()
-                .filter(|claim| self.needs_counter(ledger, claim)),
+                .filter(|demand| self.needs_counter(ledger, demand)),
         );
         if let Some((full, _)) = new
             .iter()
-            .find(|(claim, more)| !self.has_room(ledger, claim, *more))
+            .find(|(demand, more)| !self.has_room(ledger, demand, *more))
         {
             return Err(Rejection::LimitFull(full.limit.name.clone()));
         }
         let mut tentative = Tentative::default();
-        for claim in claims {
+        for demand in demands {
             self.charges += 1;
             let id = ReservationId(0, self.charges);
-            let counter = ledger.counter_id(claim);
+            let counter = ledger.counter_id(demand);
             let charge =
-                |slot: &mut Option<Counter>| Counter::charge(slot, claim, stamp, start, Some(id));
+                |slot: &mut Option<Counter>| Counter::charge(slot, demand, stamp, start, Some(id));
             let is_crowded_out =
-                self.needs_counter(ledger, claim) && !self.has_room(ledger, claim, 1);
-            let is_written = !claim.dry_run && claim.is_counted() && !is_crowded_out;
+                self.needs_counter(ledger, demand) && !self.has_room(ledger, demand, 1);
+            let is_written = !demand.dry_run && demand.is_counted() && !is_crowded_out;
             let (standing, mark) = match is_written {
                 true => self
                     .books
                     .entry(counter.book)
                     .or_default()
-                    .edit(&claim.key, |slot| {
-                        ledger.edit_private(claim.index, &claim.key, slot, charge)
+                    .edit(&demand.key, |slot| {
+                        ledger.edit_private(demand.index, &demand.key, slot, charge)
                     }),
-                false => charge(&mut self.counter(ledger, claim).map(Cow::into_owned)),
+                false => charge(&mut self.counter(ledger, demand).map(Cow::into_owned)),
             };
-            let stake = is_written.then_some(Stake {
+            let stake = is_written.then_some(HeldAmount {
                 id,
                 mark,
-                amount: claim.amount,
+                amount: demand.amount,
                 open: true,
             });
             tentative.charges.push(Charge {
                 counter,
-                account: claim.account.cloned(),
+                account: demand.account.cloned(),
                 stake,
                 standing,
             });
@@ -144,21 +144,21 @@ impl Private {
                 standing,
             } = charge;
             let index = ledger.limit_of(counter.book)?;
-            let mut claim = Claim::new(ledger.rules(), index, counter.key, account.as_ref(), 0);
-            let is_kept = spent == Spent::All || spent == Spent::Requests && claim.binds_repeats();
-            claim.amount = stake.filter(|_| is_kept).map_or(0, |stake| stake.amount);
-            claim.part = standing.part;
+            let mut demand = Demand::new(ledger.rules(), index, counter.key, account.as_ref(), 0);
+            let is_kept = spent == Spent::All || spent == Spent::Requests && demand.binds_repeats();
+            demand.amount = stake.filter(|_| is_kept).map_or(0, |stake| stake.amount);
+            demand.part = standing.part;
             if let (Some(stake), Some(book)) = (stake, self.books.get_mut(&counter.book)) {
                 let settle =
-                    |it: &mut _| Counter::settle(it, &claim, now.into(), stake, Ending::Used);
-                book.edit(&claim.key, |slot| {
-                    ledger.edit_private(index, &claim.key, slot, settle)
+                    |it: &mut _| Counter::settle(it, &demand, now.into(), stake, Ending::Used);
+                book.edit(&demand.key, |slot| {
+                    ledger.edit_private(index, &demand.key, slot, settle)
                 });
             }
             Some(if is_kept {
                 standing
             } else {
-                claim.standing(self.counter(ledger, &claim).as_deref(), now)
+                demand.standing(self.counter(ledger, &demand).as_deref(), now)
             })
         });
         settled.collect()

@@ -20,7 +20,7 @@ const RUN_MS: u64 = 7000;
 const LIMITS: [(u64, u64); 2] = [(120, 1500), (200, 2300)];
 
 struct Node {
-    id: ProcessId,
+    id: Incarnation,
     ledger: Ledger,
     applied: usize,
     burst: Burst,
@@ -94,7 +94,7 @@ impl World {
             salt: [0; 32],
         }];
         world.commit(vec![Proposal {
-            process: ProcessId(0),
+            incarnation: Incarnation(0),
             sequence: 1,
             deadline: Time::NEVER,
             commands,
@@ -107,7 +107,7 @@ impl World {
     }
 
     fn started(&mut self) -> Node {
-        let id = ProcessId(self.random.random());
+        let id = Incarnation(self.random.random());
         Node {
             id,
             ledger: reloaded(&self.leader),
@@ -150,7 +150,7 @@ impl World {
         let turns_back = self.leapt_ms < self.leader.leaps().leapt_ms;
         let leapt_now = self.now().plus(self.leader.leaps().leapt_ms.unsigned_abs());
         self.leader
-            .apply(self.log.len() as u64, &batch, ProcessId(0));
+            .apply(self.log.len() as u64, &batch, Incarnation(0));
         self.log.push(batch);
         for (limit, name) in ["a", "b"].into_iter().enumerate() {
             let level = self
@@ -180,7 +180,7 @@ impl World {
         node.sequence += 1;
         node.deadline = node.deadline.max(now.plus(300));
         let proposal = Proposal {
-            process: node.id,
+            incarnation: node.id,
             sequence: node.sequence,
             deadline: node.deadline,
             commands: vec![command],
@@ -229,7 +229,7 @@ impl World {
             return;
         };
         let now = then.plus(self.ms - taken);
-        let mut request = Request {
+        let mut request = ResolvedRequest {
             policy_version: 1,
             first: crate::ledger::tests::part("op", &[], cost),
             // It cannot be served from a slice, so it meets the ledger's window.
@@ -237,7 +237,7 @@ impl World {
                 id: ReservationId(self.ms, index as u64),
                 ttl_ms: 100,
             }),
-            ..Request::default()
+            ..ResolvedRequest::default()
         };
         let now = Now {
             earliest: now.minus(2),
@@ -277,7 +277,7 @@ impl World {
                         Some(cost),
                         Some(
                             [
-                                Decided {
+                                Executed {
                                     outcome: Outcome::Decision(decision),
                                     ..
                                 },

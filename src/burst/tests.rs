@@ -24,7 +24,7 @@ enum Got {
 impl Node {
     fn new(id: u64) -> Node {
         Node {
-            burst: Burst::new(ProcessId(id)),
+            burst: Burst::new(Incarnation(id)),
             sequence: 0,
         }
     }
@@ -33,7 +33,7 @@ impl Node {
         self.sequence += 1;
         let process = self.burst.me;
         let proposals = vec![Proposal {
-            process,
+            incarnation: process,
             sequence: self.sequence,
             deadline: Time::NEVER,
             commands: vec![command],
@@ -66,7 +66,7 @@ impl Node {
         self.ask(scene, stamp, scene.request(1))
     }
 
-    fn ask(&mut self, scene: &mut Scene, stamp: Stamp, mut request: Request) -> Got {
+    fn ask(&mut self, scene: &mut Scene, stamp: Stamp, mut request: ResolvedRequest) -> Got {
         let now = Now {
             earliest: stamp.now,
             latest: stamp.now,

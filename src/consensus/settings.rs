@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 
-use super::Credentials;
+use super::transport::Credentials;
 use crate::ledger::Format;
 use crate::storage::{Identity, Member};
 
@@ -33,6 +33,17 @@ pub struct Settings {
     pub hold_format: Option<Format>,
 }
 
+/// What `--election-timeout` does to the other timeouts.
+#[derive(Clone, Copy)]
+pub struct Timeouts(Duration);
+
+impl Timeouts {
+    /// Raises `timeout` as much as the election's has been raised.
+    pub fn stretch(self, timeout: Duration) -> Duration {
+        timeout * self.0.as_millis() as u32 / Settings::ELECTION_TIMEOUT.as_millis() as u32
+    }
+}
+
 impl Settings {
     pub const CHECKPOINT_ENTRIES: u64 = 50_000;
     pub const CHECKPOINT_BYTES: u64 = 64 << 20;
@@ -57,10 +68,8 @@ impl Settings {
         }
     }
 
-    /// A timeout, raised as much as the election's has been.
-    pub(super) fn stretch(&self, timeout: Duration) -> Duration {
-        timeout * self.election_timeout.as_millis() as u32
-            / Self::ELECTION_TIMEOUT.as_millis() as u32
+    pub(super) fn timeouts(&self) -> Timeouts {
+        Timeouts(self.election_timeout)
     }
 
     pub(super) fn peer_socket(&self) -> SocketAddr {

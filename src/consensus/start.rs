@@ -1,167 +1,282 @@
 //! Starting a node: its data directory, its peer port, its thread and its tasks.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail};
-use tokio::net::TcpListener;
-use tokio::runtime::{Builder, Handle};
-use tokio::sync::{oneshot, watch};
+use tokio::runtime::Handle;
 use tokio::task::{JoinSet, spawn_blocking};
 
-use super::identity::{self, Halt, Me};
-use super::machine::{self, Machine};
-use super::network::Network;
-use super::peers::{self, Peers};
-use super::replica::Replica;
-use super::{Consensus, Core, Listener, Raft, Settings};
-use super::{belonging, election, forward, leader, proof, server, snapshot, steward};
-use crate::ledger::Format;
-use crate::storage::{Cluster, Directory, Identity, Store};
+use super::handle::{Consensus, Thread};
+use super::membership::{self, Bootstrap, Changes, Coordinator, Halt, Me, track};
+use super::proposal::{Forwarder, Inbox};
+use super::raft::{
+    self, Compaction, Election, Followers, Inbound, Leader, Machine, Network, Raft, Replica,
+};
+use super::server::Server;
+use super::status::{Dashboard, Observer};
+use super::transport::Peers;
+use super::transport::message::Build;
+use super::votes::Votes;
+use super::{Settings, upgrade};
+use crate::env::clock::Instant;
+use crate::env::net::Listener;
+use crate::env::random;
+use crate::ledger::{Format, Incarnation};
+use crate::storage::{Cluster, Directory, Identity, Store, Vote};
 
-pub const NO_THREAD: &str = "the process is out of memory, or may start no more threads";
-
-/// The thread that runs Raft. It stops when this is dropped, and its tasks with it.
-pub struct Thread {
-    pub runtime: Handle,
-    stop: watch::Sender<bool>,
+/// What consensus needs from the rest of the node.
+pub struct Host {
+    pub incarnation: Incarnation,
+    pub notice: raft::Listener,
+    pub dashboard: Arc<dyn Dashboard>,
+    pub halt: Halt,
 }
 
-impl Thread {
-    async fn spawn() -> anyhow::Result<Thread> {
-        let (stop, mut stopping) = watch::channel(false);
-        let (report, started) = oneshot::channel();
-        let run = move || {
-            let mut builder = Builder::new_current_thread();
-            match builder.enable_all().thread_name("replica").build() {
-                Ok(runtime) => {
-                    report.send(Ok(runtime.handle().clone())).ok();
-                    runtime.block_on(stopping.wait_for(|stop| *stop)).ok();
-                    // A checkpoint that is being written is not worth waiting for.
-                    runtime.shutdown_timeout(Duration::from_millis(500));
-                }
-                Err(error) => drop(report.send(Err(error))),
-            }
-        };
-        std::thread::Builder::new()
-            .name("consensus".into())
-            .spawn(run)
-            .context(NO_THREAD)?;
-        Ok(Thread {
-            runtime: started.await??,
-            stop,
-        })
-    }
-
-    pub async fn stop(&self) {
-        self.stop.send_replace(true);
-        self.stop.closed().await;
+impl Consensus {
+    /// Returns once the data directory is open and the peer port is bound. Forming a cluster and
+    /// electing a leader go on in the background.
+    pub async fn start(settings: Settings, host: Host) -> anyhow::Result<Consensus> {
+        // A counter that appears only with its first event hides that event from a rate.
+        for name in [
+            "quorate_checkpoints_total",
+            "quorate_snapshots_installed_total",
+            "quorate_leader_changes_total",
+        ] {
+            metrics::counter!(name).increment(0);
+        }
+        let thread = Arc::new(Thread::spawn().await?);
+        let boot = boot(settings, host, thread.clone(), Handle::current());
+        thread.runtime.spawn(boot).await?
     }
 }
 
-pub async fn start(settings: Settings, notice: Listener, halt: Halt) -> anyhow::Result<Consensus> {
-    // A counter that appears only with its first event hides that event from a rate.
-    for name in [
-        "quorate_checkpoints_total",
-        "quorate_snapshots_installed_total",
-        "quorate_leader_changes_total",
-    ] {
-        metrics::counter!(name).increment(0);
-    }
-    let thread = Arc::new(Thread::spawn().await?);
-    let core = thread
-        .runtime
-        .spawn(boot(settings, notice, halt, Handle::current()))
-        .await??;
-    Ok(Consensus { core, thread })
-}
-
+/// Gives each owner the handles that it needs, and starts their tasks.
 async fn boot(
     settings: Settings,
-    notice: Listener,
-    halt: Halt,
+    host: Host,
+    thread: Arc<Thread>,
     callers: Handle,
-) -> anyhow::Result<Arc<Core>> {
-    let open = {
-        let settings = settings.clone();
-        move || open(&settings, notice, halt)
+) -> anyhow::Result<Consensus> {
+    let dashboard = host.dashboard.clone();
+    let (me, store, replica) = spawn_blocking(move || open(&settings, host)).await??;
+    let (settings, timeouts) = (&me.settings, me.settings.timeouts());
+    let votes = Votes {
+        node: me.node,
+        cast: store.votes(),
     };
-    let (me, store, replica) = spawn_blocking(open).await??;
-    let peers = Arc::new(Peers::new(me.clone()));
-    let machine = Machine::new(replica.clone(), store.clone(), me.directory.clone());
-    let (config, network) = (
-        election::config(&settings)?,
-        Network::new(peers.clone(), &settings),
+    let peers = Arc::new(Peers::new(
+        me.clone(),
+        &me.name,
+        &settings.peers,
+        &settings.join,
+    ));
+    let (followers, inbox) = (
+        Arc::<Followers>::default(),
+        Arc::new(Inbox::new(votes.clone())),
     );
-    let raft = Raft::build(me.node, config, network, store.clone(), machine).await;
-    let raft = raft.with_context(|| {
-        format!(
-            "the log in {} cannot be replayed",
-            settings.data_dir.display()
-        )
-    })?;
-    let core = Arc::new(Core {
+
+    let network = Network {
+        peers: peers.clone(),
+        followers: followers.clone(),
+        timeouts,
+    };
+    let machine = Machine::new(replica.clone(), store.clone(), me.directory.clone());
+    let raft = Raft::build(
+        me.node,
+        raft::config(timeouts)?,
+        network,
+        store.clone(),
+        machine,
+    )
+    .await;
+    let directory = settings.data_dir.display();
+    let raft = raft.with_context(|| format!("the log in {directory} cannot be replayed"))?;
+
+    let forwarder = Forwarder {
+        node: me.node,
+        submissions: replica.submissions.clone(),
+        inbox: inbox.clone(),
+        peers: peers.clone(),
+        timeouts,
         callers,
-        raft,
-        store,
-        me,
-        peers,
-        replica,
-        leadership: Default::default(),
-        inbound: Default::default(),
-        steward: Arc::default(),
-        heard_at: Instant::now().into(),
-        leaving: AtomicBool::new(false),
+    };
+    let leader = Arc::new(Leader {
+        raft: raft.clone(),
+        votes: votes.clone(),
+        peers: peers.clone(),
+        replica: replica.clone(),
+        inbox,
+        timeouts,
+        build: Build::own(settings.hold_format),
+        state: Default::default(),
     });
+    let election = Arc::new(Election {
+        raft: raft.clone(),
+        store: store.clone(),
+        votes: votes.clone(),
+        peers: peers.clone(),
+        followers: followers.clone(),
+        proofs: replica.proofs.clone(),
+        timeouts,
+        state: me.state.subscribe(),
+        heard_at: Instant::now().into(),
+        is_stopping: false.into(),
+    });
+    let compaction = Compaction {
+        raft: raft.clone(),
+        store: store.clone(),
+        replica: replica.clone(),
+        followers,
+        every_entries: settings.checkpoint_entries,
+        every_bytes: settings.checkpoint_bytes,
+    };
+    let inbound = Arc::new(Inbound {
+        raft: raft.clone(),
+        store: store.clone(),
+        root: me.directory.path().to_owned(),
+        slot: Arc::default(),
+    });
+    let coordinator = Arc::new(Coordinator {
+        me: me.clone(),
+        raft: raft.clone(),
+        votes: votes.clone(),
+        peers: peers.clone(),
+        leader: leader.clone(),
+        election: election.clone(),
+        turn: Arc::default(),
+    });
+    let changes = Arc::new(Changes {
+        me: me.clone(),
+        raft: raft.clone(),
+        votes: votes.clone(),
+        peers: peers.clone(),
+        proofs: replica.proofs.clone(),
+        coordinator: coordinator.clone(),
+    });
+    let bootstrap = Bootstrap {
+        me: me.clone(),
+        raft: raft.clone(),
+        peers: peers.clone(),
+        replica: replica.clone(),
+        changes: changes.clone(),
+    };
+    let observer = Arc::new(Observer {
+        me: me.clone(),
+        raft: raft.clone(),
+        votes: votes.clone(),
+        peers: peers.clone(),
+        replica: replica.clone(),
+        dashboard,
+    });
+    let server = Arc::new(Server {
+        me: me.clone(),
+        raft: raft.clone(),
+        votes: votes.clone(),
+        peers: peers.clone(),
+        leader: leader.clone(),
+        election: election.clone(),
+        inbound: inbound.clone(),
+        changes: changes.clone(),
+        observer: observer.clone(),
+    });
+
+    let mut tasks = JoinSet::new();
+    if let Some(listener) = go_live(&bootstrap).await? {
+        tasks.spawn(server.serve(listener));
+    }
+    tasks.spawn(follow_leaders(
+        leader,
+        forwarder,
+        coordinator.clone(),
+        observer.clone(),
+    ));
+    tasks.spawn(replica.submissions.clone().expire());
+    tasks.spawn(election.clone().keep_watch());
+    tasks.spawn(election.clone().watch_disk());
+    tasks.spawn(inbound.drop_abandoned());
+    tasks.spawn(compaction.run());
+    tasks.spawn(coordinator.tend());
+    tasks.spawn(track::leaders(me.clone(), votes));
+    tasks.spawn(track::health(me.clone(), peers.clone()));
+    tasks.spawn(track::members(me.clone(), peers, raft));
+    tokio::spawn(supervise(bootstrap, tasks));
+    Ok(Consensus {
+        thread,
+        me,
+        store,
+        replica,
+        election,
+        changes,
+        observer,
+    })
+}
+
+/// Runs Raft, checks that this node was started where it belongs, and gives its peer port.
+async fn go_live(bootstrap: &Bootstrap) -> anyhow::Result<Option<Listener>> {
+    let Bootstrap {
+        me, raft, peers, ..
+    } = bootstrap;
     // Only now, so that peers are refused during a long replay instead of being left to wait.
-    let listener = listen(&settings).await;
-    core.raft.run();
-    let read = core
-        .raft
-        .with_raft_state(|state| state.membership_state.effective().clone());
-    core.peers.follow(&*read.await?);
-    let (me, is_alone) = (&core.me, core.me.is_alone());
+    let listener = listen(&me.settings).await;
+    raft.run();
+    let stored = raft.with_raft_state(|state| state.membership_state.effective().clone());
+    track::set_members(me, peers, &*stored.await?);
     let is_founder = |cluster: &Cluster| cluster.founders.values().any(|it| *it == me.node);
     let members = Vec::from_iter(me.members().into_values());
-    settings.check_members(&me.name, &members, me.cluster.get().is_some_and(is_founder))?;
-    if is_alone {
-        belonging::check_surroundings(&core, &mut Default::default())
-            .await
-            .map_err(|reason| anyhow!(reason))?;
+    (me.settings).check_members(&me.name, &members, me.cluster.get().is_some_and(is_founder))?;
+    if me.is_alone() {
+        let checked = bootstrap.check_surroundings(&mut Default::default()).await;
+        checked.map_err(|reason| anyhow!(reason))?;
     }
     let needs_no_port =
-        settings.peer_listen.is_none() && core.peers.contacts.is_empty() && members.len() <= 1;
-    let listener = match listener {
+        me.settings.peer_listen.is_none() && peers.contacts.is_empty() && members.len() <= 1;
+    match listener {
         Err(error) if needs_no_port => {
             tracing::info!("no other node can join this one: {error:#}");
-            None
+            Ok(None)
         }
-        listener => Some(listener?),
+        listener => listener.map(Some),
+    }
+}
+
+/// The work that is tied to one leader, and starts over with the next.
+async fn follow_leaders(
+    leader: Arc<Leader>,
+    forwarder: Forwarder,
+    coordinator: Arc<Coordinator>,
+    observer: Arc<Observer>,
+) {
+    let (leader, forwarder, coordinator, observer) =
+        (&*leader, &forwarder, &*coordinator, &*observer);
+    let work = |vote: Vote| async move {
+        tokio::join!(
+            leader.serve_term(vote),
+            leader
+                .replica
+                .proofs
+                .renew(|| leader.ask_for_proof(vote.node)),
+            forwarder.feed(vote.node, || leader.replica.format()),
+            upgrade::move_when_allowed(vote, leader, coordinator, observer),
+        );
     };
-    tokio::spawn(supervise(core.clone(), listener));
-    Ok(core)
+    leader.votes.for_each_leader(work).await;
 }
 
 /// Blocks on the disk.
-fn open(
-    settings: &Settings,
-    notice: Listener,
-    halt: Halt,
-) -> anyhow::Result<(Arc<Me>, Store, Arc<Replica>)> {
+fn open(settings: &Settings, host: Host) -> anyhow::Result<(Arc<Me>, Store, Arc<Replica>)> {
     let (directory, stored) = Directory::claim(&settings.data_dir)?;
     let directory = Arc::new(directory);
     let name = settings.name(stored.as_ref())?;
     check_hold(settings, directory.format())?;
     let (store, identity) = match stored {
-        Some(identity) => match identity::objection(&directory, &identity) {
+        Some(identity) => match membership::objection(&directory, &identity) {
             Some(objection) => bail!(objection),
             None => (Store::open(directory.clone(), &identity)?, identity),
         },
         None if directory.is_restored() => {
             let mut identity = Identity::new(name.clone());
             identity.cluster = Some(Cluster {
-                id: rand::random(),
+                id: random::draw(),
                 founders: [(name.clone(), identity.node)].into(),
                 is_restored: true,
             });
@@ -178,11 +293,12 @@ fn open(
             (Store::create(directory.clone(), &identity)?, identity)
         }
     };
-    store.warn_of_votes_slower_than(settings.stretch(election::ELECTION_MIN));
-    let replica = match store.checkpoint() {
-        Some(checkpoint) => Replica::new(checkpoint.load()?, checkpoint.summary(), notice),
-        None => Replica::new(Default::default(), &Default::default(), notice),
+    store.warn_of_votes_slower_than(settings.timeouts().stretch(raft::ELECTION_MIN));
+    let (ledger, meta) = match store.checkpoint() {
+        Some(checkpoint) => (checkpoint.load()?, checkpoint.meta().clone()),
+        None => Default::default(),
     };
+    let replica = Replica::new(ledger, &meta, host.incarnation, host.notice);
     directory.raise_format(replica.format())?;
     check_hold(settings, replica.format())?;
     let replica = Arc::new(replica);
@@ -192,7 +308,7 @@ fn open(
         directory,
         store.clone(),
         replica.clone(),
-        halt,
+        host.halt,
     );
     Ok((Arc::new(me), store, replica))
 }
@@ -209,9 +325,9 @@ fn check_hold(settings: &Settings, stored: Format) -> anyhow::Result<()> {
     }
 }
 
-async fn listen(settings: &Settings) -> anyhow::Result<TcpListener> {
+async fn listen(settings: &Settings) -> anyhow::Result<Listener> {
     let address = settings.peer_socket();
-    TcpListener::bind(address).await.with_context(|| {
+    Listener::bind(address).await.with_context(|| {
         format!(
             "cannot listen for peers on {address}; stop whatever uses that port, or choose another \
              address with --peer-listen"
@@ -220,43 +336,15 @@ async fn listen(settings: &Settings) -> anyhow::Result<TcpListener> {
 }
 
 /// None of the tasks ever ends, and the node cannot do without any of them.
-async fn supervise(core: Arc<Core>, listener: Option<TcpListener>) {
-    let mut tasks = JoinSet::new();
-    if let Some(listener) = listener {
-        tasks.spawn(server::serve(core.clone(), listener));
-    }
-    tasks.spawn(leader::lead(core.clone()));
-    tasks.spawn(proof::renew(core.clone()));
-    tasks.spawn(forward::forward(core.clone()));
-    tasks.spawn(forward::expire(core.clone()));
-    tasks.spawn(election::announce(core.clone()));
-    tasks.spawn(election::keep_watch(core.clone()));
-    tasks.spawn(election::keep_links_warm(core.clone()));
-    tasks.spawn(election::watch_disk(core.clone()));
-    tasks.spawn(snapshot::drop_abandoned(core.clone()));
-    tasks.spawn(machine::compact(core.clone()));
-    tasks.spawn(peers::follow_membership(core.clone()));
-    tasks.spawn(steward::tend(core.clone()));
-
+async fn supervise(bootstrap: Bootstrap, mut tasks: JoinSet<()>) {
     let failure = |cause: String| {
         format!("consensus has failed: {cause}. Nothing acknowledged is lost; start the node again")
     };
     let reason = tokio::select! {
-        reason = belonging::belong(&core) => reason,
-        cause = raft_failure(&core.raft) => failure(cause),
+        reason = bootstrap.run() => reason,
+        cause = raft::failure(&bootstrap.raft) => failure(cause),
         ended = tasks.join_next() => failure(format!("a task ended with {ended:?}")),
     };
-    core.replica.proofs.withhold();
-    (core.me.halt)(reason);
-}
-
-async fn raft_failure(raft: &Raft) -> String {
-    use openraft::async_runtime::WatchReceiver;
-    // These change rarely, and lose their sender when Raft's core stops for any reason.
-    let mut server = raft.server_metrics();
-    while server.changed().await.is_ok() {}
-    match &raft.metrics().borrow_watched().running_state {
-        Err(fatal) => fatal.to_string(),
-        Ok(()) => "Raft panicked".into(),
-    }
+    bootstrap.replica.proofs.withhold();
+    (bootstrap.me.halt)(reason);
 }

@@ -4,14 +4,14 @@ use std::mem;
 use std::sync::Arc;
 
 use super::books::{Book, Books, Cover};
-use super::claim::counter_key;
 use super::counter::Counter;
+use super::demand::counter_key;
 use super::edits::Timing;
 use super::format::v1;
 use super::idempotency::Memo;
 use super::{
-    Adjusted, Adjustment, Admission, BookId, Claim, Idempotency, Keys, Ledger, Outcome, PolicyText,
-    Rejection, limit_index,
+    Adjusted, Adjustment, Admission, Demand, Idempotency, Keys, Ledger, Outcome, PolicyText,
+    Rejection, TableId, limit_index,
 };
 use crate::policy::{ACCOUNT_KEY, Kind, Policy};
 
@@ -95,7 +95,7 @@ impl Ledger {
             let index = old.limit_index(&limit.name);
             let Some((index, mut book)) = index.and_then(|it| Some((it, kept[it].take()?))) else {
                 self.next_id += 1;
-                return Book::new(Cover::new(BookId(self.next_id - 1)));
+                return Book::new(Cover::new(TableId(self.next_id - 1)));
             };
             let before = Timing::of(&old.limits[index]);
             if follows_edits && before != Timing::of(limit) {
@@ -123,11 +123,11 @@ impl Ledger {
         let index = limit_index(&rules.policy, name)?;
         let key = counter_key(&rules.policy.limits[index], keys)?;
         let account = self.account_for(index, &key, keys).cloned();
-        let claim = Claim::new(&rules, index, key, account.as_deref(), 0);
-        let is_quota = matches!(claim.limit.kind, Kind::Quota(_));
+        let demand = Demand::new(&rules, index, key, account.as_deref(), 0);
+        let is_quota = matches!(demand.limit.kind, Kind::Quota(_));
         let unsuitable = |why| {
             Err(Rejection::Unsuitable {
-                limit: claim.limit.name.clone(),
+                limit: demand.limit.name.clone(),
                 why,
             })
         };
@@ -141,7 +141,7 @@ impl Ledger {
             }));
         }
         let opens_counter =
-            matches!(adjustment, Adjustment::TopUp { .. }) && self.counter(&claim).is_none();
+            matches!(adjustment, Adjustment::TopUp { .. }) && self.counter(&demand).is_none();
         self.make_room(usize::from(idempotency.is_some()) + usize::from(opens_counter))?;
 
         let units = match adjustment {
@@ -151,28 +151,28 @@ impl Ledger {
             Adjustment::Refund { at: Some(at), .. } if at > now => {
                 return Err(Rejection::FutureRefund);
             }
-            Adjustment::Refund { units, at } => self.edit_counter(index, &claim.key, |slot| {
+            Adjustment::Refund { units, at } => self.edit_counter(index, &demand.key, |slot| {
                 Counter::periods(slot).refund(units, at.unwrap_or(now))
             }),
             Adjustment::TopUp { units } => {
                 if opens_counter {
-                    self.make_room_in(&claim, 1)?;
+                    self.make_room_in(&demand, 1)?;
                 }
-                self.edit_counter(index, &claim.key, |slot| {
-                    Counter::periods(slot).top_up(&claim, now, units)
+                self.edit_counter(index, &demand.key, |slot| {
+                    Counter::periods(slot).top_up(&demand, now, units)
                 });
                 if keys.get(ACCOUNT_KEY).is_some() {
-                    self.note_owner(&claim, keys);
+                    self.note_owner(&demand, keys);
                 }
                 units
             }
-            Adjustment::Reset if claim.limit.kind == Kind::Size => {
+            Adjustment::Reset if demand.limit.kind == Kind::Size => {
                 return unsuitable("has no counters");
             }
-            Adjustment::Reset if claim.is_private() => {
+            Adjustment::Reset if demand.is_private() => {
                 return unsuitable("is counted by each node alone");
             }
-            Adjustment::Reset => match self.reset(&claim) {
+            Adjustment::Reset => match self.reset(&demand) {
                 Some(units) => units,
                 None => return Ok(Outcome::Recalled),
             },
@@ -193,20 +193,20 @@ impl Ledger {
     }
 
     /// Clears a counter and says how much that freed, unless slices have to come back first.
-    fn reset(&mut self, claim: &Claim) -> Option<u64> {
+    fn reset(&mut self, demand: &Demand) -> Option<u64> {
         let now = self.stamp.now;
-        let counter = self.counter(claim);
+        let counter = self.counter(demand);
         let window = counter.as_deref().and_then(Counter::window);
         if window.is_some_and(|window| window.awaits_slices(self.stamp)) {
-            self.recall(claim);
+            self.recall(demand);
             return None;
         }
-        let used = self.standing(claim, now).level.used;
-        if self.is_corrected(claim.index) {
-            self.drop_holds(&self.counter_id(claim));
+        let used = self.standing(demand, now).level.used;
+        if self.is_corrected(demand.index) {
+            self.drop_holds(&self.counter_id(demand));
         }
         Some(
-            self.edit_counter(claim.index, &claim.key, |slot| match slot {
+            self.edit_counter(demand.index, &demand.key, |slot| match slot {
                 // Open reservations, top-ups and the history are not the operator's to forgive here.
                 Some(Counter::Quota(periods)) => periods.refund(u64::MAX, now),
                 _ => slot.take().map_or(0, |_| used),

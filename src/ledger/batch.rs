@@ -15,7 +15,7 @@ use super::{Command, Format, Outcome, Recall, Stamp, Time, Zones, codec};
 
 /// One start of one node, drawn at random. Slices and proposals belong to it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct ProcessId(pub u64);
+pub struct Incarnation(pub u64);
 
 /// One log entry: the proposals that reached the leader while the entry before was committing.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -61,7 +61,7 @@ impl Batch {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Proposal {
-    pub process: ProcessId,
+    pub incarnation: Incarnation,
     /// Counts from 1.
     pub sequence: u64,
     /// Must not be earlier than the deadline of a lower `sequence`, unless a leap was undone since:
@@ -82,11 +82,11 @@ pub struct Applied {
 pub struct Answer {
     pub sequence: u64,
     /// One for each command, or `None` if the deadline had passed and nothing was done.
-    pub outcomes: Option<Vec<Decided>>,
+    pub outcomes: Option<Vec<Executed>>,
 }
 
 #[derive(Debug)]
-pub struct Decided {
+pub struct Executed {
     pub outcome: Outcome,
     pub place: Place,
 }
@@ -101,12 +101,12 @@ pub struct Place {
 
 /// The last proposal seen from each process that may still have one under way.
 #[derive(Debug, Default)]
-pub(super) struct Watermarks(pub BTreeMap<ProcessId, (u64, Time)>);
+pub(super) struct Watermarks(pub BTreeMap<Incarnation, (u64, Time)>);
 
 impl Watermarks {
     /// Records the proposal, unless it or a later one was seen before.
     pub fn advance(&mut self, proposal: &Proposal) -> bool {
-        let mark = self.0.entry(proposal.process).or_default();
+        let mark = self.0.entry(proposal.incarnation).or_default();
         let is_new = proposal.sequence > mark.0;
         if is_new {
             *mark = (proposal.sequence, proposal.deadline.max(mark.1));

@@ -16,26 +16,26 @@ use super::watch::Announced;
 use super::{Key, Time};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct BookId(pub u64);
+pub struct TableId(pub u64);
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct CounterId {
-    pub book: BookId,
+    pub book: TableId,
     pub key: Key,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Cover {
-    pub id: BookId,
+    pub id: TableId,
     /// A reservation has counted units here, so a confirm may lower what a counter shows.
     pub is_corrected: bool,
-    /// Callers charge this limit afterwards. See [`super::Part::is_probe`].
+    /// Callers charge this limit afterwards. See [`super::ResolvedPart::is_probe`].
     pub is_probed: bool,
     pub edits: Edits<Timing>,
 }
 
 impl Cover {
-    pub fn new(id: BookId) -> Cover {
+    pub fn new(id: TableId) -> Cover {
         Cover {
             id,
             is_corrected: false,
@@ -88,7 +88,7 @@ impl Book {
 #[derive(Debug, Default)]
 pub(super) struct Books {
     books: Vec<Book>,
-    positions: HashMap<BookId, usize>,
+    positions: HashMap<TableId, usize>,
     len: usize,
     announced: usize,
 }
@@ -135,7 +135,7 @@ impl Books {
         result
     }
 
-    pub fn position(&self, id: BookId) -> Option<usize> {
+    pub fn position(&self, id: TableId) -> Option<usize> {
         self.positions.get(&id).copied()
     }
 

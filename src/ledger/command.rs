@@ -13,7 +13,7 @@ pub enum Command {
         policy: PolicyText,
         salt: [u8; 32],
     },
-    Decide(Request),
+    Decide(ResolvedRequest),
     Settle(ReservationId, Settlement),
     Report(Vec<Report>),
     SetPolicy {
@@ -63,11 +63,11 @@ impl Command {
 
 /// A check or a reserve, with the operation's defaults filled in.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Request {
+pub struct ResolvedRequest {
     /// The policy that the route, the defaults and the keys were read against.
     pub policy_version: u64,
     /// The operation that a reservation or an idempotency key is for.
-    pub first: Part,
+    pub first: ResolvedPart,
     pub reserve: Option<Reserve>,
     pub idempotency: Option<Idempotency>,
     /// A delay that the asking node's own limits have already set.
@@ -79,21 +79,21 @@ pub struct Request {
     /// Nobody would wait out a delay, so a limit that would set one refuses.
     pub is_immediate: bool,
     /// Further operations that stand or fall with the first. They are never reserved.
-    pub others: Vec<Part>,
-    /// It may be the charge that a probe announced, for work that is done. See [`Part::is_probe`].
+    pub others: Vec<ResolvedPart>,
+    /// It may be the charge that a probe announced, for work that is done. See [`ResolvedPart::is_probe`].
     pub may_be_late: bool,
 }
 
-impl Request {
+impl ResolvedRequest {
     /// A part's number is its position here.
-    pub fn parts(&self) -> impl Iterator<Item = &Part> + Clone {
+    pub fn parts(&self) -> impl Iterator<Item = &ResolvedPart> + Clone {
         std::iter::once(&self.first).chain(&self.others)
     }
 }
 
 /// One operation of a request.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Part {
+pub struct ResolvedPart {
     pub operation: Arc<str>,
     pub keys: Keys,
     pub cost: u64,
@@ -101,7 +101,7 @@ pub struct Part {
     /// It must fit, and is not charged.
     pub dry_run: bool,
     /// A dry run whose caller will charge afterwards, in a request that looks like any other. From
-    /// then on, one that [`Request::may_be_late`] is charged to these limits even if it is refused.
+    /// then on, one that [`ResolvedRequest::may_be_late`] is charged to these limits even if it is refused.
     pub is_probe: bool,
     /// Another reading of the same request as the part before. A counter that they share is charged
     /// the higher amount, once.

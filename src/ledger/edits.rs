@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::books::Owner;
 use super::counter::{Counter, NewCalendar, Span, Stored};
 use super::table::{Record, View};
-use super::{Account, Calendar, Claim, Key, Ledger, Rules, Time};
+use super::{Account, Calendar, Demand, Key, Ledger, Rules, Time};
 use crate::policy::{ACCOUNT_KEY, Kind, Limit, Period};
 
 /// A counter that misses more edits than this follows only the latest.
@@ -263,14 +263,14 @@ impl Ledger {
         }
     }
 
-    pub fn counter(&self, claim: &Claim) -> Option<Cow<'_, Counter>> {
-        let stored = self.books.all()[claim.index].counters.get(&claim.key)?;
-        Some(self.read_counter(claim, stored))
+    pub fn counter(&self, demand: &Demand) -> Option<Cow<'_, Counter>> {
+        let stored = self.books.all()[demand.index].counters.get(&demand.key)?;
+        Some(self.read_counter(demand, stored))
     }
 
     /// For a counter that is kept outside the ledger.
-    pub fn read_counter<'c>(&self, claim: &Claim, stored: &'c Stored) -> Cow<'c, Counter> {
-        self.reader(claim.index).read(&claim.key, stored)
+    pub fn read_counter<'c>(&self, demand: &Demand, stored: &'c Stored) -> Cow<'c, Counter> {
+        self.reader(demand.index).read(&demand.key, stored)
     }
 
     /// The same, to change it.
@@ -322,10 +322,10 @@ impl Ledger {
             {
                 *budget -= 1;
                 if may_stay {
-                    let claim = Claim::new(&rules, index, key.clone(), None, 0);
+                    let demand = Demand::new(&rules, index, key.clone(), None, 0);
                     self.edit_counter(index, &key, |slot| {
                         if let Some(Counter::Quota(periods)) = slot {
-                            periods.renew(&claim, now);
+                            periods.renew(&demand, now);
                         }
                     });
                 }

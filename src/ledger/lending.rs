@@ -4,7 +4,7 @@
 //! A [`Recall`] only wakes the holder early.
 
 use super::counter::{Counter, Slice, SliceId, Stored};
-use super::{Claim, CounterId, Ledger, ProcessId, Report};
+use super::{CounterId, Demand, Incarnation, Ledger, Report};
 use crate::policy::{Algorithm, Kind, Limit};
 
 /// A dead holder's slice is lost until its window ends, so only short windows are lent.
@@ -12,7 +12,7 @@ const MAX_LENT_WINDOW_MS: u64 = 60_000;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Recall {
-    pub holder: ProcessId,
+    pub holder: Incarnation,
     pub counter: CounterId,
     pub slice: SliceId,
 }
@@ -35,7 +35,7 @@ impl Ledger {
     }
 
     /// Every slice that `holder` has. It reads all windows, so it is for rare occasions.
-    pub fn slices_of(&self, holder: ProcessId) -> Vec<Recall> {
+    pub fn slices_of(&self, holder: Incarnation) -> Vec<Recall> {
         let mut found = Vec::new();
         for (limit, book) in self.policy().limits.iter().zip(self.books.all()) {
             if !matches!(limit.kind, Kind::Rate(_)) {
@@ -56,25 +56,25 @@ impl Ledger {
         found
     }
 
-    pub(super) fn lend(&mut self, claim: &Claim, holder: ProcessId) {
-        let Some(allowance) = claim.allowance.filter(|_| is_lendable(claim.limit)) else {
+    pub(super) fn lend(&mut self, demand: &Demand, holder: Incarnation) {
+        let Some(allowance) = demand.allowance.filter(|_| is_lendable(demand.limit)) else {
             return;
         };
         let (id, now) = (SliceId(self.next_id), self.stamp.now);
-        let is_lent = self.edit_counter(claim.index, &claim.key, |slot| match slot {
+        let is_lent = self.edit_counter(demand.index, &demand.key, |slot| match slot {
             // A window opened under an earlier policy may be longer than its limit now says.
             Some(Counter::Window(window)) if window.end.since(now) <= MAX_LENT_WINDOW_MS => {
-                window.lend(id, holder, allowance, claim.amount, now)
+                window.lend(id, holder, allowance, demand.amount, now)
             }
             _ => false,
         });
         self.next_id += u64::from(is_lent);
     }
 
-    pub(super) fn recall(&mut self, claim: &Claim) {
-        let (counter, now) = (self.counter_id(claim), self.stamp.now);
+    pub(super) fn recall(&mut self, demand: &Demand) {
+        let (counter, now) = (self.counter_id(demand), self.stamp.now);
         let mut recalls = Vec::new();
-        self.edit_counter(claim.index, &claim.key, |slot| {
+        self.edit_counter(demand.index, &demand.key, |slot| {
             if let Some(Counter::Window(window)) = slot {
                 window.recall(now, |slice| {
                     recalls.push(Recall {
@@ -90,17 +90,17 @@ impl Ledger {
 
     /// Recalls the slices of any of these windows that cluster time has jumped past, and says whether
     /// there were such. The command must then wait, as even a cost of 0 would open the next window.
-    pub(super) fn recall_held_over(&mut self, claims: &[Claim]) -> bool {
+    pub(super) fn recall_held_over(&mut self, demands: &[Demand]) -> bool {
         let stamp = self.stamp;
         if stamp.known == stamp.now || !self.format().guards_lent_windows() {
             return false;
         }
-        let is_held_over = |claim: &&Claim| {
-            let counter = self.counter(claim);
+        let is_held_over = |demand: &&Demand| {
+            let counter = self.counter(demand);
             (counter.as_deref().and_then(Counter::window)).is_some_and(|it| it.is_held_over(stamp))
         };
-        let held_over: Vec<_> = claims.iter().filter(is_held_over).collect();
-        held_over.iter().for_each(|claim| self.recall(claim));
+        let held_over: Vec<_> = demands.iter().filter(is_held_over).collect();
+        held_over.iter().for_each(|demand| self.recall(demand));
         !held_over.is_empty()
     }
 

@@ -8,11 +8,11 @@ mod admin;
 mod batch;
 mod books;
 mod calendar;
-mod claim;
 pub mod codec;
 mod command;
 mod counter;
 mod decide;
+mod demand;
 mod edits;
 mod format;
 mod idempotency;
@@ -38,17 +38,19 @@ use std::sync::Arc;
 use self::account::Census;
 pub use self::account::{Account, Named};
 use self::batch::Watermarks;
-pub use self::batch::{Answer, Applied, Batch, Decided, Place, ProcessId, Proposal};
+pub use self::batch::{Answer, Applied, Batch, Executed, Incarnation, Place, Proposal};
 use self::books::Books;
-pub use self::books::{BookId, CounterId};
+pub use self::books::{CounterId, TableId};
 pub use self::calendar::Calendar;
-pub use self::claim::{
-    Accounts, Claim, Ruling, claims, counter_key, limit_index, new_counters, operation, weigh,
-};
 pub use self::command::{
-    Adjustment, Command, Digest, Idempotency, Part, Report, Request, Reserve, Settlement,
+    Adjustment, Command, Digest, Idempotency, Report, Reserve, ResolvedPart, ResolvedRequest,
+    Settlement,
 };
-pub use self::counter::{Counter, Ending, Slice, SliceId, Stake, Stored};
+pub use self::counter::{Counter, Ending, HeldAmount, Slice, SliceId, Stored};
+pub use self::demand::{
+    Accounts, Demand, Evaluation, counter_key, demands, evaluate, limit_index, new_counters,
+    operation,
+};
 use self::edits::{Billing, Edits};
 pub use self::format::Format;
 pub use self::format::v1::Proposal as ProposalV1;
@@ -57,7 +59,9 @@ pub use self::key::{Key, Keys};
 use self::leap::KeptTable;
 pub use self::leap::{LEAP_MS, Leap, Leaps, Undoable};
 pub use self::lending::{Recall, is_lendable};
-pub use self::outbox::{Delivery, Event, Health, News, Outbox, Spending, UNREACHABLE_AFTER};
+pub use self::outbox::{
+    Delivery, Event, News, Outbox, ReceiverHealth, Spending, UNREACHABLE_AFTER,
+};
 pub use self::outcome::{
     Adjusted, Admission, Decision, Level, Outcome, Refusal, Rejection, Replay, Settled, Standing,
     Verdict,
@@ -132,7 +136,7 @@ impl Records {
 
 impl Ledger {
     /// Applies the log entry at `index`, and says what it means for the process `me`.
-    pub fn apply(&mut self, index: u64, batch: &Batch, me: ProcessId) -> Applied {
+    pub fn apply(&mut self, index: u64, batch: &Batch, me: Incarnation) -> Applied {
         self.follow_leader(batch);
         self.advance(batch.stamp, batch.sweep);
         let at = self.stamp.now;
@@ -142,7 +146,7 @@ impl Ledger {
             if !self.watermarks.advance(proposal) {
                 continue;
             }
-            let is_mine = proposal.process == me;
+            let is_mine = proposal.incarnation == me;
             let is_timely = at <= proposal.deadline;
             let mut outcomes = Vec::new();
             for (command, offset) in proposal
@@ -152,10 +156,10 @@ impl Ledger {
                 .zip(&mut offsets)
             {
                 let outcome = self
-                    .execute(command, proposal.process)
+                    .execute(command, proposal.incarnation)
                     .unwrap_or_else(Outcome::Rejected);
                 if is_mine {
-                    outcomes.push(Decided {
+                    outcomes.push(Executed {
                         outcome,
                         place: Place { index, offset, at },
                     });
@@ -223,7 +227,7 @@ impl Ledger {
         }
     }
 
-    fn execute(&mut self, command: &Command, asker: ProcessId) -> Result<Outcome, Rejection> {
+    fn execute(&mut self, command: &Command, asker: Incarnation) -> Result<Outcome, Rejection> {
         match command {
             Command::Seed { policy, salt } => self.seed(policy, *salt),
             Command::Decide(request) => self.decide(request, asker),
@@ -320,19 +324,19 @@ impl Ledger {
         }
     }
 
-    pub fn book_id(&self, limit: usize) -> BookId {
+    pub fn book_id(&self, limit: usize) -> TableId {
         self.books.all()[limit].cover.id
     }
 
     /// The position in the policy of the limit that a book belongs to, if it still does.
-    pub fn limit_of(&self, book: BookId) -> Option<usize> {
+    pub fn limit_of(&self, book: TableId) -> Option<usize> {
         self.books.position(book)
     }
 
-    pub fn counter_id(&self, claim: &Claim) -> CounterId {
+    pub fn counter_id(&self, demand: &Demand) -> CounterId {
         CounterId {
-            book: self.book_id(claim.index),
-            key: claim.key.clone(),
+            book: self.book_id(demand.index),
+            key: demand.key.clone(),
         }
     }
 
@@ -347,8 +351,8 @@ impl Ledger {
         self.books.all()[limit].cover.is_probed
     }
 
-    pub fn standing(&self, claim: &Claim, now: Time) -> Standing {
-        claim.standing(self.counter(claim).as_deref(), now)
+    pub fn standing(&self, demand: &Demand, now: Time) -> Standing {
+        demand.standing(self.counter(demand).as_deref(), now)
     }
 
     fn make_room(&self, records: usize) -> Result<(), Rejection> {
@@ -359,13 +363,13 @@ impl Ledger {
         }
     }
 
-    fn make_room_in(&self, claim: &Claim, counters: usize) -> Result<(), Rejection> {
+    fn make_room_in(&self, demand: &Demand, counters: usize) -> Result<(), Rejection> {
         // A note of what was announced outlives a counter that is given back whole.
-        let book = &self.books.all()[claim.index];
+        let book = &self.books.all()[demand.index];
         let keys = book.counters.len().max(book.announced.len());
-        match (keys + counters) as u64 <= claim.limit.max_keys {
+        match (keys + counters) as u64 <= demand.limit.max_keys {
             true => Ok(()),
-            false => Err(Rejection::LimitFull(claim.limit.name.clone())),
+            false => Err(Rejection::LimitFull(demand.limit.name.clone())),
         }
     }
 }

@@ -48,7 +48,7 @@ pub enum Delivery {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Health {
+pub struct ReceiverHealth {
     /// Events ever raised, the dropped ones included. The next gets this as its number.
     pub(super) raised: u64,
     pub dropped: u64,
@@ -57,7 +57,7 @@ pub struct Health {
     pub last_error: Option<Arc<str>>,
 }
 
-impl Health {
+impl ReceiverHealth {
     pub fn is_unreachable(&self) -> bool {
         self.failures >= UNREACHABLE_AFTER
     }
@@ -66,7 +66,7 @@ impl Health {
 #[derive(Debug, Default)]
 pub struct Outbox {
     pub(super) events: BTreeMap<u64, Arc<Event>>,
-    pub(super) health: Health,
+    pub(super) health: ReceiverHealth,
 }
 
 impl Outbox {
@@ -74,7 +74,7 @@ impl Outbox {
         self.events.len()
     }
 
-    pub fn health(&self) -> &Health {
+    pub fn health(&self) -> &ReceiverHealth {
         &self.health
     }
 

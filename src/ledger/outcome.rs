@@ -2,8 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Account, Accounts, Key, Named, ReservationId, State, Time, Usage};
-use crate::policy::Policy;
+use smallvec::SmallVec;
+
+use super::{
+    Account, Accounts, Key, Named, Place, ReservationId, ResolvedRequest, State, Time, Usage,
+};
+use crate::policy::{Limit, MAX_COUNT, Policy};
 
 #[derive(Debug)]
 pub enum Outcome {
@@ -21,18 +25,77 @@ pub enum Outcome {
     Rejected(Rejection),
 }
 
+/// The answer to a request, whether a node gave it alone or the ledger did. Every front end takes
+/// its status, headers and body from this.
 #[derive(Debug, Clone)]
 pub struct Decision {
     /// The policy that the standings and the verdict refer to.
     pub policy: Arc<Policy>,
+    /// The operation and the cost of each of the request's parts.
+    pub parts: SmallVec<[(Arc<str>, u64); 1]>,
     pub accounts: Accounts,
     pub standings: Vec<Standing>,
     pub verdict: Verdict,
+    /// The time that waits are counted from.
+    pub now: Time,
+    /// `None` if a node decided alone.
+    pub place: Option<Place>,
 }
 
 impl Decision {
+    pub fn new(
+        policy: &Arc<Policy>,
+        request: &ResolvedRequest,
+        accounts: Accounts,
+        standings: Vec<Standing>,
+        verdict: Verdict,
+        now: Time,
+    ) -> Decision {
+        let parts = request.parts().map(|it| (it.operation.clone(), it.cost));
+        let mut decision = Decision {
+            policy: policy.clone(),
+            parts: parts.collect(),
+            accounts,
+            standings,
+            verdict,
+            now,
+            place: None,
+        };
+        if let Some(first) = decision.replay() {
+            decision.parts[0].1 = first.cost;
+        }
+        decision
+    }
+
     pub fn account(&self, part: usize) -> Option<&Account> {
         self.accounts[part].as_deref()
+    }
+
+    pub fn refusal(&self) -> Option<Refusal> {
+        match self.verdict {
+            Verdict::Admitted(_) => None,
+            Verdict::Refused(refusal) => Some(refusal),
+        }
+    }
+
+    /// `None` unless the request was refused and waiting can help.
+    pub fn retry_after_ms(&self) -> Option<u64> {
+        let retry_at = self.refusal()?.retry_at?;
+        Some(retry_at.since(self.now).clamp(1, MAX_COUNT))
+    }
+
+    /// The limit that a caller is told about, of those that `is_eligible`: the one that refused,
+    /// else the advertised one with least left.
+    pub fn shown(
+        &self,
+        is_eligible: impl Fn(&Limit, &Standing) -> bool,
+    ) -> Option<(&Limit, &Standing)> {
+        let refuses = |standing| self.refusal().is_some_and(|it| it.is_by(standing));
+        let all = (self.standings.iter()).map(|it| (&self.policy.limits[it.limit], it));
+        let eligible = all.filter(|(limit, standing)| {
+            is_eligible(limit, standing) && (refuses(standing) || limit.advertise)
+        });
+        eligible.min_by_key(|(_, it)| (!refuses(it), it.level.remaining.unwrap_or(u64::MAX)))
     }
 
     pub fn replay(&self) -> Option<&Replay> {

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::books::Owner;
-use super::claim::counter_key;
 use super::counter::{Counter, Periods, Stored, Tab};
+use super::demand::counter_key;
 use super::edits::{Billing, Edits, Reader, Timing};
 use super::table::View;
 use super::{
-    Account, Claim, Key, Keys, Ledger, Rejection, Reservation, ReservationId, Rules, Standing,
+    Account, Demand, Key, Keys, Ledger, Rejection, Reservation, ReservationId, Rules, Standing,
     Time, limit_index,
 };
 use crate::policy::{ACCOUNT_KEY, Kind, Policy};
@@ -59,30 +59,30 @@ impl Counters {
             billing: self.billing.as_ref(),
         };
         let (account, counter) = (reader.account(key), reader.read(key, stored));
-        let claim = Claim::new(
+        let demand = Demand::new(
             &self.rules,
             self.index,
             key.clone(),
             account.map(Arc::as_ref),
             0,
         );
-        Usage::of(&claim, account, Some(&counter), now)
+        Usage::of(&demand, account, Some(&counter), now)
     }
 }
 
 impl Usage {
     fn of(
-        claim: &Claim,
+        demand: &Demand,
         account: Option<&Arc<Account>>,
         counter: Option<&Counter>,
         now: Time,
     ) -> Usage {
         Usage {
-            policy: claim.rules.policy.clone(),
+            policy: demand.rules.policy.clone(),
             account: account.cloned(),
-            standing: claim.standing(counter, now),
+            standing: demand.standing(counter, now),
             period: match counter {
-                Some(Counter::Quota(periods)) => Some(periods.open_at(claim, now)),
+                Some(Counter::Quota(periods)) => Some(periods.open_at(demand, now)),
                 _ => None,
             },
             history: Vec::new(),
@@ -109,14 +109,14 @@ impl Ledger {
         let index = limit_index(self.policy(), name)?;
         let key = counter_key(&self.policy().limits[index], keys)?;
         let account = self.account_for(index, &key, keys);
-        let claim = Claim::new(&self.rules, index, key, account.map(Arc::as_ref), 0);
-        let counter = self.counter(&claim);
-        let mut usage = Usage::of(&claim, account, counter.as_deref(), now);
-        if matches!(claim.limit.kind, Kind::Quota(_)) {
-            usage.history_from = Periods::history_from(&claim, now);
+        let demand = Demand::new(&self.rules, index, key, account.map(Arc::as_ref), 0);
+        let counter = self.counter(&demand);
+        let mut usage = Usage::of(&demand, account, counter.as_deref(), now);
+        if matches!(demand.limit.kind, Kind::Quota(_)) {
+            usage.history_from = Periods::history_from(&demand, now);
         }
         if let Some(Counter::Quota(periods)) = counter.as_deref() {
-            usage.history = periods.history(&claim, usage.history_from, now);
+            usage.history = periods.history(&demand, usage.history_from, now);
         }
         Ok(usage)
     }

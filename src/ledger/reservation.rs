@@ -8,12 +8,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::claim::Claims;
-use super::counter::{Counter, Ending, Fit, Mark, Periods, Stake};
+use super::counter::{Counter, Ending, Fit, HeldAmount, Mark, Periods};
+use super::demand::Demands;
 use super::idempotency::Memo;
 use super::table::Record;
 use super::{
-    Account, Claim, CounterId, Digest, Keys, Ledger, Outcome, Rejection, Rules, Settled,
+    Account, CounterId, Demand, Digest, Keys, Ledger, Outcome, Rejection, Rules, Settled,
     Settlement, Time,
 };
 use crate::policy::Kind;
@@ -81,7 +81,7 @@ impl Reservation {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Hold {
     pub counter: CounterId,
-    pub stake: Stake,
+    pub stake: HeldAmount,
     pub counts_units: bool,
 }
 
@@ -157,8 +157,8 @@ impl Ledger {
             }
             (&Settlement::Release { strike }, Some(held), _) => {
                 let (rules, account) = (self.rules.clone(), self.account_of(&held.keys).cloned());
-                let (claims, _) = self.claims_of(&rules, account.as_deref(), &held, 0);
-                if self.recall_held_over(&claims) {
+                let (demands, _) = self.claims_of(&rules, account.as_deref(), &held, 0);
+                if self.recall_held_over(&demands) {
                     return Ok(Outcome::Recalled);
                 }
                 let failed_at = strike.then_some(now);
@@ -196,38 +196,38 @@ impl Ledger {
     ) -> Result<Outcome, Rejection> {
         let units = units.unwrap_or(held.units);
         let (rules, account) = (self.rules.clone(), self.account_of(&held.keys).cloned());
-        let (claims, stakes) = self.claims_of(&rules, account.as_deref(), held, units);
-        if self.recall_held_over(&claims) {
+        let (demands, stakes) = self.claims_of(&rules, account.as_deref(), held, units);
+        if self.recall_held_over(&demands) {
             return Ok(Outcome::Recalled);
         }
         let charges_all = rules.format.charges_all_work();
         let mut lent = Vec::new();
-        for (mut claim, stake) in claims.into_iter().zip(stakes) {
-            claim.amount = claim.amount.saturating_sub(stake.amount);
-            let is_within_estimate = units <= held.units || !claim.counts_units();
-            let must_fit = match &claim.limit.kind {
+        for (mut demand, stake) in demands.into_iter().zip(stakes) {
+            demand.amount = demand.amount.saturating_sub(stake.amount);
+            let is_within_estimate = units <= held.units || !demand.counts_units();
+            let must_fit = match &demand.limit.kind {
                 _ if charges_all && is_within_estimate => false,
                 Kind::Quota(quota) => !rules.format.records_overage(quota),
                 Kind::Rate(_) => !self.takes_any_confirm(held),
                 _ => false,
             };
-            if claim.amount == 0 || !must_fit || claim.limit.shadow {
+            if demand.amount == 0 || !must_fit || demand.limit.shadow {
                 continue;
             }
-            let counter = self.counter(&claim);
-            match Counter::fit_more(counter.as_deref(), &claim, self.stamp, stake.mark) {
+            let counter = self.counter(&demand);
+            match Counter::fit_more(counter.as_deref(), &demand, self.stamp, stake.mark) {
                 Fit::At(at) if at == self.stamp.now => {}
-                Fit::Lent => lent.push(claim),
+                Fit::Lent => lent.push(demand),
                 Fit::At(_) | Fit::Full => {
                     if charges_all {
                         self.charge_estimate(id, held);
                     }
-                    return Err(Rejection::DoesNotFit(claim.limit.name.clone()));
+                    return Err(Rejection::DoesNotFit(demand.limit.name.clone()));
                 }
             }
         }
         if !lent.is_empty() {
-            lent.iter().for_each(|claim| self.recall(claim));
+            lent.iter().for_each(|demand| self.recall(demand));
             return Ok(Outcome::Recalled);
         }
         self.take_key_again(id, held);
@@ -306,21 +306,21 @@ impl Ledger {
         let account = self.account_of(&held.keys).cloned();
         let mut left = Vec::new();
         for hold in &held.holds {
-            let Some(claim) = self.claim_of(&rules, account.as_deref(), hold, units) else {
+            let Some(demand) = self.claim_of(&rules, account.as_deref(), hold, units) else {
                 continue;
             };
-            let stake = self.stake_of(&claim, hold, held);
+            let stake = self.stake_of(&demand, hold, held);
             let before = self
-                .watches(&claim)
-                .then(|| self.standing(&claim, now).level);
-            let (amount, new_lock) = self.edit_counter(claim.index, &claim.key, |slot| {
+                .watches(&demand)
+                .then(|| self.standing(&demand, now).level);
+            let (amount, new_lock) = self.edit_counter(demand.index, &demand.key, |slot| {
                 let was_locked_until = Counter::locked_until(slot.as_ref()).max(now);
-                let amount = Counter::settle(slot, &claim, stamp, stake, ending);
+                let amount = Counter::settle(slot, &demand, stamp, stake, ending);
                 let until = Counter::locked_until(slot.as_ref());
                 (amount, (until > was_locked_until).then_some(until))
             });
-            if matches!(claim.limit.kind, Kind::Quota(_) | Kind::Rate(_)) {
-                let stake = Stake {
+            if matches!(demand.limit.kind, Kind::Quota(_) | Kind::Rate(_)) {
+                let stake = HeldAmount {
                     amount,
                     open: false,
                     ..stake
@@ -331,12 +331,12 @@ impl Ledger {
                 });
             }
             if ending == Ending::Used && amount > hold.stake.amount {
-                self.note_owner(&claim, &held.keys);
+                self.note_owner(&demand, &held.keys);
             }
             match (before, new_lock) {
-                (Some(_), Some(until)) => self.announce_lock(&claim, until),
+                (Some(_), Some(until)) => self.announce_lock(&demand, until),
                 (Some(before), None) if ending == Ending::Used => {
-                    self.watch_quota(&claim, before, self.standing(&claim, now).level, false);
+                    self.watch_quota(&demand, before, self.standing(&demand, now).level, false);
                 }
                 _ => {}
             }
@@ -394,10 +394,10 @@ impl Ledger {
         account: Option<&'a Account>,
         hold: &Hold,
         units: u64,
-    ) -> Option<Claim<'a>> {
+    ) -> Option<Demand<'a>> {
         let index = self.books.position(hold.counter.book)?;
         let key = hold.counter.key.clone();
-        Some(Claim::new(
+        Some(Demand::new(
             rules,
             index,
             key,
@@ -412,32 +412,32 @@ impl Ledger {
         account: Option<&'a Account>,
         held: &Reservation,
         units: u64,
-    ) -> (Claims<'a>, SmallVec<[Stake; 4]>) {
+    ) -> (Demands<'a>, SmallVec<[HeldAmount; 4]>) {
         let both = |hold: &Hold| {
-            let claim = self.claim_of(rules, account, hold, units)?;
-            let stake = self.stake_of(&claim, hold, held);
-            Some((claim, stake))
+            let demand = self.claim_of(rules, account, hold, units)?;
+            let stake = self.stake_of(&demand, hold, held);
+            Some((demand, stake))
         };
         held.holds.iter().filter_map(both).unzip()
     }
 
     /// A stake of nothing keeps no period stored, so edits may have passed its mark by.
-    fn stake_of(&self, claim: &Claim, hold: &Hold, held: &Reservation) -> Stake {
-        let is_quota = matches!(claim.limit.kind, Kind::Quota(_));
+    fn stake_of(&self, demand: &Demand, hold: &Hold, held: &Reservation) -> HeldAmount {
+        let is_quota = matches!(demand.limit.kind, Kind::Quota(_));
         if hold.stake.amount > 0 || !is_quota || !self.format().follows_edits() {
             return hold.stake;
         }
         let at = held.starts_at.min(hold.stake.mark.end.minus(1));
-        Stake {
-            mark: self.period_at(claim, at.min(self.stamp.now)),
+        HeldAmount {
+            mark: self.period_at(demand, at.min(self.stamp.now)),
             ..hold.stake
         }
     }
 
-    pub(super) fn period_at(&self, claim: &Claim, at: Time) -> Mark {
-        match self.counter(claim).as_deref() {
-            Some(Counter::Quota(periods)) => periods.mark_at(claim, at),
-            _ => Periods::default().mark_at(claim, at),
+    pub(super) fn period_at(&self, demand: &Demand, at: Time) -> Mark {
+        match self.counter(demand).as_deref() {
+            Some(Counter::Quota(periods)) => periods.mark_at(demand, at),
+            _ => Periods::default().mark_at(demand, at),
         }
     }
 

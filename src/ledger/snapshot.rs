@@ -21,8 +21,8 @@ use super::reservation::Ended;
 use super::table::View;
 use super::watch::Announced;
 use super::{
-    Account, BookId, Digest, Event, Format, Health, Key, Ledger, ProcessId, Reservation,
-    ReservationId, Rules, Stamp, Time, Zones,
+    Account, Digest, Event, Format, Incarnation, Key, Ledger, ReceiverHealth, Reservation,
+    ReservationId, Rules, Stamp, TableId, Time, Zones,
 };
 use crate::policy::Policy;
 
@@ -37,7 +37,7 @@ pub(super) struct Head {
     /// In the order of the limits' names.
     pub books: Vec<(Arc<str>, Cover)>,
     pub next_id: u64,
-    pub watermarks: BTreeMap<ProcessId, (u64, Time)>,
+    pub watermarks: BTreeMap<Incarnation, (u64, Time)>,
     pub records: u64,
     pub zones: Option<Arc<Zones>>,
     pub history_from: Time,
@@ -49,16 +49,16 @@ pub(super) struct Head {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Item<'a> {
     Head(Cow<'a, Head>),
-    Counter(BookId, Cow<'a, Key>, Cow<'a, Stored>),
+    Counter(TableId, Cow<'a, Key>, Cow<'a, Stored>),
     Account(Cow<'a, Arc<str>>, Cow<'a, Arc<Account>>),
     Open(ReservationId, Cow<'a, Arc<Reservation>>),
     Ended(ReservationId, Cow<'a, Ended>),
     Memo(Digest, Cow<'a, Memo>),
-    Announced(BookId, Cow<'a, Key>, Announced),
+    Announced(TableId, Cow<'a, Key>, Announced),
     Event(u64, Arc<Event>),
     /// Left out until an event has been raised.
-    Health(Cow<'a, Health>),
-    Owner(BookId, Cow<'a, Key>, Cow<'a, Owner>),
+    ReceiverHealth(Cow<'a, ReceiverHealth>),
+    Owner(TableId, Cow<'a, Key>, Cow<'a, Owner>),
     Billing(Cow<'a, Arc<str>>, Cow<'a, Edits<Billing>>),
     /// With the position of its leap.
     Kept(usize, Cow<'a, KeptId>, Cow<'a, Kept>),
@@ -69,7 +69,11 @@ impl Item<'_> {
     fn is_record(&self) -> bool {
         !matches!(
             self,
-            Item::Head(_) | Item::Health(_) | Item::Owner(..) | Item::Billing(..) | Item::Kept(..)
+            Item::Head(_)
+                | Item::ReceiverHealth(_)
+                | Item::Owner(..)
+                | Item::Billing(..)
+                | Item::Kept(..)
         )
     }
 
@@ -88,64 +92,64 @@ impl Item<'_> {
     }
 }
 
-enum Part {
+enum ResolvedPart {
     Head(Box<Head>),
-    Counters(BookId, View<Key, Stored>),
+    Counters(TableId, View<Key, Stored>),
     Accounts(View<Arc<str>, Arc<Account>>),
     Open(View<ReservationId, Arc<Reservation>>),
     Ended(View<ReservationId, Ended>),
     Memos(View<Digest, Memo>),
-    Announced(BookId, View<Key, Announced>),
+    Announced(TableId, View<Key, Announced>),
     Events(Vec<(u64, Arc<Event>)>),
-    Health(Health),
-    Owners(BookId, View<Key, Owner>),
+    ReceiverHealth(ReceiverHealth),
+    Owners(TableId, View<Key, Owner>),
     Billing(View<Arc<str>, Edits<Billing>>),
     Kept(usize, View<KeptId, Kept>),
 }
 
-impl Part {
+impl ResolvedPart {
     fn for_each(&self, mut visit: impl FnMut(Item)) {
         use Cow::Borrowed;
         match self {
-            Part::Head(head) => visit(Item::Head(Borrowed(&**head))),
-            Part::Counters(book, view) => view
+            ResolvedPart::Head(head) => visit(Item::Head(Borrowed(&**head))),
+            ResolvedPart::Counters(book, view) => view
                 .iter()
                 .map(|(key, it)| Item::Counter(*book, Borrowed(key), Borrowed(it)))
                 .for_each(visit),
-            Part::Accounts(view) => view
+            ResolvedPart::Accounts(view) => view
                 .iter()
                 .map(|(id, it)| Item::Account(Borrowed(id), Borrowed(it)))
                 .for_each(visit),
-            Part::Open(view) => view
+            ResolvedPart::Open(view) => view
                 .iter()
                 .map(|(id, it)| Item::Open(*id, Borrowed(it)))
                 .for_each(visit),
-            Part::Ended(view) => view
+            ResolvedPart::Ended(view) => view
                 .iter()
                 .map(|(id, it)| Item::Ended(*id, Borrowed(it)))
                 .for_each(visit),
-            Part::Memos(view) => view
+            ResolvedPart::Memos(view) => view
                 .iter()
                 .map(|(key, it)| Item::Memo(*key, Borrowed(it)))
                 .for_each(visit),
-            Part::Announced(book, view) => view
+            ResolvedPart::Announced(book, view) => view
                 .iter()
                 .map(|(key, it)| Item::Announced(*book, Borrowed(key), *it))
                 .for_each(visit),
-            Part::Events(events) => events
+            ResolvedPart::Events(events) => events
                 .iter()
                 .map(|(number, it)| Item::Event(*number, it.clone()))
                 .for_each(visit),
-            Part::Health(health) => visit(Item::Health(Borrowed(health))),
-            Part::Owners(book, view) => view
+            ResolvedPart::ReceiverHealth(health) => visit(Item::ReceiverHealth(Borrowed(health))),
+            ResolvedPart::Owners(book, view) => view
                 .iter()
                 .map(|(key, it)| Item::Owner(*book, Borrowed(key), Borrowed(it)))
                 .for_each(visit),
-            Part::Billing(view) => view
+            ResolvedPart::Billing(view) => view
                 .iter()
                 .map(|(id, it)| Item::Billing(Borrowed(id), Borrowed(it)))
                 .for_each(visit),
-            Part::Kept(leap, view) => view
+            ResolvedPart::Kept(leap, view) => view
                 .iter()
                 .map(|(id, it)| Item::Kept(*leap, Borrowed(id), Borrowed(it)))
                 .for_each(visit),
@@ -157,7 +161,7 @@ impl Part {
 /// written them, so the state is never held twice.
 pub struct Frozen {
     format: Format,
-    parts: VecDeque<Part>,
+    parts: VecDeque<ResolvedPart>,
     ready: VecDeque<Vec<u8>>,
     filling: Vec<u8>,
     records_left: u64,
@@ -219,7 +223,7 @@ impl Ledger {
             .map(|(limit, book)| (limit.name.clone(), book.cover.clone()))
             .collect();
         books.sort_by(|a, b| a.0.cmp(&b.0));
-        let mut parts = VecDeque::from([Part::Head(Box::new(Head {
+        let mut parts = VecDeque::from([ResolvedPart::Head(Box::new(Head {
             stamp: self.stamp,
             salt: self.salt,
             policy: self.policy().text.clone(),
@@ -240,29 +244,33 @@ impl Ledger {
                 book.owners
                     .view()
                     .pieces()
-                    .map(|shard| Part::Owners(book.cover.id, shard)),
+                    .map(|shard| ResolvedPart::Owners(book.cover.id, shard)),
             );
         }
-        parts.extend(self.billing.view().pieces().map(Part::Billing));
+        parts.extend(self.billing.view().pieces().map(ResolvedPart::Billing));
         for (leap, kept) in self.kept.iter().enumerate() {
-            parts.extend(kept.view().pieces().map(|shard| Part::Kept(leap, shard)));
+            parts.extend(
+                kept.view()
+                    .pieces()
+                    .map(|shard| ResolvedPart::Kept(leap, shard)),
+            );
         }
         for book in self.books.all() {
             let shards = book.counters.view().pieces();
-            parts.extend(shards.map(|shard| Part::Counters(book.cover.id, shard)));
+            parts.extend(shards.map(|shard| ResolvedPart::Counters(book.cover.id, shard)));
         }
-        parts.extend(self.accounts.view().pieces().map(Part::Accounts));
-        parts.extend(self.open.view().pieces().map(Part::Open));
-        parts.extend(self.ended.view().pieces().map(Part::Ended));
-        parts.extend(self.memos.view().pieces().map(Part::Memos));
+        parts.extend(self.accounts.view().pieces().map(ResolvedPart::Accounts));
+        parts.extend(self.open.view().pieces().map(ResolvedPart::Open));
+        parts.extend(self.ended.view().pieces().map(ResolvedPart::Ended));
+        parts.extend(self.memos.view().pieces().map(ResolvedPart::Memos));
         for book in self.books.all() {
             let shards = book.announced.view().pieces();
-            parts.extend(shards.map(|shard| Part::Announced(book.cover.id, shard)));
+            parts.extend(shards.map(|shard| ResolvedPart::Announced(book.cover.id, shard)));
         }
-        if self.outbox.health != Health::default() {
-            parts.insert(1, Part::Health(self.outbox.health.clone()));
+        if self.outbox.health != ReceiverHealth::default() {
+            parts.insert(1, ResolvedPart::ReceiverHealth(self.outbox.health.clone()));
             let events = self.outbox.events.iter();
-            parts.push_back(Part::Events(
+            parts.push_back(ResolvedPart::Events(
                 events.map(|(number, it)| (*number, it.clone())).collect(),
             ));
         }
@@ -321,7 +329,7 @@ impl Loader {
                     kept.load(id.into_owned(), it.into_owned());
                 }
                 Item::Event(number, it) => drop(ledger.outbox.events.insert(number, it)),
-                Item::Health(it) => ledger.outbox.health = it.into_owned(),
+                Item::ReceiverHealth(it) => ledger.outbox.health = it.into_owned(),
             }
         }
         Ok(())

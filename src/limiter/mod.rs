@@ -1,214 +1,153 @@
-//! The one decision path, which every front end calls.
+//! Everything that a front end can ask of a node, whatever protocol it speaks.
 //!
-//! A request is decided by [`Burst`] if it can be, and by the ledger otherwise. Either way the node
-//! must hold a quorum proof when it decides, and again when it answers.
+//! A request is decided by [`crate::burst`] if it can be, and by the ledger otherwise. Either way the
+//! node must hold a quorum proof when it decides, and again when it answers. [`handle`] sees to that
+//! for all the owners here.
 //!
 //! Locks are taken in one order: the ledger, then the burst state, then the waiting lines.
 
-mod accounts;
 mod admin;
+mod bounds;
 mod decide;
-mod gateway;
-mod highlights;
-mod idempotency;
-mod lines;
-mod meters;
-mod operate;
+mod error;
+mod handle;
+mod keys;
 mod outbox;
 mod overview;
 mod read;
-mod recent;
-mod refusing;
-mod request;
-mod sealed;
-mod secrets;
-mod upgrade;
-mod upkeep;
-mod wait;
+mod slices;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, RwLockReadGuard};
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Semaphore;
 
 pub use self::admin::Adjusting;
-pub use self::decide::Ruled;
-pub use self::gateway::{Hits, Picked};
-pub use self::highlights::Highlights;
-use self::lines::Lines;
-pub use self::outbox::{OutboxStatus, Outgoing};
-pub use self::read::Status;
-pub use self::request::{SECRET_PREFIX, is_counted_by};
-pub use self::upgrade::Pending;
-use crate::burst::Burst;
-use crate::consensus::{self, Consensus, Notice, Unavailable};
-use crate::ledger::{Command, Decided, Ledger, Now, Outcome, Place, ProcessId, Rejection};
-use crate::policy::Problems;
-
-/// What a request may take, apart from its `wait_ms`: the promised 2 s, less time to answer.
-const PATIENCE: Duration = Duration::from_millis(1800);
-
-type Replica<'a> = RwLockReadGuard<'a, Ledger>;
-
-#[derive(Debug)]
-pub enum Error {
-    /// The message names the field.
-    Invalid(String),
-    NoRoute(String),
-    MissingKey(String),
-    /// With none, all of a gateway's requests would pass unmatched.
-    NoPolicy,
-    /// No operation takes a gateway's request.
-    Unmatched {
-        is_refused: bool,
-    },
-    UnknownAccount,
-    BadPolicy(Problems),
-    /// With a place if the ledger, and not this node, rejected it.
-    Rejected(Rejection, Option<Place>),
-    /// It needs a newer format than the cluster is at.
-    UpgradePending(Pending),
-    /// The ledger rejected it, and in a newer format would not have.
-    RejectedUntil(Rejection, Place, Pending),
-    Unavailable(Unavailable),
-    ShuttingDown,
-}
-
-impl From<Rejection> for Error {
-    fn from(rejection: Rejection) -> Error {
-        Error::Rejected(rejection, None)
-    }
-}
-
-impl From<Unavailable> for Error {
-    fn from(unavailable: Unavailable) -> Error {
-        Error::Unavailable(unavailable)
-    }
-}
+use self::admin::Admin;
+pub use self::bounds::short_text;
+pub use self::decide::{Charging, Decisions, Part, Request, Retry};
+pub use self::error::{Error, Pending};
+use self::handle::LedgerHandle;
+pub use self::keys::is_counted_by;
+pub use self::outbox::{Events, OutboxStatus, Outgoing};
+pub use self::overview::TRAFFIC_SECONDS;
+use self::overview::{Activity, Overview};
+use self::read::Reads;
+use self::slices::Slices;
+use crate::consensus::{self, Consensus, Host};
+use crate::env::random;
+use crate::ledger::{Incarnation, Leap, Records, Time};
+use crate::storage::halt;
 
 pub struct Limiter {
-    consensus: Consensus,
+    pub decisions: Arc<Decisions>,
+    pub reads: Reads,
+    pub admin: Admin,
+    pub overview: Overview,
+    pub events: Arc<Events>,
+    ledger: Arc<LedgerHandle>,
     slices: Arc<Slices>,
-    lines: Lines,
-    scans: Arc<Semaphore>,
-    backups: Arc<Semaphore>,
-    overviews: overview::Kept,
-    /// The policy for a cluster that has none, or empty.
-    seed: String,
-    is_closing: AtomicBool,
-}
-
-struct Slices {
-    burst: Mutex<Burst>,
-    /// Wakes the reporter early, because someone is waiting for a hand-back.
-    recalled: Notify,
 }
 
 impl Limiter {
+    /// `seed` is the policy for a cluster that has none, or empty.
     pub async fn start(
         settings: consensus::Settings,
         seed: String,
     ) -> anyhow::Result<Arc<Limiter>> {
-        // The process id is known only once consensus has started, and until then nothing is lent.
-        let burst = Mutex::new(Burst::new(ProcessId(0)));
-        let slices = Arc::new(Slices {
-            burst,
-            recalled: Notify::new(),
-        });
-        metrics::counter!("quorate_slice_recalls_total").increment(0);
-        metrics::counter!("quorate_unmatched_total").increment(0);
+        let incarnation = Incarnation(random::draw());
+        let (slices, activity) = (
+            Arc::new(Slices::new(incarnation)),
+            Arc::new(Activity::new()),
+        );
         let holder = slices.clone();
-        let notice = move |ledger: &Ledger, notice| {
-            match notice {
-                Notice::Recalls(recalls) => {
-                    metrics::counter!("quorate_slice_recalls_total")
-                        .increment(recalls.len() as u64);
-                    holder.burst.lock().hand_back(ledger, recalls);
-                }
-                Notice::Replaced => holder.burst.lock().hand_back_all(ledger),
-            }
-            holder.recalled.notify_one();
+        let host = Host {
+            incarnation,
+            notice: Box::new(move |ledger, notice| holder.heed(ledger, notice)),
+            dashboard: activity.clone(),
+            halt: Box::new(|reason| halt(reason)),
         };
-        let consensus = Consensus::start(settings, Box::new(notice)).await?;
-        *slices.burst.lock() = Burst::new(consensus.process());
-        let limiter = Limiter {
-            consensus,
-            slices,
-            lines: Lines::default(),
-            scans: Arc::new(Semaphore::new(1)),
-            backups: Arc::new(Semaphore::new(2)),
-            overviews: overview::Kept::default(),
+        let ledger = Arc::new(LedgerHandle {
+            consensus: Consensus::start(settings, host).await?,
             seed,
             is_closing: AtomicBool::new(false),
-        };
-        Ok(Arc::new(limiter))
+            scans: Arc::new(Semaphore::new(1)),
+        });
+        Ok(Arc::new(Limiter {
+            decisions: Arc::new(Decisions::new(ledger.clone(), slices.clone(), activity)),
+            reads: Reads {
+                ledger: ledger.clone(),
+                slices: slices.clone(),
+            },
+            admin: Admin::new(ledger.clone()),
+            overview: Overview::new(ledger.clone()),
+            events: Arc::new(Events {
+                ledger: ledger.clone(),
+            }),
+            ledger,
+            slices,
+        }))
     }
 
-    /// Whether callers should send this node their requests, and if not, why.
-    pub fn readiness(&self) -> Result<(), Error> {
-        match self.is_closing() {
-            true => Err(Error::ShuttingDown),
-            false => self.proven().map(drop),
+    /// Returns once this node can decide, and says whether the cluster's policy is the one it brought.
+    pub async fn seed(&self) -> bool {
+        self.ledger.seed().await
+    }
+
+    /// Reports spending and answers recalls, for as long as it is polled.
+    pub async fn report(self: Arc<Self>) {
+        self.slices.report(&self.ledger).await;
+    }
+
+    pub fn status(&self) -> Status {
+        let consensus = &self.ledger.consensus;
+        let (cluster, is_ready) = (consensus.status(), self.ledger.readiness().is_ok());
+        let ledger = consensus.ledger();
+        let now = consensus
+            .proof()
+            .map_or(ledger.stamp().now, |now| now.earliest);
+        Status {
+            leap: ledger.leaps().latest(now),
+            expired_reservations: ledger.expired_reservations(),
+            cluster,
+            is_ready,
+            policy_version: ledger.policy_version(),
+            records: ledger.records(),
+            max_records: ledger.policy().max_records,
+            slices: self.slices.burst.lock().slices(),
+            waiting: self.decisions.waiting(),
         }
     }
 
-    fn is_closing(&self) -> bool {
-        self.is_closing.load(Ordering::Relaxed)
+    /// Ends when this node has been removed from its cluster.
+    pub async fn removed(&self) {
+        self.ledger.consensus.removed().await;
     }
 
-    /// The replica and cluster time, if this node may decide by them. Without a proof taken under
-    /// the same lock, the replica may be stale, or empty while a snapshot loads.
-    fn proven(&self) -> Result<(Replica<'_>, Now), Error> {
-        let ledger = self.consensus.ledger();
-        let is_seeded =
-            ledger.salt().is_some() && (ledger.policy_version() > 0 || self.seed.is_empty());
-        let now = self.consensus.proof().filter(|_| is_seeded);
-        Ok((ledger, now.ok_or(Unavailable::NoQuorum)?))
+    /// The first step of a clean stop: turn unready, send waiting requests away, and give up the
+    /// lead. Requests under way are still decided.
+    pub async fn begin_closing(&self) {
+        self.ledger.is_closing.store(true, Ordering::Relaxed);
+        self.ledger.consensus.hand_over().await;
     }
 
-    fn ledger(&self) -> Result<Replica<'_>, Error> {
-        Ok(self.proven()?.0)
-    }
-
-    async fn submit(&self, command: Command, deadline: Instant) -> Result<(Outcome, Place), Error> {
-        submit(&self.consensus, command, deadline).await
+    /// The last step, once no request is under way: hand back every slice, and stop.
+    pub async fn close(&self) {
+        self.slices.retire(&self.ledger).await;
+        self.ledger.consensus.shutdown().await;
     }
 }
 
-/// Has the ledger carry out a command, trying again for as long as slices are on their way back.
-async fn submit(
-    consensus: &Consensus,
-    command: Command,
-    deadline: Instant,
-) -> Result<(Outcome, Place), Error> {
-    let mut pause = Duration::from_millis(2);
-    loop {
-        let Decided { outcome, place } = consensus.propose(command.clone(), deadline).await?;
-        match outcome {
-            Outcome::Recalled if Instant::now() + pause >= deadline => {
-                return Err(Unavailable::Overloaded.into());
-            }
-            Outcome::Recalled => tokio::time::sleep(pause).await,
-            Outcome::Rejected(rejection) => {
-                return Err(Error::Rejected(rejection, Some(place)));
-            }
-            // This process may have been paused since the outcome came.
-            _ if consensus.proof().is_none() => return Err(Unavailable::Unknown.into()),
-            outcome => return Ok((outcome, place)),
-        }
-        pause = (pause * 2).min(Duration::from_millis(50));
-    }
-}
-
-fn deadline() -> Instant {
-    Instant::now() + PATIENCE
-}
-
-fn unexpected(outcome: &Outcome) -> ! {
-    unreachable!(
-        "the ledger gave a command another kind's outcome: {:?}",
-        std::mem::discriminant(outcome)
-    )
+pub struct Status {
+    pub cluster: consensus::Status,
+    pub is_ready: bool,
+    pub policy_version: u64,
+    pub records: Records,
+    pub max_records: u64,
+    /// Those from which this node has spent more than the ledger shows yet.
+    pub slices: usize,
+    pub waiting: usize,
+    /// With the time that it was undone, if it was.
+    pub leap: Option<(Leap, Option<Time>)>,
+    pub expired_reservations: u64,
 }

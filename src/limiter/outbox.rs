@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use super::request::digest;
-use super::{Error, Limiter, deadline, secrets};
-use crate::ledger::{Command, Delivery, Digest, Event, Health, Time, codec};
+use super::Error;
+use super::handle::{LedgerHandle, deadline};
+use super::keys::{digest, mask};
+use crate::ledger::{Command, Delivery, Digest, Event, ReceiverHealth, Time, codec};
 use crate::wire;
 
 /// An event that this node is to send.
@@ -16,28 +17,32 @@ pub struct Outgoing {
     /// The event's, as the present policy lets them be shown.
     pub keys: wire::Keys,
     pub url: String,
-    pub health: Health,
+    pub health: ReceiverHealth,
 }
 
 pub struct OutboxStatus {
     pub has_receiver: bool,
     pub waiting: usize,
-    pub health: Health,
+    pub health: ReceiverHealth,
 }
 
-impl Limiter {
+pub struct Events {
+    pub(super) ledger: Arc<LedgerHandle>,
+}
+
+impl Events {
     /// At the leader, the first event from the number `untried` on, or else from `retry` on, or else
     /// the oldest.
     pub fn outgoing(&self, untried: u64, retry: u64) -> Option<Outgoing> {
         let outgoing = {
-            let ledger = self.ledger().ok()?;
+            let ledger = self.ledger.read().ok()?;
             let (number, event) = (ledger.outbox().next_from(untried))
                 .filter(|(number, _)| *number >= untried)
                 .or_else(|| ledger.outbox().next_from(retry))?;
             let keys = event.keys.iter();
             let keys = keys.map(|(name, value)| (name.to_owned(), value.to_owned()));
             let mut keys = wire::Keys(keys.collect());
-            secrets::mask(&ledger, &mut keys);
+            mask(&ledger, &mut keys);
             Outgoing {
                 number,
                 id: digest(&ledger, [b"event", &*codec::encode(&(number, &event))]).ok()?,
@@ -47,21 +52,21 @@ impl Limiter {
                 health: ledger.outbox().health().clone(),
             }
         };
-        (self.consensus.status().role == "leader").then_some(outgoing)
+        (self.ledger.consensus.status().role == "leader").then_some(outgoing)
     }
 
     pub async fn real_time(&self) -> Time {
-        self.consensus.real_time().await
+        self.ledger.consensus.real_time().await
     }
 
     pub async fn note_delivery(&self, delivery: Delivery) -> Result<(), Error> {
-        let noted = self.submit(Command::Delivery(delivery), deadline());
+        let noted = self.ledger.submit(Command::Delivery(delivery), deadline());
         noted.await.map(drop)
     }
 
     /// As this node's replica has it, with or without a quorum.
-    pub fn outbox(&self) -> OutboxStatus {
-        let ledger = self.consensus.ledger();
+    pub fn status(&self) -> OutboxStatus {
+        let ledger = self.ledger.consensus.ledger();
         OutboxStatus {
             has_receiver: ledger.policy().notify.is_some(),
             waiting: ledger.outbox().waiting(),

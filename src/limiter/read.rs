@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
-use std::time::Instant;
 
-use super::request::counter_keys;
-use super::{Error, Limiter, deadline};
-use crate::consensus;
+use super::Error;
+use super::bounds::short_text;
+use super::handle::{LedgerHandle, deadline};
+use super::keys::{self, counter_keys, read_keys};
+use super::slices::Slices;
 use crate::ledger::{
-    Claim, Command, Keys, Leap, Ledger, Records, Rejection, Reservation, ReservationId, Settled,
-    Time, Usage, limit_index, operation,
+    Account, Demand, Keys, Ledger, Rejection, Reservation, ReservationId, Settled, Time, Usage,
+    limit_index, operation,
 };
-use crate::policy::{Kind, Policy};
+use crate::policy::{Kind, Period, Policy};
 use crate::wire;
 
 /// A stretch of a list, and the position to go on from if there is more.
@@ -40,38 +41,21 @@ impl<T> Page<T> {
     }
 }
 
-impl Limiter {
-    /// Catches up, and gives the time to read the ledger at.
-    pub(super) async fn catch_up(&self, deadline: Instant) -> Result<Time, Error> {
-        let now = self.consensus.catch_up(deadline).await?.earliest;
-        if self.ledger()?.next_expiry() <= now {
-            // The leader has yet to notice, and any entry will do.
-            self.submit(Command::Report(Vec::new()), deadline).await?;
-        }
-        Ok(now.max(self.ledger()?.stamp().now))
-    }
+pub struct Reads {
+    pub(super) ledger: Arc<LedgerHandle>,
+    pub(super) slices: Arc<Slices>,
+}
 
-    /// Runs a walk over a frozen view away from the threads that decide, one walk at a time.
-    pub(super) async fn scan<T: Send + 'static>(
-        &self,
-        walk: impl FnOnce() -> T + Send + 'static,
-    ) -> Result<T, Error> {
-        let turn =
-            tokio::time::timeout_at(deadline().into(), self.scans.clone().acquire_owned()).await;
-        let turn = turn.map_err(|_| consensus::Unavailable::Overloaded)?;
-        let walked = tokio::task::spawn_blocking(move || (walk(), drop(turn)).0).await;
-        walked.map_err(|_| Error::ShuttingDown)
-    }
-
+impl Reads {
     pub async fn usage(&self, name: &str, keys: &wire::Keys) -> Result<Usage, Error> {
-        let now = self.catch_up(deadline()).await?;
-        let ledger = self.ledger()?;
+        let now = self.ledger.catch_up(deadline()).await?;
+        let ledger = self.ledger.read()?;
         let keys = counter_keys(&ledger, name, keys, false)?;
         self.usage_in(&ledger, name, &keys, now)
     }
 
     /// The ledger's figures, with what this node has spent and not reported.
-    pub(super) fn usage_in(
+    fn usage_in(
         &self,
         ledger: &Ledger,
         name: &str,
@@ -80,8 +64,8 @@ impl Limiter {
     ) -> Result<Usage, Error> {
         let mut usage = ledger.usage(name, keys, now)?;
         let (index, key) = (usage.standing.limit, usage.standing.key.clone());
-        let claim = Claim::new(ledger.rules(), index, key, usage.account.as_deref(), 0);
-        usage.standing = self.slices.burst.lock().standing(ledger, &claim, now);
+        let demand = Demand::new(ledger.rules(), index, key, usage.account.as_deref(), 0);
+        usage.standing = self.slices.burst.lock().standing(ledger, &demand, now);
         Ok(usage)
     }
 
@@ -93,9 +77,9 @@ impl Limiter {
         cursor: Option<u128>,
         size: usize,
     ) -> Result<Page<Usage>, Error> {
-        let now = self.catch_up(deadline()).await?;
+        let now = self.ledger.catch_up(deadline()).await?;
         let counters = {
-            let ledger = self.ledger()?;
+            let ledger = self.ledger.read()?;
             let limit = &ledger.policy().limits[limit_index(ledger.policy(), name)?];
             if matches!(&limit.kind, Kind::Rate(rate) if !rate.shared) {
                 let why = "is counted by each node alone; ask a node for a key's usage";
@@ -107,30 +91,31 @@ impl Limiter {
             }
             ledger.counters(name)?
         };
-        self.scan(move || {
-            let listed = counters.into_usages(now).filter(|usage| {
-                let level = usage.standing.level;
-                level.used > 0 && (!only_spent || level.remaining == Some(0))
-            });
-            let placed = listed.map(|usage| {
-                let tie_break =
-                    BuildHasherDefault::<DefaultHasher>::default().hash_one(&usage.standing.key);
-                (
-                    u128::from(!usage.standing.level.used) << 64 | u128::from(tie_break),
-                    usage,
-                )
-            });
-            Page::of(placed, cursor, size)
-        })
-        .await
+        self.ledger
+            .scan(move || {
+                let listed = counters.into_usages(now).filter(|usage| {
+                    let level = usage.standing.level;
+                    level.used > 0 && (!only_spent || level.remaining == Some(0))
+                });
+                let placed = listed.map(|usage| {
+                    let tie_break = BuildHasherDefault::<DefaultHasher>::default()
+                        .hash_one(&usage.standing.key);
+                    (
+                        u128::from(!usage.standing.level.used) << 64 | u128::from(tie_break),
+                        usage,
+                    )
+                });
+                Page::of(placed, cursor, size)
+            })
+            .await
     }
 
     pub async fn reservation(
         &self,
         id: ReservationId,
     ) -> Result<(Settled, Option<Arc<Reservation>>), Error> {
-        self.catch_up(deadline()).await?;
-        let ledger = self.ledger()?;
+        self.ledger.catch_up(deadline()).await?;
+        let ledger = self.ledger.read()?;
         Ok((
             ledger.reservation(id)?,
             ledger.open_reservation(id).cloned(),
@@ -144,77 +129,73 @@ impl Limiter {
         cursor: Option<u128>,
         size: usize,
     ) -> Result<Page<(ReservationId, Arc<Reservation>)>, Error> {
-        self.catch_up(deadline()).await?;
+        self.ledger.catch_up(deadline()).await?;
         if let Some(name) = &only {
-            operation(self.ledger()?.policy(), name)?;
+            operation(self.ledger.read()?.policy(), name)?;
         }
-        let open = self.ledger()?.open_reservations();
-        self.scan(move || {
-            let listed = open
-                .iter()
-                .filter(|(_, held)| only.as_deref().is_none_or(|name| *held.operation == *name));
-            Page::of(
-                listed.map(|(id, held)| {
-                    (
-                        u128::from(id.0) << 64 | u128::from(id.1),
-                        (*id, held.clone()),
-                    )
-                }),
-                cursor,
-                size,
-            )
-        })
-        .await
+        let open = self.ledger.read()?.open_reservations();
+        self.ledger
+            .scan(move || {
+                let listed = open.iter().filter(|(_, held)| {
+                    only.as_deref().is_none_or(|name| *held.operation == *name)
+                });
+                Page::of(
+                    listed.map(|(id, held)| {
+                        (
+                            u128::from(id.0) << 64 | u128::from(id.1),
+                            (*id, held.clone()),
+                        )
+                    }),
+                    cursor,
+                    size,
+                )
+            })
+            .await
     }
 
     pub async fn policy(&self) -> Result<Arc<Policy>, Error> {
-        self.catch_up(deadline()).await?;
-        Ok(self.ledger()?.policy().clone())
+        self.ledger.catch_up(deadline()).await?;
+        Ok(self.ledger.read()?.policy().clone())
+    }
+
+    pub async fn counts_forever(&self, limit: &str) -> Result<bool, Error> {
+        let policy = self.policy().await?;
+        let kind = &policy.limits[limit_index(&policy, short_text("name", limit)?)?].kind;
+        Ok(matches!(kind, Kind::Quota(quota) if quota.period == Period::Forever))
     }
 
     /// The applied index and a hash of this node's own ledger, with or without a quorum.
     pub async fn digest(&self) -> Result<(u64, u128), Error> {
-        let consensus = self.consensus.clone();
-        self.scan(move || {
-            let (index, frozen) = consensus.freeze();
-            (index, frozen.digest())
-        })
-        .await
+        let consensus = self.ledger.consensus.clone();
+        self.ledger
+            .scan(move || {
+                let (index, frozen) = consensus.freeze();
+                (index, frozen.digest())
+            })
+            .await
     }
 
-    /// The slices from which this node has spent more than the ledger shows yet.
-    pub fn slices(&self) -> usize {
-        self.slices.burst.lock().slices()
+    /// The stored account that `keys` name, and their usage of each limit that counts by just those.
+    /// It is for the page, and so does not catch up first.
+    pub fn usages(&self, keys: &wire::Keys) -> Result<(Option<Arc<Account>>, Vec<Usage>), Error> {
+        let (ledger, now) = self.ledger.proven()?;
+        let now = now.earliest.max(ledger.stamp().now);
+        let keys = read_keys(&ledger, &keys.0, &[], true)?;
+        let count = keys.iter().count();
+        let limits = ledger.policy().limits.iter().filter(|limit| {
+            limit.kind != Kind::Size && limit.per.len() == count && keys.select(&limit.per).is_ok()
+        });
+        let usages = limits.map(|limit| self.usage_in(&ledger, &limit.name, &keys, now));
+        Ok((
+            ledger.account_of(&keys).cloned(),
+            usages.collect::<Result<_, _>>()?,
+        ))
     }
 
-    pub fn status(&self) -> Status {
-        let (cluster, is_ready) = (self.consensus.status(), self.readiness().is_ok());
-        let ledger = self.consensus.ledger();
-        let now = self
-            .consensus
-            .proof()
-            .map_or(ledger.stamp().now, |now| now.earliest);
-        Status {
-            leap: ledger.leaps().latest(now),
-            expired_reservations: ledger.expired_reservations(),
-            cluster,
-            is_ready,
-            policy_version: ledger.policy_version(),
-            records: ledger.records(),
-            max_records: ledger.policy().max_records,
-            waiting: self.lines.waiting(),
-        }
+    /// Makes keys fit to be shown. See [`keys::mask`].
+    pub fn mask<'a>(&self, all: impl IntoIterator<Item = &'a mut wire::Keys>) -> Result<(), Error> {
+        let ledger = self.ledger.read()?;
+        all.into_iter().for_each(|it| keys::mask(&ledger, it));
+        Ok(())
     }
-}
-
-pub struct Status {
-    pub cluster: consensus::Status,
-    pub is_ready: bool,
-    pub policy_version: u64,
-    pub records: Records,
-    pub max_records: u64,
-    pub waiting: usize,
-    /// With the time that it was undone, if it was.
-    pub leap: Option<(Leap, Option<Time>)>,
-    pub expired_reservations: u64,
 }

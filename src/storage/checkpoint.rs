@@ -10,17 +10,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::shelf::{Row, Shelf, guarded};
-use super::{Error, Fault, Summary, seal};
+use super::layout::CHECKPOINT_PREFIX;
+use super::records::{RecordStore, Row, guarded};
+use super::{Error, Fault, SnapshotMeta, envelope};
+use crate::env::random;
 use crate::ledger::{Format, Ledger, Loader};
-
-pub const PREFIX: &str = "checkpoint-";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Manifest {
     /// Names the folder.
     id: u64,
-    pub summary: Summary,
+    pub meta: SnapshotMeta,
     chunks: u64,
     bytes: u64,
     /// Over all chunks in order. Each also has its own.
@@ -29,7 +29,7 @@ pub struct Manifest {
 
 impl Manifest {
     pub fn folder(&self) -> String {
-        format!("{PREFIX}{:016x}", self.id)
+        format!("{CHECKPOINT_PREFIX}{:016x}", self.id)
     }
 }
 
@@ -37,7 +37,7 @@ pub struct Checkpoint {
     root: PathBuf,
     pub(super) manifest: Manifest,
     /// `None` only while it is dropped.
-    shelf: Option<Shelf>,
+    records: Option<RecordStore>,
     current: AtomicBool,
 }
 
@@ -45,19 +45,20 @@ pub struct Checkpoint {
 pub struct Draft(Checkpoint);
 
 impl Draft {
-    pub fn begin(root: &Path, summary: Summary) -> Result<Draft, Error> {
+    pub fn begin(root: &Path, meta: SnapshotMeta) -> Result<Draft, Error> {
         let manifest = Manifest {
-            id: rand::random(),
-            summary,
+            id: random::draw(),
+            meta,
             chunks: 0,
             bytes: 0,
             checksum: 0,
         };
-        let shelf = Shelf::create(&root.join(manifest.folder())).map_err(|fault| fault.at(root))?;
+        let records =
+            RecordStore::create(&root.join(manifest.folder())).map_err(|fault| fault.at(root))?;
         Ok(Draft(Checkpoint {
             root: root.to_owned(),
             manifest,
-            shelf: Some(shelf),
+            records: Some(records),
             current: AtomicBool::new(false),
         }))
     }
@@ -77,8 +78,8 @@ impl Draft {
             Ok(())
         };
         self.0
-            .shelf()
-            .put(Row::Chunks, self.chunks(), &seal::wrap(chunk), wrote)
+            .records()
+            .put(Row::Chunks, self.chunks(), &envelope::wrap(chunk), wrote)
             .map_err(|fault| fault.at(&self.0.root))?;
         let manifest = &mut self.0.manifest;
         manifest.chunks += 1;
@@ -88,7 +89,7 @@ impl Draft {
     }
 
     pub fn finish(self) -> Result<Checkpoint, Error> {
-        match self.0.shelf().sync() {
+        match self.0.records().sync() {
             Ok(()) => Ok(self.0),
             Err(fault) => Err(fault.at(&self.0.root)),
         }
@@ -105,14 +106,14 @@ impl Checkpoint {
     pub(super) fn open(root: &Path, manifest: Manifest) -> Result<Checkpoint, Fault> {
         Ok(Checkpoint {
             root: root.to_owned(),
-            shelf: Some(Shelf::open(&root.join(manifest.folder()))?),
+            records: Some(RecordStore::open(&root.join(manifest.folder()))?),
             manifest,
             current: AtomicBool::new(true),
         })
     }
 
-    pub fn summary(&self) -> &Summary {
-        &self.manifest.summary
+    pub fn meta(&self) -> &SnapshotMeta {
+        &self.manifest.meta
     }
 
     pub fn chunks(&self) -> u64 {
@@ -155,9 +156,9 @@ impl Checkpoint {
     }
 
     fn read(&self, number: u64) -> Result<Bytes, Fault> {
-        let sealed = Bytes::from(self.shelf().get(Row::Chunks, number)?);
+        let sealed = Bytes::from(self.records().get(Row::Chunks, number)?);
         let folder = self.manifest.folder();
-        let chunk = seal::unwrap(&sealed, &format_args!("chunk {number} of {folder}"))?;
+        let chunk = envelope::unwrap(&sealed, &format_args!("chunk {number} of {folder}"))?;
         Ok(sealed.slice_ref(chunk))
     }
 
@@ -166,19 +167,17 @@ impl Checkpoint {
         self.current.store(current, Ordering::Relaxed);
     }
 
-    fn shelf(&self) -> &Shelf {
-        self.shelf
-            .as_ref()
-            .expect("the shelf is open until the drop")
+    fn records(&self) -> &RecordStore {
+        self.records.as_ref().expect("it is open until the drop")
     }
 }
 
 impl Drop for Checkpoint {
     fn drop(&mut self) {
         if !*self.current.get_mut()
-            && let Some(shelf) = self.shelf.take()
+            && let Some(records) = self.records.take()
         {
-            shelf.discard(self.root.join(self.manifest.folder()));
+            records.discard(self.root.join(self.manifest.folder()));
         }
     }
 }

@@ -5,23 +5,18 @@
 //! for a directory whose identity was deleted.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::TryLockError;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::floor::{self, FloorFile};
-use super::{
-    Error, Fault, Member, NodeId, checkpoint, recovery, restore, seal, sync_path, volumes,
-};
+use super::layout::{self, CREATING, IDENTITY, NEXT_IDENTITY, RECOVERING, RESTORED, RESTORING};
+use super::{Error, Fault, NodeId, envelope};
+use crate::env::disk::{self, File};
+use crate::env::random;
 use crate::ledger::Format;
-
-const IDENTITY: &str = "identity";
-const CREATING: &str = "identity.creating";
-const REPLACING: &str = "identity.replacing";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
@@ -29,14 +24,14 @@ pub struct Identity {
     pub name: String,
     /// `None` until the cluster has formed.
     pub cluster: Option<Cluster>,
-    pub standing: Standing,
+    pub state: MemberState,
     /// How many committed entries each peer had stored, when one of them last went away.
     pub marks: BTreeMap<NodeId, u64>,
 }
 
 /// It only ever rises. The order is the format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Standing {
+pub enum MemberState {
     /// It is no founder, and has not seen a committed membership that names it.
     New,
     Member,
@@ -48,10 +43,10 @@ pub enum Standing {
 impl Identity {
     pub fn new(name: String) -> Identity {
         Identity {
-            node: rand::random(),
+            node: random::draw(),
             name,
             cluster: None,
-            standing: Standing::New,
+            state: MemberState::New,
             marks: BTreeMap::new(),
         }
     }
@@ -96,13 +91,11 @@ impl Directory {
 
     fn lock(path: &Path) -> Result<Directory, Fault> {
         let path = std::path::absolute(path)?;
-        let missing = path.ancestors().take_while(|path| !path.exists()).count();
-        fs::DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&path)?;
+        let is_missing = |path: &&Path| !disk::exists(path).unwrap_or(false);
+        let missing = path.ancestors().take_while(is_missing).count();
+        disk::create_folder(&path)?;
         for parent in path.ancestors().skip(1).take(missing) {
-            sync_path(parent)?;
+            disk::sync(parent)?;
         }
         let lock = File::open(&path)?;
         match lock.try_lock() {
@@ -117,25 +110,20 @@ impl Directory {
     }
 
     fn identity(&self) -> Result<Option<Identity>, Fault> {
-        let mut names = self.names()?;
+        let mut names = disk::list(&self.path)?;
         if names.iter().any(|name| name == IDENTITY) {
-            let sealed = fs::read(self.path.join(IDENTITY))?;
+            let sealed = disk::read(&self.path.join(IDENTITY))?;
             let what = format!("the file `{IDENTITY}`");
-            *self.format.lock() = seal::open(&sealed, &what)?.0;
-            return seal::decode(&sealed, &what).map(Some);
+            *self.format.lock() = envelope::open(&sealed, &what)?.0;
+            return envelope::decode(&sealed, &what).map(Some);
         }
         if names
             .iter()
-            .any(|name| name == CREATING || name == restore::FILE)
+            .any(|name| name == CREATING || name == RESTORED)
         {
             return Ok(None);
         }
-        let is_ours = |name: &String| {
-            name == floor::FILE
-                || name.starts_with(checkpoint::PREFIX)
-                || volumes::is_own(&self.path, name)
-        };
-        if names.iter().any(is_ours) {
+        if names.iter().any(|name| layout::is_own(&self.path, name)) {
             return Err(Fault::Damaged(format!("the file `{IDENTITY}` is missing")));
         }
         // A fresh volume and a file manager leave these.
@@ -146,45 +134,50 @@ impl Directory {
         }
     }
 
-    pub(super) fn names(&self) -> io::Result<Vec<String>> {
-        fs::read_dir(&self.path)?
-            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
-            .collect()
+    pub fn is_restored(&self) -> bool {
+        disk::exists(&self.path.join(RESTORED)).unwrap_or(false)
     }
 
-    /// The files and folders of the node.
-    pub(super) fn own_names(&self) -> io::Result<Vec<String>> {
-        let mut names = self.names()?;
-        names.retain(|name| {
-            name.starts_with(checkpoint::PREFIX)
-                || volumes::is_own(&self.path, name)
-                || [IDENTITY, floor::FILE].contains(&&**name)
-        });
-        Ok(names)
+    pub fn is_half_restored(&self) -> bool {
+        disk::exists(&self.path.join(RESTORING)).unwrap_or(false)
     }
 
-    /// Makes a new directory into a node's, or a restored one into that of its `founder`. Returns
-    /// the log and any checkpoint, which are open already.
-    pub(super) fn create(
+    /// Returns the folder that the old files went to, if `quorate recover` was under way.
+    pub(super) fn finish_recovery(&self) -> io::Result<Option<PathBuf>> {
+        let root = &self.path;
+        if !disk::exists(&root.join(RECOVERING))? {
+            return Ok(None);
+        }
+        let aside = root.join(format!(".before-recover-{:08x}", random::draw::<u32>()));
+        disk::create_folder(&aside)?;
+        for name in disk::list(root)? {
+            if layout::is_own(root, &name) {
+                disk::rename(&root.join(&name), &aside.join(name))?;
+            }
+        }
+        disk::sync(&aside)?;
+        self.sync()?;
+        layout::rename(root, RECOVERING, RESTORED).map(|()| Some(aside))
+    }
+
+    /// Makes a new directory into that of `identity`, once `fill` has put the rest into it.
+    pub(super) fn create<T>(
         &self,
         identity: &Identity,
-        founder: Option<Member>,
-    ) -> Result<(volumes::Volumes, Option<checkpoint::Checkpoint>), Fault> {
-        write(&self.path.join(CREATING), &seal::encode(identity))?;
-        self.lock.sync_all()?;
-        FloorFile::create(&self.path, identity.node)?;
-        let log = recovery::create_log(&self.path, identity.node)?;
-        let plant = |founder| restore::plant(&self.path, &log, identity.node, founder);
-        let checkpoint = founder.map(plant).transpose()?;
-        rename(&self.path, CREATING, IDENTITY)?;
-        sync_path(&self.path.join(".."))?;
-        Ok((volumes::Volumes::first(&self.path, log), checkpoint))
+        fill: impl FnOnce() -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        layout::write(&self.path.join(CREATING), &envelope::encode(identity))?;
+        self.sync()?;
+        let filled = fill()?;
+        layout::rename(&self.path, CREATING, IDENTITY)?;
+        disk::sync(&self.path.join(".."))?;
+        Ok(filled)
     }
 
     /// Replaces the identity, durably and in one step.
     pub fn rewrite(&self, identity: &Identity) -> Result<(), Error> {
         let format = self.format.lock();
-        let replaced = self.replace_identity(&seal::encode_as(*format, identity));
+        let replaced = self.replace_identity(&envelope::encode_as(*format, identity));
         replaced.map_err(|fault| fault.at(&self.path))
     }
 
@@ -193,9 +186,9 @@ impl Directory {
     pub fn raise_format(&self, format: Format) -> Result<(), Error> {
         let mut stored = self.format.lock();
         let raise = || {
-            let sealed = fs::read(self.path.join(IDENTITY))?;
-            let identity = seal::unwrap(&sealed, &format_args!("the file `{IDENTITY}`"))?;
-            self.replace_identity(&seal::wrap_as(format, identity))
+            let sealed = disk::read(&self.path.join(IDENTITY))?;
+            let identity = envelope::unwrap(&sealed, &format_args!("the file `{IDENTITY}`"))?;
+            self.replace_identity(&envelope::wrap_as(format, identity))
         };
         if *stored < format {
             raise().map_err(|fault| fault.at(&self.path))?;
@@ -205,34 +198,16 @@ impl Directory {
     }
 
     fn replace_identity(&self, sealed: &[u8]) -> Result<(), Fault> {
-        write(&self.path.join(REPLACING), sealed)?;
-        Ok(rename(&self.path, REPLACING, IDENTITY)?)
+        Ok(layout::replace(
+            &self.path,
+            NEXT_IDENTITY,
+            IDENTITY,
+            sealed,
+        )?)
     }
 
     /// Makes durable a rename that a killed process left unsynced.
     pub(super) fn sync(&self) -> io::Result<()> {
         self.lock.sync_all()
     }
-}
-
-/// Replaces the file `name` in `root` durably and in one step, by way of the file `draft`.
-pub(super) fn replace(
-    root: &Path,
-    draft: &str,
-    name: &str,
-    value: &impl Serialize,
-) -> io::Result<()> {
-    write(&root.join(draft), &seal::encode(value))?;
-    rename(root, draft, name)
-}
-
-fn write(path: &Path, sealed: &[u8]) -> io::Result<()> {
-    let mut file = File::create(path)?;
-    file.write_all(sealed)?;
-    file.sync_all()
-}
-
-fn rename(root: &Path, from: &str, to: &str) -> io::Result<()> {
-    fs::rename(root.join(from), root.join(to))?;
-    sync_path(root)
 }

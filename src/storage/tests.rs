@@ -8,12 +8,12 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tempfile::{TempDir, tempdir};
 
-use super::shelf::{Row, Shelf};
+use super::records::{RecordStore, Row};
 use super::*;
 use crate::ledger::Format;
 use crate::ledger::{Ledger, codec};
 
-const VOTE: Ballot = Ballot {
+const VOTE: Vote = Vote {
     term: 3,
     node: 7,
     elected: true,
@@ -32,38 +32,38 @@ fn refusal(path: &Path) -> String {
     open(path).err().expect("the start is refused").to_string()
 }
 
-fn position(term: u64, index: u64) -> Position {
-    Position {
+fn position(term: u64, index: u64) -> LogId {
+    LogId {
         term,
         leader: 7,
         index,
     }
 }
 
-fn record(term: u64, index: u64, bytes: usize) -> Record {
-    Record {
-        position: position(term, index),
-        content: Content::Batch(EncodedBatch(vec![index as u8; bytes].into())),
+fn record(term: u64, index: u64, bytes: usize) -> Entry {
+    Entry {
+        log_id: position(term, index),
+        payload: Payload::Batch(EncodedBatch(vec![index as u8; bytes].into())),
     }
 }
 
-async fn append(store: &mut Store, records: &[Record]) {
-    let entries: Vec<Entry> = records.iter().cloned().map(Entry::from).collect();
+async fn append(store: &mut Store, records: &[Entry]) {
+    let entries: Vec<RaftEntry> = records.iter().cloned().map(RaftEntry::from).collect();
     store.append(entries, IOFlushed::noop()).await.unwrap();
     store.synced().await.unwrap();
 }
 
-async fn log(store: &mut Store) -> Vec<Record> {
+async fn log(store: &mut Store) -> Vec<Entry> {
     let entries = store.try_get_log_entries(..).await.unwrap();
-    entries.into_iter().map(Record::from).collect()
+    entries.into_iter().map(Entry::from).collect()
 }
 
 async fn checkpoint(store: &Store, root: &Path, index: u64) -> Arc<Checkpoint> {
-    let summary = Summary {
+    let meta = SnapshotMeta {
         last: Some(position(1, index)),
-        ..Summary::default()
+        ..SnapshotMeta::default()
     };
-    let mut draft = Draft::begin(root, summary).unwrap();
+    let mut draft = Draft::begin(root, meta).unwrap();
     Ledger::default()
         .freeze()
         .for_each(|chunk| draft.push(&chunk).unwrap());
@@ -73,7 +73,7 @@ async fn checkpoint(store: &Store, root: &Path, index: u64) -> Arc<Checkpoint> {
 }
 
 /// A closed directory with a vote, a checkpoint at 20, and the entries 11 to 39.
-async fn used_directory() -> (TempDir, Vec<Record>) {
+async fn used_directory() -> (TempDir, Vec<Entry>) {
     let root = tempdir().unwrap();
     let mut store = open(root.path()).unwrap();
     store.save_vote(&VOTE.into()).await.unwrap();
@@ -117,7 +117,7 @@ fn copy_of(root: &Path) -> TempDir {
 /// Damages a copy, and says whether it was refused. If not, it must hold all that it did before.
 async fn survives_or_refuses(
     root: &Path,
-    records: &[Record],
+    records: &[Entry],
     file: &Path,
     damage: impl FnOnce(&Path),
 ) -> bool {
@@ -158,7 +158,7 @@ async fn a_restart_finds_the_vote_the_log_and_the_checkpoint() {
         let mut store = open(root.path()).unwrap();
         assert_eq!(store.vote(), Some(VOTE));
         assert_eq!(log(&mut store).await, records);
-        assert_eq!(store.checkpoint().unwrap().summary().index(), 20);
+        assert_eq!(store.checkpoint().unwrap().meta().index(), 20);
         store.close().await;
     }
 }
@@ -186,8 +186,8 @@ async fn a_truncated_log_is_not_taken_for_a_damaged_one() {
 async fn an_entry_that_a_crash_cut_short_is_dropped() {
     let (root, records) = used_directory().await;
     let root = copy_of(root.path());
-    let shelf = Shelf::open(&root.path().join("log")).unwrap();
-    let sealed = seal::encode(&record(1, 40, 20_000));
+    let shelf = RecordStore::open(&root.path().join("log")).unwrap();
+    let sealed = envelope::encode(&record(1, 40, 20_000));
     shelf
         .put(Row::Entries, 40, &sealed[..12_000], |_| Ok(()))
         .unwrap();
@@ -198,7 +198,7 @@ async fn an_entry_that_a_crash_cut_short_is_dropped() {
     assert_eq!(log(&mut store).await, records);
     // Exactly one part long, so that a part left over would be read with it.
     let mut sizes = 3900..4000;
-    let next = sizes.find(|&bytes| seal::encode(&record(2, 40, bytes)).len() == 4000);
+    let next = sizes.find(|&bytes| envelope::encode(&record(2, 40, bytes)).len() == 4000);
     let next = record(2, 40, next.unwrap());
     append(&mut store, std::slice::from_ref(&next)).await;
     store.close().await;
@@ -216,7 +216,7 @@ async fn large_entries_and_checkpoints_leave_nothing_in_blobs() {
     assert!(log(&mut store).await == records);
     assert_eq!(store.limited_get_log_entries(0, 5).await.unwrap().len(), 1);
 
-    let mut draft = Draft::begin(root.path(), Summary::default()).unwrap();
+    let mut draft = Draft::begin(root.path(), SnapshotMeta::default()).unwrap();
     let chunks = [vec![1; 6 << 20], vec![2; 256 << 10], vec![3; 256 << 10]];
     chunks.iter().for_each(|chunk| draft.push(chunk).unwrap());
     let checkpoint = draft.finish().unwrap();
@@ -250,7 +250,7 @@ async fn until_removed(folder: &Path) {
 }
 
 /// A closed directory with a vote, the entries 11 to 39 in its first volume and 40 to 44 in a second.
-async fn directory_of_two_volumes() -> (TempDir, Vec<Record>) {
+async fn directory_of_two_volumes() -> (TempDir, Vec<Entry>) {
     let root = tempdir().unwrap();
     let mut store = open(root.path()).unwrap();
     store.save_vote(&VOTE.into()).await.unwrap();
@@ -345,7 +345,7 @@ async fn a_replaced_checkpoint_lasts_while_it_is_read() {
     let folder = root.path().join(first.manifest.folder());
     checkpoint(&store, root.path(), 30).await;
     checkpoint(&store, root.path(), 20).await;
-    assert_eq!(store.checkpoint().unwrap().summary().index(), 30);
+    assert_eq!(store.checkpoint().unwrap().meta().index(), 30);
     first.load().unwrap();
     drop(first);
     until_removed(&folder).await;
@@ -354,11 +354,11 @@ async fn a_replaced_checkpoint_lasts_while_it_is_read() {
 #[tokio::test]
 async fn a_checkpoint_that_a_crash_left_unfinished_is_removed() {
     let (root, _) = used_directory().await;
-    let mut draft = Draft::begin(root.path(), Summary::default()).unwrap();
+    let mut draft = Draft::begin(root.path(), SnapshotMeta::default()).unwrap();
     draft.push(b"half").unwrap();
     let root = copy_of(root.path());
     let store = open(root.path()).unwrap();
-    assert_eq!(store.checkpoint().unwrap().summary().index(), 20);
+    assert_eq!(store.checkpoint().unwrap().meta().index(), 20);
     assert_eq!(fs::read_dir(root.path()).unwrap().count(), 4);
 }
 
@@ -387,7 +387,7 @@ async fn a_cut_emptied_or_deleted_file_is_refused_unless_nothing_is_lost() {
 #[tokio::test]
 async fn a_flipped_bit_is_refused_unless_nothing_is_lost() {
     let (fresh, records) = used_directory().await;
-    // A start gives sled a summary of its file, which changes how it reads the rest.
+    // A start gives sled a meta of its file, which changes how it reads the rest.
     let restarted = copy_of(fresh.path());
     open(restarted.path()).unwrap().close().await;
     let mut random = StdRng::seed_from_u64(1);
@@ -466,7 +466,7 @@ async fn a_creation_that_a_crash_cut_short_starts_over() {
 #[test]
 fn a_later_format_is_named_as_such() {
     let root = tempdir().unwrap();
-    let sealed = seal::wrap_as(Format(3), b"anything");
+    let sealed = envelope::wrap_as(Format(3), b"anything");
     fs::write(root.path().join("identity"), sealed).unwrap();
     assert!(refusal(root.path()).contains("has format 3"));
 }
@@ -481,7 +481,7 @@ fn the_bytes_of_format_1_stay_as_they_are() {
             founders: [("n1".into(), 7)].into(),
             is_restored: false,
         }),
-        standing: Standing::Member,
+        state: MemberState::Member,
         marks: [(8, 5)].into(),
     };
     assert_eq!(
@@ -491,7 +491,7 @@ fn the_bytes_of_format_1_stay_as_they_are() {
     assert_eq!(codec::encode(&record(3, 5, 2)), [3, 7, 5, 1, 2, 5, 5]);
     assert_eq!(codec::encode(&VOTE), [3, 7, 1]);
     assert_eq!(
-        seal::wrap_as(Format::ONE, b""),
+        envelope::wrap_as(Format::ONE, b""),
         [0x79, 0xb8, 0xf8, 0x99, 1, 0, 0, 0]
     );
 }
@@ -509,7 +509,7 @@ fn a_recovery_that_was_cut_short_is_finished_by_the_next_claim() {
 
 #[test]
 fn a_backup_of_a_later_format_is_refused_as_that() {
-    let sealed = seal::wrap_as(Format(3), b"anything");
+    let sealed = envelope::wrap_as(Format(3), b"anything");
     let length = (sealed.len() as u32).to_le_bytes();
     let file = [&b"Quorate backup\n"[..], &length, &sealed].concat();
     let flaw = super::backup::load(&file[..]).err().unwrap().to_string();
@@ -527,28 +527,28 @@ fn the_largest_membership_fits_the_one_part_that_a_manifest_may_take() {
     let nodes = (0..15).map(|number| (u64::MAX - number, member.clone()));
     let nodes: std::collections::BTreeMap<_, _> = nodes.collect();
     let joint = vec![nodes.keys().copied().collect(); 2];
-    let last = Some(Position {
+    let last = Some(LogId {
         term: u64::MAX,
         leader: u64::MAX,
         index: u64::MAX,
     });
-    let roster = (&openraft::Membership::new(joint, nodes).unwrap()).into();
+    let membership = (&openraft::Membership::new(joint, nodes).unwrap()).into();
     let root = tempdir().unwrap();
     let draft = Draft::begin(
         root.path(),
-        Summary {
+        SnapshotMeta {
             last,
-            roster_at: last,
-            roster,
+            membership_at: last,
+            membership,
         },
     )
     .unwrap();
     // Its counts of chunks and bytes, and its checksum, may yet grow by this much.
-    assert!(seal::encode(&draft.finish().unwrap().manifest).len() + 20 < 4000);
+    assert!(envelope::encode(&draft.finish().unwrap().manifest).len() + 20 < 4000);
 }
 
 #[test]
 fn a_roster_with_a_voter_that_is_no_member_does_not_decode() {
     let bytes = codec::encode(&(vec![vec![7_u64]], Vec::<u64>::new()));
-    assert!(codec::decode::<super::Roster>(&bytes).is_err());
+    assert!(codec::decode::<super::Membership>(&bytes).is_err());
 }

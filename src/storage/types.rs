@@ -10,7 +10,7 @@ use bytes::Bytes;
 use openraft::errors::NodeNotFound;
 use openraft::impls::leader_id_adv::LeaderId;
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, VoteOf};
-use openraft::{EntryPayload, LogId, Membership, StoredMembership};
+use openraft::{EntryPayload, StoredMembership};
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::Format;
@@ -32,7 +32,7 @@ pub struct Member {
 /// Drawn at random when a data directory is created.
 pub type NodeId = u64;
 
-pub type Entry = EntryOf<Types>;
+pub type RaftEntry = EntryOf<Types>;
 
 /// A [`crate::ledger::Batch`], encoded once by the leader.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -51,24 +51,24 @@ impl fmt::Debug for EncodedBatch {
     }
 }
 
-/// A log id: who wrote an entry, and where. Ordered as Raft orders logs.
+/// Who wrote an entry, and where. Ordered as Raft orders logs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Position {
+pub struct LogId {
     pub term: u64,
     pub leader: NodeId,
     pub index: u64,
 }
 
-impl Position {
+impl LogId {
     /// The index that follows `last`, in a log that may be empty.
-    pub fn index_after(last: Option<Position>) -> u64 {
+    pub fn index_after(last: Option<LogId>) -> u64 {
         last.map_or(0, |last| last.index + 1)
     }
 }
 
-impl From<LogIdOf<Types>> for Position {
-    fn from(id: LogIdOf<Types>) -> Position {
-        Position {
+impl From<LogIdOf<Types>> for LogId {
+    fn from(id: LogIdOf<Types>) -> LogId {
+        LogId {
             term: id.leader_id.term,
             leader: id.leader_id.node_id,
             index: id.index,
@@ -76,25 +76,25 @@ impl From<LogIdOf<Types>> for Position {
     }
 }
 
-impl From<Position> for LogIdOf<Types> {
-    fn from(position: Position) -> Self {
-        let (term, node_id) = (position.term, position.leader);
-        LogId::new(LeaderId { term, node_id }, position.index)
+impl From<LogId> for LogIdOf<Types> {
+    fn from(id: LogId) -> Self {
+        let (term, node_id) = (id.term, id.leader);
+        openraft::LogId::new(LeaderId { term, node_id }, id.index)
     }
 }
 
-/// A vote. A node's ballot only ever rises in this order.
+/// A node's vote only ever rises in this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Ballot {
+pub struct Vote {
     pub term: u64,
     pub node: NodeId,
     /// Whether `node` is known to have won.
     pub elected: bool,
 }
 
-impl From<VoteOf<Types>> for Ballot {
-    fn from(vote: VoteOf<Types>) -> Ballot {
-        Ballot {
+impl From<VoteOf<Types>> for Vote {
+    fn from(vote: VoteOf<Types>) -> Vote {
+        Vote {
             term: vote.leader_id.term,
             node: vote.leader_id.node_id,
             elected: vote.committed,
@@ -102,37 +102,37 @@ impl From<VoteOf<Types>> for Ballot {
     }
 }
 
-impl From<Ballot> for VoteOf<Types> {
-    fn from(ballot: Ballot) -> Self {
-        let (term, node_id) = (ballot.term, ballot.node);
+impl From<Vote> for VoteOf<Types> {
+    fn from(vote: Vote) -> Self {
+        let (term, node_id) = (vote.term, vote.node);
         Self {
             leader_id: LeaderId { term, node_id },
-            committed: ballot.elected,
+            committed: vote.elected,
         }
     }
 }
 
-/// A membership: one set of voters, or two during a change, and every member.
+/// One set of voters, or two during a change, and every member.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "(Vec<BTreeSet<NodeId>>, BTreeMap<NodeId, Member>)")]
-pub struct Roster {
+pub struct Membership {
     voters: Vec<BTreeSet<NodeId>>,
     members: BTreeMap<NodeId, Member>,
 }
 
-impl TryFrom<(Vec<BTreeSet<NodeId>>, BTreeMap<NodeId, Member>)> for Roster {
+impl TryFrom<(Vec<BTreeSet<NodeId>>, BTreeMap<NodeId, Member>)> for Membership {
     type Error = NodeNotFound<NodeId>;
 
     fn try_from(
         (voters, members): (Vec<BTreeSet<NodeId>>, BTreeMap<NodeId, Member>),
-    ) -> Result<Roster, Self::Error> {
-        Membership::new(voters, members).map(|valid| Roster::from(&valid))
+    ) -> Result<Membership, Self::Error> {
+        openraft::Membership::new(voters, members).map(|valid| Membership::from(&valid))
     }
 }
 
-impl Roster {
-    pub fn of_one(node: NodeId, member: Member) -> Roster {
-        Roster {
+impl Membership {
+    pub fn of_one(node: NodeId, member: Member) -> Membership {
+        Membership {
             voters: vec![[node].into()],
             members: [(node, member)].into(),
         }
@@ -147,76 +147,75 @@ impl Roster {
     }
 }
 
-impl From<&Membership<NodeId, Member>> for Roster {
-    fn from(membership: &Membership<NodeId, Member>) -> Roster {
+impl From<&openraft::Membership<NodeId, Member>> for Membership {
+    fn from(membership: &openraft::Membership<NodeId, Member>) -> Membership {
         let members = membership.nodes().map(|(id, it)| (*id, it.clone()));
-        Roster {
+        Membership {
             voters: membership.get_joint_config().clone(),
             members: members.collect(),
         }
     }
 }
 
-impl From<Roster> for Membership<NodeId, Member> {
-    fn from(roster: Roster) -> Self {
-        Membership::new(roster.voters, roster.members).expect("a roster is made from a membership")
+impl From<Membership> for openraft::Membership<NodeId, Member> {
+    fn from(membership: Membership) -> Self {
+        Self::new(membership.voters, membership.members).expect("it was checked when it was made")
     }
 }
 
-/// A log entry.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Record {
-    pub position: Position,
-    pub content: Content,
+pub struct Entry {
+    pub log_id: LogId,
+    pub payload: Payload,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Content {
+pub enum Payload {
     Blank,
     Batch(EncodedBatch),
-    Roster(Roster),
+    Membership(Membership),
 }
 
-impl Record {
+impl Entry {
     /// That of its batch, if this build knows it.
     pub fn format(&self) -> Option<Format> {
-        match &self.content {
-            Content::Batch(batch) => Format::of(&batch.0).ok(),
-            Content::Blank | Content::Roster(_) => None,
+        match &self.payload {
+            Payload::Batch(batch) => Format::of(&batch.0).ok(),
+            Payload::Blank | Payload::Membership(_) => None,
         }
     }
 
-    /// Roughly the bytes that the record takes, encoded or in memory.
+    /// Roughly the bytes that the entry takes, encoded or in memory.
     pub fn weight(&self) -> usize {
-        let content = match &self.content {
-            Content::Batch(batch) => batch.0.len(),
-            Content::Blank | Content::Roster(_) => 0,
+        let payload = match &self.payload {
+            Payload::Batch(batch) => batch.0.len(),
+            Payload::Blank | Payload::Membership(_) => 0,
         };
-        size_of::<Record>() + content
+        size_of::<Entry>() + payload
     }
 }
 
-impl From<Entry> for Record {
-    fn from(entry: Entry) -> Record {
-        Record {
-            position: entry.log_id.into(),
-            content: match entry.payload {
-                EntryPayload::Blank => Content::Blank,
-                EntryPayload::Normal(batch) => Content::Batch(batch),
-                EntryPayload::Membership(membership) => Content::Roster((&membership).into()),
+impl From<RaftEntry> for Entry {
+    fn from(entry: RaftEntry) -> Entry {
+        Entry {
+            log_id: entry.log_id.into(),
+            payload: match entry.payload {
+                EntryPayload::Blank => Payload::Blank,
+                EntryPayload::Normal(batch) => Payload::Batch(batch),
+                EntryPayload::Membership(membership) => Payload::Membership((&membership).into()),
             },
         }
     }
 }
 
-impl From<Record> for Entry {
-    fn from(record: Record) -> Entry {
-        Entry {
-            log_id: record.position.into(),
-            payload: match record.content {
-                Content::Blank => EntryPayload::Blank,
-                Content::Batch(batch) => EntryPayload::Normal(batch),
-                Content::Roster(roster) => EntryPayload::Membership(roster.into()),
+impl From<Entry> for RaftEntry {
+    fn from(entry: Entry) -> RaftEntry {
+        RaftEntry {
+            log_id: entry.log_id.into(),
+            payload: match entry.payload {
+                Payload::Blank => EntryPayload::Blank,
+                Payload::Batch(batch) => EntryPayload::Normal(batch),
+                Payload::Membership(membership) => EntryPayload::Membership(membership.into()),
             },
         }
     }
@@ -224,24 +223,24 @@ impl From<Record> for Entry {
 
 /// How much of the log a ledger stands for, and the membership at that point.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Summary {
-    pub last: Option<Position>,
-    pub roster_at: Option<Position>,
-    pub roster: Roster,
+pub struct SnapshotMeta {
+    pub last: Option<LogId>,
+    pub membership_at: Option<LogId>,
+    pub membership: Membership,
 }
 
-impl Summary {
+impl SnapshotMeta {
     pub fn index(&self) -> u64 {
         self.last.map_or(0, |last| last.index)
     }
 }
 
-impl From<Summary> for SnapshotMetaOf<Types> {
-    fn from(summary: Summary) -> Self {
-        let roster_at = summary.roster_at.map(Into::into);
+impl From<SnapshotMeta> for SnapshotMetaOf<Types> {
+    fn from(meta: SnapshotMeta) -> Self {
+        let membership_at = meta.membership_at.map(Into::into);
         Self {
-            last_log_id: summary.last.map(Into::into),
-            last_membership: StoredMembership::new(roster_at, summary.roster.into()),
+            last_log_id: meta.last.map(Into::into),
+            last_membership: StoredMembership::new(membership_at, meta.membership.into()),
         }
     }
 }

@@ -11,12 +11,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use metrics::counter;
-use tokio::time::{Instant, sleep};
 
 use self::post::{Blame, Failed, Poster};
 pub use self::signer::{HOW_TO_MAKE, Signer};
+use crate::env::clock::{Instant, sleep, sleep_until};
 use crate::ledger::{Delivery, UNREACHABLE_AFTER};
-use crate::limiter::{Limiter, Outgoing};
+use crate::limiter::{Events, Outgoing};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -24,7 +24,7 @@ const PROBE_EVERY: Duration = Duration::from_secs(10);
 const MAX_REASONS: usize = 16;
 const DELIVERIES: &str = "quorate_webhook_deliveries_total";
 
-pub async fn deliver(limiter: Arc<Limiter>, signer: Signer) {
+pub async fn deliver(events: Arc<Events>, signer: Signer) {
     let delivered = counter!(DELIVERIES, "outcome" => "delivered");
     let failed = counter!(DELIVERIES, "outcome" => "failed");
     let mut poster = Poster::new(signer);
@@ -32,11 +32,11 @@ pub async fn deliver(limiter: Arc<Limiter>, signer: Signer) {
     let (mut untried, mut retry) = (0, 0);
     let mut reasons = Vec::new();
     loop {
-        let Some(outgoing) = limiter.outgoing(untried, retry) else {
+        let Some(outgoing) = events.outgoing(untried, retry) else {
             sleep(LOOK_EVERY).await;
             continue;
         };
-        let result = poster.post(&outgoing, limiter.real_time().await).await;
+        let result = poster.post(&outgoing, events.real_time().await).await;
         let blame = result.as_ref().err().map(|failure| failure.blame);
         let is_first_try = outgoing.number >= untried;
         match (blame, is_first_try) {
@@ -46,11 +46,11 @@ pub async fn deliver(limiter: Arc<Limiter>, signer: Signer) {
         }
         let Err(failure) = result else {
             delivered.increment(1);
-            note_success(&limiter, &outgoing).await;
+            note_success(&events, &outgoing).await;
             continue;
         };
         failed.increment(1);
-        note_failure(&limiter, &outgoing, &failure, &mut reasons).await;
+        note_failure(&events, &outgoing, &failure, &mut reasons).await;
 
         let pause = match failure.blame {
             Blame::Gone => PROBE_EVERY,
@@ -59,19 +59,19 @@ pub async fn deliver(limiter: Arc<Limiter>, signer: Signer) {
         };
         let until = Instant::now() + pause.max(failure.retry_after);
         // A corrected URL is tried at once.
-        let is_same = || (limiter.outgoing(0, 0)).is_none_or(|it| it.url == outgoing.url);
+        let is_same = || (events.outgoing(0, 0)).is_none_or(|it| it.url == outgoing.url);
         while Instant::now() < until && is_same() {
-            tokio::time::sleep_until(until.min(Instant::now() + LOOK_EVERY)).await;
+            sleep_until(until.min(Instant::now() + LOOK_EVERY)).await;
         }
     }
 }
 
-async fn note_success(limiter: &Limiter, outgoing: &Outgoing) {
+async fn note_success(events: &Events, outgoing: &Outgoing) {
     if outgoing.health.is_unreachable() {
         tracing::info!("the receiver of webhooks is back");
     }
     // If this is lost, the event is sent again.
-    let noted = limiter.note_delivery(Delivery::Accepted(outgoing.number));
+    let noted = events.note_delivery(Delivery::Accepted(outgoing.number));
     if noted.await.is_err() {
         sleep(FIRST_PAUSE).await;
     }
@@ -80,7 +80,7 @@ async fn note_success(limiter: &Limiter, outgoing: &Outgoing) {
 /// `reasons` are those that probes have met. Only a new one is written, to the ledger and the log,
 /// so that an idle cluster comes to rest.
 async fn note_failure(
-    limiter: &Limiter,
+    events: &Events,
     outgoing: &Outgoing,
     Failed { why, blame, .. }: &Failed,
     reasons: &mut Vec<String>,
@@ -100,7 +100,7 @@ async fn note_failure(
         Blame::Gone => Delivery::Gone(why.as_str().into()),
         _ => Delivery::Failed(why.as_str().into()),
     };
-    limiter.note_delivery(delivery).await.ok();
+    events.note_delivery(delivery).await.ok();
 }
 
 fn pause_after(failures: u32) -> Duration {

@@ -12,7 +12,8 @@ use super::messages::{
 use super::{Call, client_headers};
 use crate::api::gateway::{Answer, Forwarded, Gate, QUORATE_RESERVATION, size};
 use crate::api::server::RequestId;
-use crate::limiter::{Error, Ruled};
+use crate::ledger::Decision;
+use crate::limiter::Error;
 
 /// Ten times what Envoy takes by default, and well within what a [`HeaderMap`] holds.
 const MAX_HEADERS: usize = 1000;
@@ -50,7 +51,11 @@ pub async fn check(gate: Arc<Gate>, call: Call<CheckRequest>) -> Result<CheckRes
     })
 }
 
-async fn decide(gate: &Gate, attributes: &Attributes, headers: &HeaderMap) -> Result<Ruled, Error> {
+async fn decide(
+    gate: &Gate,
+    attributes: &Attributes,
+    headers: &HeaderMap,
+) -> Result<Decision, Error> {
     let source = attributes.source.address.socket_address.as_ref();
     let forwarded = Forwarded {
         method: &attributes.request.http.method,
@@ -60,8 +65,8 @@ async fn decide(gate: &Gate, attributes: &Attributes, headers: &HeaderMap) -> Re
         headers,
         last_hop: source.map(|source| &*source.address),
     };
-    gate.limiter
-        .decide_picked(|policy| forwarded.pick(policy))
+    gate.decisions
+        .decide(|policy| forwarded.request(policy))
         .await
 }
 

@@ -23,7 +23,7 @@ use self::messages::{Header, HealthRequest, HealthResponse, Serving};
 use super::gateway::{Answer, Gate};
 use super::server::{RequestId, Routes, X_REQUEST_ID};
 use super::{Screen, Tokens, access, json};
-use crate::limiter::Limiter;
+use crate::limiter::Decisions;
 
 /// Room for the most headers that Envoy takes, and for a body if it is told to send one.
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
@@ -32,7 +32,7 @@ const AUTHORIZATION: &str = "envoy.service.auth.v3.Authorization";
 
 type Call<T> = tonic::Request<T>;
 
-pub fn router(limiter: Arc<Limiter>, tokens: Arc<Tokens>) -> Routes {
+pub fn router(decisions: Arc<Decisions>, tokens: Arc<Tokens>) -> Routes {
     let screen = Screen::for_grpc(&tokens);
     let router = Router::new()
         .route(
@@ -49,7 +49,7 @@ pub fn router(limiter: Arc<Limiter>, tokens: Arc<Tokens>) -> Routes {
                 "there is no such gRPC method; the HTTP API is at --listen",
             ))
         })
-        .with_state(Arc::new(Gate { limiter, tokens }));
+        .with_state(Arc::new(Gate { decisions, tokens }));
     Routes::new(None, router, screen)
 }
 
@@ -97,7 +97,7 @@ async fn health(gate: Arc<Gate>, call: Call<HealthRequest>) -> Result<HealthResp
         return Err(Status::not_found("there is no such service"));
     }
     let status = gate
-        .limiter
+        .decisions
         .readiness()
         .map_or(Serving::No, |()| Serving::Yes);
     Ok(HealthResponse {

@@ -15,9 +15,10 @@ use super::messages::{
     Unit,
 };
 use super::{Call, client_headers};
-use crate::api::gateway::{Answer, Gate, QUORATE_RESERVATION};
+use crate::api::gateway::{Answer, Gate, QUORATE_RESERVATION, require_policy};
 use crate::api::server::Caller;
-use crate::limiter::{Error, Hits, Picked, Ruled};
+use crate::ledger::Decision;
+use crate::limiter::{Charging, Error, Part, Request};
 use crate::policy::{Described, Kind, MAX_KEYS, Match, Operation, Period, Policy};
 
 const MAX_DESCRIPTORS: usize = 64;
@@ -30,10 +31,11 @@ pub async fn should_rate_limit(
     let request = call.get_ref();
     // For each part of the decision, the position of its descriptor.
     let mut positions = Vec::new();
-    let deciding = gate.limiter.decide_picked(|policy| {
-        let picked;
-        (positions, picked) = pick(policy, request)?.into_iter().unzip();
-        Ok(picked)
+    let deciding = gate.decisions.decide(|policy| {
+        require_policy(policy)?;
+        let parts;
+        (positions, parts) = pick(policy, request)?.into_iter().unzip();
+        Request::of_gateway(parts)
     });
     let result = deciding.await;
 
@@ -46,10 +48,10 @@ pub async fn should_rate_limit(
         ..DescriptorStatus::default()
     };
     let mut statuses = vec![status; request.descriptors.len()];
-    if let Ok(ruled) = &result {
+    if let Ok(decision) = &result {
         for (position, status) in statuses.iter_mut().enumerate() {
             if positions.contains(&position) {
-                *status = describe(ruled, |part| positions[part] == position);
+                *status = describe(decision, |part| positions[part] == position);
             }
         }
     }
@@ -83,7 +85,7 @@ pub async fn should_rate_limit(
 fn pick<'p>(
     policy: &'p Policy,
     request: &RateLimitRequest,
-) -> Result<Vec<(usize, Picked<'p>)>, Error> {
+) -> Result<Vec<(usize, Part<'p>)>, Error> {
     if !(1..=MAX_DESCRIPTORS).contains(&request.descriptors.len()) {
         return Err(Error::Invalid(format!(
             "descriptors: there must be 1 to {MAX_DESCRIPTORS}"
@@ -112,7 +114,7 @@ fn pick<'p>(
             }
         }
     }
-    picked.sort_by_key(|(_, readings)| !readings[0].reserves());
+    picked.sort_by_key(|(_, readings)| !readings[0].reserves_at_gateway());
     let parts = |(position, readings): (_, Vec<_>)| std::iter::repeat(position).zip(readings);
     Ok(picked.into_iter().flat_map(parts).collect())
 }
@@ -128,23 +130,23 @@ fn read<'p>(
     number: usize,
     own: Option<u64>,
     stated: Option<u64>,
-) -> Result<Picked<'p>, Error> {
+) -> Result<Part<'p>, Error> {
     let cost = stated.unwrap_or(operation.cost);
-    let (hits, cost) = match (own, stated) {
+    let (charging, cost) = match (own, stated) {
         (Some(0), _) => {
             check_probe(policy, operation)?;
             // The work will cost something, even if the operation's own cost is 0.
-            (Hits::Probe, cost.max(1))
+            (Charging::Probe, cost.max(1))
         }
-        (_, Some(_)) => (Hits::Stated, cost),
-        (_, None) => (Hits::Unstated, cost),
+        (_, Some(_)) => (Charging::NowOrLate, cost),
+        (_, None) => (Charging::Now, cost),
     };
-    Ok(Picked {
+    Ok(Part {
         operation,
-        keys,
+        found: keys,
         cost,
         size,
-        hits,
+        charging,
         is_reading: number > 0,
     })
 }
@@ -184,22 +186,15 @@ fn read_entries(descriptor: &Descriptor) -> Result<Vec<(&str, &str)>, Error> {
 }
 
 /// A descriptor's parts by the limit that refused them, else by the one with least left.
-fn describe(ruled: &Ruled, has_part: impl Fn(usize) -> bool) -> DescriptorStatus {
-    let limits = &ruled.decision.policy.limits;
-    let refusal = ruled.refusal().filter(|refusal| has_part(refusal.part));
-    let standings = ruled.decision.standings.iter();
-    let shown = standings.filter(|standing| match refusal {
-        Some(refusal) => refusal.is_by(standing),
-        None => {
-            let limit = &limits[standing.limit];
-            has_part(standing.part)
-                && limit.advertise
-                && limit.kind != Kind::Size
-                && standing.level.allowance.is_some()
-        }
+fn describe(decision: &Decision, has_part: impl Fn(usize) -> bool) -> DescriptorStatus {
+    let refusal = decision.refusal().filter(|refusal| has_part(refusal.part));
+    let shown = decision.shown(|limit, standing| {
+        let is_bounded = limit.kind != Kind::Size && standing.level.allowance.is_some();
+        has_part(standing.part) && refusal.map_or(is_bounded, |it| it.is_by(standing))
     });
-    let shown = shown.min_by_key(|standing| standing.level.remaining);
-    let level = shown.map(|standing| standing.level).unwrap_or_default();
+    let level = shown
+        .map(|(_, standing)| standing.level)
+        .unwrap_or_default();
     let saturated = |count: Option<u64>| {
         count
             .and_then(|count| count.try_into().ok())
@@ -210,14 +205,14 @@ fn describe(ruled: &Ruled, has_part: impl Fn(usize) -> bool) -> DescriptorStatus
         .or(level.reset_at);
     DescriptorStatus {
         code: refusal.map_or(Code::Ok, |_| Code::OverLimit).into(),
-        current_limit: shown.map(|standing| RateLimit {
+        current_limit: shown.map(|(limit, _)| RateLimit {
             requests_per_unit: saturated(level.allowance),
-            unit: unit(&limits[standing.limit].kind).into(),
-            name: limits[standing.limit].name.to_string(),
+            unit: unit(&limit.kind).into(),
+            name: limit.name.to_string(),
         }),
         limit_remaining: saturated(level.remaining),
         duration_until_reset: reset_at.map(|at| Duration {
-            seconds: at.since(ruled.now).div_ceil(1000).cast_signed(),
+            seconds: at.since(decision.now).div_ceil(1000).cast_signed(),
             nanos: 0,
         }),
     }

@@ -6,8 +6,8 @@ use serde_json::json;
 use crate::api::server::RequestId;
 use crate::api::{Failure, decision, headers, text};
 use crate::consensus::Unavailable;
-use crate::ledger::Verdict;
-use crate::limiter::{Error, Ruled};
+use crate::ledger::{Decision, Verdict};
+use crate::limiter::Error;
 use crate::policy::MAX_SUBJECT_BYTES;
 
 pub const QUORATE_RESERVATION: HeaderName = HeaderName::from_static("quorate-reservation");
@@ -26,9 +26,9 @@ pub struct Answer {
 }
 
 impl Answer {
-    pub fn of(result: Result<Ruled, Error>, request_id: &RequestId) -> Answer {
+    pub fn of(result: Result<Decision, Error>, request_id: &RequestId) -> Answer {
         match result {
-            Ok(ruled) => Answer::ruled(&ruled, request_id),
+            Ok(decision) => Answer::decided(&decision, request_id),
             Err(Error::Unmatched { is_refused: false }) => Answer::default(),
             Err(error) => Answer {
                 is_unready: matches!(
@@ -40,11 +40,11 @@ impl Answer {
         }
     }
 
-    fn ruled(ruled: &Ruled, request_id: &RequestId) -> Answer {
-        decision::log(ruled, request_id);
+    fn decided(decision: &Decision, request_id: &RequestId) -> Answer {
+        decision::log(decision, request_id);
         let mut answer = Answer::default();
-        headers::write(&mut answer.headers, ruled, MAX_SUBJECT_BYTES);
-        match &ruled.decision.verdict {
+        headers::write(&mut answer.headers, decision, MAX_SUBJECT_BYTES);
+        match &decision.verdict {
             Verdict::Admitted(admission) => {
                 let id = admission
                     .reservation
@@ -52,7 +52,7 @@ impl Answer {
                 answer.reservation = id.map(|id| id.try_into().expect("an id is ASCII"));
             }
             Verdict::Refused(refusal) => {
-                let (status, error) = decision::explain(ruled, *refusal, request_id.as_str());
+                let (status, error) = decision::explain(decision, *refusal, request_id.as_str());
                 answer.status = status;
                 answer.refusal = Some(json!({ "error": error }).to_string());
             }

@@ -13,7 +13,8 @@ use super::forwarded::{FORWARDED_FOR, required};
 use super::{Answer, Forwarded, Gate, QUORATE_RESERVATION, size};
 use crate::api::server::Caller;
 use crate::api::{access, json};
-use crate::limiter::{Error, Ruled};
+use crate::ledger::Decision;
+use crate::limiter::Error;
 
 const AUTH: &str = "/v1/auth";
 const QUORATE_STATUS: HeaderName = HeaderName::from_static("quorate-status");
@@ -58,7 +59,7 @@ async fn decide(
     request: &Parts,
     route: ForwardAuth,
     caller: &Caller,
-) -> Result<Ruled, Error> {
+) -> Result<Decision, Error> {
     let headers = &request.headers;
     let (method, path) = match route {
         ForwardAuth::Plain | ForwardAuth::ForNginx => (
@@ -83,16 +84,16 @@ async fn decide(
         headers,
         last_hop: gateway.as_deref(),
     };
-    let ruled = gate.limiter.decide_picked(|policy| {
-        let picked = forwarded.pick(policy)?;
+    let decision = gate.decisions.decide(|policy| {
+        let request = forwarded.request(policy)?;
         let is_gateway = |(name, value): &(String, String)| policy.key(name).is_address() && Some(value) == gateway.as_ref();
-        if !caller.address.is_loopback() && picked[0].keys.iter().any(is_gateway) {
+        if !caller.address.is_loopback() && request.parts[0].found.iter().any(is_gateway) {
             static WARNED: Once = Once::new();
             WARNED.call_once(|| tracing::warn!("{} forwards requests and is counted as their client; if it is a gateway, add it to `trusted_proxies` under [gateway]", caller.address));
         }
-        Ok(picked)
+        Ok(request)
     });
-    ruled.await
+    decision.await
 }
 
 fn bodiless(status: StatusCode, answer: Answer) -> Response {

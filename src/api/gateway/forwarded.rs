@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use axum::http::HeaderMap;
 use percent_encoding::{AsciiSet, percent_encode};
 
-use crate::limiter::{Error, Hits, Picked, is_counted_by};
+use crate::limiter::{Charging, Error, Part, Request, is_counted_by};
 use crate::policy::{Operation, Policy};
 
 pub const FORWARDED_FOR: &str = "X-Forwarded-For";
@@ -22,7 +22,8 @@ pub struct Forwarded<'a> {
 }
 
 impl Forwarded<'_> {
-    pub fn pick<'p>(&self, policy: &'p Policy) -> Result<Vec<Picked<'p>>, Error> {
+    pub fn request<'p>(&self, policy: &'p Policy) -> Result<Request<'p, 'static>, Error> {
+        require_policy(policy)?;
         let routed = policy
             .route_with(self.method, self.path, self.headers)
             .map_err(Error::Invalid)?;
@@ -31,18 +32,18 @@ impl Forwarded<'_> {
             return Err(Error::Unmatched { is_refused });
         }
         let readings = routed.readings.into_iter().enumerate();
-        let picked = readings.map(|(number, (operation, mut keys))| {
+        let parts = readings.map(|(number, (operation, mut keys))| {
             self.add_keys(policy, operation, &mut keys)?;
-            Ok(Picked {
+            Ok(Part {
                 operation,
-                keys,
+                found: keys,
                 cost: operation.cost,
                 size: self.size,
-                hits: Hits::Unstated,
+                charging: Charging::Now,
                 is_reading: number > 0,
             })
         });
-        picked.collect()
+        Request::of_gateway(parts.collect::<Result<_, Error>>()?)
     }
 
     fn add_keys(
@@ -80,6 +81,14 @@ impl Forwarded<'_> {
         let entries = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b','));
         let entries = entries.map(|entry| str::from_utf8(entry).map_or("?", str::trim));
         policy.gateway.client_address(entries.chain(self.last_hop))
+    }
+}
+
+/// With none, all of a gateway's requests would pass unmatched.
+pub fn require_policy(policy: &Policy) -> Result<(), Error> {
+    match policy.text.is_empty() {
+        true => Err(Error::NoPolicy),
+        false => Ok(()),
     }
 }
 

@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 pub use self::answer::{Answer, QUORATE_RESERVATION};
 pub use self::forward_auth::ForwardAuth;
-pub use self::forwarded::{Forwarded, size};
+pub use self::forwarded::{Forwarded, require_policy, size};
 use super::Tokens;
-use crate::limiter::Limiter;
+use crate::limiter::Decisions;
 
 pub struct Gate {
-    pub limiter: Arc<Limiter>,
+    pub decisions: Arc<Decisions>,
     pub tokens: Arc<Tokens>,
 }

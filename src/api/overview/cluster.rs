@@ -1,6 +1,5 @@
 //! `GET /v1/overview`: every member's role, lag and traffic, from any node.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use axum::extract::State;
@@ -9,12 +8,13 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::api::{Failure, Shared, json, members, text};
-use crate::consensus::traffic;
+use crate::consensus::Traffic;
 use crate::ledger::Time;
+use crate::limiter::TRAFFIC_SECONDS;
 use crate::wire;
 
 /// Less than the nodes keep, since a survey is shared for a while and their clocks differ a little.
-const SECONDS: u64 = traffic::SECONDS - 10;
+const SECONDS: u64 = TRAFFIC_SECONDS - 10;
 
 /// The whole cluster, as far as one node can reach it.
 #[derive(Serialize, ToSchema)]
@@ -66,7 +66,7 @@ pub struct MemberReport {
 }
 
 pub async fn cluster(State(limiter): Shared) -> Result<Response, Failure> {
-    let survey = limiter.survey().await?;
+    let survey = limiter.overview.survey().await?;
     let leader = survey.leader();
     let now = survey.at.0 / 1000;
     let seconds = now.saturating_sub(SECONDS)..now;
@@ -76,14 +76,14 @@ pub async fn cluster(State(limiter): Shared) -> Result<Response, Failure> {
         voter: member.voter,
         version: member.build.as_ref().map(|it| it.version.clone()),
         newest_format: member.build.as_ref().map(|it| it.newest_format.0),
-        lag: leader.and_then(|(_, sketch)| sketch.lags.get(&member.name).copied()),
-        report: (survey.sketches.get(&member.name)).map(|sketch| MemberReport {
-            role: sketch.role.clone(),
-            has_quorum: sketch.has_proof,
-            term: sketch.term,
-            applied_index: sketch.applied_index,
-            admitted: series(&sketch.traffic, seconds.clone(), 0),
-            refused: series(&sketch.traffic, seconds.clone(), 1),
+        lag: leader.and_then(|(_, node)| node.lags.get(&member.name).copied()),
+        report: (survey.nodes.get(&member.name)).map(|node| MemberReport {
+            role: node.role.clone(),
+            has_quorum: node.has_proof,
+            term: node.term,
+            applied_index: node.applied_index,
+            admitted: series(&node.traffic, seconds.clone(), 0),
+            refused: series(&node.traffic, seconds.clone(), 1),
         }),
     });
     Ok(json::answer(&Overview {
@@ -96,7 +96,7 @@ pub async fn cluster(State(limiter): Shared) -> Result<Response, Failure> {
     }))
 }
 
-fn series(traffic: &BTreeMap<u64, [u32; 2]>, seconds: Range<u64>, outcome: usize) -> Vec<u32> {
+fn series(traffic: &Traffic, seconds: Range<u64>, outcome: usize) -> Vec<u32> {
     let count = |second| traffic.get(&second).map_or(0, |counts| counts[outcome]);
     seconds.map(count).collect()
 }

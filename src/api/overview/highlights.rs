@@ -44,8 +44,8 @@ pub struct HighlightTotals {
 }
 
 pub async fn highlights(State(limiter): Shared) -> Result<Response, Failure> {
-    let found = limiter.highlights().await?;
-    let refused = limiter.refusing().await?;
+    let found = limiter.overview.highlights().await?;
+    let refused = limiter.overview.refusing().await?;
     let counter = |usage: &Usage| wire::Usage {
         history: None,
         ..usage::describe(usage)
@@ -58,7 +58,9 @@ pub async fn highlights(State(limiter): Shared) -> Result<Response, Failure> {
     let mut refusing: Vec<_> = refusing.collect();
     // Either list may be older than the policy.
     let usages = refusing.iter_mut().map(|it| &mut it.usage);
-    limiter.mask(usages.chain(&mut nearest).map(|it| &mut it.keys))?;
+    limiter
+        .reads
+        .mask(usages.chain(&mut nearest).map(|it| &mut it.keys))?;
     Ok(json::answer(&Highlights {
         at: text::instant(found.at),
         nearest,

@@ -56,7 +56,7 @@ pub struct OutlinedOperation {
 }
 
 pub async fn policy(State(limiter): Shared) -> Response {
-    let (version, policy) = limiter.own_policy();
+    let (version, policy) = limiter.overview.own_policy();
     let name = |index: &usize| policy.limits[*index].name.clone();
     let operations = policy.operations.values().map(|it| OutlinedOperation {
         name: it.name.clone(),

@@ -33,9 +33,11 @@ pub async fn usage(
     State(limiter): Shared,
     keys: Result<Query<Vec<(String, String)>>, QueryRejection>,
 ) -> Result<Response, Failure> {
-    let (account, usages) = limiter.usages(&wire::Keys(keys?.0))?;
+    let (account, usages) = limiter.reads.usages(&wire::Keys(keys?.0))?;
     let mut usages: Vec<_> = usages.iter().map(describe).collect();
-    limiter.mask(usages.iter_mut().map(|it| &mut it.keys))?;
+    limiter
+        .reads
+        .mask(usages.iter_mut().map(|it| &mut it.keys))?;
     Ok(json::answer(&Usages {
         account: account.map(|account| AccountTerms {
             plan: account.plan.clone(),

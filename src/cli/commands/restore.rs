@@ -10,7 +10,7 @@ use serde_json::json;
 use super::backup;
 use crate::cli::file;
 use crate::cli::output::{clean, counted, note, print_line, shell_line};
-use crate::storage::{self, Directory, Remains, Standing};
+use crate::storage::{self, Directory, MemberState, Remains};
 
 #[derive(clap::Args)]
 pub struct RestoreArgs {
@@ -78,7 +78,7 @@ pub fn recover(args: &RecoverArgs) -> anyhow::Result<ExitCode> {
     );
     let last_at = format!("{:.3}", remains.ledger.stamp().now.timestamp());
     let records = remains.ledger.records().total();
-    if identity.standing > Standing::Member {
+    if identity.state > MemberState::Member {
         note(
             "This node was removed, or found to be an old copy. Any other member has more of the log.",
         );

@@ -195,7 +195,10 @@ async fn protect<E: Send + 'static, F: Future<Output = Result<Response<Body>, E>
 ) -> Result<Response<Body>, E> {
     let (mut head, mut body) = request.into_parts();
     let mut asked = (layer.describe)(&head);
-    let id = request_id((asked.request_id.as_ref()).or(head.headers.get("x-request-id")));
+    let id = request_id(
+        (asked.request_id.as_ref()).or(head.headers.get("x-request-id")),
+        ulid::Ulid::generate,
+    );
     asked.request_id = Some(id.clone());
     if asked.body.path.as_deref().is_some_and(is_ambiguous) {
         return Ok(answers::ambiguous_path(&id));

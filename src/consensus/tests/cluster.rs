@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tempfile::{TempDir, tempdir};
@@ -14,8 +14,11 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use crate::consensus::{Consensus, Notice, Settings, Unavailable, start};
-use crate::ledger::{Command, Decided, Keys, Request};
+use crate::consensus::{
+    Consensus, Dashboard, Host, Notice, Refused, Settings, Traffic, Unavailable,
+};
+use crate::env::clock::Instant;
+use crate::ledger::{Command, Executed, Incarnation, Keys, ResolvedRequest};
 
 const POLICY: &str = r#"
 [limits.units]
@@ -60,6 +63,18 @@ pub enum Link {
 pub struct Events {
     pub halted: Option<String>,
     pub snapshots: usize,
+}
+
+struct Quiet;
+
+impl Dashboard for Quiet {
+    fn traffic(&self) -> Traffic {
+        Traffic::new()
+    }
+
+    fn refusals(&self) -> Vec<Refused> {
+        Vec::new()
+    }
 }
 
 pub struct Node {
@@ -156,7 +171,13 @@ impl Cluster {
             noticed.lock().snapshots += usize::from(matches!(notice, Notice::Replaced));
         });
         let halt = Box::new(move |reason| halted.lock().halted = Some(reason));
-        node.running = Some(start::start(settings, notice, halt).await?);
+        let host = Host {
+            incarnation: Incarnation(rand::random()),
+            notice,
+            dashboard: Arc::new(Quiet),
+            halt,
+        };
+        node.running = Some(Consensus::start(settings, host).await?);
         *node.address.lock() = Some(peer_listen);
         Ok(())
     }
@@ -166,7 +187,7 @@ impl Cluster {
         *node.address.lock() = None;
         let running = node.running.take().unwrap();
         running.shutdown().await;
-        running.core.store.close().await;
+        running.store.close().await;
         self.move_directory(number);
     }
 
@@ -265,11 +286,11 @@ pub fn spend(
     node: &Consensus,
     user: &str,
     cost: u64,
-) -> impl Future<Output = Result<Decided, Unavailable>> + use<> {
-    let request = Request {
+) -> impl Future<Output = Result<Executed, Unavailable>> + use<> {
+    let request = ResolvedRequest {
         policy_version: 1,
         first: crate::ledger::tests::part("spend", &[("user", user)], cost),
-        ..Request::default()
+        ..ResolvedRequest::default()
     };
     node.propose(Command::Decide(request), deadline())
 }

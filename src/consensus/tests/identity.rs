@@ -15,7 +15,7 @@ async fn a_cluster_forms_only_with_every_member_and_survives_restarts_meanwhile(
     cluster.start(0).await;
     cluster.start(1).await;
     let first = cluster.node(0);
-    let missing = &first.core.peers.contacts[1];
+    let missing = &first.observer.peers.contacts[1];
     until("the third is missed", || missing.is_gone().then_some(())).await;
     assert_eq!(
         (first.status().role, first.status().cluster_id),

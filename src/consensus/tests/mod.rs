@@ -8,8 +8,8 @@ use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
 use tempfile::{TempDir, tempdir};
 
-use super::machine::Machine;
-use super::replica::Replica;
+use super::raft::{Machine, Replica};
+use crate::ledger::Incarnation;
 use crate::storage::{Directory, Identity, Store, Types};
 
 struct Fresh;
@@ -24,7 +24,12 @@ impl StoreBuilder<Types, Store, Machine, TempDir> for Fresh {
         };
         let directory = Arc::new(directory);
         let store = Store::create(directory.clone(), &identity).unwrap();
-        let replica = Replica::new(Default::default(), &Default::default(), Box::new(|_, _| {}));
+        let replica = Replica::new(
+            Default::default(),
+            &Default::default(),
+            Incarnation(0),
+            Box::new(|_, _| {}),
+        );
         let machine = Machine::new(Arc::new(replica), store.clone(), directory);
         Ok((root, store, machine))
     }

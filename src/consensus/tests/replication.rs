@@ -11,7 +11,9 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 use super::cluster::{Cluster, Link, RARELY, deadline, spend, until};
-use crate::consensus::{Consensus, Unavailable, clock};
+use crate::consensus::time::wall;
+use crate::consensus::{Consensus, Unavailable};
+use crate::env::clock::Instant;
 use crate::ledger::{Command, Outcome};
 
 /// Clients that spend through one node until told to stop. Client N pays N at a time.
@@ -232,10 +234,7 @@ async fn a_leader_that_hands_over_still_gets_its_commands_through() {
     load.advance(50).await;
     let patience = deadline();
     while cluster.leader().await == leader {
-        assert!(
-            std::time::Instant::now() < patience,
-            "the lead was never passed on"
-        );
+        assert!(Instant::now() < patience, "the lead was never passed on");
         cluster.node(leader).hand_over().await;
     }
     load.advance(50).await;
@@ -305,10 +304,10 @@ async fn the_largest_policy_is_replicated() {
 async fn an_idle_cluster_writes_no_entries_and_its_time_keeps_up_with_the_clock() {
     let cluster = Cluster::seeded(3, RARELY).await;
     let node = cluster.ready(2).await;
-    let (before, start) = (node.status(), clock::wall());
+    let (before, start) = (node.status(), wall());
     let now = || node.proof().filter(|now| now.earliest > start.plus(700));
     let now = until("cluster time advances", now).await;
-    assert!(now.earliest <= clock::wall().plus(5) && now.earliest <= now.latest);
+    assert!(now.earliest <= wall().plus(5) && now.earliest <= now.latest);
     let after = node.status();
     assert!(after.applied_index == before.applied_index || after.term > before.term);
 }

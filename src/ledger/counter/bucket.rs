@@ -5,8 +5,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fit, MAX_BOOKINGS, Mark, Stake, rate_of};
-use crate::ledger::{Claim, Level, ReservationId, Time};
+use super::{Fit, HeldAmount, MAX_BOOKINGS, Mark, rate_of};
+use crate::ledger::{Demand, Level, ReservationId, Time};
 use crate::policy::{Algorithm, MAX_COUNT};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ pub struct Bucket {
     pub stakes: Vec<(ReservationId, u128)>,
 }
 
-/// A bucket's figures for one claim, in parts.
+/// A bucket's figures for one demand, in parts.
 struct Terms {
     token: u128,
     refill_per_ms: u128,
@@ -29,9 +29,9 @@ struct Terms {
 }
 
 impl Terms {
-    fn of(claim: &Claim) -> Terms {
-        let rate = rate_of(claim);
-        let allowance = claim.allowance.unwrap_or(MAX_COUNT);
+    fn of(demand: &Demand) -> Terms {
+        let rate = rate_of(demand);
+        let allowance = demand.allowance.unwrap_or(MAX_COUNT);
         let burst = match rate.algorithm {
             Algorithm::TokenBucket { burst: Some(burst) } if allowance > 0 => burst,
             _ => allowance,
@@ -72,9 +72,9 @@ impl Bucket {
         }
     }
 
-    fn set_debt(&mut self, claim: &Claim, terms: &Terms, debt: u128) {
+    fn set_debt(&mut self, demand: &Demand, terms: &Terms, debt: u128) {
         // In shadow nothing is refused, and a debt past the capacity would never be worked off.
-        self.debt = if claim.limit.shadow {
+        self.debt = if demand.limit.shadow {
             debt.min(terms.capacity)
         } else {
             debt
@@ -82,11 +82,11 @@ impl Bucket {
         self.full_at = terms.paid_off(self.debt, self.at);
     }
 
-    pub(super) fn fit(&self, claim: &Claim, now: Time, from: Time) -> Fit {
-        let terms = Terms::of(claim);
+    pub(super) fn fit(&self, demand: &Demand, now: Time, from: Time) -> Fit {
+        let terms = Terms::of(demand);
         let Some(bearable) = terms
             .capacity
-            .checked_sub(u128::from(claim.amount) * terms.token)
+            .checked_sub(u128::from(demand.amount) * terms.token)
         else {
             return Fit::At(Time::NEVER);
         };
@@ -94,35 +94,35 @@ impl Bucket {
         Fit::At(terms.paid_off(excess, now).min(self.full_at).max(from))
     }
 
-    pub(super) fn level(&self, claim: &Claim, now: Time) -> Level {
-        let terms = Terms::of(claim);
+    pub(super) fn level(&self, demand: &Demand, now: Time) -> Level {
+        let terms = Terms::of(demand);
         let debt = self.debt_at(&terms, now);
         let count = |tokens: u128| tokens.min(MAX_COUNT.into()) as u64;
         let full_at = terms.paid_off(debt, now).min(self.full_at).max(now);
         Level {
-            allowance: claim.allowance,
-            remaining: claim
+            allowance: demand.allowance,
+            remaining: demand
                 .allowance
                 .map(|_| count(terms.capacity.saturating_sub(debt) / terms.token)),
             used: count(debt.div_ceil(terms.token)),
             reserved: 0,
-            reset_at: claim.allowance.map(|_| full_at),
+            reset_at: demand.allowance.map(|_| full_at),
         }
     }
 
     pub(super) fn charge(
         &mut self,
-        claim: &Claim,
+        demand: &Demand,
         now: Time,
         start: Time,
         id: Option<ReservationId>,
     ) -> Mark {
-        let terms = Terms::of(claim);
+        let terms = Terms::of(demand);
         self.refill(&terms, now);
         // Refill that would overflow the bucket before a delayed start cannot pay for it.
         let until_start = u128::from(start.since(now)) * terms.refill_per_ms;
-        let debt = self.debt.max(until_start) + u128::from(claim.amount) * terms.token;
-        self.set_debt(claim, &terms, debt);
+        let debt = self.debt.max(until_start) + u128::from(demand.amount) * terms.token;
+        self.set_debt(demand, &terms, debt);
         if let Some(id) = id.filter(|_| self.stakes.len() < MAX_BOOKINGS) {
             self.stakes.push((id, self.debt));
         }
@@ -132,8 +132,14 @@ impl Bucket {
         }
     }
 
-    pub(super) fn correct(&mut self, claim: &Claim, now: Time, stake: Stake, amount: u64) -> u64 {
-        let terms = Terms::of(claim);
+    pub(super) fn correct(
+        &mut self,
+        demand: &Demand,
+        now: Time,
+        stake: HeldAmount,
+        amount: u64,
+    ) -> u64 {
+        let terms = Terms::of(demand);
         self.refill(&terms, now);
         let mut debt = self.debt + u128::from(amount.saturating_sub(stake.amount)) * terms.token;
         let mut returned = 0;
@@ -149,7 +155,7 @@ impl Bucket {
                 .iter_mut()
                 .for_each(|open| open.1 = open.1.saturating_sub(returned));
         }
-        self.set_debt(claim, &terms, debt);
+        self.set_debt(demand, &terms, debt);
         amount.max(stake.amount - (returned / terms.token) as u64)
     }
 

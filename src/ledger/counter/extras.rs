@@ -184,12 +184,12 @@ impl Serialize for Extras {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ledger::{ProcessId, SliceId, codec};
+    use crate::ledger::{Incarnation, SliceId, codec};
 
     fn slice() -> Slice {
         Slice {
             id: SliceId(1),
-            holder: ProcessId(2),
+            holder: Incarnation(2),
             units: 4,
             spent: 3,
             recalled_at: None,

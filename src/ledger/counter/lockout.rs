@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::{Ending, Fit, MAX_PARTS, UNCERTAIN_WAIT_MS};
-use crate::ledger::{Claim, Level, ReservationId, Time};
+use crate::ledger::{Demand, Level, ReservationId, Time};
 use crate::policy::Kind;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -43,18 +43,18 @@ impl Strikes {
         }
     }
 
-    pub(super) fn level(&self, claim: &Claim, now: Time) -> Level {
+    pub(super) fn level(&self, demand: &Demand, now: Time) -> Level {
         if now < self.locked_until {
             return Level::new(
-                claim.allowance,
-                claim.allowance.unwrap_or(0),
+                demand.allowance,
+                demand.allowance.unwrap_or(0),
                 Some(self.locked_until),
             );
         }
         let last_forgotten = self.failures.back().copied().filter(|until| now < *until);
         Level {
             reserved: self.open.len() as u64,
-            ..Level::new(claim.allowance, self.standing(now) as u64, last_forgotten)
+            ..Level::new(demand.allowance, self.standing(now) as u64, last_forgotten)
         }
     }
 
@@ -65,8 +65,8 @@ impl Strikes {
         }
     }
 
-    pub(super) fn settle(&mut self, claim: &Claim, now: Time, id: ReservationId, ending: Ending) {
-        let Kind::Lockout(lockout) = &claim.limit.kind else {
+    pub(super) fn settle(&mut self, demand: &Demand, now: Time, id: ReservationId, ending: Ending) {
+        let Kind::Lockout(lockout) = &demand.limit.kind else {
             unreachable!("a limit's counters are dropped when its kind changes");
         };
         let was_standing = self.open.remove(&id);
@@ -74,7 +74,7 @@ impl Strikes {
             Ending::Used
                 if lockout
                     .clear_on_confirm
-                    .unwrap_or_else(|| clears_by_default(claim)) =>
+                    .unwrap_or_else(|| clears_by_default(demand)) =>
             {
                 self.clear(self.locked_until);
             }
@@ -85,7 +85,7 @@ impl Strikes {
                 let until = at.plus(lockout.window_ms);
                 let index = self.failures.partition_point(|other| *other <= until);
                 self.failures.insert(index, until);
-                if claim
+                if demand
                     .allowance
                     .is_some_and(|allowance| self.failures.len() as u64 >= allowance)
                 {
@@ -160,10 +160,10 @@ impl Strikes {
 
 /// A success proves who logged in. It says nothing for the others behind an address, or for everyone:
 /// there an attacker could clear his guesses by logging in to an account of his own.
-fn clears_by_default(claim: &Claim) -> bool {
-    let mut keys = claim.limit.per.iter().zip(claim.key.parts());
+fn clears_by_default(demand: &Demand) -> bool {
+    let mut keys = demand.limit.per.iter().zip(demand.key.parts());
     let names_someone = |(name, value): (&String, &str)| {
-        !claim.rules.policy.key(name).is_address() && value.parse::<IpAddr>().is_err()
+        !demand.rules.policy.key(name).is_address() && value.parse::<IpAddr>().is_err()
     };
-    !claim.rules.format.keeps_strangers_strikes() || keys.any(names_someone)
+    !demand.rules.format.keeps_strangers_strikes() || keys.any(names_someone)
 }

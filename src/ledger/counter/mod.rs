@@ -1,7 +1,7 @@
 //! A counter: what one limit has admitted for one list of key values.
 //!
 //! A counter never holds its limit's value, so a change of policy, plan or seats keeps what was
-//! used. Each kind answers the same questions: when does a claim fit, where does it stand, and what
+//! used. Each kind answers the same questions: when does a demand fit, where does it stand, and what
 //! does a charge or the end of a reservation do to it.
 
 mod bucket;
@@ -28,7 +28,7 @@ pub(super) use self::tabs::Tabs;
 pub(super) use self::window::{Booked, Run, Span};
 pub use self::window::{Slice, SliceId, Window};
 use super::table::Record;
-use super::{Claim, Level, ReservationId, Stamp, Standing, Time};
+use super::{Demand, Level, ReservationId, Stamp, Standing, Time};
 use crate::policy::{Algorithm, Kind};
 
 /// The most entries, slots or strikes in one counter, which has to fit in a checkpoint's chunk.
@@ -78,7 +78,7 @@ pub struct Mark {
 
 /// What a reservation, or a node's own tentative charge, has in one counter.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Stake {
+pub struct HeldAmount {
     pub id: ReservationId,
     pub mark: Mark,
     /// The amount that the counter holds for it.
@@ -89,7 +89,7 @@ pub struct Stake {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Ending {
-    /// The work was done, and came to the claim's amount.
+    /// The work was done, and came to the demand's amount.
     Used,
     /// The work was not done. A lockout counts that as a failure if it is given a time.
     Unused { failed_at: Option<Time> },
@@ -110,64 +110,73 @@ impl Counter {
         }
     }
 
-    /// When the claim fits, from `from` on. Only a rate is asked about a time after now.
-    pub fn fit(counter: Option<&Counter>, claim: &Claim, stamp: Stamp, from: Time) -> Fit {
+    /// When the demand fits, from `from` on. Only a rate is asked about a time after now.
+    pub fn fit(counter: Option<&Counter>, demand: &Demand, stamp: Stamp, from: Time) -> Fit {
         let Some(counter) = counter else {
-            return Counter::fit(Some(&Counter::blank(&claim.limit.kind)), claim, stamp, from);
+            return Counter::fit(
+                Some(&Counter::blank(&demand.limit.kind)),
+                demand,
+                stamp,
+                from,
+            );
         };
         if matches!(counter, Counter::Slots(slots) if slots.len() >= MAX_PARTS) {
             return Fit::Full;
         }
-        let Some(allowance) = claim.allowance.filter(|_| claim.amount > 0) else {
+        let Some(allowance) = demand.allowance.filter(|_| demand.amount > 0) else {
             return Fit::At(from);
         };
         match counter {
-            Counter::Bucket(bucket) => bucket.fit(claim, stamp.now, from),
-            Counter::Quota(periods) => periods.fit(claim, allowance, stamp.now),
-            _ if claim.amount > allowance => Fit::At(Time::NEVER),
-            Counter::Window(window) => window.fit(claim.amount, allowance, stamp, from),
-            Counter::Sliding(sliding) => sliding.fit(claim.amount, allowance, stamp.now, from),
+            Counter::Bucket(bucket) => bucket.fit(demand, stamp.now, from),
+            Counter::Quota(periods) => periods.fit(demand, allowance, stamp.now),
+            _ if demand.amount > allowance => Fit::At(Time::NEVER),
+            Counter::Window(window) => window.fit(demand.amount, allowance, stamp, from),
+            Counter::Sliding(sliding) => sliding.fit(demand.amount, allowance, stamp.now, from),
             Counter::Slots(slots) if (slots.len() as u64) < allowance => Fit::At(from),
             Counter::Slots(_) => Fit::At(from.plus(UNCERTAIN_WAIT_MS)),
             Counter::Lockout(strikes) => strikes.fit(allowance, stamp.now),
         }
     }
 
-    pub fn level(counter: Option<&Counter>, claim: &Claim, now: Time) -> Level {
+    pub fn level(counter: Option<&Counter>, demand: &Demand, now: Time) -> Level {
         match counter {
-            None => Counter::level(Some(&Counter::blank(&claim.limit.kind)), claim, now),
-            Some(Counter::Window(window)) => window.level(claim, now),
-            Some(Counter::Sliding(sliding)) => sliding.level(claim, now),
-            Some(Counter::Bucket(bucket)) => bucket.level(claim, now),
-            Some(Counter::Quota(periods)) => periods.level(claim, now),
-            Some(Counter::Lockout(strikes)) => strikes.level(claim, now),
+            None => Counter::level(Some(&Counter::blank(&demand.limit.kind)), demand, now),
+            Some(Counter::Window(window)) => window.level(demand, now),
+            Some(Counter::Sliding(sliding)) => sliding.level(demand, now),
+            Some(Counter::Bucket(bucket)) => bucket.level(demand, now),
+            Some(Counter::Quota(periods)) => periods.level(demand, now),
+            Some(Counter::Lockout(strikes)) => strikes.level(demand, now),
             Some(Counter::Slots(slots)) => Level {
                 reserved: slots.len() as u64,
-                ..Level::new(claim.allowance, slots.len() as u64, None)
+                ..Level::new(demand.allowance, slots.len() as u64, None)
             },
         }
     }
 
-    /// Counts an admitted claim, whose work starts at `start`. With an `id` it is held for that
+    /// Counts an admitted demand, whose work starts at `start`. With an `id` it is held for that
     /// reservation, and must be settled.
     pub fn charge(
         slot: &mut Option<Counter>,
-        claim: &Claim,
+        demand: &Demand,
         stamp: Stamp,
         start: Time,
         id: Option<ReservationId>,
     ) -> (Standing, Mark) {
         let now = stamp.now;
-        let would_refuse = claim.limit.shadow
-            && matches!(Counter::fit(slot.as_ref(), claim, stamp, now), Fit::At(at) if at > now);
-        let start = if claim.max_delay_ms() > 0 { start } else { now };
+        let would_refuse = demand.limit.shadow
+            && matches!(Counter::fit(slot.as_ref(), demand, stamp, now), Fit::At(at) if at > now);
+        let start = if demand.max_delay_ms() > 0 {
+            start
+        } else {
+            now
+        };
         let mut mark = Mark::default();
-        if claim.is_counted() {
-            match slot.get_or_insert_with(|| Counter::blank(&claim.limit.kind)) {
-                Counter::Window(window) => mark = window.charge(claim, now, start),
-                Counter::Sliding(sliding) => mark = sliding.charge(claim, now, start),
-                Counter::Bucket(bucket) => mark = bucket.charge(claim, now, start, id),
-                Counter::Quota(periods) => mark = periods.charge(claim, now, id.is_some()),
+        if demand.is_counted() {
+            match slot.get_or_insert_with(|| Counter::blank(&demand.limit.kind)) {
+                Counter::Window(window) => mark = window.charge(demand, now, start),
+                Counter::Sliding(sliding) => mark = sliding.charge(demand, now, start),
+                Counter::Bucket(bucket) => mark = bucket.charge(demand, now, start, id),
+                Counter::Quota(periods) => mark = periods.charge(demand, now, id.is_some()),
                 Counter::Slots(slots) if slots.len() < MAX_PARTS => slots.extend(id),
                 Counter::Lockout(strikes) if !would_refuse => strikes.charge(now, id),
                 Counter::Slots(_) | Counter::Lockout(_) => {}
@@ -175,21 +184,21 @@ impl Counter {
         }
         let standing = Standing {
             would_refuse,
-            ..claim.standing(slot.as_ref(), now)
+            ..demand.standing(slot.as_ref(), now)
         };
         (standing, mark)
     }
 
-    /// Whether a stake can grow by the claim's amount where it was counted. `Fit::At(now)` is yes.
-    pub fn fit_more(counter: Option<&Counter>, claim: &Claim, stamp: Stamp, mark: Mark) -> Fit {
+    /// Whether a stake can grow by the demand's amount where it was counted. `Fit::At(now)` is yes.
+    pub fn fit_more(counter: Option<&Counter>, demand: &Demand, stamp: Stamp, mark: Mark) -> Fit {
         let now = stamp.now;
         let fits = |yes| Fit::At(if yes { now } else { Time::NEVER });
-        match (&claim.limit.kind, counter) {
-            (_, Some(Counter::Quota(periods))) => fits(periods.fits_more(claim, mark)),
+        match (&demand.limit.kind, counter) {
+            (_, Some(Counter::Quota(periods))) => fits(periods.fits_more(demand, mark)),
             (Kind::Rate(_), _) if mark.end <= now => fits(true),
             _ => {
                 let from = mark.start.max(now);
-                match Counter::fit(counter, claim, stamp, from) {
+                match Counter::fit(counter, demand, stamp, from) {
                     Fit::At(at) => fits(at == from),
                     other => other,
                 }
@@ -200,23 +209,23 @@ impl Counter {
     /// Ends a stake, and says how much of it the counter still holds.
     pub fn settle(
         slot: &mut Option<Counter>,
-        claim: &Claim,
+        demand: &Demand,
         stamp: Stamp,
-        stake: Stake,
+        stake: HeldAmount,
         ending: Ending,
     ) -> u64 {
-        let amount = match (ending, &claim.limit.kind) {
-            (Ending::Used, _) => claim.amount,
-            (_, Kind::Rate(_)) if !claim.rules.format.charges_only_work() => stake.amount,
+        let amount = match (ending, &demand.limit.kind) {
+            (Ending::Used, _) => demand.amount,
+            (_, Kind::Rate(_)) if !demand.rules.format.charges_only_work() => stake.amount,
             (Ending::Unused { .. }, _) => 0,
         };
         let now = stamp.now;
-        match slot.get_or_insert_with(|| Counter::blank(&claim.limit.kind)) {
-            Counter::Window(window) => return window.correct(claim, stamp, stake, amount),
-            Counter::Sliding(sliding) => return sliding.correct(claim, now, stake, amount),
-            Counter::Bucket(bucket) => return bucket.correct(claim, now, stake, amount),
-            Counter::Quota(periods) => periods.settle(claim, stake, amount),
-            Counter::Lockout(strikes) => strikes.settle(claim, now, stake.id, ending),
+        match slot.get_or_insert_with(|| Counter::blank(&demand.limit.kind)) {
+            Counter::Window(window) => return window.correct(demand, stamp, stake, amount),
+            Counter::Sliding(sliding) => return sliding.correct(demand, now, stake, amount),
+            Counter::Bucket(bucket) => return bucket.correct(demand, now, stake, amount),
+            Counter::Quota(periods) => periods.settle(demand, stake, amount),
+            Counter::Lockout(strikes) => strikes.settle(demand, now, stake.id, ending),
             Counter::Slots(slots) => drop(slots.remove(&stake.id)),
         }
         amount
@@ -280,8 +289,8 @@ impl Record for Stored {
     }
 }
 
-fn rate_of<'a>(claim: &Claim<'a>) -> &'a crate::policy::Rate {
-    match &claim.limit.kind {
+fn rate_of<'a>(demand: &Demand<'a>) -> &'a crate::policy::Rate {
+    match &demand.limit.kind {
         Kind::Rate(rate) => rate,
         _ => unreachable!("a limit's counters are dropped when its kind changes"),
     }

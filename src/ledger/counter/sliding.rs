@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fit, MAX_BOOKINGS, MAX_PARTS, Mark, Stake, rate_of};
-use crate::ledger::{Claim, Level, Time};
+use super::{Fit, HeldAmount, MAX_BOOKINGS, MAX_PARTS, Mark, rate_of};
+use crate::ledger::{Demand, Level, Time};
 use crate::policy::MAX_COUNT;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -38,23 +38,23 @@ impl Sliding {
         Fit::At(at)
     }
 
-    pub(super) fn level(&self, claim: &Claim, now: Time) -> Level {
+    pub(super) fn level(&self, demand: &Demand, now: Time) -> Level {
         let first_live = self.log.partition_point(|entry| entry.0 <= now);
         let ended: u64 = self.log.range(..first_live).map(|entry| entry.1).sum();
         let next_end = self.log.get(first_live).map_or(now, |entry| entry.0);
         Level::new(
-            claim.allowance,
+            demand.allowance,
             self.total - ended,
-            claim.allowance.map(|_| next_end),
+            demand.allowance.map(|_| next_end),
         )
     }
 
-    pub(super) fn charge(&mut self, claim: &Claim, now: Time, start: Time) -> Mark {
+    pub(super) fn charge(&mut self, demand: &Demand, now: Time, start: Time) -> Mark {
         self.drop_ended(now);
-        let end = start.plus(rate_of(claim).window_ms);
-        if claim.amount > 0 {
+        let end = start.plus(rate_of(demand).window_ms);
+        if demand.amount > 0 {
             self.last_start = self.last_start.max(start);
-            self.put(end, claim.amount);
+            self.put(end, demand.amount);
         }
         Mark { start, end }
     }
@@ -88,8 +88,14 @@ impl Sliding {
     }
 
     /// Says how much of the stake it still holds.
-    pub(super) fn correct(&mut self, claim: &Claim, now: Time, stake: Stake, amount: u64) -> u64 {
-        let (format, window_ms) = (claim.rules.format, rate_of(claim).window_ms);
+    pub(super) fn correct(
+        &mut self,
+        demand: &Demand,
+        now: Time,
+        stake: HeldAmount,
+        amount: u64,
+    ) -> u64 {
+        let (format, window_ms) = (demand.rules.format, rate_of(demand).window_ms);
         let end = match format.follows_edits() {
             true => stake.mark.start.plus(window_ms),
             false => stake.mark.end,

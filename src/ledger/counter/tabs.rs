@@ -181,7 +181,7 @@ mod tests {
     use super::*;
     use crate::ledger::codec;
     use crate::ledger::tests::Scene;
-    use crate::ledger::{Claim, Counter, Key};
+    use crate::ledger::{Counter, Demand, Key};
 
     #[test]
     fn a_first_period_of_any_length_needs_no_allocation() {
@@ -189,8 +189,8 @@ mod tests {
             let limit = format!("kind = 'quota', period = '{period}', limit = 9000000000000");
             let mut scene = Scene::with(&[&limit]);
             scene.wait(1).check(5_000_000_000);
-            let claim = Claim::new(scene.ledger.rules(), 0, Key::default(), None, 0);
-            let counter = scene.ledger.counter(&claim);
+            let demand = Demand::new(scene.ledger.rules(), 0, Key::default(), None, 0);
+            let counter = scene.ledger.counter(&demand);
             let Some(Counter::Quota(periods)) = counter.as_deref() else {
                 panic!("{period}: nothing was counted");
             };

@@ -8,8 +8,8 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 
 use super::extras::Extras;
-use super::{Fit, MAX_BOOKINGS, Mark, Stake, add, rate_of};
-use crate::ledger::{Claim, Level, ProcessId, Stamp, Time};
+use super::{Fit, HeldAmount, MAX_BOOKINGS, Mark, add, rate_of};
+use crate::ledger::{Demand, Incarnation, Level, Stamp, Time};
 use crate::policy::{Algorithm, Rate};
 
 /// How long requests wait for a recalled slice. After that it counts as spent, until it comes back.
@@ -33,7 +33,7 @@ pub struct SliceId(pub u64);
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Slice {
     pub id: SliceId,
-    pub holder: ProcessId,
+    pub holder: Incarnation,
     pub units: u64,
     /// As last reported.
     pub spent: u64,
@@ -186,8 +186,8 @@ impl Window {
         }
     }
 
-    fn end_from(claim: &Claim, now: Time) -> Time {
-        Span::of(rate_of(claim)).end_from(now)
+    fn end_from(demand: &Demand, now: Time) -> Time {
+        Span::of(rate_of(demand)).end_from(now)
     }
 
     /// Whether cluster time has jumped past its end, and a holder that has not heard may spend on.
@@ -200,7 +200,7 @@ impl Window {
         self.extras.slices()
     }
 
-    pub fn slice_of(&self, holder: ProcessId) -> Option<&Slice> {
+    pub fn slice_of(&self, holder: Incarnation) -> Option<&Slice> {
         self.slices().iter().find(|slice| slice.holder == holder)
     }
 
@@ -239,34 +239,34 @@ impl Window {
         Fit::At(start.max(from))
     }
 
-    pub(super) fn level(&self, claim: &Claim, now: Time) -> Level {
+    pub(super) fn level(&self, demand: &Demand, now: Time) -> Level {
         let open = self.open_at(now);
         let end = if now < open.end {
             open.end
         } else {
-            Window::end_from(claim, now)
+            Window::end_from(demand, now)
         };
         let used = open.committed(|slice| slice.is_forfeit(now));
-        Level::new(claim.allowance, used, claim.allowance.map(|_| end))
+        Level::new(demand.allowance, used, demand.allowance.map(|_| end))
     }
 
-    pub(super) fn charge(&mut self, claim: &Claim, now: Time, start: Time) -> Mark {
+    pub(super) fn charge(&mut self, demand: &Demand, now: Time, start: Time) -> Mark {
         self.roll(now);
         if self.end <= now {
-            self.end = Window::end_from(claim, now);
+            self.end = Window::end_from(demand, now);
         }
-        let end = self.change(claim, start, |used| add(used, claim.amount));
+        let end = self.change(demand, start, |used| add(used, demand.amount));
         Mark { start, end }
     }
 
     /// Changes the use of the open or booked window that holds `at`, and gives that window's end.
-    fn change(&mut self, claim: &Claim, at: Time, change: impl FnOnce(u64) -> u64) -> Time {
+    fn change(&mut self, demand: &Demand, at: Time, change: impl FnOnce(u64) -> u64) -> Time {
         if at < self.end {
             self.used = change(self.used);
             return self.end;
         }
         let booked = self.extras.booked_mut().get_or_insert_with(|| Booked {
-            window_ms: rate_of(claim).window_ms,
+            window_ms: rate_of(demand).window_ms,
             runs: Vec::new(),
         });
         let position = at.since(self.end) / booked.window_ms;
@@ -278,12 +278,12 @@ impl Window {
     /// Says how much of the stake it still holds.
     pub(super) fn correct(
         &mut self,
-        claim: &Claim,
+        demand: &Demand,
         stamp: Stamp,
-        stake: Stake,
+        stake: HeldAmount,
         amount: u64,
     ) -> u64 {
-        let (format, now, mark) = (claim.rules.format, stamp.now, stake.mark);
+        let (format, now, mark) = (demand.rules.format, stamp.now, stake.mark);
         let has_ended = mark.end <= now && !format.charges_all_work();
         let must_stay = self.is_held_over(stamp) && format.guards_lent_windows();
         if amount == stake.amount || has_ended || must_stay {
@@ -292,12 +292,12 @@ impl Window {
         self.roll(now);
         // An edit may have moved the end of the stake's window, but not the time of its charge.
         let reaches = |end: Time, window_ms| end <= mark.start.plus(window_ms);
-        let was_moved = reaches(self.end, rate_of(claim).window_ms)
+        let was_moved = reaches(self.end, rate_of(demand).window_ms)
             && (self.extras.original()).is_none_or(|it| reaches(it.end, it.span.window_ms));
         let holds_stake = now < self.end && (mark.end == self.end || was_moved);
         if self.end <= now {
             // A stake of 0 opened no window, and a reset may have cleared it.
-            let end = Window::end_from(claim, now);
+            let end = Window::end_from(demand, now);
             self.end = if now < mark.end {
                 end.min(mark.end)
             } else {
@@ -305,7 +305,7 @@ impl Window {
             };
         }
         if holds_stake || !format.follows_edits() {
-            self.change(claim, mark.start, |used| {
+            self.change(demand, mark.start, |used| {
                 add(used.saturating_sub(stake.amount), amount)
             });
             return amount;
@@ -355,7 +355,7 @@ impl Window {
 
     /// The slice that `holder` may spend from at `now`. There is none once the allowance has
     /// dropped below what is out, so a change of policy or account needs no recall of its own.
-    pub fn spendable(&self, holder: ProcessId, allowance: u64, now: Time) -> Option<&Slice> {
+    pub fn spendable(&self, holder: Incarnation, allowance: u64, now: Time) -> Option<&Slice> {
         let slice = self.slice_of(holder)?;
         let is_sound = now < self.end && self.committed(|_| true) <= allowance;
         (is_sound && slice.recalled_at.is_none()).then_some(slice)
@@ -365,7 +365,7 @@ impl Window {
     pub(in crate::ledger) fn lend(
         &mut self,
         id: SliceId,
-        holder: ProcessId,
+        holder: Incarnation,
         allowance: u64,
         least: u64,
         now: Time,

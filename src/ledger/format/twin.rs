@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use crate::ledger::{BookId, Key, ProcessId, ReservationId, SliceId, Time};
+use crate::ledger::{Incarnation, Key, ReservationId, SliceId, TableId, Time};
 
 pub trait Twin<Live> {
     fn from_live(live: &Live) -> Self;
@@ -41,9 +41,9 @@ unchanging!(
     [u8; 32]
 );
 unchanging!(
-    BookId,
+    TableId,
     Key,
-    ProcessId,
+    Incarnation,
     ReservationId,
     SliceId,
     Time,

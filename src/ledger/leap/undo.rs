@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Kept, KeptId, KeptTable, LEAP_MS, Leap};
-use crate::ledger::counter::{Counter, Ending, Mark, Stake};
+use crate::ledger::counter::{Counter, Ending, HeldAmount, Mark};
 use crate::ledger::reservation::Ended;
 use crate::ledger::table::{Record, Table};
-use crate::ledger::{Claim, CounterId, Key, Ledger, Reservation, ReservationId, Stamp, Time};
+use crate::ledger::{CounterId, Demand, Key, Ledger, Reservation, ReservationId, Stamp, Time};
 use crate::policy::{Kind, MAX_TTL_MS};
 
 /// One step back of cluster time.
@@ -105,16 +105,16 @@ impl Ledger {
         }
     }
 
-    /// Lets `change` at a counter, with the claim of nothing that its account would make.
+    /// Lets `change` at a counter, with the demand of nothing that its account would make.
     fn edit_as_owner<R>(
         &mut self,
         index: usize,
         key: &Key,
-        change: impl FnOnce(&mut Option<Counter>, Claim) -> R,
+        change: impl FnOnce(&mut Option<Counter>, Demand) -> R,
     ) -> R {
         let (rules, account) = (self.rules.clone(), self.reader(index).account(key).cloned());
-        let claim = Claim::new(&rules, index, key.clone(), account.as_deref(), 0);
-        self.edit_counter(index, key, |slot| change(slot, claim))
+        let demand = Demand::new(&rules, index, key.clone(), account.as_deref(), 0);
+        self.edit_counter(index, key, |slot| change(slot, demand))
     }
 
     fn turn_back_quotas(&mut self, turn: Turn) {
@@ -123,8 +123,8 @@ impl Ledger {
                 continue;
             }
             for key in keys_of(&self.books.all()[index].counters) {
-                self.edit_as_owner(index, &key, |slot, claim| {
-                    Counter::periods(slot).turn_back(&claim, turn.now, |at| turn.real(at));
+                self.edit_as_owner(index, &key, |slot, demand| {
+                    Counter::periods(slot).turn_back(&demand, turn.now, |at| turn.real(at));
                 });
             }
         }
@@ -166,9 +166,9 @@ impl Ledger {
             };
             let (key, Mark { start, end }) = (hold.counter.key.clone(), hold.stake.mark);
             let account = self.reader(index).account(&key).map(Arc::as_ref);
-            let claim = Claim::new(&self.rules, index, key, account, 0);
-            hold.stake.mark = match claim.limit.kind {
-                Kind::Quota(_) => self.period_at(&claim, turn.real(start)),
+            let demand = Demand::new(&self.rules, index, key, account, 0);
+            hold.stake.mark = match demand.limit.kind {
+                Kind::Quota(_) => self.period_at(&demand, turn.real(start)),
                 _ => Mark {
                     start: start.minus(turn.back_ms),
                     end: end.minus(turn.back_ms),
@@ -182,26 +182,26 @@ impl Ledger {
     fn reopen(&mut self, id: ReservationId, held: &Reservation, turn: Turn) {
         let (rules, account) = (self.rules.clone(), self.account_of(&held.keys).cloned());
         for hold in &held.holds {
-            let Some(claim) = self.claim_of(&rules, account.as_deref(), hold, held.units) else {
+            let Some(demand) = self.claim_of(&rules, account.as_deref(), hold, held.units) else {
                 continue;
             };
             let charged = if held.confirm_on_expiry {
-                claim.amount
+                demand.amount
             } else {
                 0
             };
-            self.edit_counter(claim.index, &claim.key, |slot| match claim.limit.kind {
-                Kind::Quota(_) => Counter::periods(slot).reopen(&claim, hold.stake, charged),
+            self.edit_counter(demand.index, &demand.key, |slot| match demand.limit.kind {
+                Kind::Quota(_) => Counter::periods(slot).reopen(&demand, hold.stake, charged),
                 Kind::Concurrency => drop(Counter::charge(
                     slot,
-                    &claim,
+                    &demand,
                     turn.now.into(),
                     turn.now,
                     Some(id),
                 )),
                 _ => {}
             });
-            self.note_owner(&claim, &held.keys);
+            self.note_owner(&demand, &held.keys);
         }
         self.ended.remove(&id);
         self.open.insert(&id, self.turned_back(held, turn));
@@ -245,8 +245,8 @@ impl Ledger {
                 if let Counter::Lockout(strikes) = &mut old {
                     strikes.open.retain(|id| self.open.get(id).is_some());
                 }
-                self.edit_as_owner(index, key, |slot, claim| {
-                    rejoin(slot, old, &expiries, claim, turn)
+                self.edit_as_owner(index, key, |slot, demand| {
+                    rejoin(slot, old, &expiries, demand, turn)
                 });
             }
         }
@@ -282,8 +282,8 @@ impl Ledger {
 fn rejoin(
     slot: &mut Option<Counter>,
     mut old: Counter,
-    expiries: &[(Stake, u64, Ending)],
-    mut claim: Claim,
+    expiries: &[(HeldAmount, u64, Ending)],
+    mut demand: Demand,
     turn: Turn,
 ) {
     let mut live = slot.take();
@@ -294,8 +294,8 @@ fn rejoin(
     }
     let (mut lapsed, leapt) = (Some(old.clone()), turn.now.plus(turn.back_ms));
     for &(stake, amount, ending) in expiries {
-        claim.amount = amount;
-        Counter::settle(&mut lapsed, &claim, leapt.into(), stake, ending);
+        demand.amount = amount;
+        Counter::settle(&mut lapsed, &demand, leapt.into(), stake, ending);
     }
     if let Counter::Lockout(strikes) = &mut old {
         if let (Some(Counter::Lockout(later)), Some(Counter::Lockout(lapsed))) = (&live, &lapsed) {
@@ -304,10 +304,10 @@ fn rejoin(
         *slot = Some(old);
         return;
     }
-    let used = |counter| Counter::level(counter, &claim, leapt).used;
-    claim.amount = used(live.as_ref()).saturating_sub(used(lapsed.as_ref()));
+    let used = |counter| Counter::level(counter, &demand, leapt).used;
+    demand.amount = used(live.as_ref()).saturating_sub(used(lapsed.as_ref()));
     *slot = Some(old);
-    if claim.amount > 0 {
-        Counter::charge(slot, &claim, turn.now.into(), turn.now, None);
+    if demand.amount > 0 {
+        Counter::charge(slot, &demand, turn.now.into(), turn.now, None);
     }
 }

@@ -13,12 +13,13 @@ mod tests;
 
 use std::borrow::Borrow;
 use std::collections::BTreeSet;
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::hash::{BuildHasher, Hash};
 
 use self::queue::Queue;
 use self::records::Records;
 use self::shard::Shard;
 use super::Time;
+use crate::env::random::Keyed;
 
 /// The mean at which a shard is split. Two are joined at a quarter of it.
 const RECORDS_PER_SHARD: usize = 1024;
@@ -41,7 +42,7 @@ fn due_of<V: Record>(slot: &Option<V>) -> Time {
 #[derive(Debug, Clone)]
 pub struct View<K, V> {
     /// Keyed at random, since callers choose the keys.
-    hasher: RandomState,
+    hasher: Keyed,
     shards: Vec<Shard<K, V>>,
 }
 
@@ -98,7 +99,7 @@ impl<K, V> Default for Table<K, V> {
     fn default() -> Self {
         Table {
             view: View {
-                hasher: RandomState::new(),
+                hasher: Keyed::default(),
                 shards: vec![Records::default().into()],
             },
             len: 0,

@@ -4,9 +4,10 @@
 //! Pages all have one size, so growth copies no record and leaves the allocator no odd pieces.
 
 use std::borrow::Borrow;
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::hash::{BuildHasher, Hash};
 use std::ops::{Index, IndexMut};
 
+use crate::env::random::Keyed;
 use hashbrown::HashTable;
 
 pub const PAGE: usize = 64;
@@ -72,7 +73,7 @@ impl<K: Hash + Eq, V> Records<K, V> {
     }
 
     /// Adds a record whose key is not here yet.
-    pub fn push(&mut self, hasher: &RandomState, hash: u64, entry: Entry<K, V>) -> Place {
+    pub fn push(&mut self, hasher: &Keyed, hash: u64, entry: Entry<K, V>) -> Place {
         let place = Place::try_from(self.len()).expect("a keyed hash spreads records over shards");
         // Left to itself, an index that removals have clogged would double.
         if self.len() == self.index.capacity() {
@@ -97,7 +98,7 @@ impl<K: Hash + Eq, V> Records<K, V> {
     }
 
     /// Removes a record. If the last one moves to fill the gap, it gives the place that one left.
-    pub fn remove(&mut self, hasher: &RandomState, hash: u64, place: Place) -> Option<Place> {
+    pub fn remove(&mut self, hasher: &Keyed, hash: u64, place: Place) -> Option<Place> {
         let found = self.index.find_entry(hash, |other| *other == place);
         found.expect("every record is indexed").remove();
         let last = self.pages.last_mut().and_then(Vec::pop);
@@ -117,7 +118,7 @@ impl<K: Hash + Eq, V> Records<K, V> {
         left
     }
 
-    fn reindex(&mut self, hasher: &RandomState) {
+    fn reindex(&mut self, hasher: &Keyed) {
         let mut index = HashTable::with_capacity(self.len() + self.len() / 8 + 1);
         for (entry, place) in self.iter().zip(0..) {
             index.insert_unique(hasher.hash_one(&entry.0), place, has_room);

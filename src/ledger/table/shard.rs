@@ -5,13 +5,14 @@
 //! patch in. No view needs the shard's [`Queue`], so it is never shared.
 
 use std::borrow::Borrow;
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::hash::{BuildHasher, Hash};
 use std::mem;
 use std::sync::Arc;
 
 use super::queue::Queue;
 use super::records::{Entry, Place, Records};
 use super::{Record, Time, due_of};
+use crate::env::random::Keyed;
 
 #[derive(Debug, Clone)]
 pub struct Shard<K, V> {
@@ -39,7 +40,7 @@ impl<K: Hash + Eq, V> Shard<K, V> {
         entry.1.as_ref()
     }
 
-    pub fn iter(&self, hasher: &RandomState) -> impl Iterator<Item = (&K, &V)> {
+    pub fn iter(&self, hasher: &Keyed) -> impl Iterator<Item = (&K, &V)> {
         let patch = self.patch.as_deref();
         let is_kept = move |(key, _): &&Entry<K, V>| {
             patch.is_none_or(|patch| patch.find(hasher.hash_one(key), key).is_none())
@@ -55,7 +56,7 @@ impl<K: Hash + Ord + Clone, V: Record> Shard<K, V> {
     pub fn edit<R>(
         &mut self,
         queue: &mut Queue<K>,
-        hasher: &RandomState,
+        hasher: &Keyed,
         hash: u64,
         key: &K,
         change: impl FnOnce(&mut Option<V>) -> R,
@@ -94,7 +95,7 @@ impl<K: Hash + Ord + Clone, V: Record> Shard<K, V> {
     fn edit_patch<R>(
         &mut self,
         queue: &mut Queue<K>,
-        hasher: &RandomState,
+        hasher: &Keyed,
         hash: u64,
         key: &K,
         change: impl FnOnce(&mut Option<V>) -> R,
@@ -124,7 +125,7 @@ impl<K: Hash + Ord + Clone, V: Record> Shard<K, V> {
     }
 
     /// The records with the patch worked in, after a copy if they are still shared.
-    pub fn own(&mut self, queue: &mut Queue<K>, hasher: &RandomState) -> &mut Records<K, V> {
+    pub fn own(&mut self, queue: &mut Queue<K>, hasher: &Keyed) -> &mut Records<K, V> {
         let records = Arc::make_mut(&mut self.records);
         let Some(patch) = self.patch.take() else {
             return records;
@@ -145,7 +146,7 @@ impl<K: Hash + Ord + Clone, V: Record> Shard<K, V> {
     }
 
     /// Takes out all the records, the queued ones first and in order.
-    pub fn drain(&mut self, queue: &mut Queue<K>, hasher: &RandomState) -> Vec<Entry<K, V>> {
+    pub fn drain(&mut self, queue: &mut Queue<K>, hasher: &Keyed) -> Vec<Entry<K, V>> {
         let records = mem::take(self.own(queue, hasher));
         let mut rest = Vec::with_capacity(records.len());
         rest.extend(records.into_entries().map(Some));
@@ -164,7 +165,7 @@ impl<K: Hash + Ord + Clone, V: Record> Shard<K, V> {
 fn remove<K: Hash + Ord, V>(
     records: &mut Records<K, V>,
     queue: &mut Queue<K>,
-    hasher: &RandomState,
+    hasher: &Keyed,
     hash: u64,
     place: Place,
 ) {

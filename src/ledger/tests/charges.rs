@@ -215,7 +215,7 @@ fn a_success_clears_strikes_only_where_the_counter_is_whoever_logged_in() {
 fn once_a_limit_is_probed_a_charge_that_does_not_fit_still_counts() {
     let rate = "kind = 'rate', limit = 1000, window = '1m', counts = 'units'";
     let mut scene = Scene::with(&[rate, &QUOTA.replace("100", "9000")]);
-    let late = Request {
+    let late = ResolvedRequest {
         may_be_late: true,
         ..scene.request(600)
     };
@@ -237,11 +237,11 @@ fn once_a_limit_is_probed_a_charge_that_does_not_fit_still_counts() {
 #[test]
 fn two_readings_of_one_request_are_charged_the_higher_cost_once() {
     let mut scene = Scene::with(&[QUOTA, "kind = 'rate', limit = 9, window = '1m'"]);
-    let reading = Part {
+    let reading = ResolvedPart {
         is_reading: true,
         ..scene.request(70).first
     };
-    let request = Request {
+    let request = ResolvedRequest {
         others: vec![reading, scene.request(5).first],
         ..scene.request(40)
     };

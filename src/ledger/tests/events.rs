@@ -243,7 +243,7 @@ fn format_1_of_events_is_unchanged() {
     scene.release(id).unwrap();
     let deliveries = [Delivery::Accepted(9), Delivery::Failed("refused".into())];
     let proposal = Proposal {
-        process: ME,
+        incarnation: ME,
         sequence: 0,
         deadline: Time(0),
         commands: deliveries.clone().map(Command::Delivery).into(),

@@ -42,7 +42,7 @@ fn format_1_is_unchanged() {
     let id = |number| ReservationId(1, number);
     let reserve = |operation: &str, number: u64, ttl_ms| {
         Command::Decide(
-            Request {
+            ResolvedRequest {
                 reserve: Some(Reserve {
                     id: id(number),
                     ttl_ms,
@@ -65,7 +65,7 @@ fn format_1_is_unchanged() {
         idempotency: None,
     };
     let counter = CounterId {
-        book: BookId(0),
+        book: TableId(0),
         key: Key::from_iter(["acme"]),
     };
     let commands = [
@@ -78,10 +78,10 @@ fn format_1_is_unchanged() {
             account: Some(account.into()),
             only_if: Some(None),
         },
-        Command::Decide(Request {
+        Command::Decide(ResolvedRequest {
             borrow: true,
             is_immediate: true,
-            others: vec![Part {
+            others: vec![ResolvedPart {
                 dry_run: true,
                 ..part("login", &[], 1)
             }],
@@ -123,7 +123,7 @@ fn format_1_is_unchanged() {
     for (sequence, command) in (1..).zip(commands) {
         let now = scene.wait(100).now;
         let proposals = vec![Proposal {
-            process: ProcessId(2),
+            incarnation: Incarnation(2),
             sequence,
             deadline: now,
             commands: vec![command],
@@ -137,7 +137,7 @@ fn format_1_is_unchanged() {
         log.update(&batch.encode());
         let answer = scene
             .ledger
-            .apply(sequence, &batch, ProcessId(2))
+            .apply(sequence, &batch, Incarnation(2))
             .answers
             .remove(0);
         let outcome = answer.outcomes.unwrap().remove(0).outcome;

@@ -152,7 +152,7 @@ fn a_wrong_clock_after_a_real_outage_is_undone_by_itself() {
 fn a_copy_of_a_proposal_does_nothing_after_a_leap_is_undone() {
     let mut scene = Scene::with(&[QUOTA]);
     let proposal = Proposal {
-        process: ProcessId(2),
+        incarnation: Incarnation(2),
         sequence: 1,
         deadline: scene.now.plus(2 * SECOND),
         commands: vec![Command::Decide(scene.request(5))],
@@ -213,7 +213,7 @@ fn replicas_whose_tables_differ_in_order_agree_after_an_undoing() {
             scene.run(set).unwrap();
             let first = part("op", &[("account", &id)], 1);
             assert_eq!(
-                scene.ask(Request {
+                scene.ask(ResolvedRequest {
                     first,
                     ..scene.reserving(1, HOUR)
                 }),

@@ -21,7 +21,7 @@ pub const SECOND: u64 = 1000;
 pub const MINUTE: u64 = 60 * SECOND;
 pub const HOUR: u64 = 60 * MINUTE;
 pub const DAY: u64 = 24 * HOUR;
-const ME: ProcessId = ProcessId(1);
+const ME: Incarnation = Incarnation(1);
 
 pub fn time(text: &str) -> Time {
     text.parse::<jiff::Timestamp>().unwrap().into()
@@ -31,17 +31,17 @@ pub fn keys(pairs: &[(&str, &str)]) -> Keys {
     Keys::new(pairs.iter().copied(), Vec::new())
 }
 
-pub fn part(operation: &str, pairs: &[(&str, &str)], cost: u64) -> Part {
-    Part {
+pub fn part(operation: &str, pairs: &[(&str, &str)], cost: u64) -> ResolvedPart {
+    ResolvedPart {
         operation: operation.into(),
         keys: keys(pairs),
         cost,
-        ..Part::default()
+        ..ResolvedPart::default()
     }
 }
 
-impl Request {
-    pub fn with(mut self, change: impl FnOnce(&mut Part)) -> Request {
+impl ResolvedRequest {
+    pub fn with(mut self, change: impl FnOnce(&mut ResolvedPart)) -> ResolvedRequest {
         change(&mut self.first);
         self
     }
@@ -157,7 +157,7 @@ impl Scene {
     pub fn run(&mut self, command: Command) -> Result<Outcome, Rejection> {
         self.sequence += 1;
         let proposal = Proposal {
-            process: ME,
+            incarnation: ME,
             sequence: self.sequence,
             deadline: self.now,
             commands: vec![command],
@@ -186,33 +186,33 @@ impl Scene {
         entries
     }
 
-    pub fn request(&self, cost: u64) -> Request {
-        Request {
+    pub fn request(&self, cost: u64) -> ResolvedRequest {
+        ResolvedRequest {
             policy_version: self.ledger.policy_version(),
             first: part("op", &[("account", "acme")], cost),
-            ..Request::default()
+            ..ResolvedRequest::default()
         }
     }
 
-    pub fn reserving(&self, cost: u64, ttl_ms: u64) -> Request {
+    pub fn reserving(&self, cost: u64, ttl_ms: u64) -> ResolvedRequest {
         let reserve = Some(Reserve {
             id: ReservationId(0, self.sequence),
             ttl_ms,
         });
-        Request {
+        ResolvedRequest {
             reserve,
             ..self.request(cost)
         }
     }
 
-    pub fn decide(&mut self, request: Request) -> Result<Decision, Rejection> {
+    pub fn decide(&mut self, request: ResolvedRequest) -> Result<Decision, Rejection> {
         match self.run(Command::Decide(request))? {
             Outcome::Decision(decision) => Ok(decision),
             other => panic!("not a decision: {other:?}"),
         }
     }
 
-    pub fn ask(&mut self, request: Request) -> Said {
+    pub fn ask(&mut self, request: ResolvedRequest) -> Said {
         match self.decide(request).unwrap().verdict {
             Verdict::Admitted(Admission { delay_ms: 0, .. }) => Said::Yes,
             Verdict::Admitted(admission) => Said::Delayed(admission.delay_ms),
@@ -307,7 +307,7 @@ impl Scene {
     }
 
     /// Asks under an idempotency key, and says whether that was a repeat.
-    pub fn repeats(&mut self, key: u8, request: Request) -> bool {
+    pub fn repeats(&mut self, key: u8, request: ResolvedRequest) -> bool {
         let idempotency = Some(Idempotency {
             key: [key; 16],
             content: [0; 16],
@@ -315,7 +315,7 @@ impl Scene {
             is_cost_stated: true,
         });
         let decision = self
-            .decide(Request {
+            .decide(ResolvedRequest {
                 idempotency,
                 ..request
             })

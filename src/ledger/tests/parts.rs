@@ -13,12 +13,12 @@ const KINDS: [&str; 5] = [
     "kind = 'quota', period = 'month'",
 ];
 
-fn by(user: &str, cost: u64) -> Part {
+fn by(user: &str, cost: u64) -> ResolvedPart {
     part("op", &[("user", user)], cost)
 }
 
-fn together(scene: &Scene, parts: &[Part]) -> Request {
-    Request {
+fn together(scene: &Scene, parts: &[ResolvedPart]) -> ResolvedRequest {
+    ResolvedRequest {
         first: parts[0].clone(),
         others: parts[1..].to_vec(),
         ..scene.request(0)
@@ -39,7 +39,7 @@ proptest! {
         let limit = format!("{kind}, limit = 9, per = ['user']");
         let (mut scene, mut one_by_one) = (Scene::with(&[&limit]), Scene::with(&[&limit]));
         for parts in requests {
-            let parts = parts.into_iter().map(|(user, cost, dry_run)| Part { dry_run, ..by(&user.to_string(), cost) });
+            let parts = parts.into_iter().map(|(user, cost, dry_run)| ResolvedPart { dry_run, ..by(&user.to_string(), cost) });
             let parts: Vec<_> = parts.collect();
             let before = reloaded(&one_by_one.ledger);
             let first_refused = parts.chunks(1).position(|part| one_by_one.ask(together(&one_by_one, part)) != Yes);
@@ -91,7 +91,7 @@ fn only_the_first_part_is_reserved() {
         "kind = 'quota', period = 'month', limit = 9, per = ['user']",
         "kind = 'concurrency', limit = 2",
     ]);
-    let request = Request {
+    let request = ResolvedRequest {
         reserve: scene.reserving(0, MINUTE).reserve,
         ..together(&scene, &[by("u", 3), by("u", 2)])
     };
@@ -118,7 +118,7 @@ fn new_counters_are_held_to_the_cap_together() {
 #[test]
 fn a_request_that_cannot_be_put_off_is_refused_and_books_nothing() {
     let mut scene = Scene::with(&["kind = 'rate', window = '1m', limit = 1, on_exceed = 'delay'"]);
-    let immediate = Request {
+    let immediate = ResolvedRequest {
         is_immediate: true,
         ..scene.request(1)
     };

@@ -9,11 +9,11 @@ use super::*;
 #[test]
 fn a_proposal_is_applied_at_most_once() {
     let mut scene = Scene::with(&["kind = 'quota', limit = 100, period = 'month'"]);
-    let (process, deadline) = (ProcessId(2), scene.now.plus(SECOND));
+    let (process, deadline) = (Incarnation(2), scene.now.plus(SECOND));
     let commands = vec![Command::Decide(scene.request(5))];
     let deliver = |scene: &mut Scene, sequence| {
         let proposals = vec![Proposal {
-            process,
+            incarnation: process,
             sequence,
             deadline,
             commands: commands.clone(),
@@ -166,12 +166,12 @@ fn any_command(random: &mut StdRng, scene: &Scene) -> Command {
         ),
         13..17 => Command::Settle(recent, Settlement::Release { strike: true }),
         17 => Command::Settle(recent, Settlement::Extend { ttl_ms: SECOND }),
-        draw => Command::Decide(Request {
-            first: Part {
+        draw => Command::Decide(ResolvedRequest {
+            first: ResolvedPart {
                 operation: format!("op{}", random.random_range(0..8)).into(),
                 keys,
                 cost: units,
-                ..Part::default()
+                ..ResolvedPart::default()
             },
             idempotency,
             ..if draw < 25 {

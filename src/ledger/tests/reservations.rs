@@ -153,7 +153,7 @@ fn repeat(scene: &mut Scene, content: u8) -> Result<Verdict, Rejection> {
         is_cost_stated: true,
     });
     Ok(scene
-        .decide(Request {
+        .decide(ResolvedRequest {
             idempotency,
             ..scene.reserving(3, MINUTE)
         })?
@@ -234,7 +234,7 @@ fn a_repeat_outlasts_a_change_of_the_default_cost() {
             cost,
             is_cost_stated,
         });
-        let decision = scene.decide(Request {
+        let decision = scene.decide(ResolvedRequest {
             idempotency,
             ..scene.request(cost)
         });

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::ledger::codec::{self, Error};
 use crate::ledger::format::twin::{Twin, frozen_enums, frozen_structs};
-use crate::ledger::{self as live, BookId, Format, Key, ProcessId, ReservationId, SliceId, Time};
+use crate::ledger::{
+    self as live, Format, Incarnation, Key, ReservationId, SliceId, TableId, Time,
+};
 use crate::policy;
 
 frozen_structs! {
@@ -23,22 +25,22 @@ frozen_structs! {
     }
 
     Proposal = live::Proposal {
-        process: ProcessId,
+        incarnation: Incarnation,
         sequence: u64,
         deadline: Time,
         commands: Vec<Command>,
     }
 
-    Request = live::Request {
+    ResolvedRequest = live::ResolvedRequest {
         policy_version: u64,
-        first: Part,
+        first: ResolvedPart,
         reserve: Option<Reserve>,
         idempotency: Option<Idempotency>,
         min_delay_ms: u64,
         borrow: bool,
         reports: Vec<Report>,
         is_immediate: bool,
-        others: Vec<Part>,
+        others: Vec<ResolvedPart>,
     } + { may_be_late }
 
     Keys = live::Keys {
@@ -66,7 +68,7 @@ frozen_structs! {
     }
 
     CounterId = live::CounterId {
-        book: BookId,
+        book: TableId,
         key: Key,
     }
 
@@ -83,7 +85,7 @@ frozen_structs! {
 frozen_enums! {
     Command = live::Command {
         Seed { policy: String, salt: [u8; 32] },
-        Decide(request: Request),
+        Decide(request: ResolvedRequest),
         Settle(id: ReservationId, settlement: Settlement),
         Report(reports: Vec<Report>),
         SetPolicy { text: String, force: bool },
@@ -117,7 +119,7 @@ frozen_enums! {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Part {
+pub struct ResolvedPart {
     operation: Arc<str>,
     keys: Keys,
     cost: u64,
@@ -125,9 +127,9 @@ pub struct Part {
     dry_run: bool,
 }
 
-impl Twin<live::Part> for Part {
-    fn from_live(live: &live::Part) -> Part {
-        Part {
+impl Twin<live::ResolvedPart> for ResolvedPart {
+    fn from_live(live: &live::ResolvedPart) -> ResolvedPart {
+        ResolvedPart {
             operation: live.operation.clone(),
             keys: Twin::from_live(&live.keys),
             cost: live.cost,
@@ -137,8 +139,8 @@ impl Twin<live::Part> for Part {
         }
     }
 
-    fn into_live(self) -> live::Part {
-        live::Part {
+    fn into_live(self) -> live::ResolvedPart {
+        live::ResolvedPart {
             operation: self.operation,
             keys: self.keys.into_live(),
             cost: self.cost,

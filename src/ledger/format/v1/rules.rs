@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::ledger::counter::Counter;
 use crate::ledger::watch::Announced;
-use crate::ledger::{Calendar, Claim, Key, Ledger, Level, Time};
+use crate::ledger::{Calendar, Demand, Key, Ledger, Level, Time};
 use crate::policy::{ACCOUNT_KEY, Kind, Limit, Period};
 
 /// Stands in for the period of a `forever` quota in its note of what was announced.
@@ -22,19 +22,19 @@ impl Ledger {
     /// Announces each threshold once a period, by confirmed and reserved units together.
     pub(in crate::ledger) fn watch_quota_v1(
         &mut self,
-        claim: &Claim,
+        demand: &Demand,
         level: Level,
         has_refused: bool,
     ) {
-        let is_exhausted = level.remaining == Some(0) || has_refused && claim.amount <= level.used;
+        let is_exhausted = level.remaining == Some(0) || has_refused && demand.amount <= level.used;
         let until = level.reset_at.unwrap_or(self.stamp.now.plus(FOREVER_MS));
         let announced = self
-            .announced(claim.index, &claim.key)
+            .announced(demand.index, &demand.key)
             .unwrap_or(Announced {
                 until,
                 ..Announced::default()
             });
-        self.announce_quota(claim, level, is_exhausted, announced);
+        self.announce_quota(demand, level, is_exhausted, announced);
     }
 
     /// Runs the open periods of accounts with a new zone or billing day on to the first new boundary

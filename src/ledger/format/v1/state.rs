@@ -10,20 +10,20 @@ use super::log::{Account, CounterId, Keys, Stamp};
 use crate::ledger::codec::{self, Error};
 use crate::ledger::counter::{self, Stored};
 use crate::ledger::format::twin::{Twin, frozen_enums, frozen_structs};
-use crate::ledger::{self as live, BookId, Key, ProcessId, ReservationId, SliceId, Time};
+use crate::ledger::{self as live, Incarnation, Key, ReservationId, SliceId, TableId, Time};
 use crate::ledger::{books, idempotency, reservation, snapshot, watch};
 
 #[derive(Serialize, Deserialize)]
 enum Item {
     Head(Head),
-    Counter(BookId, Key, Counter),
+    Counter(TableId, Key, Counter),
     Account(Arc<str>, Box<Account>),
     Open(ReservationId, Box<Reservation>),
     Ended(ReservationId, Ended),
     Memo([u8; 16], Memo),
-    Announced(BookId, Key, Announced),
+    Announced(TableId, Key, Announced),
     Event(u64, Box<Event>),
-    Health(Health),
+    ReceiverHealth(ReceiverHealth),
 }
 
 frozen_structs! {
@@ -34,12 +34,12 @@ frozen_structs! {
         policy_version: u64,
         books: Vec<(Arc<str>, Cover)>,
         next_id: u64,
-        watermarks: Vec<(ProcessId, (u64, Time))>,
+        watermarks: Vec<(Incarnation, (u64, Time))>,
         records: u64,
     } + { zones, history_from, revision, expired, leaps }
 
     Cover = books::Cover {
-        id: BookId,
+        id: TableId,
         is_corrected: bool,
     } + { is_probed, edits }
 
@@ -56,7 +56,7 @@ frozen_structs! {
 
     Slice = counter::Slice {
         id: SliceId,
-        holder: ProcessId,
+        holder: Incarnation,
         units: u64,
         spent: u64,
         recalled_at: Option<Time>,
@@ -114,11 +114,11 @@ frozen_structs! {
 
     Hold = reservation::Hold {
         counter: CounterId,
-        stake: Stake,
+        stake: HeldAmount,
         counts_units: bool,
     }
 
-    Stake = counter::Stake {
+    HeldAmount = counter::HeldAmount {
         id: ReservationId,
         mark: Mark,
         amount: u64,
@@ -168,7 +168,7 @@ frozen_structs! {
         reset_at: Option<(Time, i32)>,
     }
 
-    Health = live::Health {
+    ReceiverHealth = live::ReceiverHealth {
         raised: u64,
         dropped: u64,
         failures: u32,
@@ -258,7 +258,7 @@ pub fn append_item(bytes: &mut Vec<u8>, live: &snapshot::Item) {
             Item::Announced(*book, Key::clone(key), Twin::from_live(it))
         }
         Live::Event(number, it) => Item::Event(*number, Twin::from_live(it)),
-        Live::Health(it) => Item::Health(Twin::from_live(&**it)),
+        Live::ReceiverHealth(it) => Item::ReceiverHealth(Twin::from_live(&**it)),
         Live::Owner(..) | Live::Billing(..) | Live::Kept(..) => {
             unreachable!("format 1's rules make no such record")
         }
@@ -284,6 +284,6 @@ pub fn take_item(bytes: &mut &[u8]) -> Result<snapshot::Item<'static>, Error> {
         Item::Memo(key, it) => Live::Memo(key, Owned(it.into_live())),
         Item::Announced(book, key, it) => Live::Announced(book, Owned(key), it.into_live()),
         Item::Event(number, it) => Live::Event(number, it.into_live()),
-        Item::Health(it) => Live::Health(Owned(it.into_live())),
+        Item::ReceiverHealth(it) => Live::ReceiverHealth(Owned(it.into_live())),
     })
 }

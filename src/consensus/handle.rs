@@ -1,0 +1,178 @@
+//! The handle by which the rest of the node uses consensus, and the thread behind it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use parking_lot::RwLockReadGuard;
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::{oneshot, watch};
+
+use super::membership::{Change, Changes, Me};
+use super::raft::{Election, Replica};
+use super::status::{Observer, Status, Survey};
+use super::transport::message::{ChangeResult, Refused};
+use super::{Unavailable, time};
+use crate::env::clock::{Instant, timeout};
+use crate::ledger::{Command, Executed, Frozen, Ledger, Now, Time};
+use crate::storage::{MemberState, Store};
+
+pub const NO_THREAD: &str = "the process is out of memory, or may start no more threads";
+
+/// The thread that runs Raft. It stops when this is dropped, and its tasks with it.
+pub struct Thread {
+    pub runtime: Handle,
+    stop: watch::Sender<bool>,
+}
+
+impl Thread {
+    pub async fn spawn() -> anyhow::Result<Thread> {
+        let (stop, mut stopping) = watch::channel(false);
+        let (report, started) = oneshot::channel();
+        let run = move || {
+            let mut builder = Builder::new_current_thread();
+            match builder.enable_all().thread_name("replica").build() {
+                Ok(runtime) => {
+                    report.send(Ok(runtime.handle().clone())).ok();
+                    runtime.block_on(stopping.wait_for(|stop| *stop)).ok();
+                    // A checkpoint that is being written is not worth waiting for.
+                    runtime.shutdown_timeout(Duration::from_millis(500));
+                }
+                Err(error) => drop(report.send(Err(error))),
+            }
+        };
+        std::thread::Builder::new()
+            .name("consensus".into())
+            .spawn(run)
+            .context(NO_THREAD)?;
+        Ok(Thread {
+            runtime: started.await??,
+            stop,
+        })
+    }
+
+    pub async fn stop(&self) {
+        self.stop.send_replace(true);
+        self.stop.closed().await;
+    }
+}
+
+#[derive(Clone)]
+pub struct Consensus {
+    pub(super) thread: Arc<Thread>,
+    pub(super) me: Arc<Me>,
+    pub(super) store: Store,
+    pub(super) replica: Arc<Replica>,
+    pub(super) election: Arc<Election>,
+    pub(super) changes: Arc<Changes>,
+    pub(super) observer: Arc<Observer>,
+}
+
+impl Consensus {
+    /// Runs `work` on the thread that owns the peers' connections, even if the caller hangs up.
+    /// `None` if that has stopped.
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Option<T> {
+        self.thread.runtime.spawn(work).await.ok()
+    }
+
+    /// The ledger counts only together with a [`Self::proof`] taken while this guard is held. Without
+    /// one it may be stale, or empty while a snapshot is loaded.
+    pub fn ledger(&self) -> RwLockReadGuard<'_, Ledger> {
+        self.replica.read()
+    }
+
+    /// The ledger as it is now, and the index of the last entry in it.
+    pub fn freeze(&self) -> (u64, Frozen) {
+        self.replica.freeze()
+    }
+
+    /// The index of the last entry in the ledger, which the guard holds still.
+    pub fn index_of(&self, ledger: &RwLockReadGuard<'_, Ledger>) -> u64 {
+        self.replica.index_of(ledger)
+    }
+
+    /// Cluster time, if this node has a quorum proof under 1 s old.
+    pub fn proof(&self) -> Option<Now> {
+        self.replica.proofs.now()
+    }
+
+    /// Has the cluster apply `command` at most once.
+    ///
+    /// The command is queued by the call itself. Dropping the future withdraws it, unless it has
+    /// been sent.
+    pub fn propose(
+        &self,
+        command: Command,
+        deadline: Instant,
+    ) -> impl Future<Output = Result<Executed, Unavailable>> + Send + use<> {
+        let answer = self.replica.submissions.push(command, deadline);
+        async move { answer?.await.unwrap_or(Err(Unavailable::Unknown)) }
+    }
+
+    /// Waits until this node's ledger holds everything that was decided before the call.
+    pub async fn catch_up(&self, deadline: Instant) -> Result<Now, Unavailable> {
+        self.replica.proofs.fresh(deadline).await
+    }
+
+    /// The index of the last entry in the ledger.
+    pub fn applied(&self) -> watch::Receiver<u64> {
+        self.replica.applied()
+    }
+
+    pub fn status(&self) -> Status {
+        self.observer.status()
+    }
+
+    /// What every member that answers says of itself. It needs no quorum.
+    pub async fn survey(&self) -> Result<Survey, Unavailable> {
+        let survey = self.run(self.observer.clone().survey());
+        survey.await.ok_or(Unavailable::NoQuorum)
+    }
+
+    /// What every member that answers has refused lately.
+    pub async fn refusals(&self) -> Result<Vec<Refused>, Unavailable> {
+        let mut all = self.observer.dashboard.refusals();
+        let others = self.run(self.observer.clone().others_refusals());
+        all.extend(others.await.ok_or(Unavailable::NoQuorum)?);
+        Ok(all)
+    }
+
+    /// The time of day, for someone outside who compares it with a clock of their own.
+    pub async fn real_time(&self) -> Time {
+        let real = self.run(self.observer.clone().real_time());
+        real.await.unwrap_or_else(time::wall)
+    }
+
+    /// Has the leader change the membership or the lead. It goes on if the future is dropped.
+    pub async fn change(&self, change: Change) -> Result<ChangeResult, Unavailable> {
+        let changed = self.run(self.changes.clone().make(change)).await;
+        changed.unwrap_or(Err(Unavailable::Unknown))
+    }
+
+    /// Ends when this node has been removed from its cluster, and should stop.
+    pub async fn removed(&self) {
+        let mut state = self.me.state.subscribe();
+        state.wait_for(|it| *it == MemberState::Removed).await.ok();
+    }
+
+    /// Stops state for election and, at the leader, passes the lead on. Commands still go through.
+    pub async fn hand_over(&self) {
+        self.run(self.election.clone().hand_over()).await;
+    }
+
+    /// Fails whatever waits, and closes the peer port and the data directory.
+    pub async fn shutdown(&self) {
+        self.replica.proofs.withhold();
+        self.replica.submissions.fail_all();
+        let me = self.me.clone();
+        let marks = self.run(async move { me.store_marks().await });
+        timeout(Duration::from_millis(200), marks).await.ok();
+        self.thread.stop().await;
+        // Everything acknowledged is durable already, so a stalled disk is not worth waiting for.
+        let close = self.store.close();
+        timeout(Duration::from_secs(1), close).await.ok();
+    }
+}

@@ -1,0 +1,243 @@
+//! Shedding, against a model of the log.
+
+use super::*;
+use crate::ledger::{CounterId, Keys, Report, ResolvedPart, ResolvedRequest, SliceId, TableId};
+
+fn part(name: &str, value: u32) -> ResolvedPart {
+    ResolvedPart {
+        keys: Keys::new([(name, &*value.to_string())], Vec::new()),
+        ..ResolvedPart::default()
+    }
+}
+
+fn decision_of(first: ResolvedPart, others: Vec<ResolvedPart>) -> Command {
+    Command::Decide(ResolvedRequest {
+        first,
+        others,
+        ..ResolvedRequest::default()
+    })
+}
+
+fn report_of(slice: u64, tallies: usize) -> Command {
+    let report = Report {
+        counter: CounterId {
+            book: TableId(1),
+            key: ["a"].into_iter().collect(),
+        },
+        slice: SliceId(slice),
+        spent: 1,
+        hand_back: true,
+    };
+    Command::Report(vec![report; tallies])
+}
+
+/// A log that takes `entry_ms` for an entry and 0.2 ms more for each command: under 5 a millisecond.
+struct Log {
+    bench: Bench,
+    entry_ms: u64,
+    now_ms: u64,
+    /// The proposal under way, its size, and when it is applied.
+    committing: Option<(u64, usize, u64)>,
+    receipts: Vec<Receipt>,
+}
+
+#[derive(Default)]
+struct Seen {
+    /// By account.
+    shed: [usize; 2],
+    applied: usize,
+    longest_queue: usize,
+}
+
+impl Log {
+    fn new() -> Log {
+        Log {
+            bench: Bench::new(),
+            entry_ms: 10,
+            now_ms: 0,
+            committing: None,
+            receipts: Vec::new(),
+        }
+    }
+
+    /// Two accounts that do not share a lane.
+    fn decisions(&self) -> [Command; 2] {
+        let decision = |number| decision_of(part("account", number), Vec::new());
+        let lane = |command: &Command| self.bench.proposer.queue.shedding.lane(command);
+        let other = (1..)
+            .map(decision)
+            .find(|it| lane(it) != lane(&decision(0)));
+        [decision(0), other.unwrap()]
+    }
+
+    /// Runs with each account asking this many times a millisecond.
+    fn run(&mut self, for_ms: u64, rates: [usize; 2], has_leader: bool) -> Seen {
+        let (mut seen, decisions) = (Seen::default(), self.decisions());
+        for ms in self.now_ms..self.now_ms + for_ms {
+            let (now, deadline) = (self.bench.at(ms), self.bench.at(ms + 60_000));
+            if let Some((sequence, size, _)) = self.committing.take_if(|it| it.2 <= ms) {
+                self.bench.settle_at(ms, sequence, Some(size as u32));
+                seen.applied += size;
+            }
+            let proposer = &mut self.bench.proposer;
+            if has_leader && self.committing.is_none() {
+                self.committing = proposer.next_after(0, now, Time(ms)).map(|proposal| {
+                    let size = proposal.commands.len();
+                    (
+                        proposal.sequence,
+                        size,
+                        ms + self.entry_ms + size as u64 / 5,
+                    )
+                });
+            }
+            for (account, decision) in decisions.iter().enumerate() {
+                for _ in 0..rates[account] {
+                    match proposer.push(decision.clone(), now, deadline) {
+                        Ok(receipt) => self.receipts.push(receipt),
+                        Err(_) => seen.shed[account] += 1,
+                    }
+                }
+            }
+            seen.longest_queue = seen.longest_queue.max(proposer.queue.len());
+        }
+        self.now_ms += for_ms;
+        seen
+    }
+}
+
+#[test]
+fn what_piles_up_in_a_change_of_leader_is_not_shed() {
+    for (gap_ms, rate) in [(800, 2), (700, 3), (400, 4), (900, 4)] {
+        let mut log = Log::new();
+        log.run(100, [rate, 0], true);
+        for _ in 0..2 {
+            assert_eq!(log.run(gap_ms, [rate, 0], false).shed, [0, 0]);
+            assert_eq!(log.run(6000, [rate, 0], true).shed, [0, 0], "{rate}");
+        }
+    }
+}
+
+#[test]
+fn a_slow_disk_sheds_a_flood_and_nothing_before_or_after_it() {
+    for (entry_ms, rate) in [(110, 3), (150, 3), (300, 2)] {
+        let mut log = Log {
+            entry_ms,
+            ..Log::new()
+        };
+        assert_eq!(log.run(5000, [rate, 0], true).shed, [0, 0], "{entry_ms}");
+        assert!(log.run(4000, [12, 0], true).shed[0] > 0, "{entry_ms}");
+        log.run(4000, [rate, 0], true);
+        assert_eq!(log.run(3000, [rate, 0], true).shed, [0, 0], "{entry_ms}");
+    }
+}
+
+#[test]
+fn three_times_the_load_is_shed_from_the_flood_alone_until_it_ends() {
+    let mut log = Log::new();
+    log.run(2500, [14, 1], true);
+    let seen = log.run(2000, [14, 1], true);
+    assert_eq!(seen.shed[1], 0);
+    assert!(seen.applied >= 2000 * 4, "{}", seen.applied);
+    // A fifth of a second of work.
+    assert!(seen.longest_queue < 1000, "{}", seen.longest_queue);
+    assert!(log.bench.try_push("policy", 60_000).is_ok());
+
+    log.run(1500, [1, 1], true);
+    assert_eq!(log.run(800, [1, 1], false).shed, [0, 0]);
+}
+
+#[test]
+fn a_flood_leaves_room_for_others_even_before_it_counts_as_an_overload() {
+    let mut log = Log::new();
+    let seen = log.run(500, [100, 1], false);
+    assert!(seen.shed[0] > 0 && seen.shed[1] == 0);
+    assert!(seen.longest_queue < MAX_QUEUED_COMMANDS);
+}
+
+#[test]
+fn bursts_that_the_log_can_carry_do_not_keep_an_overload_going() {
+    let mut log = Log::new();
+    assert!(log.run(3000, [14, 0], true).shed[0] > 0);
+    let shed = [(); 8].map(|()| {
+        log.run(300, [0, 0], true);
+        log.run(1, [1, 0], true);
+        log.run(20, [0, 0], true);
+        log.run(1, [350, 0], true).shed[0]
+    });
+    assert_eq!(shed[4..], [0; 4]);
+}
+
+#[test]
+fn a_change_of_leader_does_not_pass_for_a_slow_disk() {
+    let mut log = Log::new();
+    log.run(100, [1, 0], true);
+    log.run(100, [0, 0], true);
+    let mut sequence = log.bench.proposer.last_sequence;
+    let _receipts = [(); MAX_PENDING].map(|()| {
+        let receipt = log.bench.push("a", 60_000);
+        sequence = log.bench.next(sequence, 200).unwrap().0;
+        receipt
+    });
+    log.run(320, [14, 0], false);
+    for earlier in (0..MAX_PENDING as u64).rev() {
+        log.bench.settle_at(520, sequence - earlier, Some(1));
+    }
+    log.run(3000, [14, 0], true);
+    let longest = log.run(2000, [14, 0], true).longest_queue;
+    assert!(longest < 1000, "{longest}");
+}
+
+#[test]
+fn one_report_goes_ahead_of_a_flood() {
+    let mut log = Log::new();
+    log.run(300, [14, 0], false);
+    let report = |slice| report_of(slice, 1);
+    let (now, deadline) = (log.bench.at(300), log.bench.at(2000));
+    let proposer = &mut log.bench.proposer;
+    let _receipts = [1, 2].map(|slice| proposer.push(report(slice), now, deadline).unwrap());
+    let proposal = proposer.next_after(0, now, Time(300)).unwrap();
+    assert_eq!(proposal.commands[0], report(1));
+    assert!(!proposal.commands.contains(&report(2)));
+}
+
+#[test]
+fn a_report_that_travels_alone_does_not_put_shedding_off() {
+    let mut bench = Bench::new();
+    let (flood, deadline) = (decision_of(part("account", 1), Vec::new()), bench.at(9000));
+    let mut receipts = Vec::new();
+    let mut fill = |proposer: &mut Proposer, now| {
+        let before = receipts.len();
+        while let Ok(receipt) = proposer.push(flood.clone(), now, deadline) {
+            receipts.push(receipt);
+        }
+        receipts.len() - before
+    };
+    fill(&mut bench.proposer, bench.start);
+    for ms in [300, 500, 850] {
+        let now = bench.at(ms);
+        fill(&mut bench.proposer, now);
+        let report = (ms == 500).then(|| report_of(1, MAX_PROPOSAL_BYTES / 24));
+        let receipt = report.map(|report| bench.proposer.push(report, now, deadline).unwrap());
+        let proposal = bench.proposer.next_after(0, now, Time(ms)).unwrap();
+        assert_eq!(proposal.commands.len() == 1, receipt.is_some());
+        let size = proposal.commands.len() as u32;
+        bench.settle_at(ms + 200, proposal.sequence, Some(size));
+    }
+    let now = bench.at(1050);
+    assert_eq!(fill(&mut bench.proposer, now), 0);
+}
+
+#[test]
+fn a_lane_follows_the_account_in_whichever_operation_has_it() {
+    let shedding = Bench::new().proposer.queue.shedding;
+    for number in 0..20 {
+        for (first, name) in [
+            (part("plan", 1), "account"),
+            (ResolvedPart::default(), "ip"),
+        ] {
+            let alone = decision_of(part(name, number), Vec::new());
+            let second = decision_of(first, vec![part(name, number)]);
+            assert!(shedding.lane(&alone) == shedding.lane(&second));
+        }
+    }
+}

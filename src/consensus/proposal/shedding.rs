@@ -1,0 +1,171 @@
+//! Load shedding: which decisions are turned away when the log cannot keep up. It reads no clock.
+//!
+//! A long wait is no overload by itself: there is one in every change of leader, and it is over a
+//! moment later. Only once proposal after proposal has waited long is the queue kept short, so that
+//! callers get a quick refusal instead of a late answer. An account with less than an even share of
+//! the queue is still let in, so a flood is refused and its neighbours are not.
+
+use std::hash::BuildHasher;
+use std::time::Duration;
+
+use crate::env::clock::Instant;
+use crate::env::random::Keyed;
+use crate::ledger::Command;
+use crate::policy::ACCOUNT_KEY;
+
+/// A command that has waited this much longer than [`Shedding::wait`] shows that the log is behind.
+const MARGIN: Duration = Duration::from_millis(150);
+/// How long the log must have been behind before the queue is kept short, and how long it must
+/// have kept up before that ends.
+const SPELL: Duration = Duration::from_millis(500);
+/// The wait that the queue is then kept to. Much less would leave the syncs too few to share them.
+const LEAST_WAIT: Duration = Duration::from_millis(100);
+/// A slow disk or link needs a longer wait to carry as much, up to what a caller's deadline allows.
+const COMMITS_IN_WAIT: u32 = 4;
+const MOST_WAIT: Duration = Duration::from_millis(600);
+/// So few commands add little to the time of a commit.
+const SMALL: usize = 32;
+/// The quickest of this many small proposals is taken for the time of a commit.
+pub const SMALL_COMMITS: usize = 3;
+const LEAST_ROOM: usize = 256;
+/// Accounts share lanes by a hash that they cannot predict.
+const LANES: usize = 1024;
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Lane(usize);
+
+/// When the log was first and last seen behind, with no long break between.
+struct Spell {
+    first: Instant,
+    last: Instant,
+    first_wait: Duration,
+}
+
+pub struct Shedding {
+    hasher: Keyed,
+    queued: Vec<usize>,
+    busy_lanes: usize,
+    behind: Option<Spell>,
+    /// How many commands the log takes in [`Shedding::wait`], as last seen.
+    room: usize,
+    has_shed: bool,
+    /// How long the last small proposals took.
+    small_commits: [Duration; SMALL_COMMITS],
+}
+
+impl Default for Shedding {
+    fn default() -> Shedding {
+        Shedding {
+            hasher: Keyed::default(),
+            queued: vec![0; LANES],
+            busy_lanes: 0,
+            behind: None,
+            room: LEAST_ROOM,
+            has_shed: false,
+            small_commits: [MOST_WAIT; SMALL_COMMITS],
+        }
+    }
+}
+
+impl Shedding {
+    /// Only decisions have a lane. All else finishes work or steers the cluster, and is never shed.
+    pub fn lane(&self, command: &Command) -> Option<Lane> {
+        let Command::Decide(request) = command else {
+            return None;
+        };
+        let mut keys = request.parts().map(|part| &part.keys);
+        let hash = match keys.clone().find_map(|keys| keys.get(ACCOUNT_KEY)) {
+            Some(account) => self.hasher.hash_one(account),
+            None => (self.hasher).hash_one(keys.find_map(|keys| keys.iter().next())),
+        };
+        Some(Lane(hash as usize % LANES))
+    }
+
+    /// Whether to turn a decision away from a queue of this `length`. What is left of one that
+    /// `is_nearly_full` is kept for others than a flood, overload or not.
+    pub fn sheds(&mut self, lane: Lane, length: usize, is_nearly_full: bool) -> bool {
+        match self.is_overloaded() && length >= self.room {
+            true => self.exceeds_share(lane, self.room),
+            false => is_nearly_full && self.exceeds_share(lane, length / 2),
+        }
+    }
+
+    /// Whether to turn a decision away at the head of the queue. That clears what piled up before
+    /// the overload was known for one, which would otherwise keep everyone waiting.
+    pub fn sheds_late(&mut self, lane: Lane, waited: Duration) -> bool {
+        self.is_overloaded()
+            && waited >= SPELL.max(self.wait() * 2)
+            && self.exceeds_share(lane, self.room)
+    }
+
+    fn is_overloaded(&self) -> bool {
+        (self.behind.as_ref()).is_some_and(|spell| spell.last - spell.first >= SPELL)
+    }
+
+    fn exceeds_share(&mut self, lane: Lane, room: usize) -> bool {
+        let exceeds = self.queued[lane.0] >= (room / self.busy_lanes.max(1)).max(1);
+        self.has_shed |= exceeds;
+        exceeds
+    }
+
+    pub fn enter(&mut self, lane: Option<Lane>) {
+        if let Some(Lane(lane)) = lane {
+            self.busy_lanes += usize::from(self.queued[lane] == 0);
+            self.queued[lane] += 1;
+        }
+    }
+
+    pub fn leave(&mut self, lane: Option<Lane>) {
+        if let Some(Lane(lane)) = lane {
+            self.queued[lane] -= 1;
+            self.busy_lanes -= usize::from(self.queued[lane] == 0);
+        }
+    }
+
+    /// Takes note that nothing waits long.
+    pub fn kept_up(&mut self, now: Instant) {
+        self.behind.take_if(|spell| now - spell.last > SPELL);
+    }
+
+    /// The wait that the queue is kept to in an overload.
+    fn wait(&self) -> Duration {
+        let commit = self.small_commits.into_iter().fold(MOST_WAIT, Ord::min);
+        (commit * COMMITS_IN_WAIT).clamp(LEAST_WAIT, MOST_WAIT)
+    }
+
+    /// Takes note of how long a proposal took to be applied, with the `commands` in and ahead of it.
+    /// One that was quick and not `is_full` shows only that the log takes at least so much.
+    pub fn committed(&mut self, commands: usize, took: Duration, is_full: bool) {
+        // A disk that turns slow in an overload meets no small proposal, only the least allowed.
+        let is_least = self.is_overloaded() && self.room == LEAST_ROOM;
+        if commands <= SMALL || is_least && took > self.wait() {
+            self.small_commits.rotate_right(1);
+            self.small_commits[0] = took;
+        }
+        let growth = self.wait().div_duration_f64(took).min(2.0);
+        let least = match is_full || took >= self.wait() {
+            true => LEAST_ROOM,
+            false => self.room,
+        };
+        self.room = ((commands as f64 * growth) as usize).max(least);
+    }
+
+    /// Takes note of a proposal, made when the oldest command had `waited`.
+    pub fn proposed(&mut self, waited: Duration, now: Instant) {
+        let is_overloaded = self.is_overloaded();
+        if !std::mem::take(&mut self.has_shed) && waited < self.wait() + MARGIN {
+            return self.kept_up(now);
+        }
+        // A command that was waiting already shows that there was no break. A wait that has fallen
+        // shows that the log is catching up.
+        self.behind.take_if(|spell| {
+            now - spell.last > SPELL + waited || !is_overloaded && waited < spell.first_wait
+        });
+        let spell = self.behind.get_or_insert(Spell {
+            first: now,
+            last: now,
+            first_wait: waited,
+        });
+        spell.last = now;
+    }
+}

@@ -1,0 +1,173 @@
+//! The replica as openraft's state machine, and Raft over it.
+
+use std::io;
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use futures_util::{Stream, TryStreamExt};
+use openraft::async_runtime::WatchReceiver;
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
+use openraft::{RaftSnapshotBuilder, Snapshot};
+use tokio::task::spawn_blocking;
+
+use super::replica::Replica;
+use crate::env::clock::Throttle;
+use crate::ledger::Frozen;
+use crate::storage::{
+    Checkpoint, Directory, Draft, Entry, Member, NodeId, Payload, SnapshotMeta, Store, Types,
+    on_disk,
+};
+
+pub type Raft = openraft::Raft<Types, Machine>;
+
+/// As this node's log has it, which may not be committed yet.
+pub fn membership(raft: &Raft) -> openraft::Membership<NodeId, Member> {
+    let stored = raft
+        .server_metrics()
+        .borrow_watched()
+        .membership_config
+        .clone();
+    stored.membership().clone()
+}
+
+/// Ends only when Raft does, with the cause.
+pub async fn failure(raft: &Raft) -> String {
+    // These change rarely, and lose their sender when Raft's core stops for any reason.
+    let mut server = raft.server_metrics();
+    while server.changed().await.is_ok() {}
+    match &raft.metrics().borrow_watched().running_state {
+        Err(fatal) => fatal.to_string(),
+        Ok(()) => "Raft panicked".into(),
+    }
+}
+
+pub struct Machine {
+    replica: Arc<Replica>,
+    store: Store,
+    directory: Arc<Directory>,
+    meta: SnapshotMeta,
+}
+
+impl Machine {
+    /// `replica` holds the store's checkpoint.
+    pub fn new(replica: Arc<Replica>, store: Store, directory: Arc<Directory>) -> Machine {
+        let meta = store
+            .checkpoint()
+            .map(|checkpoint| checkpoint.meta().clone());
+        Machine {
+            replica,
+            store,
+            directory,
+            meta: meta.unwrap_or_default(),
+        }
+    }
+}
+
+pub fn snapshot(checkpoint: Arc<Checkpoint>) -> SnapshotOf<Types, Arc<Checkpoint>> {
+    Snapshot {
+        meta: checkpoint.meta().clone().into(),
+        snapshot: checkpoint,
+    }
+}
+
+impl RaftStateMachine<Types> for Machine {
+    type SnapshotData = Arc<Checkpoint>;
+    type SnapshotBuilder = Builder;
+
+    async fn applied_state(
+        &mut self,
+    ) -> io::Result<(Option<LogIdOf<Types>>, StoredMembershipOf<Types>)> {
+        let meta = SnapshotMetaOf::<Types>::from(self.meta.clone());
+        Ok((meta.last_log_id, meta.last_membership))
+    }
+
+    async fn apply<S>(&mut self, mut committed: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        let (mut entries, mut responders) = (Vec::new(), Vec::new());
+        while let Some((entry, responder)) = committed.try_next().await? {
+            let entry = Entry::from(entry);
+            self.meta.last = Some(entry.log_id);
+            if let Payload::Membership(membership) = &entry.payload {
+                (self.meta.membership_at, self.meta.membership) =
+                    (self.meta.last, membership.clone());
+            }
+            entries.push(entry);
+            responders.extend(responder);
+        }
+        let quick = match &entries[..] {
+            [only] => self.replica.apply_if_quick(only),
+            _ => ControlFlow::Continue(None),
+        };
+        if let ControlFlow::Continue(mut decoded) = quick {
+            let replica = self.replica.clone();
+            let apply =
+                move || (entries.iter()).try_for_each(|it| replica.apply(it, decoded.take()));
+            spawn_blocking(apply).await?.map_err(io::Error::other)?;
+        }
+        responders
+            .into_iter()
+            .for_each(|responder| responder.send(()));
+        Ok(())
+    }
+
+    /// No entry is applied during this call, so the view and its meta agree.
+    async fn get_snapshot_builder(&mut self) -> Builder {
+        self.replica.growth_bytes.store(0, Ordering::Relaxed);
+        Builder {
+            view: Some((self.meta.clone(), self.replica.freeze().1)),
+            store: self.store.clone(),
+            root: self.directory.path().to_owned(),
+        }
+    }
+
+    async fn install_snapshot(
+        &mut self,
+        _: &SnapshotMetaOf<Types>,
+        checkpoint: Arc<Checkpoint>,
+    ) -> io::Result<()> {
+        self.meta = checkpoint.meta().clone();
+        let (directory, new) = (self.directory.clone(), checkpoint.clone());
+        on_disk(move || directory.raise_format(new.format()?)).await?;
+        self.store.adopt(checkpoint.clone()).await?;
+        let replica = self.replica.clone();
+        on_disk(move || replica.replace(&checkpoint)).await?;
+        metrics::counter!("quorate_snapshots_installed_total").increment(1);
+        tracing::info!("caught up to entry {} from a snapshot", self.meta.index());
+        Ok(())
+    }
+
+    async fn get_current_snapshot(
+        &mut self,
+    ) -> io::Result<Option<SnapshotOf<Types, Arc<Checkpoint>>>> {
+        Ok(self.store.checkpoint().map(snapshot))
+    }
+}
+
+pub struct Builder {
+    view: Option<(SnapshotMeta, Frozen)>,
+    store: Store,
+    root: PathBuf,
+}
+
+impl RaftSnapshotBuilder<Types> for Builder {
+    type SnapshotData = Arc<Checkpoint>;
+
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Arc<Checkpoint>>> {
+        let (meta, mut chunks) = self.view.take().expect("a builder is used once");
+        let root = self.root.clone();
+        let write = move || {
+            let (mut draft, mut throttle) = (Draft::begin(&root, meta)?, Throttle::start());
+            chunks.try_for_each(|chunk| draft.push_in_steps(&chunk, || throttle.step()))?;
+            draft.finish()
+        };
+        let checkpoint = Arc::new(on_disk(write).await?);
+        self.store.adopt(checkpoint.clone()).await?;
+        metrics::counter!("quorate_checkpoints_total").increment(1);
+        Ok(snapshot(checkpoint))
+    }
+}

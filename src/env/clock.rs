@@ -1,0 +1,73 @@
+//! Three clocks: [`Instant`] for timeouts, [`Moment`] for the lives of quorum proofs, and the wall.
+
+use std::ops::Add;
+use std::time::{Duration, SystemTime};
+
+pub use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+
+/// A reading of this machine's monotonic clock.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(Duration);
+
+impl Moment {
+    /// Counts suspend, so that a proof does not outlive a machine's sleep.
+    #[cfg(target_os = "linux")]
+    pub fn now() -> Moment {
+        let time = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+        Moment(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn now() -> Moment {
+        use std::sync::LazyLock;
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        Moment(START.elapsed())
+    }
+
+    pub fn since(self, earlier: Moment) -> Duration {
+        self.0.saturating_sub(earlier.0)
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Moment;
+
+    fn add(self, duration: Duration) -> Moment {
+        Moment(self.0 + duration)
+    }
+}
+
+/// This machine's time of day, in milliseconds since 1970. It may be wrong, and may go back.
+pub fn wall_ms() -> u64 {
+    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    since_epoch.as_millis() as u64
+}
+
+/// Keeps long work on a thread of its own from holding a core for more than a moment.
+///
+/// A lower priority would not do: under full load the work would starve, and sled's shared threads
+/// would inherit it.
+pub struct Throttle {
+    rested: Instant,
+}
+
+impl Throttle {
+    const WORK_FOR: Duration = Duration::from_micros(200);
+    const REST_TIMES: u32 = 3;
+    /// Time spent waiting for a slow disk needs no rest.
+    const LONGEST_REST: Duration = Duration::from_millis(3);
+
+    pub fn start() -> Throttle {
+        let rested = Instant::now();
+        Throttle { rested }
+    }
+
+    /// To be called between small steps. It blocks.
+    pub fn step(&mut self) {
+        let worked = self.rested.elapsed();
+        if worked >= Self::WORK_FOR {
+            std::thread::sleep((worked * Self::REST_TIMES).min(Self::LONGEST_REST));
+            self.rested = Instant::now();
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Refunds, top-ups and resets.
+
+use super::Admin;
+use crate::ledger::{
+    Adjusted, Adjustment, Command, Idempotency, Outcome, Place, Time, codec, counter_key,
+    limit_index,
+};
+use crate::limiter::Error;
+use crate::limiter::bounds::{count, idempotency_key};
+use crate::limiter::handle::{deadline, unexpected};
+use crate::limiter::keys::{counter_keys, digest};
+use crate::wire::AdjustBody;
+
+#[derive(Clone, Copy)]
+pub enum Adjusting {
+    Refund,
+    TopUp,
+    Reset,
+}
+
+impl Admin {
+    pub async fn adjust(
+        &self,
+        adjusting: Adjusting,
+        body: AdjustBody,
+    ) -> Result<(Adjusted, Place), Error> {
+        let adjustment = read_adjustment(adjusting, &body)?;
+        let deadline = deadline();
+        self.ledger.catch_up(deadline).await?;
+        let (keys, idempotency) = {
+            let ledger = self.ledger.read()?;
+            // A key that is ignored would make a reset clear more than was meant.
+            let is_strict = adjustment == Adjustment::Reset;
+            let keys = counter_keys(&ledger, &body.name, &body.keys, is_strict)?;
+            let index = limit_index(ledger.policy(), &body.name)?;
+            let counter = counter_key(&ledger.policy().limits[index], &keys)?;
+            let idempotency = body.idempotency_key.as_deref().map(|key| {
+                let scope = ["adjustment", idempotency_key(key)?, &body.name];
+                Ok::<_, Error>(Idempotency {
+                    key: digest(&ledger, scope.into_iter().chain(counter.parts()))?,
+                    content: digest(&ledger, [codec::encode(&adjustment)])?,
+                    cost: 0,
+                    is_cost_stated: false,
+                })
+            });
+            (keys, idempotency.transpose()?)
+        };
+        match self
+            .ledger
+            .submit(
+                Command::Adjust {
+                    limit: body.name,
+                    keys,
+                    adjustment,
+                    idempotency,
+                },
+                deadline,
+            )
+            .await?
+        {
+            (Outcome::Adjusted(adjusted), place) => Ok((adjusted, place)),
+            (other, _) => unexpected(&other),
+        }
+    }
+}
+
+fn read_adjustment(adjusting: Adjusting, body: &AdjustBody) -> Result<Adjustment, Error> {
+    let invalid = |message: &str| Error::Invalid(message.to_owned());
+    let units = || {
+        count(
+            "units",
+            body.units.ok_or_else(|| invalid("units is missing"))?,
+        )
+    };
+    match (adjusting, &body.at) {
+        (Adjusting::Refund, at) => {
+            let at = at.as_deref().map(str::parse::<jiff::Timestamp>).transpose();
+            let at = at.map_err(|_| {
+                invalid("at: expected an RFC 3339 time, such as 2027-01-31T12:00:00Z")
+            })?;
+            Ok(Adjustment::Refund {
+                units: units()?,
+                at: at.map(Time::from),
+            })
+        }
+        (_, Some(_)) => Err(invalid("at: only a refund takes it")),
+        (Adjusting::TopUp, None) => Ok(Adjustment::TopUp { units: units()? }),
+        (Adjusting::Reset, None) if body.units.is_some() => {
+            Err(invalid("units: a reset clears the whole counter"))
+        }
+        (Adjusting::Reset, None) => Ok(Adjustment::Reset),
+    }
+}

@@ -1,0 +1,111 @@
+//! A new policy. It is parsed and checked here, since apply never validates.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Admin;
+use crate::ledger::{Account, Command, Outcome, Place};
+use crate::limiter::Error;
+use crate::limiter::handle::{deadline, unexpected};
+use crate::policy::Policy;
+
+pub struct PolicyChange {
+    pub changes: Vec<String>,
+    pub drops: Vec<(Arc<str>, usize)>,
+    pub orphans: Vec<String>,
+    pub needs_force: bool,
+    pub warnings: Vec<String>,
+    /// `None` for a dry run.
+    pub place: Option<Place>,
+}
+
+/// What stored accounts name that `policy` lacks, with one of those accounts.
+fn orphans<'a>(
+    policy: &Policy,
+    accounts: impl Iterator<Item = (&'a Arc<str>, &'a Arc<Account>)>,
+) -> Vec<String> {
+    let mut found = BTreeMap::new();
+    for (id, account) in accounts {
+        let plan = account
+            .plan
+            .iter()
+            .filter(|plan| !policy.plans.contains_key(*plan));
+        let overrides = account
+            .overrides
+            .keys()
+            .filter(|name| policy.limit_index(name).is_none());
+        let plan = plan.map(|name| ("the plan", name));
+        for lacking in plan.chain(overrides.map(|name| ("the overridden limit", name))) {
+            let (count, first) = found.entry(lacking).or_insert((0_u64, id));
+            (*count, *first) = (*count + 1, id.min(first));
+        }
+    }
+    let line = |((what, name), (count, first))| match count {
+        1 => format!("{what} {name:?} of the account {first:?}"),
+        _ => format!("{what} {name:?} of {count} accounts, such as {first:?}"),
+    };
+    found.into_iter().map(line).collect()
+}
+
+impl Admin {
+    pub async fn set_policy(
+        &self,
+        text: String,
+        force: bool,
+        dry_run: bool,
+    ) -> Result<PolicyChange, Error> {
+        self.ledger.catch_up(deadline()).await?;
+        let accounts = self.ledger.read()?.accounts();
+        let checked = self.ledger.scan(move || {
+            let new = Policy::parse(&text).map_err(Error::BadPolicy)?;
+            if new.is_empty() {
+                let message = "the policy is empty; if you sent a file with curl, use --data-binary, since -d joins its lines";
+                return Err(Error::Invalid(message.to_owned()));
+            }
+            Ok((orphans(&new, accounts.iter()), new))
+        });
+        let (orphans, new) = checked.await??;
+        self.ledger.check_policy(&new)?;
+        let warnings = new.warnings.0.iter().map(ToString::to_string).collect();
+        let (mut old, drops, needs_force) = {
+            let ledger = self.ledger.read()?;
+            (
+                ledger.policy().clone(),
+                ledger.dropped_by(&new),
+                ledger.harm_by(&new).is_some(),
+            )
+        };
+        let mut place = None;
+        if !dry_run {
+            (old, place) = match self
+                .ledger
+                .submit(
+                    Command::SetPolicy {
+                        text: new.text.clone().into(),
+                        force,
+                    },
+                    deadline(),
+                )
+                .await?
+            {
+                (Outcome::PolicySet(old), place) => (old, Some(place)),
+                (other, _) => unexpected(&other),
+            };
+        }
+        let records_overage = self
+            .ledger
+            .consensus
+            .ledger()
+            .format()
+            .records_overage_by_default();
+        let changes = tokio::task::block_in_place(|| old.changes(&new, records_overage));
+        Ok(PolicyChange {
+            changes,
+            drops,
+            orphans,
+            needs_force,
+            warnings,
+            place,
+        })
+    }
+}

@@ -1,0 +1,275 @@
+//! The one way from a [`Request`] to a [`Decision`], and the settling of reservations.
+//!
+//! A front end makes a [`request`] from the policy. Under one lock on the replica it is resolved and
+//! put to [`crate::burst`], which decides it if this node can. If not, it is proposed to the ledger.
+//! One with `wait_ms` goes round that way in [`wait`] until it fits.
+
+mod idempotency;
+mod lines;
+mod meters;
+mod request;
+mod wait;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use metrics::counter;
+
+pub use self::idempotency::Retry;
+use self::lines::Lines;
+pub use self::request::{Charging, Part, Request};
+use super::Error;
+use super::bounds::{count, ttl_ms};
+use super::handle::{LedgerHandle, PATIENCE, deadline, unexpected};
+use super::overview::Activity;
+use super::slices::Slices;
+use crate::burst::{Spent, Step, Tentative};
+use crate::consensus::Unavailable;
+use crate::env::clock::Instant;
+use crate::ledger::{
+    Command, Decision, Format, Ledger, Outcome, Place, Rejection, ReservationId, ResolvedRequest,
+    Settled, Settlement, State, Verdict,
+};
+use crate::policy::{Kind, Policy};
+use crate::wire::MAX_RESULT_BYTES;
+
+pub struct Decisions {
+    ledger: Arc<LedgerHandle>,
+    slices: Arc<Slices>,
+    activity: Arc<Activity>,
+    lines: Lines,
+}
+
+/// What one look at the replica makes of a request.
+enum Begun {
+    Decided(Decision),
+    Ask(ResolvedRequest, Tentative),
+    Wait(ResolvedRequest, Duration),
+}
+
+impl Decisions {
+    pub(super) fn new(
+        ledger: Arc<LedgerHandle>,
+        slices: Arc<Slices>,
+        activity: Arc<Activity>,
+    ) -> Decisions {
+        counter!("quorate_unmatched_total").increment(0);
+        let lines = Lines::default();
+        Decisions {
+            ledger,
+            slices,
+            activity,
+            lines,
+        }
+    }
+
+    /// Whether callers should send this node their requests, and if not, why.
+    pub fn readiness(&self) -> Result<(), Error> {
+        self.ledger.readiness()
+    }
+
+    /// The requests that wait for room.
+    pub(super) fn waiting(&self) -> usize {
+        self.lines.waiting()
+    }
+
+    /// Decides the request that `read` makes of the policy, and reads it again if that changes.
+    pub async fn decide<'call>(
+        &self,
+        mut read: impl for<'p> FnMut(&'p Policy) -> Result<Request<'p, 'call>, Error>,
+    ) -> Result<Decision, Error> {
+        let started = Instant::now();
+        let mut deadline = started + PATIENCE;
+        let (mut has_caught_up, mut is_dry) = (false, false);
+        loop {
+            let begun = self.ledger.proven().and_then(|(ledger, now)| {
+                let (mut request, wait_ms) = read(ledger.policy())?.resolve(&ledger)?;
+                is_dry = request.parts().all(|part| part.dry_run);
+                // A dry run says what would happen now; waiting would only hold up real requests.
+                if wait_ms > 0 && !is_dry {
+                    return Ok(Begun::Wait(request, Duration::from_millis(wait_ms)));
+                }
+                Ok(
+                    match self
+                        .slices
+                        .burst
+                        .lock()
+                        .decide(&ledger, &mut request, now)?
+                    {
+                        Step::Decided(decision) => Begun::Decided(decision),
+                        Step::Ask(tentative) => Begun::Ask(request, tentative),
+                    },
+                )
+            });
+            // Boxed, so that a local decision does not carry the room for the others around.
+            let result = match begun {
+                Ok(Begun::Decided(decision)) => Ok(decision),
+                Ok(Begun::Ask(request, tentative)) => {
+                    Box::pin(self.ask(request, tentative, deadline)).await
+                }
+                Ok(Begun::Wait(request, wait)) => {
+                    deadline = started + wait + PATIENCE;
+                    Box::pin(self.decide_by(request, started + wait)).await
+                }
+                Err(error) => Err(error),
+            };
+            match &result {
+                Err(Error::Rejected(Rejection::Outdated, _)) => continue,
+                // Another node may just have answered for a policy that this replica has yet to apply.
+                Err(
+                    Error::NoRoute(_)
+                    | Error::NoPolicy
+                    | Error::Unmatched { is_refused: true }
+                    | Error::Rejected(Rejection::UnknownOperation { .. }, None),
+                ) if !has_caught_up => {
+                    self.ledger.consensus.catch_up(deadline).await?;
+                    has_caught_up = true;
+                    continue;
+                }
+                Err(Error::Unmatched { is_refused: false }) => {
+                    counter!("quorate_unmatched_total").increment(1)
+                }
+                Ok(decision) if !is_dry => {
+                    meters::count(decision, started.elapsed());
+                    self.activity.count(decision);
+                }
+                _ => {}
+            }
+            return result;
+        }
+    }
+
+    /// Has the ledger decide what this node cannot.
+    async fn ask(
+        &self,
+        request: ResolvedRequest,
+        tentative: Tentative,
+        deadline: Instant,
+    ) -> Result<Decision, Error> {
+        if tentative.is_empty() {
+            return propose(&self.ledger, request, deadline).await;
+        }
+        // In a task of its own, so that a caller who hangs up leaves no charge undecided.
+        let (ledger, slices) = (self.ledger.clone(), self.slices.clone());
+        let asked = tokio::spawn(async move {
+            let result = propose(&ledger, request, deadline).await;
+            finish(&ledger.consensus.ledger(), &slices, tentative, result)
+        });
+        asked.await.map_err(|_| Unavailable::Unknown)?
+    }
+
+    pub async fn settle(
+        &self,
+        id: ReservationId,
+        settlement: Settlement,
+    ) -> Result<(Settled, Place), Error> {
+        match &settlement {
+            Settlement::Confirm {
+                result: Some(result),
+                ..
+            } if result.len() > MAX_RESULT_BYTES => {
+                return Err(Error::Invalid(format!(
+                    "result: longer than {MAX_RESULT_BYTES} bytes (4 KiB)"
+                )));
+            }
+            Settlement::Confirm { units, .. } => count("units", units.unwrap_or(0))?,
+            Settlement::Extend { ttl_ms: more } => ttl_ms(*more)?,
+            Settlement::Release { .. } => 0,
+        };
+        let is_confirm = matches!(settlement, Settlement::Confirm { .. });
+        let settled = self
+            .ledger
+            .submit(Command::Settle(id, settlement), deadline())
+            .await;
+        match settled.map_err(|it| {
+            if is_confirm {
+                self.explain_confirm(it)
+            } else {
+                it
+            }
+        })? {
+            (Outcome::Settled(settled), place) => {
+                counter!("quorate_settlements_total", "state" => settled.state.name()).increment(1);
+                Ok((settled, place))
+            }
+            (other, _) => unexpected(&other),
+        }
+    }
+
+    /// Adds to the refusal of a confirm that the newer format would have charged.
+    fn explain_confirm(&self, error: Error) -> Error {
+        let Error::Rejected(rejection, Some(place)) = &error else {
+            return error;
+        };
+        let would_charge = match rejection {
+            Rejection::DoesNotFit(name) => {
+                let policy = self.ledger.consensus.ledger().policy().clone();
+                let kind = policy
+                    .limit_index(name)
+                    .map(|index| &policy.limits[index].kind);
+                !matches!(kind, Some(Kind::Quota(it)) if !Format::TWO.records_overage(it))
+            }
+            other => *other == Rejection::Ended(State::Expired),
+        };
+        match would_charge
+            .then(|| self.ledger.pending(Format::TWO))
+            .flatten()
+        {
+            Some(pending) => Error::RejectedUntil(rejection.clone(), *place, pending),
+            None => error,
+        }
+    }
+}
+
+async fn propose(
+    ledger: &LedgerHandle,
+    request: ResolvedRequest,
+    deadline: Instant,
+) -> Result<Decision, Error> {
+    match ledger.submit(Command::Decide(request), deadline).await? {
+        (Outcome::Decision(mut decision), place) => {
+            decision.place = Some(place);
+            Ok(decision)
+        }
+        (other, _) => unexpected(&other),
+    }
+}
+
+/// Keeps or takes back what this node has charged its own limits, and adds those to the answer.
+fn finish(
+    ledger: &Ledger,
+    slices: &Slices,
+    tentative: Tentative,
+    result: Result<Decision, Error>,
+) -> Result<Decision, Error> {
+    let spent = match &result {
+        Ok(decision) if decision.replay().is_some() => Spent::Requests,
+        Ok(decision) if decision.refusal().is_none() || tentative.is_late => Spent::All,
+        Err(Error::Unavailable(Unavailable::Unknown)) => Spent::All,
+        Ok(_) | Err(_) => Spent::Nothing,
+    };
+    let refusal = tentative.refusal;
+    let private = slices.burst.lock().finish(ledger, tentative, spent);
+    let mut decision = result?;
+    let Decision {
+        policy,
+        parts,
+        standings,
+        verdict,
+        ..
+    } = &mut decision;
+    if let Some(refusal) = refusal {
+        *verdict = Verdict::Refused(refusal);
+    }
+    if Arc::ptr_eq(policy, ledger.policy()) {
+        standings.extend(private);
+        standings.sort_by_key(|standing| {
+            let order = &policy.operations[&parts[standing.part].0].limits;
+            (
+                standing.part,
+                order.iter().position(|limit| *limit == standing.limit),
+            )
+        });
+    }
+    Ok(decision)
+}

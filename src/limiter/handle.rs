@@ -1,0 +1,181 @@
+//! The ledger, as far as this node may use it: read only under a quorum proof, and changed only by
+//! commands that every member can follow.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::RwLockReadGuard;
+use tokio::sync::Semaphore;
+
+use super::error::{Error, Pending};
+use crate::consensus::{Consensus, Unavailable};
+use crate::env::clock::{Instant, sleep, timeout_at};
+use crate::env::random;
+use crate::ledger::{Command, Executed, Format, Ledger, Now, Outcome, Place, Time};
+use crate::policy::{Kind, Policy};
+
+/// What a request may take, apart from its `wait_ms`: the promised 2 s, less time to answer.
+pub const PATIENCE: Duration = Duration::from_millis(1800);
+const SEED_RETRY: Duration = Duration::from_millis(20);
+
+pub type Replica<'a> = RwLockReadGuard<'a, Ledger>;
+
+pub fn deadline() -> Instant {
+    Instant::now() + PATIENCE
+}
+
+pub fn unexpected(outcome: &Outcome) -> ! {
+    unreachable!(
+        "the ledger gave a command another kind's outcome: {:?}",
+        std::mem::discriminant(outcome)
+    )
+}
+
+pub struct LedgerHandle {
+    pub consensus: Consensus,
+    /// The policy for a cluster that has none, or empty.
+    pub seed: String,
+    pub is_closing: AtomicBool,
+    /// One permit.
+    pub scans: Arc<Semaphore>,
+}
+
+impl LedgerHandle {
+    pub fn readiness(&self) -> Result<(), Error> {
+        match self.is_closing() {
+            true => Err(Error::ShuttingDown),
+            false => self.proven().map(drop),
+        }
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.is_closing.load(Ordering::Relaxed)
+    }
+
+    /// The replica and cluster time, if this node may decide by them. Without a proof taken under
+    /// the same lock, the replica may be stale, or empty while a snapshot loads.
+    pub fn proven(&self) -> Result<(Replica<'_>, Now), Error> {
+        let ledger = self.consensus.ledger();
+        let is_seeded =
+            ledger.salt().is_some() && (ledger.policy_version() > 0 || self.seed.is_empty());
+        let now = self.consensus.proof().filter(|_| is_seeded);
+        Ok((ledger, now.ok_or(Unavailable::NoQuorum)?))
+    }
+
+    pub fn read(&self) -> Result<Replica<'_>, Error> {
+        Ok(self.proven()?.0)
+    }
+
+    /// Has the ledger carry out a command, trying again for as long as slices are on their way back.
+    pub async fn submit(
+        &self,
+        command: Command,
+        deadline: Instant,
+    ) -> Result<(Outcome, Place), Error> {
+        let mut pause = Duration::from_millis(2);
+        loop {
+            let Executed { outcome, place } =
+                self.consensus.propose(command.clone(), deadline).await?;
+            match outcome {
+                Outcome::Recalled if Instant::now() + pause >= deadline => {
+                    return Err(Unavailable::Overloaded.into());
+                }
+                Outcome::Recalled => sleep(pause).await,
+                Outcome::Rejected(rejection) => {
+                    return Err(Error::Rejected(rejection, Some(place)));
+                }
+                // This process may have been paused since the outcome came.
+                _ if self.consensus.proof().is_none() => return Err(Unavailable::Unknown.into()),
+                outcome => return Ok((outcome, place)),
+            }
+            pause = (pause * 2).min(Duration::from_millis(50));
+        }
+    }
+
+    /// Catches up, and gives the time to read the ledger at.
+    pub async fn catch_up(&self, deadline: Instant) -> Result<Time, Error> {
+        let now = self.consensus.catch_up(deadline).await?.earliest;
+        if self.read()?.next_expiry() <= now {
+            // The leader has yet to notice, and any entry will do.
+            self.submit(Command::Report(Vec::new()), deadline).await?;
+        }
+        Ok(now.max(self.read()?.stamp().now))
+    }
+
+    /// Runs a walk over a frozen view away from the threads that decide, one walk at a time.
+    pub async fn scan<T: Send + 'static>(
+        &self,
+        walk: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let turn = timeout_at(deadline(), self.scans.clone().acquire_owned()).await;
+        let turn = turn.map_err(|_| Unavailable::Overloaded)?;
+        let walked = tokio::task::spawn_blocking(move || (walk(), drop(turn)).0).await;
+        walked.map_err(|_| Error::ShuttingDown)
+    }
+
+    /// Gives the cluster a policy and a salt if it has none, and says whether the policy that it
+    /// then has is the one this node brought.
+    pub async fn seed(&self) -> bool {
+        let policy = Policy::compile(&self.seed);
+        let mut has_warned = false;
+        loop {
+            if let Ok(ledger) = self.read() {
+                return ledger.policy().text == self.seed;
+            }
+            let is_proposed = match self.consensus.proof().map(|_| self.check_policy(&policy)) {
+                Some(Ok(())) => {
+                    let (policy, salt) = (self.seed.clone().into(), random::draw());
+                    self.submit(Command::Seed { policy, salt }, deadline())
+                        .await
+                        .is_ok()
+                }
+                Some(Err(Error::UpgradePending(pending))) if !has_warned => {
+                    tracing::warn!("this node decides nothing yet: its --policy {pending}");
+                    has_warned = true;
+                    false
+                }
+                _ => false,
+            };
+            if !is_proposed {
+                sleep(SEED_RETRY).await;
+            }
+        }
+    }
+
+    /// `None` if the cluster has reached the format.
+    pub fn pending(&self, needed: Format) -> Option<Pending> {
+        let status = self.consensus.status();
+        (status.format < needed).then(|| Pending {
+            active: status.format,
+            needed,
+            holders: status.holders().cloned().collect(),
+        })
+    }
+
+    /// Refuses a policy that some member could not follow.
+    pub fn check_policy(&self, policy: &Policy) -> Result<(), Error> {
+        if let Some(pending) = self.pending(Format::needed_by(policy)) {
+            return Err(Error::UpgradePending(pending));
+        }
+        policy
+            .limits
+            .iter()
+            .try_for_each(|limit| match &limit.kind {
+                Kind::Quota(quota) => self.check_zone(quota.time_zone.as_deref()),
+                _ => Ok(()),
+            })
+    }
+
+    /// Refuses a zone that this build knows, and the cluster's older rules do not.
+    pub fn check_zone(&self, name: Option<&str>) -> Result<(), Error> {
+        let zones = self.consensus.ledger().rules().zones.clone();
+        match name.filter(|name| zones.get(name).is_none()) {
+            Some(name) => Err(Error::Invalid(format!(
+                "time_zone: the cluster's zone rules, {}, lack {name:?}; upgrade its leader",
+                zones.version
+            ))),
+            None => Ok(()),
+        }
+    }
+}
