@@ -22,6 +22,16 @@ pub struct Travellers {
 
 impl Travellers {
     pub fn start_at(size: usize, policy: &str, time: &str) -> Travellers {
+        let travellers = Travellers::new(Cluster::new(size, policy));
+        for node in &travellers.cluster.nodes {
+            travellers.set_clock(node, time);
+        }
+        travellers.cluster.start_stopped();
+        travellers
+    }
+
+    /// The clocks are right, and no node runs yet.
+    pub fn new(cluster: Cluster) -> Travellers {
         let probe = isolated("env")
             .args([PRELOAD, "FAKETIME=2001-01-01 00:00:00", "date", "+%Y"])
             .output();
@@ -32,7 +42,8 @@ impl Travellers {
         );
 
         let offsets = tempfile::tempdir().unwrap();
-        let cluster = Cluster::new(size, policy).with_command(|name, command| {
+        let cluster = cluster.with_command(|name, command| {
+            fs::write(offsets.path().join(name), "+0").unwrap();
             let file = format!(
                 "FAKETIME_TIMESTAMP_FILE={}",
                 offsets.path().join(name).display()
@@ -46,19 +57,18 @@ impl Travellers {
             ];
             command.splice(..0, wrapper.map(String::from));
         });
-        let travellers = Travellers { cluster, offsets };
-        for node in &travellers.cluster.nodes {
-            travellers.set_clock(node, time);
-        }
-        travellers.cluster.start_stopped();
-        travellers
+        Travellers { cluster, offsets }
     }
 
     pub fn set_clock(&self, node: &Node, time: &str) {
         let offset = Timestamp::now().duration_until(time.parse().unwrap());
+        self.set_offset(node, offset.as_secs() + 1);
+    }
+
+    pub fn set_offset(&self, node: &Node, offset_s: i64) {
         // A rename, so that the node never reads half a file.
         let draft = self.offsets.path().join("draft");
-        fs::write(&draft, format!("{:+}", offset.as_secs() + 1)).unwrap();
+        fs::write(&draft, format!("{offset_s:+}")).unwrap();
         fs::rename(draft, self.offsets.path().join(&node.name)).unwrap();
     }
 

@@ -1,21 +1,18 @@
 //! A webhook's timestamp while clocks are wrong. Receivers refuse one that is minutes off.
 
-use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
 use jiff::Timestamp;
 use serde_json::json;
-use tempfile::TempDir;
 
 use crate::support::cluster::Cluster;
-use crate::support::node::Node;
 use crate::support::{wait_for, wait_until};
+use crate::travellers::Travellers;
 
 struct Site {
-    cluster: Cluster,
+    clocks: Travellers,
     receiver: TcpListener,
-    offsets: TempDir,
 }
 
 impl Site {
@@ -28,38 +25,18 @@ impl Site {
             notify.url = 'http://{}'",
             receiver.local_addr().unwrap()
         );
-        let offsets = tempfile::tempdir().unwrap();
-        let cluster = Cluster::new(size, &policy).with_command(|name, command| {
-            let file = offsets.path().join(name);
-            fs::write(&file, "+0").unwrap();
-            let wrapper = [
-                "env",
-                "LD_PRELOAD=/usr/$LIB/faketime/libfaketimeMT.so.1",
-                &format!("FAKETIME_TIMESTAMP_FILE={}", file.display()),
-                "FAKETIME_NO_CACHE=1",
-                "FAKETIME_DONT_FAKE_MONOTONIC=1",
-            ];
-            command.splice(..0, wrapper.map(String::from));
+        let cluster = Cluster::new(size, &policy).with_command(|_, command| {
             command.push(format!("--webhook-secret=whsec_{}", "A".repeat(32)));
         });
-        Site {
-            cluster: cluster.started(),
-            receiver,
-            offsets,
-        }
-    }
-
-    fn set_clock(&self, node: &Node, offset_s: i64) {
-        // A rename, so that the node never reads half a file.
-        let draft = self.offsets.path().join("draft");
-        fs::write(&draft, format!("{offset_s:+}")).unwrap();
-        fs::rename(draft, self.offsets.path().join(&node.name)).unwrap();
+        let clocks = Travellers::new(cluster);
+        clocks.cluster.start_stopped();
+        Site { clocks, receiver }
     }
 
     #[track_caller]
     fn assert_an_event_has_the_real_time(&self, account: &str) {
         let spend = json!({"operation": "spend", "keys": {"account": account}});
-        self.cluster[0].check(&spend).is(200);
+        self.clocks.cluster[0].check(&spend).is(200);
         let (mut stream, _) = wait_for("a webhook", || self.receiver.accept().ok());
         let mut lines = BufReader::new(&stream).lines().map(Result::unwrap);
         let sent = lines.find_map(|line| line.strip_prefix("webhook-timestamp: ")?.parse().ok());
@@ -67,7 +44,7 @@ impl Site {
         assert!(off_s < 60, "it is {off_s} s off");
         write!(stream, "HTTP/1.1 204 \r\nconnection: close\r\n\r\n").unwrap();
         wait_until("an empty outbox", || {
-            self.cluster[0].status()["notify"]["waiting"] == 0
+            self.clocks.cluster[0].status()["notify"]["waiting"] == 0
         });
     }
 }
@@ -76,13 +53,17 @@ impl Site {
 fn a_webhook_has_the_real_time_once_clocks_are_right_again() {
     for (size, ahead_s) in [(1, 3600), (3, 1800)] {
         let site = Site::start(size);
-        let nodes = &site.cluster.nodes;
-        nodes.iter().for_each(|node| site.set_clock(node, ahead_s));
+        let nodes = &site.clocks.cluster.nodes;
+        nodes
+            .iter()
+            .for_each(|node| site.clocks.set_offset(node, ahead_s));
         wait_until("cluster time to follow", || {
             let at: Timestamp = nodes[0].get("/v1/overview").string("/at").parse().unwrap();
             at.as_second() > Timestamp::now().as_second() + ahead_s - 60
         });
-        nodes.iter().for_each(|node| site.set_clock(node, 0));
+        nodes
+            .iter()
+            .for_each(|node| site.clocks.set_offset(node, 0));
         site.assert_an_event_has_the_real_time("a");
     }
 }
@@ -90,9 +71,9 @@ fn a_webhook_has_the_real_time_once_clocks_are_right_again() {
 #[test]
 fn a_webhook_has_the_real_time_though_the_leaders_clock_is_wrong() {
     let site = Site::start(3);
-    let leader = site.cluster.leader();
+    let leader = site.clocks.cluster.leader();
     for offset_s in [3600, -3600] {
-        site.set_clock(leader, offset_s);
+        site.clocks.set_offset(leader, offset_s);
         wait_until("the skew to show", || {
             let metrics = leader.get("/metrics").text;
             let skew = |line: &str| {

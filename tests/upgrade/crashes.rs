@@ -50,6 +50,15 @@ fn watch(node: &Node, holds: impl Fn(&Value) -> bool) {
 }
 
 /// `n1` leads, and `n3` is the last to get the new build.
+fn all_but_the_last_upgraded(checkpoint_entries: u64) -> Traffic {
+    let traffic = Traffic::new(Weather::Crashes, checkpoint_entries);
+    let cluster = &traffic.cluster;
+    Build::New.replace(&cluster[0]);
+    Build::New.replace(&cluster[1]);
+    lead(cluster, &cluster[0]);
+    traffic
+}
+
 fn kill_at_each_moment(victims: &[usize]) {
     for moment in [
         Moment::LastNodeAnswers,
@@ -59,12 +68,9 @@ fn kill_at_each_moment(victims: &[usize]) {
         Moment::LeaderHasCheckpointed,
     ] {
         eprintln!("killing when {moment:?}");
-        let traffic = Traffic::new(Weather::Crashes, 50);
+        let traffic = all_but_the_last_upgraded(50);
         let cluster = &traffic.cluster;
         let (leader, last) = (&cluster[0], &cluster[2]);
-        Build::New.replace(leader);
-        Build::New.replace(&cluster[1]);
-        lead(cluster, leader);
         traffic.during(|| {
             last.kill();
             Build::New.install(last);
@@ -99,12 +105,9 @@ fn killing_all_nodes_loses_nothing() {
 /// It may have stopped before the move reached it, with the move in its log, or after applying it.
 #[test]
 fn a_node_that_goes_back_just_too_late_decides_nothing() {
-    let traffic = Traffic::new(Weather::Crashes, 50_000);
+    let traffic = all_but_the_last_upgraded(50_000);
     let cluster = &traffic.cluster;
     let (leader, last) = (&cluster[0], &cluster[2]);
-    Build::New.replace(leader);
-    Build::New.replace(&cluster[1]);
-    lead(cluster, leader);
     traffic.during(|| {
         traffic.stop(last);
         Build::New.install(last);
