@@ -158,7 +158,7 @@ impl Consensus {
         state.wait_for(|it| *it == MemberState::Removed).await.ok();
     }
 
-    /// Stops state for election and, at the leader, passes the lead on. Commands still go through.
+    /// Stops standing for election and, at the leader, passes the lead on. Commands still go through.
     pub async fn hand_over(&self) {
         self.run(self.election.clone().hand_over()).await;
     }
@@ -168,8 +168,8 @@ impl Consensus {
         self.replica.proofs.withhold();
         self.replica.submissions.fail_all();
         let me = self.me.clone();
-        let marks = self.run(async move { me.store_marks().await });
-        timeout(Duration::from_millis(200), marks).await.ok();
+        let stored = self.run(async move { me.store_kept().await });
+        timeout(Duration::from_millis(200), stored).await.ok();
         self.thread.stop().await;
         // Everything acknowledged is durable already, so a stalled disk is not worth waiting for.
         let close = self.store.close();

@@ -26,7 +26,7 @@ pub struct Identity {
     pub cluster: Option<Cluster>,
     pub state: MemberState,
     /// How many committed entries each peer had stored, when one of them last went away.
-    pub marks: BTreeMap<NodeId, u64>,
+    pub kept_by_peers: BTreeMap<NodeId, u64>,
 }
 
 /// It only ever rises. The order is the format.
@@ -47,7 +47,7 @@ impl Identity {
             name,
             cluster: None,
             state: MemberState::New,
-            marks: BTreeMap::new(),
+            kept_by_peers: BTreeMap::new(),
         }
     }
 }

@@ -387,7 +387,7 @@ async fn a_cut_emptied_or_deleted_file_is_refused_unless_nothing_is_lost() {
 #[tokio::test]
 async fn a_flipped_bit_is_refused_unless_nothing_is_lost() {
     let (fresh, records) = used_directory().await;
-    // A start gives sled a meta of its file, which changes how it reads the rest.
+    // A start gives sled a summary of its file, which changes how it reads the rest.
     let restarted = copy_of(fresh.path());
     open(restarted.path()).unwrap().close().await;
     let mut random = StdRng::seed_from_u64(1);
@@ -482,7 +482,7 @@ fn the_bytes_of_format_1_stay_as_they_are() {
             is_restored: false,
         }),
         state: MemberState::Member,
-        marks: [(8, 5)].into(),
+        kept_by_peers: [(8, 5)].into(),
     };
     assert_eq!(
         codec::encode(&identity),

@@ -41,7 +41,7 @@ pub struct Me {
     members_index: AtomicU64,
     members: Mutex<BTreeMap<NodeId, Member>>,
     /// How many committed entries each peer has said that it stores.
-    marks: Mutex<BTreeMap<NodeId, u64>>,
+    kept_by_peers: Mutex<BTreeMap<NodeId, u64>>,
     stored: tokio::sync::Mutex<Identity>,
 }
 
@@ -96,7 +96,7 @@ impl Me {
             is_retired: AtomicBool::new(false),
             members_index: AtomicU64::new(0),
             members: Mutex::default(),
-            marks: Mutex::new(identity.marks.clone()),
+            kept_by_peers: Mutex::new(identity.kept_by_peers.clone()),
             stored: identity.into(),
         }
     }
@@ -120,7 +120,7 @@ impl Me {
 
     pub fn set_members(&self, index: u64, members: BTreeMap<NodeId, Member>) {
         self.members_index.store(index, Ordering::Relaxed);
-        (self.marks.lock()).retain(|node, _| members.contains_key(node));
+        (self.kept_by_peers.lock()).retain(|node, _| members.contains_key(node));
         *self.members.lock() = members;
     }
 
@@ -193,7 +193,7 @@ impl Me {
             .await;
     }
 
-    /// Stops a node whose log went back. The mark on disk keeps it from voting after a restart,
+    /// Stops a node whose log went back. Its state on disk keeps it from voting after a restart,
     /// when the peer that knew better may be gone.
     pub fn retire(self: &Arc<Self>) {
         if self.is_retired.swap(true, Ordering::Relaxed) {
@@ -208,15 +208,15 @@ impl Me {
         });
     }
 
-    pub fn mark(&self, node: NodeId, entries: u64) {
-        let mut marks = self.marks.lock();
-        let mark = marks.entry(node).or_default();
-        *mark = entries.max(*mark);
+    pub fn note_kept(&self, node: NodeId, entries: u64) {
+        let mut all = self.kept_by_peers.lock();
+        let kept = all.entry(node).or_default();
+        *kept = entries.max(*kept);
     }
 
     /// For when a peer has gone, and might come back on another directory.
-    pub async fn store_marks(&self) {
-        self.change(|identity| identity.marks = self.marks.lock().clone())
+    pub async fn store_kept(&self) {
+        self.change(|identity| identity.kept_by_peers = self.kept_by_peers.lock().clone())
             .await;
     }
 
@@ -260,7 +260,7 @@ impl Local for Me {
             newest_format: Format::NEWEST,
             recipient: recipient.to_owned(),
             recipient_node: node,
-            recipient_mark: (node.and_then(|node| self.marks.lock().get(&node).copied()))
+            recipient_kept: (node.and_then(|node| self.kept_by_peers.lock().get(&node).copied()))
                 .unwrap_or(0),
             extensions: BTreeMap::from_iter(
                 self.settings
@@ -296,11 +296,11 @@ impl Local for Me {
         let is_ours = self.cluster.get().is_some_and(|ours| ours.id == theirs.id);
         match hello.recipient_node {
             Some(node) if node == self.node && is_ours => {
-                // A cluster of one needs nobody to lengthen its log, so the mark alone could miss it.
+                // A cluster of one needs nobody to lengthen its log, so the count alone could miss it.
                 let has_missed_growth = self.is_alone()
                     && !hello.is_new
                     && hello.membership_index > self.members_index();
-                if has_missed_growth || hello.recipient_mark > self.store.entries() {
+                if has_missed_growth || hello.recipient_kept > self.store.entries() {
                     self.retire();
                 }
             }

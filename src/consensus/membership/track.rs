@@ -49,14 +49,14 @@ pub async fn health(me: Arc<Me>, peers: Arc<Peers>) {
             async move {
                 let (health, has_fallen_silent) = peer.keep_warm(PROBE_EVERY).await;
                 if let Some((node, health)) = peer.node.zip(health) {
-                    me.mark(node, health.kept);
+                    me.note_kept(node, health.kept);
                 }
                 has_fallen_silent
             }
         });
         if join_all(probes).await.contains(&true) {
             let me = me.clone();
-            tokio::spawn(async move { me.store_marks().await });
+            tokio::spawn(async move { me.store_kept().await });
         }
     }
 }

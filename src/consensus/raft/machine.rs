@@ -115,7 +115,7 @@ impl RaftStateMachine<Types> for Machine {
         Ok(())
     }
 
-    /// No entry is applied during this call, so the view and its meta agree.
+    /// No entry is applied during this call, so the view and its log id agree.
     async fn get_snapshot_builder(&mut self) -> Builder {
         self.replica.growth_bytes.store(0, Ordering::Relaxed);
         Builder {

@@ -1,7 +1,7 @@
 //! What nodes say to each other. The order of fields and variants is the format.
 //!
 //! Each side of a connection opens with a [`Challenge`] and a [`Greeting`]. Then the caller sends one
-//! [`Rpc`] at a time, and gets one [`Reply`]. Every request may be lost, late or repeated.
+//! [`Rpc`] at a time, and gets one [`Reply`]. Every message may be lost, late or repeated.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -44,7 +44,7 @@ pub struct Hello {
     /// Set if the sender has the recipient as a member.
     pub recipient_node: Option<NodeId>,
     /// How many committed entries the recipient has said that it stores.
-    pub recipient_mark: u64,
+    pub recipient_kept: u64,
     /// Room for later builds. A name that the reader does not know is skipped.
     pub extensions: BTreeMap<String, Bytes>,
 }
