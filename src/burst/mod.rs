@@ -1,35 +1,58 @@
-//! What a node decides by itself: refusals that its replica already shows, admissions out of its
-//! slices, and limits that are not shared.
+//! What a node decides by itself, with no message: most checks of short windows, and most refusals.
 //!
-//! Which slices the node holds is read from its replica of the ledger at every spend, so a grant or
-//! a recall cannot be missed, whatever happens to messages and snapshots. The node keeps only what
-//! it has spent and the replica does not show yet. Like the ledger, this reads no clock.
+//! [`Burst::decide`] looks at the node's replica of the ledger, and does one of three things:
+//!
+//! - It **admits**, if each limit is covered by a slice that the ledger has lent this node ([`holder`]),
+//!   has `shared = false` ([`unshared`]), or counts nothing.
+//! - It **refuses**, if the replica shows a spent rate. Only time brings such a count down, so a replica
+//!   that is a moment behind is still right, and a flood never reaches the leader.
+//! - Otherwise it says to **ask** the ledger. The request then carries this node's reports on its
+//!   windows, and asks for new slices.
+//!
+//! # Invariants
+//!
+//! `ledger/lending/mod.rs` has why a slice is never spent twice. This is the holder's part of that:
+//!
+//! - **Slices are read from the replica at every spend.** So no lost message or skipped entry can hide a
+//!   grant or a recall. The node keeps only a running total of what it has spent, and reports it until
+//!   the replica shows it.
+//! - **Only this incarnation's slices are spent.** A restart loses the totals, and with them the slices.
+//! - **Nothing is spent past a slice, or from one that is recalled or handed back.** So the total in a
+//!   hand-back is final, and the ledger can give the rest to others.
+//! - **Nothing is spent once the window may have ended**, by the latest that cluster time could be.
+//! - **Nothing is decided without a live quorum proof**, which is where a [`Now`] comes from. So a node
+//!   that is cut off, and hears of no recall, lowered limit or jump of time, stops within a second.
+//! - **A request is all or nothing.** Slices are spent only once every limit is known to fit, and an
+//!   unshared charge is taken back if the ledger refuses.
+//!
+//! # What it leaves out
+//!
+//! Like the ledger, it reads no clock and sends nothing: the limiter passes the time in, and proposes
+//! the reports. It admits nothing from a shared limit but a fixed window of up to a minute, and no
+//! reserve or request with an idempotency key. Nothing here survives a restart.
 
-mod private;
+mod holder;
 #[cfg(test)]
 mod simulation;
-mod tallies;
 #[cfg(test)]
 mod tests;
+mod unshared;
 
 use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
-use self::private::Private;
-pub use self::private::{Spent, Tentative};
-use self::tallies::Tallies;
+use self::holder::Holder;
+use self::unshared::Unshared;
+pub use self::unshared::{Spent, Tentative};
 use crate::ledger::{
-    Admission, Counter, Decision, Demand, Evaluation, Incarnation, Ledger, Now, Recall, Refusal,
-    Rejection, Report, ResolvedRequest, Slice, Standing, Time, Verdict, demands, evaluate,
-    is_lendable,
+    Admission, Decision, Demand, Evaluation, Found, Incarnation, Ledger, Now, Recall, Refusal,
+    Rejection, Report, ResolvedRequest, Standing, Time, Verdict, demands, evaluate, is_lendable,
 };
-use crate::policy::Kind;
 
 pub struct Burst {
-    me: Incarnation,
-    tallies: Tallies,
-    private: Private,
+    holder: Holder,
+    unshared: Unshared,
     /// It goes back only when a leap is undone, though a newer proof's bound may.
     clock: Time,
     /// The ledger's running total of leaps, when `clock` was set.
@@ -37,25 +60,6 @@ pub struct Burst {
     /// The latest that cluster time may be. By this, no shared window serves or refuses past its end.
     latest: Time,
     is_retired: bool,
-}
-
-/// A demand, with its counter in the replica.
-type Found<'a> = (&'a Demand<'a>, Option<&'a Counter>);
-
-type Counters<'a> = SmallVec<[Option<Cow<'a, Counter>>; 4]>;
-
-fn counters<'a>(ledger: &'a Ledger, demands: &[Demand]) -> Counters<'a> {
-    demands
-        .iter()
-        .map(|demand| ledger.counter(demand))
-        .collect()
-}
-
-fn paired<'a>(demands: &'a [Demand<'a>], counters: &'a Counters) -> SmallVec<[Found<'a>; 4]> {
-    demands
-        .iter()
-        .zip(counters.iter().map(Option::as_deref))
-        .collect()
 }
 
 #[derive(Debug)]
@@ -68,9 +72,8 @@ pub enum Step {
 impl Burst {
     pub fn new(me: Incarnation) -> Burst {
         Burst {
-            me,
-            tallies: Tallies::default(),
-            private: Private::default(),
+            holder: Holder::new(me),
+            unshared: Unshared::default(),
             clock: Time(0),
             leapt_ms: 0,
             latest: Time(0),
@@ -87,7 +90,7 @@ impl Burst {
         let leapt_ms = ledger.leaps().leapt_ms;
         if leapt_ms < self.leapt_ms {
             // These counters are not worth keeping through a leap, as a restart forgets them too.
-            (self.clock, self.private) = (Time(0), Private::default());
+            (self.clock, self.unshared) = (Time(0), Unshared::default());
         }
         self.leapt_ms = leapt_ms;
         self.clock = self.clock.max(now.earliest).max(ledger.stamp().now);
@@ -102,17 +105,15 @@ impl Burst {
         now: Now,
     ) -> Result<Step, Rejection> {
         self.tick(ledger, now);
+        let clock = self.clock;
         let accounts = ledger.accounts_of(request);
         let mut demands = demands(ledger.rules(), &accounts, request)?;
         if request.idempotency.is_some_and(|it| ledger.remembers(it)) {
-            let paid_for = demands
-                .iter_mut()
-                .filter(|it| it.is_private() && !it.binds_repeats());
+            let paid_for =
+                (demands.iter_mut()).filter(|it| it.is_unshared() && !it.binds_repeats());
             paid_for.for_each(|demand| demand.amount = 0);
         }
-        let counters = counters(ledger, &demands);
-        let found = paired(&demands, &counters);
-        let clock = self.clock;
+        let found: SmallVec<[_; 4]> = demands.iter().map(|it| ledger.find(it)).collect();
         let decided = |request: &ResolvedRequest, standings, verdict| {
             let (policy, accounts) = (ledger.policy(), accounts.clone());
             let decision = Decision::new(policy, request, accounts, standings, verdict, clock);
@@ -122,17 +123,15 @@ impl Burst {
         let may_borrow = !self.is_retired
             && request.reserve.is_none()
             && request.idempotency.is_none()
-            && demands
-                .iter()
-                .all(|demand| is_decided_here(demand) || is_lendable(demand.limit));
+            && (demands.iter()).all(|it| is_decided_here(it) || is_lendable(it.limit));
         let charges_late = ledger.format().charges_all_work();
         let is_first_probe =
             |it: &Demand| it.is_probe && it.counts_units() && !ledger.is_probed(it.index);
-        let mut is_covered = may_borrow
-            && found.iter().all(|found| self.covers(*found))
+        let is_covered = may_borrow
+            && found.iter().all(|found| self.covers(found))
             && !(charges_late && demands.iter().any(is_first_probe));
 
-        let own = self.evaluate(ledger, &found, self.clock, is_decided_here);
+        let own = self.evaluate(ledger, &found, clock, is_decided_here);
         // Only the ledger knows for sure whether a charge is late, or a request a repeat.
         let shown = (!(is_covered || charges_late && request.may_be_late)).then(|| {
             self.evaluate(ledger, &found, self.latest, |demand| {
@@ -140,63 +139,50 @@ impl Burst {
                     && (request.idempotency.is_none() || demand.binds_repeats())
             })
         });
-        let (is_late, mut overruled) = (ledger.is_late(request, &demands), None);
-        let start = match (shown, own) {
-            (_, Evaluation::Refuse(refusal)) if is_late => {
-                (is_covered, overruled) = (false, Some(refusal));
-                self.clock
-            }
+        let is_late = ledger.is_late(request, &demands);
+        let (start, overruled) = match (shown, own) {
+            (_, Evaluation::Refuse(refusal)) if is_late => (clock, Some(refusal)),
             (Some(Evaluation::Refuse(refusal)), _) | (_, Evaluation::Refuse(refusal)) => {
-                let standings = found
-                    .iter()
-                    .map(|found| self.standing_of(ledger, *found, self.clock));
+                let standings = found.iter().map(|it| self.standing_of(ledger, it, clock));
                 return decided(request, standings.collect(), Verdict::Refused(refusal));
             }
-            (_, Evaluation::Admit(start)) => start,
-            (_, Evaluation::Full(index)) => {
-                return Err(Rejection::LimitFull(
-                    ledger.policy().limits[index].name.clone(),
-                ));
-            }
+            (_, Evaluation::Admit(start)) => (start, None),
+            (_, Evaluation::Full(rejection)) => return Err(rejection),
             (_, Evaluation::Lent(_)) => unreachable!("only the ledger's windows are lent"),
         };
-        let mut tentative = self
-            .private
-            .charge(ledger, &demands, self.clock.into(), start)?;
+        let mut tentative = (self.unshared).charge(ledger, &accounts, &demands, clock, start)?;
         (tentative.is_late, tentative.refusal) = (is_late, overruled);
-        let delay_ms = start.since(self.clock);
-        if !is_covered {
-            request.min_delay_ms = delay_ms;
-            request.borrow = may_borrow;
-            request.reports = self.reports_for(ledger, &found, may_borrow);
+        let delay_ms = start.since(clock);
+        if !is_covered || overruled.is_some() {
+            let reports = found.iter().filter_map(|found| {
+                // A slice that is too small to serve the request is handed back for a new one.
+                let is_useless = may_borrow && !self.covers(found);
+                self.holder.report_on(ledger, found, is_useless)
+            });
+            request.reports = reports.collect();
+            (request.min_delay_ms, request.borrow) = (delay_ms, may_borrow);
             return Ok(Step::Ask(tentative));
         }
 
-        let mut private = self.finish(ledger, tentative, Spent::All).into_iter();
-        let standings = found.iter().filter_map(|found| match found.0.is_private() {
-            true => private.next(),
-            false => Some(self.spend(ledger, *found)),
+        let mut unshared = self.finish(ledger, tentative, Spent::All).into_iter();
+        let standings = found.iter().filter_map(|it| match it.demand.is_unshared() {
+            true => unshared.next(),
+            false => Some(self.spend(ledger, it)),
         });
-        decided(
-            request,
-            standings.collect(),
-            Verdict::Admitted(Admission {
-                delay_ms,
-                ..Admission::default()
-            }),
-        )
+        let verdict = Verdict::Admitted(Admission::after(delay_ms));
+        decided(request, standings.collect(), verdict)
     }
 
     /// Ends a [`Step::Ask`]. Gives the standings of the limits that the ledger does not count.
     pub fn finish(&mut self, ledger: &Ledger, tentative: Tentative, spent: Spent) -> Vec<Standing> {
-        self.private.settle(ledger, tentative, self.clock, spent)
+        self.unshared.settle(ledger, tentative, self.clock, spent)
     }
 
     /// How any of the demands would be refused, as far as this node can tell. For those who wait.
     pub fn foresee(&mut self, ledger: &Ledger, demands: &[Demand], now: Now) -> Option<Refusal> {
         self.tick(ledger, now);
-        let counters = counters(ledger, demands);
-        match self.evaluate(ledger, &paired(demands, &counters), self.clock, |_| true) {
+        let found: SmallVec<[_; 4]> = demands.iter().map(|it| ledger.find(it)).collect();
+        match self.evaluate(ledger, &found, self.clock, |_| true) {
             Evaluation::Refuse(refusal) => Some(refusal),
             _ => None,
         }
@@ -209,103 +195,59 @@ impl Burst {
         now: Time,
         counts: impl Fn(&Demand) -> bool,
     ) -> Evaluation {
-        let counted = found.iter().filter(|found| counts(found.0));
-        let counted: SmallVec<[_; 4]> = counted
-            .map(|it| (it.0, self.counter(ledger, *it)))
-            .collect();
-        let counted = counted
-            .iter()
-            .map(|(demand, counter)| (*demand, counter.as_deref()));
-        evaluate(counted, now.into(), now)
+        let counted = found.iter().filter(|it| counts(it.demand));
+        let counted: SmallVec<[_; 4]> = counted.map(|it| self.here(ledger, it)).collect();
+        evaluate(counted.iter(), now.into(), now)
     }
 
-    fn counter<'a>(
-        &'a self,
-        ledger: &'a Ledger,
-        (demand, shared): Found<'a>,
-    ) -> Option<Cow<'a, Counter>> {
-        match demand.is_private() {
-            true => self.private.counter(ledger, demand),
-            false => shared.map(Cow::Borrowed),
+    /// The counter that decides at this node: its own if the limit is unshared, else the replica's.
+    fn here<'a>(&'a self, ledger: &Ledger, found: &'a Found<'a>) -> Found<'a> {
+        let (demand, counter) = (found.demand, found.counter.as_deref().map(Cow::Borrowed));
+        match demand.is_unshared() {
+            true => self.unshared.find(ledger, demand),
+            false => Found { demand, counter },
         }
     }
 
     /// Where a counter stands, with what this node has spent and not yet reported.
     pub fn standing(&self, ledger: &Ledger, demand: &Demand, now: Time) -> Standing {
-        self.standing_of(ledger, (demand, ledger.counter(demand).as_deref()), now)
+        self.standing_of(ledger, &ledger.find(demand), now)
     }
 
-    fn standing_of(&self, ledger: &Ledger, found: Found, now: Time) -> Standing {
-        let counter = self.counter(ledger, found);
-        let counter = counter.as_deref();
-        let mut standing = found.0.standing(counter, now);
-        let open = counter
-            .and_then(Counter::window)
-            .filter(|window| now < window.end);
-        // A recalled slice is about to be reported in full, or already counts as spent.
-        let slice = open.and_then(|window| window.slice_of(self.me));
-        if let Some(slice) = slice.filter(|slice| slice.recalled_at.is_none()) {
-            standing.level.add(self.tallies.spent(slice) - slice.spent);
-        }
+    fn standing_of(&self, ledger: &Ledger, found: &Found, now: Time) -> Standing {
+        let mut standing = self.here(ledger, found).standing(now);
+        let unreported = self.holder.unreported(found, now);
+        standing.level.add(unreported.unwrap_or(0));
         standing
     }
 
-    fn spendable<'a>(&self, (demand, shared): Found<'a>) -> Option<&'a Slice> {
-        shared?
-            .window()?
-            .spendable(self.me, demand.allowance?, self.latest)
+    fn covers(&self, found: &Found) -> bool {
+        is_decided_here(found.demand)
+            || found.demand.in_turn().amount <= self.holder.left(found, self.latest)
     }
 
-    fn covers(&self, found @ (demand, _): Found) -> bool {
-        let left = || {
-            self.spendable(found)
-                .map_or(0, |slice| self.tallies.left(slice))
-        };
-        is_decided_here(demand) || demand.in_turn().amount <= left()
-    }
-
-    fn spend(&mut self, ledger: &Ledger, found @ (demand, _): Found) -> Standing {
-        let mut standing = self.standing_of(ledger, found, self.clock);
-        match self.spendable(found) {
-            Some(slice) if demand.amount > 0 => {
-                standing.level.add(demand.amount);
-                if !demand.dry_run {
-                    self.tallies.of(slice, || ledger.counter_id(demand)).spent += demand.amount;
-                }
-            }
-            // Only a size is weighed and not counted.
-            _ => standing.would_refuse = demand.allowance.is_some_and(|most| demand.amount > most),
+    fn spend(&mut self, ledger: &Ledger, found: &Found) -> Standing {
+        let (demand, mut standing) = (found.demand, self.standing_of(ledger, found, self.clock));
+        if !demand.is_counted() {
+            // It is a size, or has no limit. Only in shadow can it be too large and still be here.
+            standing.would_refuse = demand.allowance.is_some_and(|most| demand.amount > most);
+            return standing;
+        }
+        standing.level.add(demand.amount);
+        if demand.amount > 0 && !demand.dry_run {
+            self.holder.spend(ledger, found, self.latest);
         }
         standing
-    }
-
-    /// Reports on the demands' slices, and hands back those that are too small to serve the request.
-    fn reports_for(&mut self, ledger: &Ledger, found: &[Found], may_borrow: bool) -> Vec<Report> {
-        let mut reports = Vec::new();
-        for &(demand, shared) in found {
-            let window = shared.and_then(Counter::window);
-            if let Some(slice) = window.and_then(|window| window.slice_of(self.me)) {
-                let is_useless = may_borrow && !self.covers((demand, shared));
-                let tally = self.tallies.of(slice, || ledger.counter_id(demand));
-                tally.hand_back |= is_useless;
-                reports.push(tally.clone());
-            }
-        }
-        reports
     }
 
     /// Stops spending from these slices. The next reports hand them back.
     pub fn hand_back(&mut self, ledger: &Ledger, recalls: Vec<Recall>) {
-        for recall in recalls {
-            if let Some(slice) = ledger.slice(&recall.counter, recall.slice) {
-                self.tallies.of(slice, || recall.counter).hand_back = true;
-            }
-        }
+        self.holder.hand_back(ledger, recalls);
     }
 
     /// For when a snapshot may have skipped recalls.
     pub fn hand_back_all(&mut self, ledger: &Ledger) {
-        self.hand_back(ledger, ledger.slices_of(self.me));
+        self.hand_back(ledger, ledger.slices_of(self.holder.me));
     }
 
     /// Hands everything back, and borrows no more.
@@ -315,29 +257,28 @@ impl Burst {
     }
 
     pub fn slices(&self) -> usize {
-        self.tallies.count()
+        self.holder.slices()
     }
 
     /// Everything that the replica does not show yet. A lost report is simply made again.
     pub fn reports(&mut self, ledger: &Ledger) -> Vec<Report> {
-        self.tallies.unsettled(ledger)
+        self.holder.reports(ledger)
     }
 
-    /// Frees a bounded number of ended counters of the limits that are not shared.
+    /// Frees a bounded number of the unshared limits' ended counters.
     pub fn sweep(&mut self, ledger: &Ledger, now: Now) {
         self.tick(ledger, now);
-        self.private.sweep(ledger, self.clock);
+        self.unshared.sweep(ledger, self.clock);
     }
 }
 
 /// Whether the demand needs nothing from the ledger.
 fn is_decided_here(demand: &Demand) -> bool {
-    demand.is_private() || !demand.is_counted()
+    demand.is_unshared() || !demand.is_counted()
 }
 
 /// Whether a replica that is a moment behind is still right to refuse the demand: so it is for a
 /// count that only time brings down.
 fn may_refuse_here(ledger: &Ledger, demand: &Demand) -> bool {
-    is_decided_here(demand)
-        || matches!(demand.limit.kind, Kind::Rate(_)) && !ledger.is_corrected(demand.index)
+    is_decided_here(demand) || demand.is_rate() && !ledger.is_corrected(demand.index)
 }

@@ -31,9 +31,9 @@ impl Node {
 
     fn submit(&mut self, scene: &mut Scene, stamp: Stamp, command: Command) -> Outcome {
         self.sequence += 1;
-        let process = self.burst.me;
+        let incarnation = self.burst.holder.me;
         let proposals = vec![Proposal {
-            incarnation: process,
+            incarnation,
             sequence: self.sequence,
             deadline: Time::NEVER,
             commands: vec![command],
@@ -47,7 +47,7 @@ impl Node {
                 format: scene.format,
                 ..Batch::default()
             },
-            process,
+            incarnation,
         );
         applied
             .answers

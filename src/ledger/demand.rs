@@ -1,18 +1,14 @@
-//! What a request asks of each of its limits, and whether all of them can give it.
-//!
-//! The leader and the nodes both decide with [`evaluate`], so there is one rule for what fits.
+//! What a request asks of each of its limits. No counter is read here.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::counter::{Counter, Fit};
-use super::{
-    Account, Key, Keys, Ledger, Refusal, Rejection, ResolvedPart, ResolvedRequest, Rules, Stamp,
-    Standing, Time,
-};
-use crate::policy::{self, ACCOUNT_KEY, Counts, Kind, Limit, MAX_COUNT, Operation, Policy};
+use super::{Account, Accounts, Key, Keys, Rejection, ResolvedPart, ResolvedRequest, Rules};
+use crate::policy::{self, Counts, Kind, Limit, MAX_COUNT, Operation, Policy, Quota, Rate};
+
+/// Why code that meets a counter may count on the kind of its limit.
+pub const SAME_KIND: &str = "a limit's counters are dropped when its kind changes";
 
 /// What a request asks of one counter.
 #[derive(Debug, Clone)]
@@ -36,11 +32,6 @@ pub struct Demand<'a> {
     needs_room: bool,
     is_immediate: bool,
 }
-
-/// The account of each part of a request.
-pub type Accounts = SmallVec<[Option<Arc<Account>>; 1]>;
-
-pub type Demands<'a> = SmallVec<[Demand<'a>; 4]>;
 
 impl<'a> Demand<'a> {
     pub fn new(
@@ -80,12 +71,12 @@ impl<'a> Demand<'a> {
         })
     }
 
-    pub fn shares_counter_with(&self, other: &Demand) -> bool {
+    fn shares_counter_with(&self, other: &Demand) -> bool {
         self.index == other.index && self.key == other.key
     }
 
     /// Whether each node counts this for itself, outside the ledger.
-    pub fn is_private(&self) -> bool {
+    pub fn is_unshared(&self) -> bool {
         matches!(&self.limit.kind, Kind::Rate(rate) if !rate.shared)
     }
 
@@ -117,36 +108,56 @@ impl<'a> Demand<'a> {
         }
     }
 
-    pub fn standing(&self, counter: Option<&Counter>, now: Time) -> Standing {
-        Standing {
-            limit: self.index,
-            part: self.part,
-            key: self.key.clone(),
-            level: Counter::level(counter, self, now),
-            would_refuse: false,
+    /// Whether it can raise an event. Without `[notify]`, and in shadow, nothing does.
+    pub(super) fn is_watched(&self) -> bool {
+        self.rules.policy.notify.is_some() && !self.limit.shadow && !self.dry_run
+    }
+
+    pub fn is_rate(&self) -> bool {
+        matches!(self.limit.kind, Kind::Rate(_))
+    }
+
+    pub(super) fn is_quota(&self) -> bool {
+        matches!(self.limit.kind, Kind::Quota(_))
+    }
+
+    pub(super) fn rate(&self) -> &'a Rate {
+        match &self.limit.kind {
+            Kind::Rate(rate) => rate,
+            _ => unreachable!("{SAME_KIND}"),
+        }
+    }
+
+    pub(super) fn quota(&self) -> &'a Quota {
+        match &self.limit.kind {
+            Kind::Quota(quota) => quota,
+            _ => unreachable!("{SAME_KIND}"),
+        }
+    }
+
+    /// Refuses to let its limit have this many counters.
+    pub fn check_keys(&self, counters: usize) -> Result<(), Rejection> {
+        match counters as u64 <= self.limit.max_keys {
+            true => Ok(()),
+            false => Err(Rejection::LimitFull(self.limit.name.clone())),
         }
     }
 }
 
 pub fn operation<'a>(policy: &'a Policy, name: &str) -> Result<&'a Operation, Rejection> {
-    policy
-        .operations
-        .get(name)
-        .ok_or_else(|| Rejection::UnknownOperation {
-            name: name.to_owned(),
-            closest: policy::closest(name, policy.operations.keys().map(|name| &**name))
-                .map(str::to_owned),
-        })
+    let names = policy.operations.keys().map(|name| &**name);
+    (policy.operations.get(name)).ok_or_else(|| Rejection::UnknownOperation {
+        name: name.to_owned(),
+        closest: policy::closest(name, names).map(str::to_owned),
+    })
 }
 
 pub fn limit_index(policy: &Policy, name: &str) -> Result<usize, Rejection> {
-    policy
-        .limit_index(name)
-        .ok_or_else(|| Rejection::UnknownLimit {
-            name: name.to_owned(),
-            closest: policy::closest(name, policy.limits.iter().map(|limit| &*limit.name))
-                .map(str::to_owned),
-        })
+    let names = policy.limits.iter().map(|limit| &*limit.name);
+    (policy.limit_index(name)).ok_or_else(|| Rejection::UnknownLimit {
+        name: name.to_owned(),
+        closest: policy::closest(name, names).map(str::to_owned),
+    })
 }
 
 pub fn counter_key(limit: &Limit, keys: &Keys) -> Result<Key, Rejection> {
@@ -162,8 +173,8 @@ pub fn demands<'a>(
     rules: &'a Rules,
     accounts: &'a Accounts,
     request: &ResolvedRequest,
-) -> Result<Demands<'a>, Rejection> {
-    let mut demands = Demands::new();
+) -> Result<SmallVec<[Demand<'a>; 4]>, Rejection> {
+    let mut demands = SmallVec::<[Demand; 4]>::new();
     // Where the demands of the present request's readings begin.
     let mut readings = 0;
     for (number, (part, account)) in request.parts().zip(accounts).enumerate() {
@@ -236,92 +247,21 @@ fn asked_of(limit: &Limit, part: &ResolvedPart) -> Result<Option<(Key, u64)>, Re
     }
 }
 
-/// Of demands that have no counter yet, those that may be refused for the lack of room: one for each
-/// counter, with how many its limit has gained by then.
-pub fn new_counters<'c, 'a>(
-    demands: impl Iterator<Item = &'c Demand<'a>>,
-) -> SmallVec<[(&'c Demand<'a>, usize); 4]> {
-    let mut new = SmallVec::<[(&Demand, usize); 4]>::new();
-    for demand in demands.filter(|demand| !demand.limit.shadow) {
+/// Refuses demands that have no counter yet, unless each limit may add theirs to the `counters` that
+/// it has. Says how many they add in all. A limit in shadow may not refuse, so it is left out.
+pub fn check_new_counters<'a>(
+    missing: impl Iterator<Item = &'a Demand<'a>>,
+    counters: impl Fn(usize) -> usize,
+) -> Result<usize, Rejection> {
+    let mut new = SmallVec::<[&Demand; 4]>::new();
+    for demand in missing.filter(|it| it.is_counted() && !it.limit.shadow) {
         // Only a later part can name a limit again.
         let earlier = if demand.part > 0 { &new[..] } else { &[] };
-        if !earlier
-            .iter()
-            .any(|(other, _)| other.shares_counter_with(demand))
-        {
-            let before = earlier
-                .iter()
-                .filter(|(other, _)| other.index == demand.index)
-                .count();
-            new.push((demand, before + 1));
+        if !earlier.iter().any(|it| it.shares_counter_with(demand)) {
+            let added = earlier.iter().filter(|it| it.index == demand.index);
+            demand.check_keys(counters(demand.index) + added.count() + 1)?;
+            new.push(demand);
         }
     }
-    new
-}
-
-impl Ledger {
-    pub fn account_of(&self, keys: &Keys) -> Option<&Arc<Account>> {
-        self.account(keys.get(ACCOUNT_KEY)?)
-    }
-
-    pub fn accounts_of(&self, request: &ResolvedRequest) -> Accounts {
-        request
-            .parts()
-            .map(|part| self.account_of(&part.keys).cloned())
-            .collect()
-    }
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Evaluation {
-    /// Every demand fits, if the work is put off until this time.
-    Admit(Time),
-    Refuse(Refusal),
-    /// Nothing refuses outright, but these limits fit only if slices come back.
-    Lent(Vec<usize>),
-    /// This limit can book no more.
-    Full(usize),
-}
-
-/// Rules on all the demands together, and changes nothing. Of several refusals, it names the one
-/// with the longest wait, and of equal waits the first.
-pub fn evaluate<'c, 'a: 'c>(
-    demands: impl Iterator<Item = (&'c Demand<'a>, Option<&'c Counter>)> + Clone,
-    stamp: Stamp,
-    mut start: Time,
-) -> Evaluation {
-    // One limit's delay can land in a window that another has filled, so go on until all agree.
-    loop {
-        let mut refusal: Option<Refusal> = None;
-        let (mut lent, mut full, mut agreed) = (Vec::new(), None, start);
-        for (demand, counter) in demands.clone().filter(|(demand, _)| !demand.limit.shadow) {
-            let max_delay_ms = demand.max_delay_ms();
-            let from = if max_delay_ms > 0 { start } else { stamp.now };
-            let mut refuse = |retry_at: Option<Time>| {
-                let wait = |retry_at: Option<Time>| retry_at.unwrap_or(Time::NEVER);
-                if refusal.is_none_or(|other| wait(retry_at) > wait(other.retry_at)) {
-                    refusal = Some(Refusal {
-                        limit: demand.index,
-                        part: demand.part,
-                        retry_at,
-                    });
-                }
-            };
-            match Counter::fit(counter, &demand.in_turn(), stamp, from) {
-                Fit::At(at) if at <= from => {}
-                Fit::At(Time::NEVER) => refuse(None),
-                Fit::At(at) if at.since(stamp.now) <= max_delay_ms => agreed = agreed.max(at),
-                Fit::At(at) => refuse(Some(at.minus(max_delay_ms))),
-                Fit::Lent => lent.push(demand.index),
-                Fit::Full => full = Some(demand.index),
-            }
-        }
-        match (refusal, full) {
-            (Some(refusal), _) => return Evaluation::Refuse(refusal),
-            (_, Some(index)) => return Evaluation::Full(index),
-            _ if !lent.is_empty() => return Evaluation::Lent(lent),
-            _ if agreed == start => return Evaluation::Admit(start),
-            _ => start = agreed,
-        }
-    }
+    Ok(new.len())
 }

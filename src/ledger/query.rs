@@ -1,118 +1,59 @@
-//! Reading the ledger: one counter's usage, and frozen views for the lists.
+//! Reading the ledger: one counter's usage, one reservation, and frozen views for the lists.
 
 use std::sync::Arc;
 
-use super::books::Owner;
-use super::counter::{Counter, Periods, Stored, Tab};
-use super::demand::counter_key;
-use super::edits::{Billing, Edits, Reader, Timing};
+use super::counter::{Counter, Periods};
+use super::state::access::Access;
 use super::table::View;
 use super::{
-    Account, Demand, Key, Keys, Ledger, Rejection, Reservation, ReservationId, Rules, Standing,
-    Time, limit_index,
+    Account, Demand, Key, Keys, Ledger, Rejection, Reservation, ReservationId, Settled, Time,
+    Usage, counter_key, limit_index,
 };
-use crate::policy::{ACCOUNT_KEY, Kind, Policy};
+use crate::policy::ACCOUNT_KEY;
 
-#[derive(Debug, Clone)]
-pub struct Usage {
-    pub policy: Arc<Policy>,
-    pub account: Option<Arc<Account>>,
-    pub standing: Standing,
-    /// A quota's open period.
-    pub period: Option<Tab>,
-    /// A quota's closed periods, newest first.
-    pub history: Vec<Tab>,
-    /// From when no period is missing there.
-    pub history_from: Option<Time>,
-}
-
-/// One limit's counters as they were at one moment. Reading them holds up no decision.
-pub struct Counters {
-    rules: Arc<Rules>,
-    index: usize,
-    shards: Vec<View<Key, Stored>>,
-    edits: Edits<Timing>,
-    owners: View<Key, Owner>,
-    accounts: View<Arc<str>, Arc<Account>>,
-    billing: Option<View<Arc<str>, Edits<Billing>>>,
-}
-
-impl Counters {
-    /// In no order. Each shard is let go once it is read, since changes to it are held twice until then.
-    pub fn into_usages(mut self, now: Time) -> impl Iterator<Item = Usage> {
-        let shards = std::mem::take(&mut self.shards).into_iter();
-        shards.flat_map(move |shard| {
-            let usages = shard
-                .iter()
-                .map(|(key, stored)| self.usage(key, stored, now));
-            usages.collect::<Vec<_>>()
-        })
-    }
-
-    fn usage(&self, key: &Key, stored: &Stored, now: Time) -> Usage {
-        let reader = Reader {
-            rules: &self.rules,
-            index: self.index,
-            edits: &self.edits,
-            owners: &self.owners,
-            accounts: &self.accounts,
-            billing: self.billing.as_ref(),
-        };
-        let (account, counter) = (reader.account(key), reader.read(key, stored));
-        let demand = Demand::new(
-            &self.rules,
-            self.index,
-            key.clone(),
-            account.map(Arc::as_ref),
-            0,
-        );
-        Usage::of(&demand, account, Some(&counter), now)
-    }
-}
-
-impl Usage {
-    fn of(
-        demand: &Demand,
-        account: Option<&Arc<Account>>,
-        counter: Option<&Counter>,
-        now: Time,
-    ) -> Usage {
-        Usage {
-            policy: demand.rules.policy.clone(),
-            account: account.cloned(),
-            standing: demand.standing(counter, now),
-            period: match counter {
-                Some(Counter::Quota(periods)) => Some(periods.open_at(demand, now)),
-                _ => None,
-            },
-            history: Vec::new(),
-            history_from: None,
-        }
+/// With no history.
+fn usage_of(
+    demand: &Demand,
+    account: Option<&Arc<Account>>,
+    counter: Option<&Counter>,
+    now: Time,
+) -> Usage {
+    Usage {
+        policy: demand.rules.policy.clone(),
+        account: account.cloned(),
+        standing: Counter::standing(counter, demand, now),
+        period: match counter {
+            Some(Counter::Quota(periods)) => Some(periods.open_at(demand, now)),
+            _ => None,
+        },
+        history: Vec::new(),
+        history_from: None,
     }
 }
 
 impl Ledger {
-    /// The account that `keys` name, or else the one that the counter was last charged for.
-    pub(super) fn account_for(
+    /// The limit and the counter that an operator names. Its account is the one in `keys`, or else the
+    /// one that the counter was last charged for.
+    pub(super) fn named(
         &self,
-        index: usize,
-        key: &Key,
+        name: &str,
         keys: &Keys,
-    ) -> Option<&Arc<Account>> {
-        match keys.get(ACCOUNT_KEY) {
+    ) -> Result<(usize, Key, Option<Arc<Account>>), Rejection> {
+        let index = limit_index(self.policy(), name)?;
+        let key = counter_key(&self.policy().limits[index], keys)?;
+        let account = match keys.get(ACCOUNT_KEY) {
             Some(id) => self.account(id),
-            None => self.reader(index).account(key),
-        }
+            None => self.access(index).account(&key),
+        };
+        Ok((index, key, account.cloned()))
     }
 
     pub fn usage(&self, name: &str, keys: &Keys, now: Time) -> Result<Usage, Rejection> {
-        let index = limit_index(self.policy(), name)?;
-        let key = counter_key(&self.policy().limits[index], keys)?;
-        let account = self.account_for(index, &key, keys);
-        let demand = Demand::new(&self.rules, index, key, account.map(Arc::as_ref), 0);
+        let (index, key, account) = self.named(name, keys)?;
+        let demand = Demand::new(self.rules(), index, key, account.as_deref(), 0);
         let counter = self.counter(&demand);
-        let mut usage = Usage::of(&demand, account, counter.as_deref(), now);
-        if matches!(demand.limit.kind, Kind::Quota(_)) {
+        let mut usage = usage_of(&demand, account.as_ref(), counter.as_deref(), now);
+        if demand.is_quota() {
             usage.history_from = Periods::history_from(&demand, now);
         }
         if let Some(Counter::Quota(periods)) = counter.as_deref() {
@@ -121,22 +62,54 @@ impl Ledger {
         Ok(usage)
     }
 
-    pub fn counters(&self, name: &str) -> Result<Counters, Rejection> {
+    /// One limit's counters as they are now, in no order. Reading them holds up no decision. Each shard
+    /// is let go once it is read, since changes to it are held twice until then.
+    pub fn counters(
+        &self,
+        name: &str,
+        now: Time,
+    ) -> Result<impl Iterator<Item = Usage> + use<>, Rejection> {
         let index = limit_index(self.policy(), name)?;
-        let reader = self.reader(index);
-        Ok(Counters {
-            rules: self.rules.clone(),
-            index,
-            shards: self.books.all()[index].counters.view().pieces().collect(),
-            edits: reader.edits.clone(),
-            owners: reader.owners.clone(),
-            accounts: self.accounts(),
-            billing: reader.billing.cloned(),
-        })
+        let (rules, live) = (self.rules().clone(), self.access(index));
+        let (revision, edits, owners) = (live.revision, live.edits.clone(), live.owners.clone());
+        let (accounts, billing) = (self.accounts(), live.billing.cloned());
+        let shards: Vec<_> = self.tables[index].counters.view().pieces().collect();
+        Ok(shards.into_iter().flat_map(move |shard| {
+            let access = Access {
+                rules: &rules,
+                revision,
+                index,
+                edits: &edits,
+                owners: &owners,
+                accounts: &accounts,
+                billing: billing.as_ref(),
+            };
+            let usages = shard.iter().map(|(key, stored)| {
+                let (account, counter) = (access.account(key), access.read(key, stored));
+                usage_of(&access.demand(key), account, Some(&counter), now)
+            });
+            usages.collect::<Vec<_>>()
+        }))
     }
 
     pub fn accounts(&self) -> View<Arc<str>, Arc<Account>> {
-        self.accounts.view().clone()
+        self.settings.accounts.view().clone()
+    }
+
+    pub fn reservation(&self, id: ReservationId) -> Result<Settled, Rejection> {
+        if let Some(open) = self.open.get(&id) {
+            return Ok(open.as_settled());
+        }
+        let ended = self.ended.get(&id).ok_or(Rejection::UnknownReservation)?;
+        Ok(Settled {
+            state: ended.state,
+            units: ended.units,
+            expires_at: None,
+        })
+    }
+
+    pub fn open_reservation(&self, id: ReservationId) -> Option<&Arc<Reservation>> {
+        self.open.get(&id)
     }
 
     pub fn open_reservations(&self) -> View<ReservationId, Arc<Reservation>> {

@@ -89,11 +89,11 @@ impl Reads {
                 }
                 .into());
             }
-            ledger.counters(name)?
+            ledger.counters(name, now)?
         };
         self.ledger
             .scan(move || {
-                let listed = counters.into_usages(now).filter(|usage| {
+                let listed = counters.filter(|usage| {
                     let level = usage.standing.level;
                     level.used > 0 && (!only_spent || level.remaining == Some(0))
                 });

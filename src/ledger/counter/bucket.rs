@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fit, HeldAmount, MAX_BOOKINGS, Mark, rate_of};
+use super::types::{Fit, HeldAmount, MAX_BOOKINGS, Mark};
 use crate::ledger::{Demand, Level, ReservationId, Time};
 use crate::policy::{Algorithm, MAX_COUNT};
 
@@ -18,7 +18,7 @@ pub struct Bucket {
     pub full_at: Time,
     /// Open reservations that count units, oldest first, each with the lowest debt since it was
     /// made. One can give back no more than that: refill has already made up for the rest.
-    pub stakes: Vec<(ReservationId, u128)>,
+    pub holds: Vec<(ReservationId, u128)>,
 }
 
 /// A bucket's figures for one demand, in parts.
@@ -30,7 +30,7 @@ struct Terms {
 
 impl Terms {
     fn of(demand: &Demand) -> Terms {
-        let rate = rate_of(demand);
+        let rate = demand.rate();
         let allowance = demand.allowance.unwrap_or(MAX_COUNT);
         let burst = match rate.algorithm {
             Algorithm::TokenBucket { burst: Some(burst) } if allowance > 0 => burst,
@@ -64,30 +64,27 @@ impl Bucket {
     fn refill(&mut self, terms: &Terms, now: Time) {
         self.debt = self.debt_at(terms, now);
         if u128::from(self.window_ms) != terms.token {
-            self.stakes.clear();
+            self.holds.clear();
         }
         (self.at, self.window_ms) = (now, terms.token as u64);
-        for (_, lowest) in &mut self.stakes {
+        for (_, lowest) in &mut self.holds {
             *lowest = self.debt.min(*lowest);
         }
     }
 
     fn set_debt(&mut self, demand: &Demand, terms: &Terms, debt: u128) {
         // In shadow nothing is refused, and a debt past the capacity would never be worked off.
-        self.debt = if demand.limit.shadow {
-            debt.min(terms.capacity)
-        } else {
-            debt
+        self.debt = match demand.limit.shadow {
+            true => debt.min(terms.capacity),
+            false => debt,
         };
         self.full_at = terms.paid_off(self.debt, self.at);
     }
 
     pub(super) fn fit(&self, demand: &Demand, now: Time, from: Time) -> Fit {
         let terms = Terms::of(demand);
-        let Some(bearable) = terms
-            .capacity
-            .checked_sub(u128::from(demand.amount) * terms.token)
-        else {
+        let cost = u128::from(demand.amount) * terms.token;
+        let Some(bearable) = terms.capacity.checked_sub(cost) else {
             return Fit::At(Time::NEVER);
         };
         let excess = self.debt_at(&terms, now).saturating_sub(bearable);
@@ -99,11 +96,10 @@ impl Bucket {
         let debt = self.debt_at(&terms, now);
         let count = |tokens: u128| tokens.min(MAX_COUNT.into()) as u64;
         let full_at = terms.paid_off(debt, now).min(self.full_at).max(now);
+        let left = count(terms.capacity.saturating_sub(debt) / terms.token);
         Level {
             allowance: demand.allowance,
-            remaining: demand
-                .allowance
-                .map(|_| count(terms.capacity.saturating_sub(debt) / terms.token)),
+            remaining: demand.allowance.map(|_| left),
             used: count(debt.div_ceil(terms.token)),
             reserved: 0,
             reset_at: demand.allowance.map(|_| full_at),
@@ -123,8 +119,8 @@ impl Bucket {
         let until_start = u128::from(start.since(now)) * terms.refill_per_ms;
         let debt = self.debt.max(until_start) + u128::from(demand.amount) * terms.token;
         self.set_debt(demand, &terms, debt);
-        if let Some(id) = id.filter(|_| self.stakes.len() < MAX_BOOKINGS) {
-            self.stakes.push((id, self.debt));
+        if let Some(id) = id.filter(|_| self.holds.len() < MAX_BOOKINGS) {
+            self.holds.push((id, self.debt));
         }
         Mark {
             start,
@@ -136,27 +132,26 @@ impl Bucket {
         &mut self,
         demand: &Demand,
         now: Time,
-        stake: HeldAmount,
+        held: HeldAmount,
         amount: u64,
     ) -> u64 {
         let terms = Terms::of(demand);
         self.refill(&terms, now);
-        let mut debt = self.debt + u128::from(amount.saturating_sub(stake.amount)) * terms.token;
+        let mut debt = self.debt + u128::from(amount.saturating_sub(held.amount)) * terms.token;
         let mut returned = 0;
-        if let Some(index) = self.stakes.iter().position(|open| open.0 == stake.id) {
-            let (_, lowest) = self.stakes.remove(index);
-            returned = lowest.min(u128::from(stake.amount.saturating_sub(amount)) * terms.token);
+        if let Some(index) = self.holds.iter().position(|open| open.0 == held.id) {
+            let (_, lowest) = self.holds.remove(index);
+            returned = lowest.min(u128::from(held.amount.saturating_sub(amount)) * terms.token);
             debt -= returned;
-            let (older, newer) = self.stakes.split_at_mut(index);
-            older
-                .iter_mut()
-                .for_each(|open| open.1 = open.1.min(lowest - returned));
-            newer
-                .iter_mut()
-                .for_each(|open| open.1 = open.1.saturating_sub(returned));
+            for (position, (_, other)) in self.holds.iter_mut().enumerate() {
+                *other = match position < index {
+                    true => (*other).min(lowest - returned),
+                    false => other.saturating_sub(returned),
+                };
+            }
         }
         self.set_debt(demand, &terms, debt);
-        amount.max(stake.amount - (returned / terms.token) as u64)
+        amount.max(held.amount - (returned / terms.token) as u64)
     }
 
     /// Follows an edit of the window at `at`: what is owed then takes as much longer to refill.

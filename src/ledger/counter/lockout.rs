@@ -7,7 +7,8 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Ending, Fit, MAX_PARTS, UNCERTAIN_WAIT_MS};
+use super::types::{Ending, Fit, MAX_PARTS, UNCERTAIN_WAIT_MS};
+use crate::ledger::demand::SAME_KIND;
 use crate::ledger::{Demand, Level, ReservationId, Time};
 use crate::policy::Kind;
 
@@ -45,11 +46,8 @@ impl Strikes {
 
     pub(super) fn level(&self, demand: &Demand, now: Time) -> Level {
         if now < self.locked_until {
-            return Level::new(
-                demand.allowance,
-                demand.allowance.unwrap_or(0),
-                Some(self.locked_until),
-            );
+            let all = demand.allowance.unwrap_or(0);
+            return Level::new(demand.allowance, all, Some(self.locked_until));
         }
         let last_forgotten = self.failures.back().copied().filter(|until| now < *until);
         Level {
@@ -67,17 +65,12 @@ impl Strikes {
 
     pub(super) fn settle(&mut self, demand: &Demand, now: Time, id: ReservationId, ending: Ending) {
         let Kind::Lockout(lockout) = &demand.limit.kind else {
-            unreachable!("a limit's counters are dropped when its kind changes");
+            unreachable!("{SAME_KIND}");
         };
         let was_standing = self.open.remove(&id);
+        let clears = || (lockout.clear_on_confirm).unwrap_or_else(|| clears_by_default(demand));
         match ending {
-            Ending::Used
-                if lockout
-                    .clear_on_confirm
-                    .unwrap_or_else(|| clears_by_default(demand)) =>
-            {
-                self.clear(self.locked_until);
-            }
+            Ending::Used if clears() => self.clear(self.locked_until),
             Ending::Unused {
                 failed_at: Some(at),
             } if was_standing => {
@@ -85,10 +78,8 @@ impl Strikes {
                 let until = at.plus(lockout.window_ms);
                 let index = self.failures.partition_point(|other| *other <= until);
                 self.failures.insert(index, until);
-                if demand
-                    .allowance
-                    .is_some_and(|allowance| self.failures.len() as u64 >= allowance)
-                {
+                let failures = self.failures.len() as u64;
+                if demand.allowance.is_some_and(|most| failures >= most) {
                     self.clear(at.plus(lockout.lock_ms));
                 }
             }
@@ -134,9 +125,8 @@ impl Strikes {
     ) {
         let is_new =
             |until: &&Time| **until > leapt_to && lapsed.failures.binary_search(until).is_err();
-        let new: Vec<_> = later.failures.iter().filter(is_new).collect();
-        self.failures
-            .extend(new.into_iter().map(|until| until.minus(back_ms)));
+        let new = later.failures.iter().filter(is_new);
+        self.failures.extend(new.map(|until| until.minus(back_ms)));
         self.failures.make_contiguous().sort_unstable();
         if later.locked_until > leapt_to.max(lapsed.locked_until) {
             self.locked_until = self.locked_until.max(later.locked_until.minus(back_ms));
@@ -145,10 +135,9 @@ impl Strikes {
     }
 
     pub(super) fn due(&self) -> Time {
+        let last_forgotten = self.failures.back().copied().unwrap_or_default();
         match self.open.is_empty() {
-            true => self
-                .locked_until
-                .max(self.failures.back().copied().unwrap_or_default()),
+            true => self.locked_until.max(last_forgotten),
             false => Time::NEVER,
         }
     }

@@ -5,40 +5,28 @@
 //! does a charge or the end of a reservation do to it.
 
 mod bucket;
-mod extras;
+pub mod evaluate;
 mod lockout;
 mod quota;
-mod recalendar;
 mod sliding;
-mod tabs;
+mod types;
 mod window;
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::bucket::Bucket;
-pub(super) use self::extras::{Extras, Loans};
-pub(super) use self::lockout::Strikes;
-pub(super) use self::quota::Periods;
-pub use self::quota::Tab;
-pub(super) use self::recalendar::NewCalendar;
-pub(super) use self::sliding::Sliding;
-pub(super) use self::tabs::Tabs;
-pub(super) use self::window::{Booked, Run, Span};
-pub use self::window::{Slice, SliceId, Window};
+pub use self::bucket::Bucket;
+pub use self::lockout::Strikes;
+pub use self::quota::{NewCalendar, Periods, Unpacked};
+pub use self::sliding::Sliding;
+pub use self::types::{Ending, Fit, HeldAmount, Mark};
+use self::types::{MAX_PARTS, UNCERTAIN_WAIT_MS};
+pub use self::window::{Booked, Loans, Run, Slice, SlicesAndBookings, Span, Window};
+use super::demand::SAME_KIND;
 use super::table::Record;
 use super::{Demand, Level, ReservationId, Stamp, Standing, Time};
 use crate::policy::{Algorithm, Kind};
-
-/// The most entries, slots or strikes in one counter, which has to fit in a checkpoint's chunk.
-const MAX_PARTS: usize = 250_000;
-
-/// The most separate places that one counter books ahead.
-const MAX_BOOKINGS: usize = 10_000;
-
-/// The wait advertised when room depends on how open reservations end.
-const UNCERTAIN_WAIT_MS: u64 = 1000;
 
 /// Every record is as large as the largest kind, so what is large or rare is boxed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -59,44 +47,9 @@ pub struct Stored {
     pub revision: u64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Fit {
-    /// The first time, from the one asked about, at which there is room. May be [`Time::NEVER`].
-    At(Time),
-    /// There is room only if nodes hand their slices back.
-    Lent,
-    /// The counter can hold no more parts.
-    Full,
-}
-
-/// The span that a charge was counted in, by which a settlement finds it again.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Mark {
-    pub start: Time,
-    pub end: Time,
-}
-
-/// What a reservation, or a node's own tentative charge, has in one counter.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct HeldAmount {
-    pub id: ReservationId,
-    pub mark: Mark,
-    /// The amount that the counter holds for it.
-    pub amount: u64,
-    /// Whether a quota holds the amount as reserved, not yet as confirmed.
-    pub open: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Ending {
-    /// The work was done, and came to the demand's amount.
-    Used,
-    /// The work was not done. A lockout counts that as a failure if it is given a time.
-    Unused { failed_at: Option<Time> },
-}
-
 impl Counter {
-    fn blank(kind: &Kind) -> Counter {
+    /// A counter that has counted nothing. No table keeps one.
+    pub fn blank(kind: &Kind) -> Counter {
         match kind {
             Kind::Rate(rate) => match rate.algorithm {
                 Algorithm::Fixed { .. } => Counter::Window(Window::default()),
@@ -113,12 +66,8 @@ impl Counter {
     /// When the demand fits, from `from` on. Only a rate is asked about a time after now.
     pub fn fit(counter: Option<&Counter>, demand: &Demand, stamp: Stamp, from: Time) -> Fit {
         let Some(counter) = counter else {
-            return Counter::fit(
-                Some(&Counter::blank(&demand.limit.kind)),
-                demand,
-                stamp,
-                from,
-            );
+            let blank = Counter::blank(&demand.limit.kind);
+            return Counter::fit(Some(&blank), demand, stamp, from);
         };
         if matches!(counter, Counter::Slots(slots) if slots.len() >= MAX_PARTS) {
             return Fit::Full;
@@ -153,43 +102,48 @@ impl Counter {
         }
     }
 
+    pub fn standing(counter: Option<&Counter>, demand: &Demand, now: Time) -> Standing {
+        let level = Counter::level(counter, demand, now);
+        debug_assert!(level.reserved <= level.used, "reserved is part of used");
+        Standing {
+            limit: demand.index,
+            part: demand.part,
+            key: demand.key.clone(),
+            level,
+            would_refuse: false,
+        }
+    }
+
     /// Counts an admitted demand, whose work starts at `start`. With an `id` it is held for that
     /// reservation, and must be settled.
     pub fn charge(
-        slot: &mut Option<Counter>,
+        &mut self,
         demand: &Demand,
         stamp: Stamp,
         start: Time,
         id: Option<ReservationId>,
     ) -> (Standing, Mark) {
-        let now = stamp.now;
+        let (now, may_delay) = (stamp.now, demand.max_delay_ms() > 0);
+        let start = if may_delay { start } else { now };
         let would_refuse = demand.limit.shadow
-            && matches!(Counter::fit(slot.as_ref(), demand, stamp, now), Fit::At(at) if at > now);
-        let start = if demand.max_delay_ms() > 0 {
-            start
-        } else {
-            now
-        };
+            && matches!(Counter::fit(Some(self), demand, stamp, now), Fit::At(at) if at > now);
         let mut mark = Mark::default();
-        if demand.is_counted() {
-            match slot.get_or_insert_with(|| Counter::blank(&demand.limit.kind)) {
-                Counter::Window(window) => mark = window.charge(demand, now, start),
-                Counter::Sliding(sliding) => mark = sliding.charge(demand, now, start),
-                Counter::Bucket(bucket) => mark = bucket.charge(demand, now, start, id),
-                Counter::Quota(periods) => mark = periods.charge(demand, now, id.is_some()),
-                Counter::Slots(slots) if slots.len() < MAX_PARTS => slots.extend(id),
-                Counter::Lockout(strikes) if !would_refuse => strikes.charge(now, id),
-                Counter::Slots(_) | Counter::Lockout(_) => {}
-            }
+        match self {
+            _ if !demand.is_counted() => {}
+            Counter::Window(window) => mark = window.charge(demand, stamp, start),
+            Counter::Sliding(sliding) => mark = sliding.charge(demand, now, start),
+            Counter::Bucket(bucket) => mark = bucket.charge(demand, now, start, id),
+            Counter::Quota(periods) => mark = periods.charge(demand, now, id.is_some()),
+            Counter::Slots(slots) if slots.len() < MAX_PARTS => slots.extend(id),
+            Counter::Lockout(strikes) if !would_refuse => strikes.charge(now, id),
+            Counter::Slots(_) | Counter::Lockout(_) => {}
         }
-        let standing = Standing {
-            would_refuse,
-            ..demand.standing(slot.as_ref(), now)
-        };
+        let mut standing = Counter::standing(Some(self), demand, now);
+        standing.would_refuse = would_refuse;
         (standing, mark)
     }
 
-    /// Whether a stake can grow by the demand's amount where it was counted. `Fit::At(now)` is yes.
+    /// Whether what is held at `mark` can grow by the demand's amount. `Fit::At(now)` is yes.
     pub fn fit_more(counter: Option<&Counter>, demand: &Demand, stamp: Stamp, mark: Mark) -> Fit {
         let now = stamp.now;
         let fits = |yes| Fit::At(if yes { now } else { Time::NEVER });
@@ -206,27 +160,27 @@ impl Counter {
         }
     }
 
-    /// Ends a stake, and says how much of it the counter still holds.
+    /// Ends a hold, and says how much the counter still counts for it.
     pub fn settle(
-        slot: &mut Option<Counter>,
+        &mut self,
         demand: &Demand,
         stamp: Stamp,
-        stake: HeldAmount,
+        held: HeldAmount,
         ending: Ending,
     ) -> u64 {
         let amount = match (ending, &demand.limit.kind) {
             (Ending::Used, _) => demand.amount,
-            (_, Kind::Rate(_)) if !demand.rules.format.charges_only_work() => stake.amount,
+            (_, Kind::Rate(_)) if !demand.rules.format.charges_only_work() => held.amount,
             (Ending::Unused { .. }, _) => 0,
         };
         let now = stamp.now;
-        match slot.get_or_insert_with(|| Counter::blank(&demand.limit.kind)) {
-            Counter::Window(window) => return window.correct(demand, stamp, stake, amount),
-            Counter::Sliding(sliding) => return sliding.correct(demand, now, stake, amount),
-            Counter::Bucket(bucket) => return bucket.correct(demand, now, stake, amount),
-            Counter::Quota(periods) => periods.settle(demand, stake, amount),
-            Counter::Lockout(strikes) => strikes.settle(demand, now, stake.id, ending),
-            Counter::Slots(slots) => drop(slots.remove(&stake.id)),
+        match self {
+            Counter::Window(window) => return window.correct(demand, stamp, held, amount),
+            Counter::Sliding(sliding) => return sliding.correct(demand, now, held, amount),
+            Counter::Bucket(bucket) => return bucket.correct(demand, now, held, amount),
+            Counter::Quota(periods) => periods.settle(demand, held, amount),
+            Counter::Lockout(strikes) => strikes.settle(demand, now, held.id, ending),
+            Counter::Slots(slots) => drop(slots.remove(&held.id)),
         }
         amount
     }
@@ -243,9 +197,9 @@ impl Counter {
     }
 
     /// The end of a lockout's lock, or a time in the past.
-    pub(super) fn locked_until(counter: Option<&Counter>) -> Time {
-        match counter {
-            Some(Counter::Lockout(strikes)) => strikes.locked_until,
+    pub(super) fn locked_until(&self) -> Time {
+        match self {
+            Counter::Lockout(strikes) => strikes.locked_until,
             _ => Time(0),
         }
     }
@@ -257,10 +211,10 @@ impl Counter {
         }
     }
 
-    pub(super) fn periods(slot: &mut Option<Counter>) -> &mut Periods {
-        match slot.get_or_insert_with(|| Counter::Quota(Periods::default())) {
+    pub(super) fn periods(&mut self) -> &mut Periods {
+        match self {
             Counter::Quota(periods) => periods,
-            _ => unreachable!("a limit's counters are dropped when its kind changes"),
+            _ => unreachable!("{SAME_KIND}"),
         }
     }
 }
@@ -271,7 +225,7 @@ impl Record for Stored {
             Counter::Window(window) => window.due(),
             Counter::Sliding(sliding) => sliding.due(),
             Counter::Bucket(bucket) => bucket.due(),
-            Counter::Quota(periods) => periods.due(),
+            Counter::Quota(periods) => periods.keep_until(),
             Counter::Slots(_) => Time::NEVER,
             Counter::Lockout(strikes) => strikes.due(),
         }
@@ -287,16 +241,4 @@ impl Record for Stored {
             Counter::Lockout(strikes) => strikes.is_void(),
         }
     }
-}
-
-fn rate_of<'a>(demand: &Demand<'a>) -> &'a crate::policy::Rate {
-    match &demand.limit.kind {
-        Kind::Rate(rate) => rate,
-        _ => unreachable!("a limit's counters are dropped when its kind changes"),
-    }
-}
-
-/// Adds counts, stopping at the largest that an answer can carry.
-fn add(count: u64, more: u64) -> u64 {
-    count.saturating_add(more).min(crate::policy::MAX_COUNT)
 }

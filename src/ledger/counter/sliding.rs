@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fit, HeldAmount, MAX_BOOKINGS, MAX_PARTS, Mark, rate_of};
+use super::types::{Fit, HeldAmount, MAX_BOOKINGS, MAX_PARTS, Mark};
 use crate::ledger::{Demand, Level, Time};
 use crate::policy::MAX_COUNT;
 
@@ -42,16 +42,13 @@ impl Sliding {
         let first_live = self.log.partition_point(|entry| entry.0 <= now);
         let ended: u64 = self.log.range(..first_live).map(|entry| entry.1).sum();
         let next_end = self.log.get(first_live).map_or(now, |entry| entry.0);
-        Level::new(
-            demand.allowance,
-            self.total - ended,
-            demand.allowance.map(|_| next_end),
-        )
+        let reset_at = demand.allowance.map(|_| next_end);
+        Level::new(demand.allowance, self.total - ended, reset_at)
     }
 
     pub(super) fn charge(&mut self, demand: &Demand, now: Time, start: Time) -> Mark {
         self.drop_ended(now);
-        let end = start.plus(rate_of(demand).window_ms);
+        let end = start.plus(demand.rate().window_ms);
         if demand.amount > 0 {
             self.last_start = self.last_start.max(start);
             self.put(end, demand.amount);
@@ -87,31 +84,31 @@ impl Sliding {
         }
     }
 
-    /// Says how much of the stake it still holds.
+    /// Puts `amount` in the place of what is held, and says how much it then counts for that.
     pub(super) fn correct(
         &mut self,
         demand: &Demand,
         now: Time,
-        stake: HeldAmount,
+        held: HeldAmount,
         amount: u64,
     ) -> u64 {
-        let (format, window_ms) = (demand.rules.format, rate_of(demand).window_ms);
+        let (format, window_ms) = (demand.rules.format, demand.rate().window_ms);
         let end = match format.follows_edits() {
-            true => stake.mark.start.plus(window_ms),
-            false => stake.mark.end,
+            true => held.mark.start.plus(window_ms),
+            false => held.mark.end,
         };
-        let extra = amount.saturating_sub(stake.amount);
+        let extra = amount.saturating_sub(held.amount);
         if end <= now {
             if extra > 0 && format.charges_all_work() {
                 self.drop_ended(now);
                 self.put(now.plus(window_ms), extra);
             }
-            return stake.amount + extra;
+            return held.amount + extra;
         }
         if extra > 0 {
             self.put(end, extra);
         } else if let Ok(index) = self.log.binary_search_by_key(&end, |entry| entry.0) {
-            let returned = self.log[index].1.min(stake.amount - amount);
+            let returned = self.log[index].1.min(held.amount - amount);
             self.total -= returned;
             self.log[index].1 -= returned;
             if self.log[index].1 == 0 {
@@ -139,11 +136,7 @@ impl Sliding {
     }
 
     pub(super) fn shift_back(&mut self, ms: u64) {
-        let ends = self
-            .log
-            .iter_mut()
-            .chain(&mut self.past)
-            .map(|entry| &mut entry.0);
+        let ends = (self.log.iter_mut().chain(&mut self.past)).map(|entry| &mut entry.0);
         for time in ends.chain([&mut self.last_start, &mut self.keep_past_until]) {
             *time = time.minus(ms);
         }

@@ -16,27 +16,14 @@ use std::collections::BTreeSet;
 use std::hash::{BuildHasher, Hash};
 
 use self::queue::Queue;
-use self::records::Records;
+pub use self::records::Record;
+use self::records::{Records, due_of};
 use self::shard::Shard;
 use super::Time;
 use crate::env::random::Keyed;
 
 /// The mean at which a shard is split. Two are joined at a quarter of it.
 const RECORDS_PER_SHARD: usize = 1024;
-
-pub trait Record: Clone {
-    /// When the record stops mattering, or [`Time::NEVER`].
-    fn due(&self) -> Time;
-
-    /// Whether the record says no more than its absence would.
-    fn is_void(&self) -> bool {
-        false
-    }
-}
-
-fn due_of<V: Record>(slot: &Option<V>) -> Time {
-    slot.as_ref().map_or(Time::NEVER, V::due)
-}
 
 /// The records alone. A clone is a frozen view that costs two pointers a shard.
 #[derive(Debug, Clone)]
@@ -129,6 +116,12 @@ impl<K: Hash + Ord + Clone, V: Record> Table<K, V> {
         self.edit(key, |slot| *slot = Some(value));
     }
 
+    pub fn insert_if_absent(&mut self, key: &K, value: &V) {
+        if self.get(key).is_none() {
+            self.insert(key, value.clone());
+        }
+    }
+
     pub fn remove(&mut self, key: &K) -> Option<V> {
         self.edit(key, Option::take)
     }
@@ -159,6 +152,24 @@ impl<K: Hash + Ord + Clone, V: Record> Table<K, V> {
             self.join();
         }
         result
+    }
+
+    /// The keys of the records that `is_picked`. They come in hash order, so what is done to one must
+    /// not depend on the others.
+    pub(super) fn keys_where(&self, is_picked: impl Fn(&K, &V) -> bool) -> Vec<K> {
+        let picked = self.view.iter().filter(|(key, it)| is_picked(key, it));
+        picked.map(|(key, _)| key.clone()).collect()
+    }
+
+    /// Lets `change` at each record that `is_picked`.
+    pub(super) fn edit_where(
+        &mut self,
+        is_picked: impl Fn(&V) -> bool,
+        change: impl Fn(&K, &mut V),
+    ) {
+        for key in self.keys_where(|_, it| is_picked(it)) {
+            self.edit(&key, |slot| slot.as_mut().map(|it| change(&key, it)));
+        }
     }
 
     /// Adds a record to a new table, which must take no edit until [`Table::finish_loading`].
@@ -264,14 +275,6 @@ impl<K: Hash + Ord + Clone, V: Record> Table<K, V> {
     pub fn sweep(&mut self, now: Time, budget: &mut usize) {
         while *budget > 0 && self.pop_due(now).is_some() {
             *budget -= 1;
-        }
-    }
-}
-
-impl<K: Hash + Ord + Clone, V: Record> Extend<(K, V)> for Table<K, V> {
-    fn extend<I: IntoIterator<Item = (K, V)>>(&mut self, records: I) {
-        for (key, value) in records {
-            self.insert(&key, value);
         }
     }
 }

@@ -4,8 +4,8 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use super::records::{Place, Records};
-use super::{Record, Time, due_of};
+use super::records::{Place, Record, Records, due_of};
+use crate::ledger::Time;
 
 /// Each record that is ever due is in just one of the two collections.
 #[derive(Debug)]

@@ -7,10 +7,28 @@ use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
 use std::ops::{Index, IndexMut};
 
-use crate::env::random::Keyed;
 use hashbrown::HashTable;
 
+use crate::env::random::Keyed;
+use crate::ledger::Time;
+
 pub const PAGE: usize = 64;
+
+pub trait Record: Clone {
+    /// When the record stops mattering, or [`Time::NEVER`].
+    fn due(&self) -> Time {
+        Time::NEVER
+    }
+
+    /// Whether the record says no more than its absence would.
+    fn is_void(&self) -> bool {
+        false
+    }
+}
+
+pub fn due_of<V: Record>(slot: &Option<V>) -> Time {
+    slot.as_ref().map_or(Time::NEVER, V::due)
+}
 
 /// A record's position in its shard.
 pub type Place = u16;

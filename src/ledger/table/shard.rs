@@ -10,9 +10,9 @@ use std::mem;
 use std::sync::Arc;
 
 use super::queue::Queue;
-use super::records::{Entry, Place, Records};
-use super::{Record, Time, due_of};
+use super::records::{Entry, Place, Record, Records, due_of};
 use crate::env::random::Keyed;
+use crate::ledger::Time;
 
 #[derive(Debug, Clone)]
 pub struct Shard<K, V> {
@@ -151,11 +151,8 @@ impl<K: Hash + Ord + Clone, V: Record> Shard<K, V> {
         let mut rest = Vec::with_capacity(records.len());
         rest.extend(records.into_entries().map(Some));
         let mut all = Vec::with_capacity(rest.len());
-        all.extend(
-            queue
-                .places()
-                .filter_map(|place| rest[usize::from(place)].take()),
-        );
+        let take = |place| rest[usize::from(place)].take();
+        all.extend(queue.places().filter_map(take));
         all.extend(rest.into_iter().flatten());
         all
     }

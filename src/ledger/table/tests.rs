@@ -5,7 +5,8 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::*;
-use crate::ledger::{Counter, Key};
+use crate::ledger::Key;
+use crate::ledger::counter::{Counter, Stored};
 
 impl Record for Time {
     fn due(&self) -> Time {
@@ -62,7 +63,7 @@ fn a_frozen_view_outlasts_growth_change_and_expiry() {
 fn a_change_under_a_frozen_view_copies_that_record_alone() {
     let shared = Arc::new(crate::ledger::tests::account());
     let mut table = Table::default();
-    table.extend((0..3_000_u64).map(|key| (key, shared.clone())));
+    (0..3_000_u64).for_each(|key| table.insert(&key, shared.clone()));
     let frozen = table.view().clone();
     (0..10).for_each(|key| table.edit(&key, |_| {}));
     assert_eq!(Arc::strong_count(&shared), 1 + 3_000 + 10);
@@ -72,9 +73,10 @@ fn a_change_under_a_frozen_view_copies_that_record_alone() {
 }
 
 #[test]
-fn a_counter_and_its_key_fill_one_cache_line() {
+fn a_counter_and_its_key_take_64_bytes_and_its_revision_8_more() {
     assert_eq!((size_of::<Key>(), size_of::<Counter>()), (32, 32));
     assert_eq!(size_of::<records::Entry<Key, Counter>>(), 64);
+    assert_eq!(size_of::<records::Entry<Key, Stored>>(), 72);
 }
 
 #[test]

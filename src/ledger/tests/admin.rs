@@ -2,6 +2,7 @@
 
 use super::Said::{Wait, Yes};
 use super::*;
+use crate::ledger::apply::STEP;
 use crate::policy::Allowance;
 
 const RATE: &str = "kind = 'rate', limit = 3, window = '60s'";

@@ -143,7 +143,7 @@ fn a_quota_by_way_of_any_other_period_resets_at_the_months_end() {
         scene.wait(40 * DAY).sweep();
         let history = scene.usage("a").history;
         assert_eq!(
-            Vec::from_iter(history.iter().map(|tab| tab.confirmed)),
+            Vec::from_iter(history.iter().map(|period| period.confirmed)),
             [71, 7],
             "{period}"
         );
@@ -283,17 +283,13 @@ fn a_counter_that_names_no_account_is_shown_against_the_value_that_decided() {
         );
         let (now, ledger) = (scene.now, &scene.restart().ledger);
         let usage = ledger.usage("a", &keys(&[("key", "k")]), now).unwrap();
-        let shown = ledger
-            .counters("a")
-            .unwrap()
-            .into_usages(now)
-            .chain([usage]);
+        let shown = ledger.counters("a", now).unwrap().chain([usage]);
         assert_eq!(
             Vec::from_iter(shown.map(|it| it.standing.level.allowance)),
             [Some(500); 2]
         );
         scene.wait(999 * DAY).sweep();
-        assert_eq!(scene.ledger.books.all()[0].owners.len(), 0);
+        assert_eq!(scene.ledger.tables[0].owners.len(), 0);
     }
 }
 
@@ -328,7 +324,7 @@ fn a_period_that_was_left_for_good_does_not_spoil_a_later_undoing() {
             scene.assert_period(71, "2027-04-01T00:00:00Z");
             let history = scene.usage("a").history;
             assert_eq!(
-                Vec::from_iter(history.iter().map(|tab| tab.confirmed)),
+                Vec::from_iter(history.iter().map(|period| period.confirmed)),
                 [7, 5]
             );
         }

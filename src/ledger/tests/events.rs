@@ -1,7 +1,7 @@
 //! What raises an event, and what becomes of it in the outbox.
 
 use super::*;
-use crate::ledger::outbox::MAX_EVENTS;
+use crate::ledger::state::outbox::MAX_EVENTS;
 
 const QUOTA: &str =
     "kind = 'quota', limit = 100, period = 'month', warn_at = [80, 95], per = ['account']";

@@ -65,7 +65,7 @@ fn format_1_is_unchanged() {
         idempotency: None,
     };
     let counter = CounterId {
-        book: TableId(0),
+        table: TableId(0),
         key: Key::from_iter(["acme"]),
     };
     let commands = [

@@ -35,7 +35,7 @@ fn usage_holds_history_and_keys_come_back_with_the_clocks() {
         );
         assert_eq!(level.reset_at, Some(time("2027-03-01T00:00:00Z")));
         assert_eq!(
-            Vec::from_iter(usage.history.iter().map(|tab| tab.confirmed)),
+            Vec::from_iter(usage.history.iter().map(|period| period.confirmed)),
             [7]
         );
         assert!(scene.repeats(1, scene.request(60)) && scene.repeats(3, scene.request(4)));
@@ -118,7 +118,7 @@ fn the_days_of_a_long_leap_become_the_days_that_they_were() {
     }
     let history = scene.leap(-YEAR).usage("a").history;
     assert_eq!(
-        Vec::from_iter(history.iter().map(|tab| tab.confirmed)),
+        Vec::from_iter(history.iter().map(|period| period.confirmed)),
         [7, 6, 5, 4, 3, 2, 51]
     );
 }

@@ -161,7 +161,7 @@ fn history_reaches_back_62_days_or_as_far_as_the_policy_says_and_then_goes() {
             usage
                 .history
                 .iter()
-                .map(|tab| tab.used())
+                .map(|period| period.used())
                 .eq((101 - days..=100).rev()),
             "{field}"
         );

@@ -1,5 +1,7 @@
 //! Copies of proposals, snapshots, and equal state from equal commands.
 
+use std::collections::BTreeSet;
+
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -9,11 +11,11 @@ use super::*;
 #[test]
 fn a_proposal_is_applied_at_most_once() {
     let mut scene = Scene::with(&["kind = 'quota', limit = 100, period = 'month'"]);
-    let (process, deadline) = (Incarnation(2), scene.now.plus(SECOND));
+    let (incarnation, deadline) = (Incarnation(2), scene.now.plus(SECOND));
     let commands = vec![Command::Decide(scene.request(5))];
     let deliver = |scene: &mut Scene, sequence| {
         let proposals = vec![Proposal {
-            incarnation: process,
+            incarnation,
             sequence,
             deadline,
             commands: commands.clone(),
@@ -26,7 +28,7 @@ fn a_proposal_is_applied_at_most_once() {
                 proposals,
                 ..Batch::default()
             },
-            process,
+            incarnation,
         );
         scene.ledger = reloaded(&scene.ledger);
         scene.used("a")

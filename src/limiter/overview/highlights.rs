@@ -90,14 +90,14 @@ impl Highlights {
         let mut nearest = First::new();
         let (mut from_80, mut from_95) = (0, 0);
         for limit in (policy.limits.iter()).filter(|limit| matches!(limit.kind, Kind::Quota(_))) {
-            let (counters, now) = {
+            let counters = {
                 let (ledger, now) = handle.proven()?;
                 let now = now.earliest.max(ledger.stamp().now);
-                (ledger.counters(&limit.name), now)
+                ledger.counters(&limit.name, now)
             };
             // A new policy may have removed the limit meanwhile.
             let Ok(counters) = counters else { continue };
-            for usage in throttled(handle, counters.into_usages(now)) {
+            for usage in throttled(handle, counters) {
                 let level = usage.standing.level;
                 let Some(share) = share(level).filter(|_| level.used > 0) else {
                     continue;

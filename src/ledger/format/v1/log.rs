@@ -68,7 +68,7 @@ frozen_structs! {
     }
 
     CounterId = live::CounterId {
-        book: TableId,
+        table: TableId,
         key: Key,
     }
 

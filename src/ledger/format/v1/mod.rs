@@ -4,10 +4,8 @@
 //! Format 1 has no zone rules in its log. It goes by those of the build, which were 2026f.
 
 mod log;
-mod rules;
 mod state;
 
 pub use self::log::Proposal;
-pub(in crate::ledger) use self::log::{decode_batch, encode_batch};
-pub(in crate::ledger) use self::rules::keeps_counts;
-pub(in crate::ledger) use self::state::{append_item, take_item};
+pub(super) use self::log::{decode_batch, encode_batch};
+pub(super) use self::state::{append_item, take_item};

@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::log::{Account, CounterId, Keys, Stamp};
 use crate::ledger::codec::{self, Error};
 use crate::ledger::counter::{self, Stored};
+use crate::ledger::format::item;
 use crate::ledger::format::twin::{Twin, frozen_enums, frozen_structs};
+use crate::ledger::state::{counters, idempotency, reservation};
 use crate::ledger::{self as live, Incarnation, Key, ReservationId, SliceId, TableId, Time};
-use crate::ledger::{books, idempotency, reservation, snapshot, watch};
 
 #[derive(Serialize, Deserialize)]
 enum Item {
@@ -20,25 +21,25 @@ enum Item {
     Account(Arc<str>, Box<Account>),
     Open(ReservationId, Box<Reservation>),
     Ended(ReservationId, Ended),
-    Memo([u8; 16], Memo),
+    Idempotency([u8; 16], IdempotencyRecord),
     Announced(TableId, Key, Announced),
     Event(u64, Box<Event>),
     ReceiverHealth(ReceiverHealth),
 }
 
 frozen_structs! {
-    Head = snapshot::Head {
+    Head = item::Head {
         stamp: Stamp,
         salt: Option<[u8; 32]>,
         policy: String,
         policy_version: u64,
-        books: Vec<(Arc<str>, Cover)>,
+        tables: Vec<(Arc<str>, TableMeta)>,
         next_id: u64,
         watermarks: Vec<(Incarnation, (u64, Time))>,
         records: u64,
     } + { zones, history_from, revision, expired, leaps }
 
-    Cover = books::Cover {
+    TableMeta = counters::TableMeta {
         id: TableId,
         is_corrected: bool,
     } + { is_probed, edits }
@@ -46,7 +47,7 @@ frozen_structs! {
     Window = counter::Window {
         end: Time,
         used: u64,
-        extras: Extras,
+        promised: SlicesAndBookings,
     }
 
     Loans = counter::Loans {
@@ -83,10 +84,10 @@ frozen_structs! {
         debt: u128,
         window_ms: u64,
         full_at: Time,
-        stakes: Vec<(ReservationId, u128)>,
+        holds: Vec<(ReservationId, u128)>,
     }
 
-    Tab = counter::Tab {
+    PeriodUsage = live::PeriodUsage {
         start: Time,
         end: Time,
         confirmed: u64,
@@ -108,13 +109,13 @@ frozen_structs! {
         starts_at: Time,
         expires_at: Time,
         confirm_on_expiry: bool,
-        memo: Option<[u8; 16]>,
+        idempotency_key: Option<[u8; 16]>,
         holds: Vec<Hold>,
     }
 
     Hold = reservation::Hold {
         counter: CounterId,
-        stake: HeldAmount,
+        held: HeldAmount,
         counts_units: bool,
     }
 
@@ -135,9 +136,9 @@ frozen_structs! {
         units: u64,
         until: Time,
         late: Option<Box<Reservation>>,
-    } + { memo }
+    } + { freed }
 
-    Memo = idempotency::Memo {
+    IdempotencyRecord = idempotency::IdempotencyRecord {
         content: [u8; 16],
         cost: u64,
         is_cost_stated: bool,
@@ -149,7 +150,7 @@ frozen_structs! {
         result: Option<Arc<str>>,
     }
 
-    Announced = watch::Announced {
+    Announced = counters::Announced {
         until: Time,
         percent: u32,
         is_exhausted: bool,
@@ -201,61 +202,61 @@ frozen_enums! {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Extras {
+pub struct SlicesAndBookings {
     loans: Option<Loans>,
     booked: Option<Booked>,
 }
 
-impl Twin<counter::Extras> for Extras {
-    fn from_live(live: &counter::Extras) -> Extras {
-        Extras {
+impl Twin<counter::SlicesAndBookings> for SlicesAndBookings {
+    fn from_live(live: &counter::SlicesAndBookings) -> SlicesAndBookings {
+        SlicesAndBookings {
             loans: live.loans().as_deref().map(Loans::from_live),
             booked: live.booked().map(Booked::from_live),
         }
     }
 
-    fn into_live(self) -> counter::Extras {
-        counter::Extras::new(self.loans.into_live(), self.booked.into_live(), None)
+    fn into_live(self) -> counter::SlicesAndBookings {
+        counter::SlicesAndBookings::new(self.loans.into_live(), self.booked.into_live(), None)
     }
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Periods {
-    list: Vec<Tab>,
+    list: Vec<PeriodUsage>,
     keep_until: Time,
 }
 
 impl Twin<counter::Periods> for Periods {
     fn from_live(live: &counter::Periods) -> Periods {
         Periods {
-            list: (live.0).read(|tabs| tabs.iter().map(Tab::from_live).collect()),
-            keep_until: live.0.keep_until(),
+            list: live.read(|list| list.iter().map(PeriodUsage::from_live).collect()),
+            keep_until: live.keep_until(),
         }
     }
 
     fn into_live(self) -> counter::Periods {
-        let tabs = counter::Tabs {
-            list: self.list.into_iter().map(Tab::into_live).collect(),
+        let periods = counter::Unpacked {
+            list: self.list.into_iter().map(PeriodUsage::into_live).collect(),
             keep_until: self.keep_until,
             undo: Default::default(),
         };
-        counter::Periods(tabs.into())
+        periods.into()
     }
 }
 
-pub fn append_item(bytes: &mut Vec<u8>, live: &snapshot::Item) {
-    use snapshot::Item as Live;
+pub fn append_item(bytes: &mut Vec<u8>, live: &item::Item) {
+    use item::Item as Live;
     let item = match live {
         Live::Head(head) => Item::Head(Twin::from_live(&**head)),
-        Live::Counter(book, key, it) => {
-            Item::Counter(*book, Key::clone(key), Twin::from_live(&it.counter))
+        Live::Counter(table, key, it) => {
+            Item::Counter(*table, Key::clone(key), Twin::from_live(&it.counter))
         }
         Live::Account(id, it) => Item::Account(Arc::clone(id), Twin::from_live(&**it)),
         Live::Open(id, it) => Item::Open(*id, Twin::from_live(&**it)),
         Live::Ended(id, it) => Item::Ended(*id, Twin::from_live(&**it)),
-        Live::Memo(key, it) => Item::Memo(*key, Twin::from_live(&**it)),
-        Live::Announced(book, key, it) => {
-            Item::Announced(*book, Key::clone(key), Twin::from_live(it))
+        Live::Idempotency(key, it) => Item::Idempotency(*key, Twin::from_live(&**it)),
+        Live::Announced(table, key, it) => {
+            Item::Announced(*table, Key::clone(key), Twin::from_live(it))
         }
         Live::Event(number, it) => Item::Event(*number, Twin::from_live(it)),
         Live::ReceiverHealth(it) => Item::ReceiverHealth(Twin::from_live(&**it)),
@@ -266,23 +267,23 @@ pub fn append_item(bytes: &mut Vec<u8>, live: &snapshot::Item) {
     codec::append(bytes, &item);
 }
 
-pub fn take_item(bytes: &mut &[u8]) -> Result<snapshot::Item<'static>, Error> {
+pub fn take_item(bytes: &mut &[u8]) -> Result<item::Item<'static>, Error> {
     use Cow::Owned;
-    use snapshot::Item as Live;
+    use item::Item as Live;
     Ok(match codec::take(bytes)? {
         Item::Head(head) => Live::Head(Owned(head.into_live())),
-        Item::Counter(book, key, it) => {
+        Item::Counter(table, key, it) => {
             let stored = Stored {
                 counter: it.into_live(),
                 revision: 0,
             };
-            Live::Counter(book, Owned(key), Owned(stored))
+            Live::Counter(table, Owned(key), Owned(stored))
         }
         Item::Account(id, it) => Live::Account(Owned(id), Owned(it.into_live())),
         Item::Open(id, it) => Live::Open(id, Owned(it.into_live())),
         Item::Ended(id, it) => Live::Ended(id, Owned(it.into_live())),
-        Item::Memo(key, it) => Live::Memo(key, Owned(it.into_live())),
-        Item::Announced(book, key, it) => Live::Announced(book, Owned(key), it.into_live()),
+        Item::Idempotency(key, it) => Live::Idempotency(key, Owned(it.into_live())),
+        Item::Announced(table, key, it) => Live::Announced(table, Owned(key), it.into_live()),
         Item::Event(number, it) => Live::Event(number, it.into_live()),
         Item::ReceiverHealth(it) => Live::ReceiverHealth(Owned(it.into_live())),
     })

@@ -21,7 +21,7 @@ fn decision_of(first: ResolvedPart, others: Vec<ResolvedPart>) -> Command {
 fn report_of(slice: u64, tallies: usize) -> Command {
     let report = Report {
         counter: CounterId {
-            book: TableId(1),
+            table: TableId(1),
             key: ["a"].into_iter().collect(),
         },
         slice: SliceId(slice),

@@ -1,0 +1,122 @@
+//! An operator's refund, top-up or reset of one counter.
+
+use std::sync::Arc;
+
+use crate::ledger::counter::Counter;
+use crate::ledger::state::idempotency::IdempotencyRecord;
+use crate::ledger::{
+    Adjusted, Adjustment, Admission, CounterId, Demand, Idempotency, Keys, Ledger, Outcome,
+    Rejection, Reservation,
+};
+use crate::policy::{ACCOUNT_KEY, Kind};
+
+/// How long the idempotency key of a refund or a top-up lasts. Payment providers repeat a notification
+/// for days, and some once more after a month.
+const PAYMENT_KEY_MS: u64 = 35 * 24 * 3_600_000;
+
+impl Ledger {
+    pub(super) fn adjust(
+        &mut self,
+        name: &str,
+        keys: &Keys,
+        adjustment: Adjustment,
+        idempotency: Option<Idempotency>,
+    ) -> Result<Outcome, Rejection> {
+        let (rules, now) = (self.rules().clone(), self.stamp.now);
+        let (index, key, account) = self.named(name, keys)?;
+        let demand = Demand::new(&rules, index, key, account.as_deref(), 0);
+        let adjusted = |ledger: &Ledger, units, replayed| {
+            Ok(Outcome::Adjusted(Adjusted {
+                units,
+                replayed,
+                usage: ledger.usage(name, keys, now)?,
+            }))
+        };
+        let unsuitable = |why| {
+            let limit = demand.limit.name.clone();
+            Err(Rejection::Unsuitable { limit, why })
+        };
+
+        if let Some(first) = self.first_request(idempotency)? {
+            return adjusted(self, first.units, true);
+        }
+        let opens_counter =
+            matches!(adjustment, Adjustment::TopUp { .. }) && self.counter(&demand).is_none();
+        self.check_room(usize::from(idempotency.is_some()) + usize::from(opens_counter))?;
+
+        let units = match adjustment {
+            Adjustment::Refund { .. } | Adjustment::TopUp { .. } if !demand.is_quota() => {
+                return unsuitable("is not a quota");
+            }
+            Adjustment::Refund { at: Some(at), .. } if at > now => {
+                return Err(Rejection::FutureRefund);
+            }
+            Adjustment::Refund { units, at } => self.edit_counter(index, &demand.key, |counter| {
+                counter.periods().refund(units, at.unwrap_or(now))
+            }),
+            Adjustment::TopUp { units } => {
+                if opens_counter {
+                    demand.check_keys(self.tables[index].keys() + 1)?;
+                }
+                self.edit_counter(index, &demand.key, |counter| {
+                    counter.periods().top_up(&demand, now, units)
+                });
+                if keys.get(ACCOUNT_KEY).is_some() {
+                    self.note_owner(&demand, keys);
+                }
+                units
+            }
+            Adjustment::Reset if demand.limit.kind == Kind::Size => {
+                return unsuitable("has no counters");
+            }
+            Adjustment::Reset if demand.is_unshared() => {
+                return unsuitable("is counted by each node alone");
+            }
+            Adjustment::Reset => match self.reset(&demand) {
+                Some(units) => units,
+                None => return Ok(Outcome::Recalled),
+            },
+        };
+        if let Some(idempotency) = idempotency {
+            let mut record = IdempotencyRecord::new(idempotency, units, &Admission::default(), now);
+            if adjustment != Adjustment::Reset && rules.format.charges_only_work() {
+                record.until = now.plus(PAYMENT_KEY_MS);
+            }
+            self.idempotency.insert(&idempotency.key, record);
+        }
+        adjusted(self, units, false)
+    }
+
+    /// Clears a counter and says how much that freed, unless slices have to come back first.
+    fn reset(&mut self, demand: &Demand) -> Option<u64> {
+        let (found, stamp) = (self.find(demand), self.stamp);
+        if found.window().is_some_and(|it| it.awaits_slices(stamp)) {
+            self.recall(demand);
+            return None;
+        }
+        let mut freed = found.standing(stamp.now).level.used;
+        if self.is_corrected(demand.index) {
+            self.drop_holds(&self.counter_id(demand));
+        }
+        self.edit_counter(demand.index, &demand.key, |counter| match counter {
+            // Open reservations, top-ups and the history are not the operator's to forgive here.
+            Counter::Quota(periods) => freed = periods.refund(u64::MAX, stamp.now),
+            _ => *counter = Counter::blank(&demand.limit.kind),
+        });
+        Some(freed)
+    }
+
+    /// Parts all reservations from a counter that is being cleared, so that their confirms cannot
+    /// give back what others are charged after it. It reads every reservation.
+    fn drop_holds(&mut self, counter: &CounterId) {
+        let holds = |it: &Arc<Reservation>| it.holds.iter().any(|hold| hold.counter == *counter);
+        let part = |it: &mut Arc<Reservation>| {
+            (Arc::make_mut(it).holds).retain(|hold| hold.counter != *counter);
+        };
+        self.open.edit_where(holds, |_, open| part(open));
+        self.ended.edit_where(
+            |ended| ended.late.iter().any(holds),
+            |_, ended| ended.late.iter_mut().for_each(part),
+        );
+    }
+}

@@ -1,0 +1,182 @@
+//! Applying a log entry: move the time on, end what is due, and execute each new proposal's commands.
+
+mod adjust;
+mod decide;
+mod events;
+mod leap;
+mod settings;
+mod settle;
+
+use std::sync::Arc;
+
+use super::{
+    Answer, Applied, Batch, Command, Executed, Incarnation, Ledger, Outcome, Place, Rejection,
+    Stamp, Time,
+};
+
+/// The most reservations that expire, and the most records that are freed, in one batch.
+pub const STEP: usize = 4096;
+
+impl Ledger {
+    /// Applies the log entry at `index`, and says what it means for the node that is running as `me`.
+    pub fn apply(&mut self, index: u64, batch: &Batch, me: Incarnation) -> Applied {
+        let (before, leapt_ms) = (self.stamp.now, self.leaps.leapt_ms);
+        self.follow_leader(batch);
+        self.advance(batch.stamp, batch.sweep);
+        let at = self.stamp.now;
+        debug_assert!(
+            before <= at || self.leaps.leapt_ms < leapt_ms,
+            "cluster time goes back only when a leap is undone"
+        );
+        let (mut answers, mut offsets) = (Vec::new(), 0..);
+        for proposal in &batch.proposals {
+            if !self.watermarks.advance(proposal) {
+                continue;
+            }
+            let (is_mine, is_timely) = (proposal.incarnation == me, at <= proposal.deadline);
+            let commands = proposal.commands.iter().filter(|_| is_timely);
+            let mut outcomes = Vec::new();
+            for (command, offset) in commands.zip(&mut offsets) {
+                let outcome = self.execute(command, proposal.incarnation, is_mine);
+                if is_mine {
+                    outcomes.push(Executed {
+                        outcome: outcome.unwrap_or_else(Outcome::Rejected),
+                        place: Place { index, offset, at },
+                    });
+                }
+            }
+            if is_mine {
+                answers.push(Answer {
+                    sequence: proposal.sequence,
+                    outcomes: is_timely.then_some(outcomes),
+                });
+            }
+        }
+        self.follow_new_calendars_v1();
+        let mine = self.recalls.drain(..).filter(|(holder, _)| *holder == me);
+        let recalls = mine.map(|(_, recall)| recall).collect();
+        Applied { answers, recalls }
+    }
+
+    /// Only the outcome may depend on `is_mine`, never the state.
+    fn execute(
+        &mut self,
+        command: &Command,
+        asker: Incarnation,
+        is_mine: bool,
+    ) -> Result<Outcome, Rejection> {
+        match command {
+            Command::Seed { policy, salt } => self.seed(policy, *salt),
+            Command::Decide(request) => self.decide(request, asker, is_mine),
+            Command::Settle(id, settlement) => self.settle(*id, settlement),
+            Command::Report(reports) => {
+                self.take_reports(reports);
+                Ok(Outcome::Done)
+            }
+            Command::SetPolicy { text, force } => self.set_policy(text.policy(), *force),
+            Command::SetAccount {
+                id,
+                account,
+                only_if,
+            } => self.set_account(id, account.as_ref(), only_if.as_ref()),
+            Command::Adjust {
+                limit,
+                keys,
+                adjustment,
+                idempotency,
+            } => self.adjust(limit, keys, *adjustment, *idempotency),
+            Command::Delivery(delivery) => {
+                self.outbox.note(delivery);
+                Ok(Outcome::Done)
+            }
+        }
+    }
+
+    /// Takes what only a leader says: a newer format, newer zone rules, a leap of cluster time.
+    fn follow_leader(&mut self, batch: &Batch) {
+        let moves = batch.format > self.format();
+        if moves {
+            let rules = Arc::make_mut(&mut self.settings.rules);
+            (rules.format, rules.history_from) = (batch.format, self.stamp.now);
+            // Format 1 has kept nothing by which to undo a leap that its entries have seen.
+            if batch.leapt_ms.unsigned_abs() > batch.stamp.now.since(self.stamp.now) {
+                self.leaps.leapt_ms = batch.leapt_ms;
+            }
+        }
+        if let Some(zones) = &batch.zones
+            && (moves || zones.is_newer_than(&self.rules().zones))
+        {
+            Arc::make_mut(&mut self.settings.rules).zones = zones.clone();
+        }
+        if batch.format.undoes_leaps() {
+            self.follow_leaps(batch.stamp, batch.leapt_ms);
+        }
+    }
+
+    fn advance(&mut self, stamp: Stamp, sweep: bool) {
+        let now = self.stamp.now.max(stamp.now);
+        let known = self.stamp.known.max(stamp.known).min(now);
+        self.stamp = Stamp { now, known };
+        // A copy of a proposal would be timely again if a leap were undone.
+        let steady = now.minus(self.rules().undoable_ms);
+        self.watermarks.forget_before(steady);
+        for _ in 0..STEP {
+            let Some((id, overdue)) = self.open.pop_due(now) else {
+                break;
+            };
+            self.expire(id, &overdue);
+        }
+        if !sweep {
+            return;
+        }
+        let mut budget = STEP;
+        self.ended.sweep(now, &mut budget);
+        self.idempotency.sweep(now, &mut budget);
+        // A window has to stay for as long as a slice of it may be spent.
+        self.sweep_counters(known, &mut budget);
+        self.settings.billing.sweep(steady, &mut budget);
+        for (leap, kept) in self.leaps.pending.iter().zip(&mut self.kept) {
+            kept.sweep(now.minus(leap.ahead_ms), &mut budget);
+        }
+    }
+
+    fn sweep_counters(&mut self, now: Time, budget: &mut usize) {
+        for index in 0..self.tables.len() {
+            while *budget > 0
+                && let Some(key) = self.tables[index].counters.first_due(now).cloned()
+            {
+                *budget -= 1;
+                self.write(index, &key, |access, all| access.free(all, &key, now));
+            }
+        }
+        for index in 0..self.tables.len() {
+            (self.tables).change(index, |table| table.announced.sweep(now, budget));
+        }
+    }
+
+    /// When a batch with `sweep` set next has work to do.
+    pub fn next_due(&self) -> Option<Time> {
+        let Stamp { now, known } = self.stamp;
+        let counters = match self.tables.next_due() {
+            // The last sweep had to leave it, and another at once would too.
+            due if known < due && due <= now => now.plus(now.since(known).min(100)),
+            due => due,
+        };
+        let due = [
+            counters,
+            self.open.next_due(),
+            self.ended.next_due(),
+            self.idempotency.next_due(),
+            (self.settings.billing.next_due()).plus(self.rules().undoable_ms),
+        ];
+        let leaps = self.leaps.pending.iter().zip(&self.kept);
+        let kept =
+            leaps.flat_map(|(it, kept)| [kept.next_due().plus(it.ahead_ms), it.undoable_until()]);
+        kept.chain(due).min().filter(|due| *due != Time::NEVER)
+    }
+
+    /// When the next reservation expires. Any batch from then on will end it.
+    pub fn next_expiry(&self) -> Time {
+        self.open.next_due()
+    }
+}

@@ -1,0 +1,187 @@
+//! A new policy, or a new state of an account.
+
+use std::mem;
+use std::sync::Arc;
+
+use crate::ledger::counter::Periods;
+use crate::ledger::state::counters::{CounterTable, CounterTables, TableMeta};
+use crate::ledger::state::edits::{Billing, Edits, Timing};
+use crate::ledger::{
+    Account, Calendar, Key, Ledger, Outcome, PolicyText, Rejection, Rules, TableId, Time,
+};
+use crate::policy::{self, ACCOUNT_KEY, Kind, Limit, Period, Policy};
+
+/// Whether what `limit` has counted under `rules` still means the same under `new`.
+fn keeps_counters(rules: &Rules, limit: &Limit, new: &Policy) -> bool {
+    let is_forever =
+        |it: &Limit| matches!(&it.kind, Kind::Quota(it) if it.period == Period::Forever);
+    let counts_alike = |index: usize| match rules.format.follows_edits() {
+        true => limit.counts() == new.limits[index].counts(),
+        false => !is_forever(limit) || is_forever(&new.limits[index]),
+    };
+    rules.policy.keeps_counters(&limit.name, new)
+        && new.limit_index(&limit.name).is_some_and(counts_alike)
+}
+
+impl Ledger {
+    pub(super) fn seed(
+        &mut self,
+        policy: &PolicyText,
+        salt: [u8; 32],
+    ) -> Result<Outcome, Rejection> {
+        if self.policy_version == 0 && !policy.as_str().is_empty() {
+            self.set_policy(policy.policy(), true)?;
+        }
+        self.salt.get_or_insert(salt);
+        Ok(Outcome::Done)
+    }
+
+    /// The limits whose live counters `new` could not keep, each with how many it has.
+    pub fn dropped_by(&self, new: &Policy) -> Vec<(Arc<str>, usize)> {
+        let counts = self.tables.iter().map(|table| table.counters.len());
+        (self.policy().limits.iter().zip(counts))
+            .filter(|(limit, count)| *count > 0 && !keeps_counters(self.rules(), limit, new))
+            .map(|(limit, count)| (limit.name.clone(), count))
+            .collect()
+    }
+
+    /// Why `new` is applied only by force, if it is.
+    pub fn harm_by(&self, new: &Policy) -> Option<Rejection> {
+        let dropped = self.dropped_by(new);
+        if !dropped.is_empty() {
+            return Some(Rejection::WouldDrop(dropped));
+        }
+        let orphaned = self.settings.census.orphaned(self.policy(), new);
+        (!orphaned.is_empty() && self.format().follows_edits())
+            .then_some(Rejection::WouldOrphan(orphaned))
+    }
+
+    pub(super) fn set_policy(
+        &mut self,
+        new: &Arc<Policy>,
+        force: bool,
+    ) -> Result<Outcome, Rejection> {
+        if let Some(harm) = self.harm_by(new).filter(|_| !force) {
+            return Err(harm);
+        }
+        let (old, follows_edits) = (self.policy().clone(), self.format().follows_edits());
+        self.settings.revision += u64::from(follows_edits);
+        let tables = mem::take(&mut self.tables).into_vec().into_iter();
+        let mut kept: Vec<_> = (tables.zip(&old.limits))
+            .map(|(table, limit)| keeps_counters(self.rules(), limit, new).then_some(table))
+            .collect();
+        let tables = new.limits.iter().map(|limit| {
+            let index = old.limit_index(&limit.name);
+            let Some((index, mut table)) = index.and_then(|it| Some((it, kept[it].take()?))) else {
+                self.next_id += 1;
+                return CounterTable::new(TableMeta {
+                    id: TableId(self.next_id - 1),
+                    is_corrected: false,
+                    is_probed: false,
+                    edits: Edits::default(),
+                });
+            };
+            let (before, revision) = (Timing::of(&old.limits[index]), self.settings.revision);
+            if follows_edits && before != Timing::of(limit) {
+                table.meta.edits.push(revision, self.stamp.now, before);
+            }
+            table
+        });
+        self.tables = CounterTables::new(tables.collect());
+        if old.notify != new.notify {
+            self.outbox.forget_failures();
+        }
+        Arc::make_mut(&mut self.settings.rules).policy = new.clone();
+        self.policy_version += 1;
+        Ok(Outcome::PolicySet(old))
+    }
+
+    pub(super) fn set_account(
+        &mut self,
+        id: &Arc<str>,
+        account: Option<&Arc<Account>>,
+        only_if: Option<&Option<Arc<Account>>>,
+    ) -> Result<Outcome, Rejection> {
+        let old = self.account(id).cloned();
+        if only_if.is_some_and(|expected| *expected != old) {
+            return Err(Rejection::Outdated);
+        }
+        let plans = &self.policy().plans;
+        // A plan that has left the policy must not stand in the way of other changes.
+        if let Some(name) = account.and_then(|account| account.plan.clone())
+            && !plans.contains_key(&name)
+            && old.as_ref().and_then(|old| old.plan.as_ref()) != Some(&name)
+        {
+            let closest = policy::closest(&name, plans.keys().map(String::as_str));
+            let closest = closest.map(str::to_owned);
+            return Err(Rejection::UnknownPlan { name, closest });
+        }
+        self.check_room(usize::from(old.is_none() && account.is_some()))?;
+        let before = Billing::of(old.as_deref());
+        if before != Billing::of(account.map(Arc::as_ref)) {
+            self.note_billing(id, before);
+        }
+        let settings = &mut self.settings;
+        old.iter().for_each(|old| settings.census.count(old, -1));
+        account.iter().for_each(|new| settings.census.count(new, 1));
+        settings.accounts.edit(id, |slot| *slot = account.cloned());
+        Ok(Outcome::AccountSet(old))
+    }
+
+    fn note_billing(&mut self, id: &Arc<str>, before: Billing) {
+        if !self.format().follows_edits() {
+            self.new_calendars.insert(id.clone());
+            return;
+        }
+        self.settings.revision += 1;
+        let (revision, now) = (self.settings.revision, self.stamp.now);
+        self.settings.billing.edit(id, |edits| {
+            edits.get_or_insert_default().push(revision, now, before)
+        });
+    }
+
+    /// Format 1 runs the open periods of accounts with a new zone or billing day on to the first new
+    /// boundary at or past their ends, once a batch.
+    pub(super) fn follow_new_calendars_v1(&mut self) {
+        if self.new_calendars.is_empty() {
+            return;
+        }
+        let ids = mem::take(&mut self.new_calendars);
+        let (rules, now) = (self.rules().clone(), self.stamp.now);
+        for (index, limit) in rules.policy.limits.iter().enumerate() {
+            let position = limit.per.iter().position(|name| name == ACCOUNT_KEY);
+            let (Kind::Quota(quota), Some(position)) = (&limit.kind, position) else {
+                continue;
+            };
+            let owner = |key: &Key| ids.get(key.parts().nth(position)?);
+            let keys = match limit.per.len() {
+                1 => ids.iter().map(|id| Key::from_iter([id])).collect(),
+                _ => (self.tables[index].counters).keys_where(|key, _| owner(key).is_some()),
+            };
+            for key in keys {
+                let account = owner(&key).and_then(|id| self.account(id));
+                let calendar = Calendar::new(&rules.zones, quota, account.map(Arc::as_ref));
+                let end = self.edit_counter(index, &key, |it| run_on(it.periods(), &calendar, now));
+                if let Some((until, mut announced)) = end.zip(self.announced(index, &key)) {
+                    announced.until = until;
+                    (self.tables).change(index, |table| table.announced.insert(&key, announced));
+                }
+            }
+        }
+    }
+}
+
+fn run_on(periods: &mut Periods, calendar: &Calendar, now: Time) -> Option<Time> {
+    periods.change(|periods| {
+        let open = periods.list.last_mut();
+        let open = open.filter(|it| now < it.end && it.end != Time::NEVER)?;
+        open.end = match calendar.bounds(open.end) {
+            (start, _) if start == open.end => start,
+            (_, Time::NEVER) => return None,
+            (_, end) => end,
+        };
+        let until = open.end.plus(13 * Calendar::longest_ms(calendar.period));
+        periods.keep_until = periods.keep_until.max(until);
+        Some(open.end)
+    })
+}

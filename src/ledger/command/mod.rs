@@ -1,0 +1,200 @@
+//! What a node can ask of the ledger. These types are the log's format.
+//!
+//! Commands travel in a [`batch`], and each comes to an [`outcome`].
+
+pub mod batch;
+pub mod outcome;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ledger::{
+    Account, CounterId, Digest, Keys, PolicyText, ReservationId, SliceId, Time, codec,
+};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Command {
+    /// Gives a cluster a policy, and a key to hash secrets with, each only if it has none.
+    Seed {
+        policy: PolicyText,
+        salt: [u8; 32],
+    },
+    Decide(ResolvedRequest),
+    Settle(ReservationId, Settlement),
+    Report(Vec<Report>),
+    SetPolicy {
+        text: PolicyText,
+        force: bool,
+    },
+    SetAccount {
+        id: Arc<str>,
+        /// `None` deletes it.
+        account: Option<Arc<Account>>,
+        /// Makes the change depend on what is stored now.
+        only_if: Option<Option<Arc<Account>>>,
+    },
+    Adjust {
+        limit: String,
+        keys: Keys,
+        adjustment: Adjustment,
+        idempotency: Option<Idempotency>,
+    },
+    Delivery(Delivery),
+}
+
+impl Command {
+    /// Roughly the bytes that this takes in the log.
+    pub fn weight(&self) -> usize {
+        let reports = |reports: &[Report]| reports.iter().map(Report::weight).sum::<usize>();
+        64 + match self {
+            Command::Seed { policy: text, .. } | Command::SetPolicy { text, .. } => {
+                text.as_str().len()
+            }
+            Command::Decide(request) => {
+                let parts = request
+                    .parts()
+                    .map(|part| part.operation.len() + part.keys.size());
+                parts.sum::<usize>() + reports(&request.reports)
+            }
+            Command::Settle(_, Settlement::Confirm { result, .. }) => {
+                result.as_deref().map_or(0, str::len)
+            }
+            Command::Settle(..) | Command::Delivery(_) => 0,
+            Command::Report(list) => reports(list),
+            Command::SetAccount { .. } => codec::encode(self).len(),
+            Command::Adjust { keys, .. } => keys.size(),
+        }
+    }
+}
+
+/// A check or a reserve, with the operation's defaults filled in.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ResolvedRequest {
+    /// The policy that the route, the defaults and the keys were read against.
+    pub policy_version: u64,
+    /// The operation that a reservation or an idempotency key is for.
+    pub first: ResolvedPart,
+    pub reserve: Option<Reserve>,
+    pub idempotency: Option<Idempotency>,
+    /// A delay that the asking node's own limits have already set.
+    pub min_delay_ms: u64,
+    /// Asks for a slice of each window, if the request is admitted.
+    pub borrow: bool,
+    /// What the asking node has spent of these windows, counted before the request is.
+    pub reports: Vec<Report>,
+    /// Nobody would wait out a delay, so a limit that would set one refuses.
+    pub is_immediate: bool,
+    /// Further operations that stand or fall with the first. They are never reserved.
+    pub others: Vec<ResolvedPart>,
+    /// It may be the charge, for work that is done, that [`ResolvedPart::is_probe`] announced.
+    pub may_be_late: bool,
+}
+
+impl ResolvedRequest {
+    /// A part's number is its position here.
+    pub fn parts(&self) -> impl Iterator<Item = &ResolvedPart> + Clone {
+        std::iter::once(&self.first).chain(&self.others)
+    }
+}
+
+/// One operation of a request.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ResolvedPart {
+    pub operation: Arc<str>,
+    pub keys: Keys,
+    pub cost: u64,
+    pub size: Option<u64>,
+    /// It must fit, and is not charged.
+    pub dry_run: bool,
+    /// A dry run whose caller will charge afterwards, in a request that looks like any other. From
+    /// then on, one that `may_be_late` is charged to these limits even if it is refused.
+    pub is_probe: bool,
+    /// Another reading of the same request as the part before. A counter that they share is charged
+    /// the higher amount, once.
+    pub is_reading: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Reserve {
+    pub id: ReservationId,
+    pub ttl_ms: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Idempotency {
+    /// Of the caller's key, and the key values that it is unique within.
+    pub key: Digest,
+    /// Of everything but the cost that a repeat must share with the first request.
+    pub content: Digest,
+    pub cost: u64,
+    /// Two requests that both left the cost to the policy agree on it, even if the policy changed.
+    pub is_cost_stated: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Settlement {
+    Confirm {
+        units: Option<u64>,
+        /// JSON, kept for repeats of the request.
+        result: Option<Arc<str>>,
+    },
+    Release {
+        strike: bool,
+    },
+    Extend {
+        ttl_ms: u64,
+    },
+}
+
+/// Where a reservation stands.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum State {
+    Open,
+    Confirmed,
+    Released,
+    Expired,
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            State::Open => "open",
+            State::Confirmed => "confirmed",
+            State::Released => "released",
+            State::Expired => "expired",
+        }
+    }
+}
+
+/// A holder's account of a slice. `spent` is a running total, so a report may be lost or repeated.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub counter: CounterId,
+    pub slice: SliceId,
+    pub spent: u64,
+    /// The holder will spend no more, and the rest goes back to the window.
+    pub hand_back: bool,
+}
+
+impl Report {
+    pub fn weight(&self) -> usize {
+        24 + self.counter.key.size()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Adjustment {
+    Refund { units: u64, at: Option<Time> },
+    TopUp { units: u64 },
+    Reset,
+}
+
+/// What came of sending an event.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Delivery {
+    Accepted(u64),
+    Failed(Arc<str>),
+    /// The receiver has said that it takes no more, so it is unreachable at once.
+    Gone(Arc<str>),
+}

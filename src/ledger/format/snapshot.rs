@@ -1,0 +1,274 @@
+//! The ledger as a stream of chunks, and back. The stream is the format and then whole items.
+//!
+//! Items come in hash order, which differs from node to node. The digest is a sum over items, so it
+//! does not depend on the order.
+
+use std::borrow::Cow::Borrowed;
+use std::collections::VecDeque;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use super::item::{Head, Item};
+use crate::ledger::codec::{self, Error};
+use crate::ledger::command::batch::Watermarks;
+use crate::ledger::state::counters::{CounterTable, CounterTables};
+use crate::ledger::table::{Record, Table};
+use crate::ledger::{Format, Ledger, ReceiverHealth, Rules, Zones};
+use crate::policy::Policy;
+
+const CHUNK_BYTES: usize = 256 << 10;
+
+/// Shows a visitor some of the items, and then lets go of what it shared with the ledger.
+type Part = Box<dyn FnOnce(&mut dyn FnMut(Item)) + Send + Sync>;
+
+/// The ledger at one moment. It shares its shards with the live ledger until it has
+/// written them, so the state is never held twice.
+pub struct Frozen {
+    format: Format,
+    parts: VecDeque<Part>,
+    ready: VecDeque<Vec<u8>>,
+    filling: Vec<u8>,
+    records_left: u64,
+}
+
+impl Iterator for Frozen {
+    type Item = Vec<u8>;
+
+    fn next(&mut self) -> Option<Vec<u8>> {
+        while self.ready.is_empty() {
+            let Some(part) = self.parts.pop_front() else {
+                return Some(std::mem::take(&mut self.filling)).filter(|last| !last.is_empty());
+            };
+            part(&mut |item| {
+                self.records_left -= u64::from(item.is_record());
+                item.append_to(&mut self.filling, self.format);
+                if self.filling.len() >= CHUNK_BYTES {
+                    self.ready.push_back(std::mem::take(&mut self.filling));
+                }
+            });
+        }
+        self.ready.pop_front()
+    }
+}
+
+impl Frozen {
+    fn add(&mut self, part: impl FnOnce(&mut dyn FnMut(Item)) + Send + Sync + 'static) {
+        self.parts.push_back(Box::new(part));
+    }
+
+    fn add_table<K, V, F>(&mut self, table: &Table<K, V>, item: F)
+    where
+        K: Hash + Ord + Clone + Send + Sync + 'static,
+        V: Record + Send + Sync + 'static,
+        F: for<'a> Fn(&'a K, &'a V) -> Item<'a> + Copy + Send + Sync + 'static,
+    {
+        for shard in table.view().pieces() {
+            self.add(move |visit| shard.iter().for_each(|(key, it)| visit(item(key, it))));
+        }
+    }
+
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// How many have yet to be encoded.
+    pub fn records_left(&self) -> u64 {
+        self.records_left
+    }
+
+    /// Equal on two nodes just when their ledgers are.
+    pub fn digest(self) -> u128 {
+        let (mut sum, mut bytes) = (0_u128, Vec::new());
+        for part in self.parts {
+            part(&mut |item| {
+                bytes.clear();
+                item.append_to(&mut bytes, self.format);
+                let mut hash = [0; 16];
+                hash.copy_from_slice(&blake3::hash(&bytes).as_bytes()[..16]);
+                sum = sum.wrapping_add(u128::from_le_bytes(hash));
+            });
+        }
+        sum
+    }
+}
+
+impl Ledger {
+    pub fn freeze(&self) -> Frozen {
+        let (head, health) = (self.head(), self.outbox.health.clone());
+        let mut frozen = Frozen {
+            format: self.format(),
+            parts: VecDeque::new(),
+            ready: VecDeque::new(),
+            filling: codec::encode(&self.format()),
+            records_left: head.records,
+        };
+        let tables = || self.tables.iter().map(|table| (table.meta.id, table));
+        frozen.add(move |visit| visit(Item::Head(Borrowed(&head))));
+
+        // What is not counted comes first, so that a stream that has all its records has this too.
+        if health != ReceiverHealth::default() {
+            frozen.add(move |visit| visit(Item::ReceiverHealth(Borrowed(&health))));
+        }
+        for (id, table) in tables() {
+            frozen.add_table(&table.owners, move |key, it| {
+                Item::Owner(id, Borrowed(key), Borrowed(it))
+            });
+        }
+        frozen.add_table(&self.settings.billing, |id, it| {
+            Item::Billing(Borrowed(id), Borrowed(it))
+        });
+        for (leap, kept) in self.kept.iter().enumerate() {
+            frozen.add_table(kept, move |id, it| {
+                Item::Kept(leap, Borrowed(id), Borrowed(it))
+            });
+        }
+
+        for (id, table) in tables() {
+            frozen.add_table(&table.counters, move |key, it| {
+                Item::Counter(id, Borrowed(key), Borrowed(it))
+            });
+        }
+        frozen.add_table(&self.settings.accounts, |id, it| {
+            Item::Account(Borrowed(id), Borrowed(it))
+        });
+        frozen.add_table(&self.open, |id, it| Item::Open(*id, Borrowed(it)));
+        frozen.add_table(&self.ended, |id, it| Item::Ended(*id, Borrowed(it)));
+        frozen.add_table(&self.idempotency, |key, it| {
+            Item::Idempotency(*key, Borrowed(it))
+        });
+        for (id, table) in tables() {
+            frozen.add_table(&table.announced, move |key, it| {
+                Item::Announced(id, Borrowed(key), *it)
+            });
+        }
+        let events = self.outbox.events.clone().into_iter();
+        frozen.add(move |visit| events.for_each(|(number, it)| visit(Item::Event(number, it))));
+        frozen
+    }
+
+    fn head(&self) -> Head {
+        let names = self.policy().limits.iter().map(|limit| limit.name.clone());
+        let metas = self.tables.iter().map(|table| table.meta.clone());
+        let mut tables: Vec<_> = names.zip(metas).collect();
+        tables.sort_by(|a, b| a.0.cmp(&b.0));
+        Head {
+            stamp: self.stamp,
+            salt: self.salt,
+            policy: self.policy().text.clone(),
+            policy_version: self.policy_version,
+            tables,
+            next_id: self.next_id,
+            watermarks: self.watermarks.0.clone(),
+            records: self.records().total() as u64,
+            zones: Some(self.rules().zones.clone()),
+            history_from: self.rules().history_from,
+            revision: self.settings.revision,
+            expired: self.expired,
+            leaps: self.leaps.clone(),
+        }
+    }
+}
+
+/// Builds a ledger from the chunks of a [`Frozen`] one.
+#[derive(Default)]
+pub struct Loader {
+    ledger: Ledger,
+    format: Format,
+    /// The records that the head announced, once it has come.
+    expected: Option<u64>,
+}
+
+impl Loader {
+    pub fn push(&mut self, mut chunk: &[u8]) -> Result<(), Error> {
+        if self.expected.is_none() {
+            self.format = Format::take(&mut chunk)?;
+        }
+        while !chunk.is_empty() {
+            let ledger = &mut self.ledger;
+            let settings = &mut ledger.settings;
+            let limit = |id| {
+                let index = ledger.tables.positions.get(&id).copied();
+                index.ok_or_else(|| inconsistent("a record belongs to no limit"))
+            };
+            match Item::take(&mut chunk, self.format)? {
+                Item::Head(head) => self.start(head.into_owned())?,
+                Item::Counter(id, key, it) => ledger.tables.change(limit(id)?, |table| {
+                    table.counters.load(key.into_owned(), it.into_owned());
+                }),
+                Item::Announced(id, key, it) => ledger.tables.change(limit(id)?, |table| {
+                    table.announced.load(key.into_owned(), it);
+                }),
+                Item::Owner(id, key, it) => ledger.tables.change(limit(id)?, |table| {
+                    table.owners.load(key.into_owned(), it.into_owned());
+                }),
+                Item::Account(id, it) => {
+                    settings.census.count(&it, 1);
+                    settings.accounts.load(id.into_owned(), it.into_owned());
+                }
+                Item::Billing(id, it) => settings.billing.load(id.into_owned(), it.into_owned()),
+                Item::Open(id, it) => ledger.open.load(id, it.into_owned()),
+                Item::Ended(id, it) => ledger.ended.load(id, it.into_owned()),
+                Item::Idempotency(key, it) => ledger.idempotency.load(key, it.into_owned()),
+                Item::Kept(leap, id, it) => {
+                    let kept = ledger.kept.get_mut(leap);
+                    let kept = kept.ok_or_else(|| inconsistent("a record belongs to no leap"))?;
+                    kept.load(id.into_owned(), it.into_owned());
+                }
+                Item::Event(number, it) => drop(ledger.outbox.events.insert(number, it)),
+                Item::ReceiverHealth(it) => ledger.outbox.health = it.into_owned(),
+            }
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, head: Head) -> Result<(), Error> {
+        let policy = Policy::compile(&head.policy);
+        let tables = policy.limits.iter().map(|limit| {
+            let found = head.tables.binary_search_by(|it| it.0.cmp(&limit.name));
+            let index = found.map_err(|_| inconsistent("a limit has no counters"))?;
+            Ok(CounterTable::new(head.tables[index].1.clone()))
+        });
+        let kept = head.leaps.pending.iter().map(|_| Table::default());
+        self.ledger = Ledger {
+            tables: CounterTables::new(tables.collect::<Result<_, Error>>()?),
+            policy_version: head.policy_version,
+            stamp: head.stamp,
+            salt: head.salt,
+            next_id: head.next_id,
+            watermarks: Watermarks(head.watermarks),
+            expired: head.expired,
+            kept: kept.collect(),
+            leaps: head.leaps,
+            ..Ledger::default()
+        };
+        self.ledger.settings.revision = head.revision;
+        self.ledger.settings.rules = Arc::new(Rules {
+            format: self.format,
+            policy: Arc::new(policy),
+            zones: head.zones.unwrap_or_else(|| Zones::bundled().clone()),
+            undoable_ms: self.ledger.leaps.undoable()[0],
+            history_from: head.history_from,
+        });
+        self.expected = Some(head.records);
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Ledger, Error> {
+        let mut ledger = self.ledger;
+        if self.expected != Some(ledger.records().total() as u64) {
+            return Err(inconsistent("records are missing"));
+        }
+        ledger.tables.finish_loading();
+        ledger.settings.accounts.finish_loading();
+        ledger.settings.billing.finish_loading();
+        ledger.open.finish_loading();
+        ledger.ended.finish_loading();
+        ledger.idempotency.finish_loading();
+        ledger.kept.iter_mut().for_each(Table::finish_loading);
+        Ok(ledger)
+    }
+}
+
+fn inconsistent(what: &str) -> Error {
+    Error::Inconsistent(what.to_owned())
+}

@@ -1,0 +1,160 @@
+//! The one way to a stored counter: each read, charge or other change first follows the edits that
+//! the counter has missed. It serves the ledger's tables, and those of a node's unshared limits.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::counters::{Counters, Owner};
+use super::edits::{Billing, Edits, Timing};
+use crate::ledger::counter::{Counter, HeldAmount, Stored};
+use crate::ledger::table::{Record, View};
+use crate::ledger::{Account, Demand, Key, Level, ReservationId, Rules, Stamp, Standing, Time};
+use crate::policy::{ACCOUNT_KEY, Limit};
+
+/// What one limit's counters go by, borrowed from the ledger or from a frozen view of it.
+pub struct Access<'a> {
+    pub rules: &'a Rules,
+    /// The number of the latest edit.
+    pub revision: u64,
+    pub index: usize,
+    pub edits: &'a Edits<Timing>,
+    pub owners: &'a View<Key, Owner>,
+    pub accounts: &'a View<Arc<str>, Arc<Account>>,
+    /// `None` while it is empty.
+    pub billing: Option<&'a View<Arc<str>, Edits<Billing>>>,
+}
+
+pub struct Charged {
+    pub standing: Standing,
+    /// If not, it only shows where the counter would stand.
+    pub is_written: bool,
+    /// What must be settled later.
+    pub held: Option<HeldAmount>,
+    /// The level before, of a quota that can raise events.
+    pub before: Option<Level>,
+}
+
+impl<'a> Access<'a> {
+    fn limit(&self) -> &'a Limit {
+        &self.rules.policy.limits[self.index]
+    }
+
+    fn account_id<'k>(&'k self, key: &'k Key) -> Option<&'k str> {
+        match self.limit().per.iter().position(|name| name == ACCOUNT_KEY) {
+            Some(position) => key.parts().nth(position),
+            None => self.owners.get(key).map(|owner| &*owner.0),
+        }
+    }
+
+    /// The account whose plan and calendar a counter goes by.
+    pub fn account(&self, key: &Key) -> Option<&'a Arc<Account>> {
+        self.accounts.get(self.account_id(key)?)
+    }
+
+    /// The demand of nothing that this account would make of the counter.
+    pub fn demand(&self, key: &Key) -> Demand<'a> {
+        let account = self.account(key).map(Arc::as_ref);
+        Demand::new(self.rules, self.index, key.clone(), account, 0)
+    }
+
+    /// The counter as it is after the edits that it has missed. It is copied only if there are any.
+    pub fn read<'c>(&self, key: &Key, stored: &'c Stored) -> Cow<'c, Counter> {
+        let is_quota = matches!(stored.counter, Counter::Quota(_));
+        let billing = self.billing.filter(|_| is_quota);
+        let billing = billing.and_then(|all| all.get(self.account_id(key)?));
+        let last = billing.map_or(0, Edits::last_revision);
+        if last.max(self.edits.last_revision()) <= stored.revision {
+            return Cow::Borrowed(&stored.counter);
+        }
+        let (mut counter, limit) = (stored.counter.clone(), self.limit());
+        if let Counter::Quota(periods) = &mut counter {
+            let (zones, account) = (&self.rules.zones, self.account(key).map(Arc::as_ref));
+            let edits = self.edits.new_calendars(zones, limit, account, billing);
+            let missed = edits.partition_point(|edit| edit.revision <= stored.revision);
+            (missed..edits.len()).for_each(|next| periods.follow(&edits[next], &edits[..next]));
+        } else {
+            self.edits.retime(&mut counter, limit, stored.revision);
+        }
+        Cow::Owned(counter)
+    }
+
+    pub fn get<'c>(&self, counters: &'c Counters, key: &Key) -> Option<Cow<'c, Counter>> {
+        Some(self.read(key, counters.get(key)?))
+    }
+
+    /// Brings a table's entry up to date where it lies, or makes a blank one.
+    fn open<'c>(&self, key: &Key, slot: &'c mut Option<Stored>) -> &'c mut Counter {
+        let stored = slot.get_or_insert_with(|| Stored {
+            counter: Counter::blank(&self.limit().kind),
+            revision: self.revision,
+        });
+        if stored.revision < self.revision
+            && let Cow::Owned(revised) = self.read(key, stored)
+        {
+            stored.counter = revised;
+        }
+        stored.revision = self.revision;
+        &mut stored.counter
+    }
+
+    /// Lets `change` at a counter. One that is left blank is not kept.
+    pub fn edit<R>(
+        &self,
+        counters: &mut Counters,
+        key: &Key,
+        change: impl FnOnce(&mut Counter) -> R,
+    ) -> R {
+        counters.edit(key, |slot| change(self.open(key, slot)))
+    }
+
+    /// Charges an admitted demand, as [`Counter::charge`] does. Nothing is written for a dry run, or
+    /// for a new counter unless the table `has_room`: a limit in shadow then goes uncounted, as it may
+    /// not refuse.
+    pub fn charge(
+        &self,
+        counters: &mut Counters,
+        has_room: bool,
+        demand: &Demand,
+        stamp: Stamp,
+        start: Time,
+        id: Option<ReservationId>,
+    ) -> Charged {
+        let is_crowded_out = !has_room && counters.get(&demand.key).is_none();
+        let is_written = demand.is_counted() && !demand.dry_run && !is_crowded_out;
+        let charge = |counter: &mut Counter| {
+            let is_watched = demand.is_quota() && demand.is_watched();
+            let before = is_watched.then(|| Counter::level(Some(counter), demand, stamp.now));
+            let (standing, mark) = counter.charge(demand, stamp, start, id);
+            let held = id.filter(|_| is_written).map(|id| HeldAmount {
+                id,
+                mark,
+                amount: demand.amount,
+                open: true,
+            });
+            Charged {
+                standing,
+                is_written,
+                held,
+                before,
+            }
+        };
+        if is_written {
+            return self.edit(counters, &demand.key, charge);
+        }
+        let copy = self.get(counters, &demand.key).map(Cow::into_owned);
+        charge(&mut copy.unwrap_or_else(|| Counter::blank(&demand.limit.kind)))
+    }
+
+    /// Frees a counter that was due by `now`, unless an edit or a longer history gives it more time.
+    pub fn free(&self, counters: &mut Counters, key: &Key, now: Time) {
+        counters.edit(key, |slot| {
+            if let Counter::Quota(periods) = self.open(key, slot)
+                && self.rules.format.keeps_whole_history()
+            {
+                let demand = Demand::new(self.rules, self.index, key.clone(), None, 0);
+                periods.renew(&demand, now);
+            }
+            slot.take_if(|stored| stored.due() <= now);
+        });
+    }
+}

@@ -1,0 +1,151 @@
+//! The counters of every limit, in one table a limit.
+//!
+//! A table outlives changes of policy for as long as its limit keeps its name and its way of
+//! counting. Reservations and slices name it by an id that is never used again, so what they
+//! settle can never land in a successor's counters.
+
+use std::collections::HashMap;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::edits::{Edits, Timing};
+use crate::ledger::counter::Stored;
+use crate::ledger::table::{Record, Table};
+use crate::ledger::{CounterId, Key, TableId, Time};
+
+pub type Counters = Table<Key, Stored>;
+
+/// What the ledger knows of a limit beside its counters.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TableMeta {
+    pub id: TableId,
+    /// A reservation has counted units here, so a confirm may lower what a counter shows.
+    pub is_corrected: bool,
+    /// Callers charge this limit afterwards. See [`crate::ledger::ResolvedPart::is_probe`].
+    pub is_probed: bool,
+    pub edits: Edits<Timing>,
+}
+
+/// The account of the last request that was charged to a counter whose keys do not name one.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Owner(pub Arc<str>);
+
+impl Record for Owner {}
+
+/// Which of a quota's events have been raised for one counter.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Announced {
+    /// [`Time::NEVER`] for as long as the counter lives. Format 1 has the period's end.
+    pub until: Time,
+    /// The highest `warn_at`.
+    pub percent: u32,
+    pub is_exhausted: bool,
+}
+
+impl Record for Announced {
+    fn due(&self) -> Time {
+        self.until
+    }
+
+    fn is_void(&self) -> bool {
+        self.until == Time::NEVER && self.percent == 0 && !self.is_exhausted
+    }
+}
+
+#[derive(Debug)]
+pub struct CounterTable {
+    pub meta: TableMeta,
+    pub counters: Counters,
+    pub announced: Table<Key, Announced>,
+    pub owners: Table<Key, Owner>,
+}
+
+impl CounterTable {
+    pub fn new(meta: TableMeta) -> CounterTable {
+        CounterTable {
+            meta,
+            counters: Table::default(),
+            announced: Table::default(),
+            owners: Table::default(),
+        }
+    }
+
+    pub fn counter_id(&self, key: &Key) -> CounterId {
+        let (table, key) = (self.meta.id, key.clone());
+        CounterId { table, key }
+    }
+
+    /// What counts against `max_keys`. A note of what was announced may outlive its counter.
+    pub fn keys(&self) -> usize {
+        self.counters.len().max(self.announced.len())
+    }
+
+    /// Drops the notes that last as long as a counter, which has gone.
+    pub fn forget(&mut self, key: &Key) {
+        if self.owners.len() > 0 {
+            self.owners.remove(key);
+        }
+        if self.announced.len() > 0 {
+            (self.announced).edit(key, |slot| slot.take_if(|it| it.due() == Time::NEVER));
+        }
+    }
+}
+
+/// In the order of the policy's limits.
+#[derive(Debug, Default)]
+pub struct CounterTables {
+    tables: Vec<CounterTable>,
+    pub positions: HashMap<TableId, usize>,
+    /// How many counters they have in all, and how many notes of what was announced.
+    pub counters: usize,
+    pub announced: usize,
+}
+
+impl CounterTables {
+    pub fn new(tables: Vec<CounterTable>) -> CounterTables {
+        CounterTables {
+            positions: tables.iter().map(|it| it.meta.id).zip(0..).collect(),
+            counters: tables.iter().map(|it| it.counters.len()).sum(),
+            announced: tables.iter().map(|it| it.announced.len()).sum(),
+            tables,
+        }
+    }
+
+    pub fn into_vec(self) -> Vec<CounterTable> {
+        self.tables
+    }
+
+    /// The only way to change a table, so that the totals stay true.
+    pub fn change<R>(&mut self, index: usize, change: impl FnOnce(&mut CounterTable) -> R) -> R {
+        let table = &mut self.tables[index];
+        self.counters -= table.counters.len();
+        self.announced -= table.announced.len();
+        let result = change(table);
+        self.counters += table.counters.len();
+        self.announced += table.announced.len();
+        result
+    }
+
+    pub fn finish_loading(&mut self) {
+        for table in &mut self.tables {
+            table.counters.finish_loading();
+            table.announced.finish_loading();
+            table.owners.finish_loading();
+        }
+    }
+
+    pub fn next_due(&self) -> Time {
+        let due = |it: &CounterTable| it.counters.next_due().min(it.announced.next_due());
+        self.iter().map(due).min().unwrap_or(Time::NEVER)
+    }
+}
+
+impl Deref for CounterTables {
+    type Target = [CounterTable];
+
+    fn deref(&self) -> &[CounterTable] {
+        &self.tables
+    }
+}

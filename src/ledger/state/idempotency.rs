@@ -1,0 +1,77 @@
+//! What the ledger remembers of a request that had an idempotency key.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ledger::table::Record;
+use crate::ledger::{Admission, Digest, Idempotency, Replay, ReservationId, State, Time};
+
+const KEEP_MS: u64 = 24 * 3_600_000;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct IdempotencyRecord {
+    pub content: Digest,
+    pub cost: u64,
+    pub is_cost_stated: bool,
+    pub until: Time,
+    /// What an adjustment moved.
+    pub units: u64,
+    pub delay_ms: u64,
+    pub reservation: Option<(ReservationId, Time)>,
+    pub state: State,
+    pub result: Option<Arc<str>>,
+}
+
+impl IdempotencyRecord {
+    pub fn new(idempotency: Idempotency, units: u64, admission: &Admission, now: Time) -> Self {
+        IdempotencyRecord {
+            content: idempotency.content,
+            cost: idempotency.cost,
+            is_cost_stated: idempotency.is_cost_stated,
+            until: now.plus(KEEP_MS),
+            units,
+            delay_ms: admission.delay_ms,
+            reservation: admission.reservation,
+            state: match admission.reservation {
+                Some(_) => State::Open,
+                None => State::Confirmed,
+            },
+            result: None,
+        }
+    }
+
+    pub fn is_repeated_by(&self, repeat: Idempotency) -> bool {
+        let is_same_cost =
+            self.cost == repeat.cost || !(self.is_cost_stated || repeat.is_cost_stated);
+        self.content == repeat.content && is_same_cost
+    }
+
+    /// Whether it is this reservation's, whose key may since have passed to another request.
+    pub fn is_for(&self, id: ReservationId) -> bool {
+        self.reservation.is_some_and(|it| it.0 == id)
+    }
+
+    pub fn replay(&self) -> Admission {
+        Admission {
+            delay_ms: self.delay_ms,
+            reservation: self.reservation,
+            replay: Some(Replay {
+                cost: self.cost,
+                state: self.state,
+                result: self.result.clone(),
+            }),
+        }
+    }
+}
+
+impl Record for IdempotencyRecord {
+    fn due(&self) -> Time {
+        self.until
+    }
+
+    /// Work that was not done frees its key.
+    fn is_void(&self) -> bool {
+        matches!(self.state, State::Released | State::Expired)
+    }
+}

@@ -1,0 +1,278 @@
+//! What the ledger holds, and the reads and writes that every command shares.
+
+pub mod access;
+pub mod counters;
+pub mod edits;
+pub mod idempotency;
+pub mod leap;
+pub mod outbox;
+pub mod reservation;
+mod settings;
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use self::access::Access;
+use self::counters::{CounterTables, Counters, Owner};
+use self::idempotency::IdempotencyRecord;
+use self::leap::{KeptTable, Leaps};
+use self::outbox::Outbox;
+use self::reservation::{Ended, Reservation};
+use self::settings::Settings;
+use super::command::batch::Watermarks;
+use super::counter::Counter;
+use super::table::Table;
+use super::{
+    Account, Accounts, CounterId, Demand, Digest, Format, Found, Idempotency, Incarnation, Key,
+    Keys, Recall, Rejection, ReservationId, ResolvedRequest, Rules, Stamp, Standing, TableId, Time,
+};
+use crate::policy::{ACCOUNT_KEY, Kind, Policy};
+
+#[derive(Debug, Default)]
+pub struct Ledger {
+    pub(super) stamp: Stamp,
+    /// The key that secrets are hashed with. A cluster has none until it is seeded.
+    pub(super) salt: Option<[u8; 32]>,
+    pub(super) settings: Settings,
+    /// How many policies there have been.
+    pub(super) policy_version: u64,
+    pub(super) tables: CounterTables,
+    pub(super) open: Table<ReservationId, Arc<Reservation>>,
+    pub(super) ended: Table<ReservationId, Ended>,
+    /// How many reservations have expired.
+    pub(super) expired: u64,
+    pub(super) idempotency: Table<Digest, IdempotencyRecord>,
+    pub(super) outbox: Outbox,
+    /// The source of table and slice ids.
+    pub(super) next_id: u64,
+    pub(super) watermarks: Watermarks,
+    pub(super) leaps: Leaps,
+    /// What each pending leap would destroy.
+    pub(super) kept: Vec<KeptTable>,
+
+    // These are not stored, and mean nothing between batches.
+    pub(super) recalls: Vec<(Incarnation, Recall)>,
+    /// In format 1, the accounts whose zone or billing day has changed.
+    pub(super) new_calendars: BTreeSet<Arc<str>>,
+    /// Counts the writes to counters, so that a refusal can assert that it made none.
+    pub(super) writes: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Records {
+    pub counters: usize,
+    pub accounts: usize,
+    pub open_reservations: usize,
+    pub ended_reservations: usize,
+    pub idempotency_keys: usize,
+    /// Events that wait, and notes of what was announced. Neither is refused for lack of room.
+    pub notices: usize,
+}
+
+impl Records {
+    pub fn total(self) -> usize {
+        self.counters
+            + self.accounts
+            + self.open_reservations
+            + self.ended_reservations
+            + self.idempotency_keys
+            + self.notices
+    }
+}
+
+impl Ledger {
+    pub fn stamp(&self) -> Stamp {
+        self.stamp
+    }
+
+    pub fn salt(&self) -> Option<&[u8; 32]> {
+        self.salt.as_ref()
+    }
+
+    pub fn rules(&self) -> &Arc<Rules> {
+        &self.settings.rules
+    }
+
+    pub fn format(&self) -> Format {
+        self.rules().format
+    }
+
+    pub fn policy(&self) -> &Arc<Policy> {
+        &self.rules().policy
+    }
+
+    pub fn policy_version(&self) -> u64 {
+        self.policy_version
+    }
+
+    pub fn expired_reservations(&self) -> u64 {
+        self.expired
+    }
+
+    pub fn outbox(&self) -> &Outbox {
+        &self.outbox
+    }
+
+    pub fn leaps(&self) -> &Leaps {
+        &self.leaps
+    }
+
+    pub fn account(&self, id: &str) -> Option<&Arc<Account>> {
+        self.settings.accounts.get(id)
+    }
+
+    pub fn account_of(&self, keys: &Keys) -> Option<&Arc<Account>> {
+        self.account(keys.get(ACCOUNT_KEY)?)
+    }
+
+    pub fn accounts_of(&self, request: &ResolvedRequest) -> Accounts {
+        let keys = request.parts().map(|part| &part.keys);
+        keys.map(|keys| self.account_of(keys).cloned()).collect()
+    }
+
+    pub fn remembers(&self, idempotency: Idempotency) -> bool {
+        self.first_request(Some(idempotency)) != Ok(None)
+    }
+
+    /// The first request under this key, if it is still remembered.
+    pub(super) fn first_request(
+        &self,
+        repeat: Option<Idempotency>,
+    ) -> Result<Option<&IdempotencyRecord>, Rejection> {
+        let Some(repeat) = repeat else {
+            return Ok(None);
+        };
+        let first = self.idempotency.get(&repeat.key);
+        match first.filter(|first| self.stamp.now < first.until) {
+            Some(first) if !first.is_repeated_by(repeat) => Err(Rejection::IdempotencyConflict),
+            first => Ok(first),
+        }
+    }
+
+    pub fn records(&self) -> Records {
+        Records {
+            counters: self.tables.counters,
+            accounts: self.settings.accounts.len(),
+            open_reservations: self.open.len(),
+            ended_reservations: self.ended.len(),
+            idempotency_keys: self.idempotency.len(),
+            notices: self.tables.announced + self.outbox.waiting(),
+        }
+    }
+
+    /// Refuses to add this many records, if that would pass `max_records`.
+    pub(super) fn check_room(&self, more: usize) -> Result<(), Rejection> {
+        match more == 0 || (self.records().total() + more) as u64 <= self.policy().max_records {
+            true => Ok(()),
+            false => Err(Rejection::StateFull),
+        }
+    }
+}
+
+/// Counters. A limit is known by its position in the policy.
+impl Ledger {
+    pub fn table_id(&self, limit: usize) -> TableId {
+        self.tables[limit].meta.id
+    }
+
+    /// The limit that a table belongs to, if it still does.
+    pub fn limit_of(&self, table: TableId) -> Option<usize> {
+        self.tables.positions.get(&table).copied()
+    }
+
+    pub(super) fn limits_where(&self, is_picked: fn(&Kind) -> bool) -> Vec<usize> {
+        let limits = &self.policy().limits;
+        let picked = (0..limits.len()).filter(|index| is_picked(&limits[*index].kind));
+        picked.collect()
+    }
+
+    /// Whether a confirm can lower this limit's counters, so that a replica a moment behind may
+    /// show one as spent that is not.
+    pub fn is_corrected(&self, limit: usize) -> bool {
+        self.tables[limit].meta.is_corrected
+    }
+
+    /// Whether a probe has marked this limit as one that callers charge afterwards.
+    pub fn is_probed(&self, limit: usize) -> bool {
+        self.tables[limit].meta.is_probed
+    }
+
+    /// Whether the request is taken for the charge that a probe announced.
+    pub fn is_late(&self, request: &ResolvedRequest, demands: &[Demand]) -> bool {
+        request.may_be_late && demands.iter().any(|demand| self.is_probed(demand.index))
+    }
+
+    pub fn counter_id(&self, demand: &Demand) -> CounterId {
+        self.tables[demand.index].counter_id(&demand.key)
+    }
+
+    pub fn access(&self, limit: usize) -> Access<'_> {
+        let table = &self.tables[limit];
+        self.settings.access(limit, &table.meta, &table.owners)
+    }
+
+    pub fn counter(&self, demand: &Demand) -> Option<Cow<'_, Counter>> {
+        let counters = &self.tables[demand.index].counters;
+        self.access(demand.index).get(counters, &demand.key)
+    }
+
+    pub fn find<'a>(&'a self, demand: &'a Demand<'a>) -> Found<'a> {
+        let counter = self.counter(demand);
+        Found { demand, counter }
+    }
+
+    pub fn standing(&self, demand: &Demand, now: Time) -> Standing {
+        self.find(demand).standing(now)
+    }
+
+    /// Lets `write` at the counter under `key`. If that removes it, its notes go too.
+    pub(super) fn write<R>(
+        &mut self,
+        limit: usize,
+        key: &Key,
+        write: impl FnOnce(Access, &mut Counters) -> R,
+    ) -> R {
+        self.writes += 1;
+        self.tables.change(limit, |table| {
+            let before = table.counters.len();
+            let access = self.settings.access(limit, &table.meta, &table.owners);
+            let result = write(access, &mut table.counters);
+            if table.counters.len() < before {
+                table.forget(key);
+            }
+            result
+        })
+    }
+
+    pub(super) fn edit_counter<R>(
+        &mut self,
+        limit: usize,
+        key: &Key,
+        change: impl FnOnce(&mut Counter) -> R,
+    ) -> R {
+        self.write(limit, key, |access, all| access.edit(all, key, change))
+    }
+
+    /// Remembers whose plan a counter went by, so that a list can show the value that was used. A
+    /// quota's counter lives long enough for an account to be stored later.
+    pub(super) fn note_owner(&mut self, demand: &Demand, keys: &Keys) {
+        let (per, key) = (&demand.limit.per, &demand.key);
+        let needs_none = per.is_empty() || per.iter().any(|name| name == ACCOUNT_KEY);
+        if needs_none || !self.format().keeps_whole_history() {
+            return;
+        }
+        let matters = demand.account.is_some() || demand.is_quota();
+        let id = keys.get(ACCOUNT_KEY).filter(|_| matters);
+        self.tables.change(demand.index, |table| {
+            if id.is_none() && table.owners.len() == 0 {
+                return;
+            }
+            let is_new = table.owners.get(key).map(|owner| &*owner.0) != id;
+            if is_new && table.counters.get(key).is_some() {
+                let owner = id.map(|id| Owner(id.into()));
+                table.owners.edit(key, |slot| *slot = owner);
+            }
+        });
+    }
+}

@@ -1,0 +1,11 @@
+//! Plain values, which know nothing of commands, counters or the ledger's state.
+
+pub mod account;
+pub mod calendar;
+pub mod codec;
+pub mod id;
+pub mod key;
+pub mod rules;
+pub mod time;
+pub mod usage;
+pub mod zones;
