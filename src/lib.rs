@@ -55,10 +55,11 @@ pub use self::client::{
 #[doc(hidden)]
 pub use self::cli::run as main;
 
-/// What `benches/steps` and `fuzz/` drive. It is no part of the API either.
+/// What `benches/steps`, `fuzz/` and the tests drive. It is no part of the API either.
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod internals {
+    pub use crate::api::envoy_messages;
     pub use crate::burst::{Burst, Step};
     pub use crate::cli::import_envoy::{ImportError, YamlFile, import_envoy};
     pub use crate::consensus::message;

@@ -1,108 +1,118 @@
-//! Who may call a route, and the log of what admins change.
+//! Who is calling: a request's id and address, and the role that its token gives.
 
-use std::sync::Arc;
+use std::fmt;
+use std::net::IpAddr;
 
-use axum::Extension;
-use axum::extract::{Request, State};
 use axum::http::header::AUTHORIZATION;
-use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
-use axum::middleware::Next;
-use axum::response::Response;
+use axum::http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::Failure;
-use super::server::Caller;
-use super::tokens::{Holder, Role, Tokens};
+use super::failure::Failure;
+use crate::env::random;
+use crate::wire::{Code, request_id};
 
+pub const X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const QUORATE_TOKEN: HeaderName = HeaderName::from_static("quorate-token");
 
-/// What a change was, where its method and path do not say. It holds no secret.
+/// What the listener knows of a request, among its extensions.
 #[derive(Clone)]
-pub struct Detail(pub String);
-
-/// A gateway passes the client's own `Authorization` along, so only `Quorate-Token` counts.
-pub fn admit_gateway(tokens: &Tokens, headers: &HeaderMap) -> Result<(), Failure> {
-    let holder = tokens.identify(own_token(headers));
-    holder
-        .map(drop)
-        .ok_or_else(|| unauthorized("`Quorate-Token`"))
+pub struct Caller {
+    pub request_id: RequestId,
+    pub address: IpAddr,
 }
 
-pub fn admit(tokens: &Tokens, headers: &HeaderMap) -> Result<Holder, Failure> {
-    let bearer = headers.get(AUTHORIZATION).and_then(|value| {
-        let (scheme, token) = value.as_bytes().split_at_checked("bearer ".len())?;
-        scheme
-            .eq_ignore_ascii_case(b"bearer ")
-            .then(|| token.trim_ascii())
-    });
-    let holder = tokens.identify(bearer.into_iter().chain(own_token(headers)));
-    holder.ok_or_else(|| {
-        unauthorized("`Authorization: Bearer` or `Quorate-Token` (for a command, --token)")
-    })
-}
+#[derive(Clone)]
+pub struct RequestId(pub HeaderValue);
 
-fn own_token(headers: &HeaderMap) -> Option<&[u8]> {
-    headers.get(QUORATE_TOKEN).map(HeaderValue::as_bytes)
-}
-
-fn unauthorized(header: &str) -> Failure {
-    let message = format!("the token is missing or unknown; send one as {header}");
-    Failure::new(StatusCode::UNAUTHORIZED, "unauthorized", message)
-}
-
-pub fn forbidden() -> Failure {
-    Failure::new(
-        StatusCode::FORBIDDEN,
-        "forbidden",
-        "this needs an admin token, not a check token",
-    )
-}
-
-pub async fn guard(
-    State(tokens): State<Arc<Tokens>>,
-    request: Request,
-    next: Next,
-) -> Result<Response, Failure> {
-    admit(&tokens, request.headers())?;
-    Ok(next.run(request).await)
-}
-
-pub async fn guard_and_audit(
-    State((tokens, role)): State<(Arc<Tokens>, Role)>,
-    Extension(caller): Extension<Caller>,
-    mut request: Request,
-    next: Next,
-) -> Result<Response, Failure> {
-    let holder = admit(&tokens, request.headers())?;
-    if holder.role < role {
-        return Err(forbidden());
+impl RequestId {
+    pub fn of(headers: &HeaderMap) -> RequestId {
+        RequestId(request_id(headers.get(X_REQUEST_ID), random::ulid))
     }
-    request.extensions_mut().insert(holder);
-    // A backup changes nothing, but it takes everything away.
-    let is_read = request.method().is_safe() && request.uri().path() != "/v1/backup";
-    if is_read || holder.role < Role::Admin {
-        return Ok(next.run(request).await);
+
+    pub fn as_str(&self) -> &str {
+        self.0.to_str().expect("a request id is ASCII")
     }
-    // In a task of its own, so that hanging up cannot keep a change out of the log.
-    let audited = tokio::spawn(async move {
-        let path = request.uri().path_and_query().map_or("", |it| it.as_str());
-        let call = format!("{} {path}", request.method());
-        let response = next.run(request).await;
-        let outcome = match response.extensions().get::<Failure>() {
-            None if response.status().is_success() => "done",
-            Some(failure) if failure.may_have_applied => "unknown",
-            _ => return response,
-        };
-        tracing::info!(
-            target: "audit",
-            call,
-            detail = response.extensions().get::<Detail>().map(|detail| detail.0.as_str()),
-            outcome,
-            token = holder.fingerprint(),
-            from = %caller.address,
-            request_id = caller.request_id.as_str(),
-            "admin call",
-        );
-        response
-    });
-    Ok(audited.await.expect("a handler does not panic"))
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Check,
+    Admin,
+}
+
+/// The tokens that a node accepts.
+pub struct Tokens(Vec<Token>);
+
+#[derive(Clone, Copy)]
+pub struct Token {
+    pub role: Role,
+    /// Hashes compare in constant time. `None` stands for every caller of a node with no tokens.
+    hash: Option<blake3::Hash>,
+}
+
+impl Tokens {
+    pub fn new(check: &[String], admin: &[String]) -> Tokens {
+        let check = check.iter().map(|token| (Role::Check, token));
+        let all = check.chain(admin.iter().map(|token| (Role::Admin, token)));
+        let hashed = all.map(|(role, token)| Token {
+            role,
+            hash: Some(blake3::hash(token.as_bytes())),
+        });
+        Tokens(hashed.collect())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn admit(&self, headers: &HeaderMap) -> Result<Token, Failure> {
+        let bearer = headers.get(AUTHORIZATION).and_then(|value| {
+            let (scheme, token) = value.as_bytes().split_at_checked("bearer ".len())?;
+            (scheme.eq_ignore_ascii_case(b"bearer ")).then(|| token.trim_ascii())
+        });
+        let how = "`Authorization: Bearer` or `Quorate-Token` (for a command, --token)";
+        (self.identify(bearer, headers)).ok_or_else(|| unauthorized(how))
+    }
+
+    /// A gateway passes the client's own `Authorization` along, so only `Quorate-Token` counts.
+    pub fn admit_gateway(&self, headers: &HeaderMap) -> Result<Token, Failure> {
+        (self.identify(None, headers)).ok_or_else(|| unauthorized("`Quorate-Token`"))
+    }
+
+    /// Of the tokens offered, the one with the highest role. With no tokens set, anyone is an admin.
+    fn identify(&self, bearer: Option<&[u8]>, headers: &HeaderMap) -> Option<Token> {
+        if self.is_empty() {
+            let (role, hash) = (Role::Admin, None);
+            return Some(Token { role, hash });
+        }
+        let own = headers.get(QUORATE_TOKEN).map(HeaderValue::as_bytes);
+        let hashes = bearer.into_iter().chain(own).map(blake3::hash);
+        let known = hashes.flat_map(|hash| self.0.iter().filter(move |it| it.hash == Some(hash)));
+        known.max_by_key(|token| token.role).copied()
+    }
+}
+
+fn unauthorized(how: &str) -> Failure {
+    let message = format!("the token is missing or unknown; send one as {how}");
+    Failure::new(Code::Unauthorized, message)
+}
+
+impl Token {
+    /// Tells tokens apart in a log, and is too short to stand for one.
+    pub fn fingerprint(&self) -> String {
+        (self.hash).map_or("none".to_owned(), |hash| hash.to_hex()[..8].to_owned())
+    }
+}
+
+/// The fingerprints, in the order in which the tokens were given.
+impl fmt::Display for Tokens {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let [check, admin] = [Role::Check, Role::Admin].map(|role| {
+            let tokens = self.0.iter().filter(|token| token.role == role);
+            Vec::from_iter(tokens.map(Token::fingerprint)).join(", ")
+        });
+        write!(
+            f,
+            "the check tokens [{check}] and the admin tokens [{admin}]"
+        )
+    }
 }

@@ -1,114 +1,25 @@
-//! `POST /v1/check` and `POST /v1/reserve`.
+//! What every front end makes of a decision: the headers that say where the limits stand, a
+//! refusal's status and error, and a line in the log.
 
-use axum::http::header::CONTENT_TYPE;
-use axum::http::{HeaderMap, StatusCode};
-use axum::response::Response;
-use hyper::body::Incoming;
+use std::cell::RefCell;
+use std::fmt::{Display, Write};
+
+use axum::http::header::RETRY_AFTER;
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use bytes::BytesMut;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::Value;
-use serde_json::value::RawValue;
-use smallvec::SmallVec;
 
-use super::server::RequestId;
-use super::{Failure, headers, json, text};
-use crate::ledger::{Account, Admission, Decision, Refusal, Verdict, operation};
-use crate::limiter::{Charging, Decisions, Error, Part, Request, Retry, short_text};
-use crate::policy::{Facts, Policy, Reading};
-use crate::wire::{self, CheckBody, Decider};
+use super::access::RequestId;
+use super::text;
+use crate::ledger::{Account, Decision, Refusal, Standing};
+use crate::policy::{Counts, Facts, Kind, Limit, Quota, Rate, RateHeaders};
+use crate::wire::HEADER_SUFFIXES;
 
-/// `headers` is an empty map for the answer.
-pub async fn decide(
-    decisions: &Decisions,
-    id: &RequestId,
-    body: Incoming,
-    reserves: bool,
-    headers: HeaderMap,
-) -> Result<Response, Failure> {
-    let body: CheckBody = json::read(body).await?;
-    let decision = decisions
-        .decide(|policy| request(policy, &body, reserves))
-        .await?;
-    Ok(respond(&decision, id, body.dry_run, headers))
-}
-
-fn request<'p, 'c>(
-    policy: &'p Policy,
-    body: &'c CheckBody,
-    reserves: bool,
-) -> Result<Request<'p, 'c>, Error> {
-    let readings = pick_operations(policy, body)?.into_iter().enumerate();
-    let parts = readings.map(|(number, (operation, found))| Part {
-        operation,
-        found,
-        cost: body.cost.unwrap_or(operation.cost),
-        size: body.size,
-        charging: if body.dry_run {
-            Charging::DryRun
-        } else {
-            Charging::Now
-        },
-        is_reading: number > 0,
-    });
-    Ok(Request {
-        parts: parts.collect(),
-        keys: &body.keys.0,
-        reserves,
-        ttl_ms: body.ttl_ms,
-        wait_ms: body.wait_ms,
-        retry: Retry {
-            key: body.idempotency_key.as_deref(),
-            fingerprint: body.fingerprint.as_deref(),
-            is_cost_stated: body.cost.is_some(),
-        },
-        is_immediate: false,
-    })
-}
-
-/// At least one.
-fn pick_operations<'a>(
-    policy: &'a Policy,
-    body: &CheckBody,
-) -> Result<SmallVec<[Reading<'a>; 1]>, Error> {
-    let invalid = |message: &str| Err(Error::Invalid(message.to_owned()));
-    match (&body.operation, &body.method, &body.path) {
-        (Some(name), None, None) => {
-            let operation = operation(policy, short_text("operation", name)?)?;
-            Ok([(operation, Vec::new())].into())
-        }
-        (None, Some(method), Some(path)) => {
-            let routed = policy
-                .route(short_text("method", method)?, path)
-                .map_err(Error::Invalid)?;
-            match routed.readings.is_empty() {
-                // The path is not quoted, as a part of it may be a secret.
-                true => Err(Error::NoRoute(format!(
-                    "no operation has a route for {method} and this path"
-                ))),
-                false => Ok(routed.readings.into()),
-            }
-        }
-        (Some(_), _, _) => invalid("give operation, or method and path, but not both"),
-        (None, None, None) => invalid("operation is missing: give it, or method and path"),
-        (None, None, Some(_)) => invalid("method is missing: path needs it"),
-        (None, Some(_), None) => invalid("path is missing: method needs it"),
-    }
-}
-
-fn respond(decision: &Decision, id: &RequestId, dry_run: bool, mut headers: HeaderMap) -> Response {
-    log(decision, id);
-    let mut answer = describe(decision, id.as_str(), dry_run);
-    let status = match &decision.verdict {
-        Verdict::Admitted(admission) => {
-            describe_admission(&mut answer, admission);
-            StatusCode::OK
-        }
-        Verdict::Refused(refusal) => describe_refusal(&mut answer, decision, *refusal),
-    };
-    headers.insert(CONTENT_TYPE, json::MEDIA_TYPE);
-    headers::write(&mut headers, decision, usize::MAX);
-    let mut response = Response::new(json::body(&answer));
-    (*response.status_mut(), *response.headers_mut()) = (status, headers);
-    response
-}
+/// What is percent-encoded in users' text, besides all that is not ASCII.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+/// Commas part a subject's values, and spaces at either end would be lost.
+const ESCAPED_IN_LIST: &AsciiSet = &ESCAPED.add(b',').add(b' ');
 
 /// It holds no key's value.
 pub fn log(decision: &Decision, request_id: &RequestId) {
@@ -123,86 +34,11 @@ pub fn log(decision: &Decision, request_id: &RequestId) {
     );
 }
 
-fn describe(decision: &Decision, request_id: &str, dry_run: bool) -> wire::Decision {
-    let (operation, cost) = decision.parts[0].clone();
-    let limits = decision.standings.iter().map(|standing| {
-        let (limit, level) = (&decision.policy.limits[standing.limit], standing.level);
-        wire::LimitState {
-            name: limit.name.clone(),
-            kind: Some(limit.kind.name().into()),
-            limit: level.allowance,
-            remaining: level.remaining,
-            used: level.used,
-            reset_at: level
-                .reset_at
-                .map(|at| text::boundary(at, limit, decision.account(standing.part))),
-            shadow: limit.shadow,
-            would_refuse: standing.would_refuse,
-        }
-    });
-    wire::Decision {
-        allowed: matches!(decision.verdict, Verdict::Admitted(_)),
-        request_id: request_id.to_owned(),
-        decided: decision.place.map_or(Decider::Local, |_| Decider::Leader),
-        place: decision.place.map(text::place),
-        operation,
-        cost,
-        dry_run,
-        limits: limits.collect(),
-        reservation: None,
-        delay_ms: 0,
-        replayed: false,
-        state: None,
-        result: None,
-        refused_by: None,
-        kind: None,
-        retry_after_ms: None,
-        error: None,
-    }
-}
-
-fn describe_admission(answer: &mut wire::Decision, admission: &Admission) {
-    answer.delay_ms = admission.delay_ms;
-    answer.reservation = admission
-        .reservation
-        .map(|(id, expires_at)| wire::ReservationHandle {
-            id: text::reservation_id(id),
-            expires_at: text::instant(expires_at),
-        });
-    if let Some(replay) = &admission.replay {
-        answer.replayed = true;
-        answer.state = Some(replay.state.name().to_owned());
-        answer.result = replay
-            .result
-            .as_deref()
-            .and_then(|json| RawValue::from_string(json.to_owned()).ok());
-    }
-}
-
-fn describe_refusal(
-    answer: &mut wire::Decision,
-    decision: &Decision,
-    refusal: Refusal,
-) -> StatusCode {
-    let limit = &decision.policy.limits[refusal.limit];
-    let (status, error) = explain(decision, refusal, &answer.request_id);
-    answer.error = Some(error);
-    answer.refused_by = Some(limit.name.clone());
-    answer.kind = Some(limit.kind.name().to_owned());
-    answer.retry_after_ms = Some(decision.retry_after_ms());
-    status
-}
-
 /// The status and the `error` object of a refusal.
 pub fn explain(decision: &Decision, refusal: Refusal, request_id: &str) -> (StatusCode, Value) {
-    let (limit, account) = (
-        &decision.policy.limits[refusal.limit],
-        decision.account(refusal.part),
-    );
-    let standing = decision
-        .standings
-        .iter()
-        .find(|standing| refusal.is_by(standing));
+    let limit = &decision.policy.limits[refusal.limit];
+    let account = decision.account(refusal.part);
+    let standing = decision.standings.iter().find(|it| refusal.is_by(it));
     let level = standing.map(|standing| standing.level).unwrap_or_default();
     let reset_at = level.reset_at.map(|at| text::boundary(at, limit, account));
     let account_type = Account::type_of(account);
@@ -217,4 +53,147 @@ pub fn explain(decision: &Decision, refusal: Refusal, request_id: &str) -> (Stat
     };
     let status = StatusCode::from_u16(limit.status).expect("the policy allows only real statuses");
     (status, decision.policy.refusal(refusal.limit, &facts))
+}
+
+/// Adds a decision's headers, whose values share one allocation.
+struct Headers<'a> {
+    decision: &'a Decision,
+    map: &'a mut HeaderMap,
+    text: BytesMut,
+}
+
+impl Headers<'_> {
+    fn put(&mut self, name: HeaderName, value: impl Display) {
+        write!(self.text, "{value}").expect("a buffer takes any text");
+        let value = HeaderValue::from_maybe_shared(self.text.split().freeze());
+        let value = value.expect("names are checked, and users' text is percent-encoded");
+        self.map.insert(name, value);
+    }
+
+    /// Each thread keeps the name that it last made with each suffix.
+    fn put_prefixed(&mut self, prefix: &str, suffix: usize, value: impl Display) {
+        type Made = Option<(String, HeaderName)>;
+        thread_local! {
+            static NAMES: RefCell<[Made; HEADER_SUFFIXES.len()]> = RefCell::default();
+        }
+        let name = NAMES.with_borrow_mut(|names| {
+            let made = &mut names[suffix];
+            made.take_if(|(made_with, _)| made_with != prefix);
+            let (_, name) = made.get_or_insert_with(|| {
+                let name = HeaderName::try_from(format!("{prefix}-{}", HEADER_SUFFIXES[suffix]));
+                let name = name.expect("the policy checks its prefixes");
+                (prefix.to_owned(), name)
+            });
+            name.clone()
+        });
+        self.put(name, value);
+    }
+}
+
+/// A word's place in [`HEADER_SUFFIXES`]. In a `const` block, any other word fails to compile.
+const fn suffix(word: &str) -> usize {
+    let mut place = 0;
+    while !HEADER_SUFFIXES[place].eq_ignore_ascii_case(word) {
+        place += 1;
+    }
+    place
+}
+
+/// A header's name, checked when the program is compiled.
+macro_rules! name {
+    ($name:literal) => {
+        const { HeaderName::from_static($name) }
+    };
+}
+
+pub fn write_headers(map: &mut HeaderMap, decision: &Decision, max_subject_bytes: usize) {
+    map.reserve(16);
+    let headers = &mut Headers {
+        decision,
+        map,
+        text: BytesMut::with_capacity(128),
+    };
+    if let Some(wait_ms) = decision.retry_after_ms() {
+        headers.put(RETRY_AFTER, wait_ms.div_ceil(1000));
+    }
+    // A client must not slow down for a limit that is only being tried out.
+    let rate = decision.shown(|limit, standing| {
+        !limit.shadow && matches!(limit.kind, Kind::Rate(_)) && standing.level.allowance.is_some()
+    });
+    let quota = decision.shown(|limit, _| !limit.shadow && matches!(limit.kind, Kind::Quota(_)));
+    for (limit, standing) in rate.into_iter().chain(quota) {
+        match &limit.kind {
+            Kind::Rate(rate) => write_rate(headers, limit, standing, rate),
+            Kind::Quota(quota) => write_quota(headers, limit, standing, quota),
+            _ => {}
+        }
+    }
+    let subject = rate.or(quota);
+    if let (Some(prefix), Some((limit, standing))) =
+        (&decision.policy.responses.subject_prefix, subject)
+    {
+        let scope = limit.scope_for(Account::type_of(decision.account(standing.part)));
+        let scope = utf8_percent_encode(&scope, ESCAPED);
+        headers.put_prefixed(prefix, const { suffix("scope") }, scope);
+        let escaped = |part| utf8_percent_encode(part, ESCAPED_IN_LIST).to_string();
+        let subject = Vec::from_iter(standing.key.parts().map(escaped)).join(",");
+        let is_sealed = (limit.per.iter()).any(|key| decision.policy.key(key).is_sealed);
+        if !limit.per.is_empty() && !is_sealed && subject.len() <= max_subject_bytes {
+            headers.put_prefixed(prefix, const { suffix("subject") }, subject);
+        }
+    }
+}
+
+fn write_rate(headers: &mut Headers, limit: &Limit, standing: &Standing, rate: &Rate) {
+    let (decision, level) = (headers.decision, standing.level);
+    let (allowance, remaining) = (level.allowance.unwrap_or(0), level.remaining.unwrap_or(0));
+    // The limit that refuses points at the same moment as `Retry-After`.
+    let refusal = decision.refusal().filter(|it| it.is_by(standing));
+    let reset_at = refusal.and_then(|it| it.retry_at).or(level.reset_at);
+    let reset_at = reset_at.unwrap_or(decision.now);
+    let reset_s = reset_at.since(decision.now).div_ceil(1000);
+    let window_s = rate.window_ms.div_ceil(1000);
+    match decision.policy.responses.rate_headers {
+        RateHeaders::Draft6 => {
+            headers.put(name!("ratelimit-limit"), allowance);
+            headers.put(name!("ratelimit-remaining"), remaining);
+            headers.put(name!("ratelimit-reset"), reset_s);
+            let policy = format_args!("{allowance};w={window_s}");
+            headers.put(name!("ratelimit-policy"), policy);
+        }
+        RateHeaders::Draft10 => {
+            let state = format_args!("\"{}\";r={remaining};t={reset_s}", limit.name);
+            let policy = format_args!("\"{}\";q={allowance};w={window_s}", limit.name);
+            headers.put(name!("ratelimit"), state);
+            headers.put(name!("ratelimit-policy"), policy);
+        }
+        RateHeaders::XRateLimit => {
+            headers.put(name!("x-ratelimit-limit"), allowance);
+            headers.put(name!("x-ratelimit-remaining"), remaining);
+            headers.put(name!("x-ratelimit-reset"), reset_at.0.div_ceil(1000));
+        }
+        RateHeaders::None => {}
+    }
+}
+
+fn write_quota(headers: &mut Headers, limit: &Limit, standing: &Standing, quota: &Quota) {
+    let (decision, level) = (headers.decision, standing.level);
+    let prefix = &decision.policy.responses.quota_prefix;
+    if let (Some(allowance), Some(remaining)) = (level.allowance, level.remaining) {
+        headers.put_prefixed(prefix, const { suffix("limit") }, allowance);
+        headers.put_prefixed(prefix, const { suffix("remaining") }, remaining);
+        if let Some(percent) = quota.warn_at.iter().rfind(|at| level.has_passed(**at)) {
+            headers.put_prefixed(prefix, const { suffix("warning") }, percent);
+        }
+    }
+    headers.put_prefixed(prefix, const { suffix("used") }, level.used);
+    let cost = match quota.counts {
+        Counts::Units => decision.parts[standing.part].1,
+        Counts::Requests => 1,
+    };
+    headers.put_prefixed(prefix, const { suffix("cost") }, cost);
+    if let Some(at) = level.reset_at {
+        let at = text::boundary(at, limit, decision.account(standing.part));
+        headers.put_prefixed(prefix, const { suffix("reset") }, at);
+    }
 }

@@ -9,22 +9,24 @@ use axum::http::{HeaderValue, Method, Request};
 use axum::response::{IntoResponse, Response};
 use hyper::body::Incoming;
 
+use super::access::Caller;
+use super::failure::Failure;
 use super::gateway::{ForwardAuth, Gate};
-use super::server::Caller;
-use super::{Failure, access, decision};
+use super::http::check;
+use crate::wire::Code;
 
 #[derive(Clone, Copy)]
-pub enum Route {
+pub enum Direct {
     Decision { reserves: bool },
     ForwardAuth(ForwardAuth),
 }
 
-impl Route {
-    pub fn of(path: &str) -> Option<Route> {
+impl Direct {
+    pub fn of(path: &str) -> Option<Direct> {
         match path {
-            "/v1/check" => Some(Route::Decision { reserves: false }),
-            "/v1/reserve" => Some(Route::Decision { reserves: true }),
-            _ => ForwardAuth::of(path).map(Route::ForwardAuth),
+            check::CHECK => Some(Direct::Decision { reserves: false }),
+            check::RESERVE => Some(Direct::Decision { reserves: true }),
+            _ => ForwardAuth::of(path).map(Direct::ForwardAuth),
         }
     }
 
@@ -36,8 +38,8 @@ impl Route {
     ) -> Response {
         let (head, body) = request.into_parts();
         let reserves = match self {
-            Route::Decision { reserves } => reserves,
-            Route::ForwardAuth(route) => {
+            Direct::Decision { reserves } => reserves,
+            Direct::ForwardAuth(route) => {
                 // Boxed, since hyper moves this whole future for each request.
                 let mut response = Box::pin(route.answer(gate, &head, caller)).await;
                 // hyper sees to this in HTTP/1.1 only.
@@ -49,15 +51,15 @@ impl Route {
         };
         if head.method != Method::POST {
             let allow = [(ALLOW, HeaderValue::from_static("POST"))];
-            return (allow, Failure::wrong_method()).into_response();
+            return (allow, Failure::from(Code::MethodNotAllowed)).into_response();
         }
-        if let Err(failure) = access::admit(&gate.tokens, &head.headers) {
+        if let Err(failure) = gate.tokens.admit(&head.headers) {
             return failure.into_response();
         }
         // hyper reads the next request into the answer's map, so one map serves a connection.
         let mut headers = head.headers;
         headers.clear();
-        let answer = decision::decide(&gate.decisions, &caller.request_id, body, reserves, headers);
+        let answer = check::decide(&gate.decisions, &caller.request_id, body, reserves, headers);
         answer.await.into_response()
     }
 }

@@ -1,110 +1,81 @@
-//! Every answer that is neither a success nor a limit's refusal: its status, code and message.
+//! Every answer that is neither a success nor a limit's refusal, and the [`Code`] that each
+//! error of the layers below comes to.
 
 use std::sync::Arc;
 
 use axum::Extension;
-use axum::body::Body;
 use axum::extract::rejection::{PathRejection, QueryRejection};
-use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 
-use super::{json, text};
-use crate::consensus::Unavailable;
-use crate::ledger::{Place, Rejection, State};
+use super::text;
+use crate::consensus::{Cause, Objection, Unavailable};
+use crate::ledger::{Rejection, State};
 use crate::limiter::{Error, Pending};
-use crate::wire;
+use crate::wire::{self, Code};
 
 /// The server writes the body, once it can add the request id.
 #[derive(Debug, Clone)]
 pub struct Failure {
     pub status: StatusCode,
-    cause: Box<wire::Cause>,
-    pub may_have_applied: bool,
-    place: Option<Place>,
+    body: Box<wire::Failure>,
 }
 
 impl Failure {
-    pub fn new(status: StatusCode, code: &str, message: impl ToString) -> Failure {
-        let cause = wire::Cause {
-            code: code.to_owned(),
-            message: message.to_string(),
-            ..wire::Cause::default()
-        };
-        Failure {
-            status,
-            cause: Box::new(cause),
-            may_have_applied: false,
-            place: None,
+    pub fn new(code: Code, message: impl ToString) -> Failure {
+        let (status, mut body) = (code.status(), Box::<wire::Failure>::default());
+        (body.error.code, body.error.message) = (code.name().to_owned(), message.to_string());
+        if status == StatusCode::SERVICE_UNAVAILABLE {
+            (body.allowed, body.outcome) = (Some(false), Some("not_applied".to_owned()));
         }
+        Failure { status, body }
     }
 
     pub fn invalid(message: impl ToString) -> Failure {
-        Failure::new(StatusCode::BAD_REQUEST, "invalid_request", message)
-    }
-
-    pub fn wrong_method() -> Failure {
-        let message = "this route does not take this method; the Allow header lists those it does";
-        Failure::new(
-            StatusCode::METHOD_NOT_ALLOWED,
-            "method_not_allowed",
-            message,
-        )
-    }
-
-    fn unavailable(code: &str, message: &str) -> Failure {
-        Failure::new(StatusCode::SERVICE_UNAVAILABLE, code, message)
+        Failure::new(Code::InvalidRequest, message)
     }
 
     fn held_by(mut self, pending: Pending) -> Failure {
-        self.cause.held_by = pending.holders.into_iter().map(|it| it.name).collect();
+        self.body.error.held_by = pending.holders.into_iter().map(|it| it.name).collect();
         self
     }
 
+    pub fn may_have_applied(&self) -> bool {
+        self.body.outcome.as_deref() == Some("unknown")
+    }
+
     /// Counts the failure, and gives what the caller is told.
-    pub fn report(self) -> wire::Cause {
-        metrics::counter!("quorate_errors_total", "code" => self.cause.code.clone()).increment(1);
-        *self.cause
+    pub fn report(self) -> Box<wire::Failure> {
+        let code = self.body.error.code.clone();
+        metrics::counter!("quorate_errors_total", "code" => code).increment(1);
+        self.body
     }
 
     pub fn headers(&self) -> HeaderMap {
-        HeaderMap::from_iter(match self.status {
-            StatusCode::SERVICE_UNAVAILABLE => Some((RETRY_AFTER, HeaderValue::from(1))),
-            StatusCode::UNAUTHORIZED => {
-                Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")))
-            }
+        HeaderMap::from_iter(match self.status.as_u16() {
+            401 => Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
+            503 => Some((RETRY_AFTER, HeaderValue::from(1))),
             _ => None,
         })
     }
 
-    pub fn body(self, request_id: &str) -> Body {
-        tracing::debug!(target: "decision", request_id, code = self.cause.code, "failed");
-        let is_unavailable = self.status == StatusCode::SERVICE_UNAVAILABLE;
-        let outcome = if self.may_have_applied {
-            "unknown"
-        } else {
-            "not_applied"
-        };
-
-        json::body(&wire::Failure {
-            allowed: is_unavailable.then_some(false),
-            request_id: request_id.to_owned(),
-            outcome: is_unavailable.then(|| outcome.to_owned()),
-            place: self.place.map(text::place),
-            error: self.report(),
-        })
+    pub fn body(mut self, request_id: &str) -> Box<wire::Failure> {
+        tracing::debug!(target: "decision", request_id, code = self.body.error.code, "failed");
+        self.body.request_id = request_id.to_owned();
+        self.report()
     }
 }
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        (
-            self.status,
-            self.headers(),
-            [(CONTENT_TYPE, json::MEDIA_TYPE)],
-            Extension(self),
-        )
-            .into_response()
+        (self.status, self.headers(), Extension(self)).into_response()
+    }
+}
+
+impl From<Code> for Failure {
+    fn from(code: Code) -> Failure {
+        Failure::new(code, code.meaning())
     }
 }
 
@@ -112,108 +83,83 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Failure {
         match error {
             Error::Invalid(message) => Failure::invalid(message),
-            Error::NoRoute(message) => Failure::new(StatusCode::BAD_REQUEST, "no_route", message),
-            Error::MissingKey(message) => {
-                Failure::new(StatusCode::BAD_REQUEST, "missing_key", message)
-            }
-            Error::Unmatched { .. } => Failure::new(
-                StatusCode::FORBIDDEN,
-                "no_route",
-                "no operation takes this request, and the policy refuses such requests",
-            ),
-            Error::NoPolicy => Failure::unavailable(
-                "no_policy",
-                "the cluster has no policy yet; give it one with `quorate policy apply`",
-            ),
-            Error::UnknownAccount => Failure::new(
-                StatusCode::NOT_FOUND,
-                "unknown_account",
-                "no such account is stored",
-            ),
+            Error::NoRoute(message) => Failure::new(Code::NoRoute, message),
+            Error::MissingKey(message) => Failure::new(Code::MissingKey, message),
+            Error::Unmatched { .. } => Code::NoRouteAtGateway.into(),
+            Error::NoPolicy => Code::NoPolicy.into(),
+            Error::UnknownAccount => Code::UnknownAccount.into(),
             Error::BadPolicy(problems) => {
-                let mut failure =
-                    Failure::new(StatusCode::BAD_REQUEST, "invalid_policy", &problems);
-                failure
-                    .cause
-                    .problems
-                    .extend(problems.0.into_iter().map(|problem| wire::Problem {
-                        line: problem.line,
-                        column: problem.column,
-                        message: problem.message,
-                        fix: problem.fix,
-                    }));
+                let mut failure = Failure::new(Code::InvalidPolicy, &problems);
+                failure.body.error.problems = problems.to_wire();
                 failure
             }
-            Error::Rejected(rejection, place) => Failure {
-                place,
-                ..rejection.into()
-            },
+            Error::Rejected(rejection, place) => {
+                let mut failure = Failure::from(rejection);
+                failure.body.place = place.map(text::place);
+                failure
+            }
             Error::UpgradePending(pending) => {
                 let message = format!("a quota's `history` {pending}");
-                Failure::new(StatusCode::CONFLICT, "upgrade_pending", message).held_by(pending)
+                Failure::new(Code::UpgradePending, message).held_by(pending)
             }
             Error::RejectedUntil(rejection, place, pending) => {
                 let mut failure = Failure::from(Error::Rejected(rejection, Some(place)));
-                failure.cause.message += &format!(". To charge it all the same {pending}");
+                failure.body.error.message += &format!(". To charge it all the same {pending}");
                 failure.held_by(pending)
             }
-            Error::Unavailable(Unavailable::NoQuorum) => Failure::unavailable(
-                "no_quorum",
-                "this node cannot reach a majority of the cluster",
-            ),
-            Error::Unavailable(Unavailable::Unknown) => Failure {
-                may_have_applied: true,
-                ..Failure::unavailable(
-                    "no_quorum",
-                    "no majority answered in time; the request may still take effect",
-                )
-            },
-            Error::Unavailable(Unavailable::Overloaded) => Failure::unavailable(
-                "overloaded",
-                "this node has more requests than it can carry",
-            ),
-            Error::ShuttingDown => {
-                Failure::unavailable("shutting_down", "this node is stopping; ask another")
+            Error::Unavailable(Unavailable::Unknown) => {
+                let message = "no majority answered in time; the request may still take effect";
+                let mut failure = Failure::new(Code::NoQuorum, message);
+                failure.body.outcome = Some("unknown".to_owned());
+                failure
             }
+            Error::Unavailable(Unavailable::NoQuorum) => Code::NoQuorum.into(),
+            Error::Unavailable(Unavailable::Overloaded) => Code::Overloaded.into(),
+            Error::ShuttingDown => Code::ShuttingDown.into(),
         }
     }
 }
 
 impl From<Rejection> for Failure {
     fn from(rejection: Rejection) -> Failure {
-        use StatusCode as Status;
-        let (status, code) = match &rejection {
-            Rejection::UnknownOperation { .. } => (Status::BAD_REQUEST, "unknown_operation"),
-            Rejection::UnknownPlan { .. } => (Status::BAD_REQUEST, "unknown_plan"),
-            Rejection::MissingKey { .. } => (Status::BAD_REQUEST, "missing_key"),
-            Rejection::MissingSize(_) => (Status::BAD_REQUEST, "missing_size"),
-            Rejection::ReservationRequired(_) => (Status::BAD_REQUEST, "reservation_required"),
-            Rejection::IdempotencyUnsupported(_) => {
-                (Status::BAD_REQUEST, "idempotency_unsupported")
-            }
-            Rejection::Unsuitable { .. } | Rejection::FutureRefund => {
-                (Status::BAD_REQUEST, "invalid_request")
-            }
-
-            Rejection::UnknownLimit { .. } => (Status::NOT_FOUND, "unknown_limit"),
-            Rejection::UnknownReservation => (Status::NOT_FOUND, "unknown_reservation"),
-            Rejection::IdempotencyConflict => (Status::CONFLICT, "idempotency_conflict"),
-            Rejection::Ended(State::Confirmed) => (Status::CONFLICT, "already_confirmed"),
-            Rejection::Ended(State::Released) => (Status::CONFLICT, "already_released"),
-            Rejection::Ended(State::Expired | State::Open) => (Status::CONFLICT, "expired"),
-            Rejection::DoesNotFit(_) => (Status::CONFLICT, "does_not_fit"),
-            Rejection::WouldDrop(_) => (Status::CONFLICT, "would_drop_counters"),
-            Rejection::WouldOrphan(_) => (Status::CONFLICT, "would_orphan_accounts"),
-            Rejection::LimitFull(_) | Rejection::StateFull => {
-                (Status::SERVICE_UNAVAILABLE, "state_full")
-            }
-            Rejection::Outdated => (Status::SERVICE_UNAVAILABLE, "overloaded"),
+        let code = match &rejection {
+            Rejection::UnknownOperation { .. } => Code::UnknownOperation,
+            Rejection::UnknownPlan { .. } => Code::UnknownPlan,
+            Rejection::MissingKey { .. } => Code::MissingKey,
+            Rejection::MissingSize(_) => Code::MissingSize,
+            Rejection::ReservationRequired(_) => Code::ReservationRequired,
+            Rejection::IdempotencyUnsupported(_) => Code::IdempotencyUnsupported,
+            Rejection::Unsuitable { .. } | Rejection::FutureRefund => Code::InvalidRequest,
+            Rejection::UnknownLimit { .. } => Code::UnknownLimit,
+            Rejection::UnknownReservation => Code::UnknownReservation,
+            Rejection::IdempotencyConflict => Code::IdempotencyConflict,
+            Rejection::Ended(State::Confirmed) => Code::AlreadyConfirmed,
+            Rejection::Ended(State::Released) => Code::AlreadyReleased,
+            Rejection::Ended(State::Expired | State::Open) => Code::Expired,
+            Rejection::DoesNotFit(_) => Code::DoesNotFit,
+            Rejection::WouldDrop(_) => Code::WouldDropCounters,
+            Rejection::WouldOrphan(_) => Code::WouldOrphanAccounts,
+            Rejection::LimitFull(_) | Rejection::StateFull => Code::StateFull,
+            Rejection::Outdated => Code::Overloaded,
         };
-        let mut failure = Failure::new(status, code, &rejection);
+        let mut failure = Failure::new(code, &rejection);
         if let Rejection::WouldDrop(drops) = rejection {
-            failure.cause.drops = dropped(drops);
+            failure.body.error.drops = dropped(drops);
         }
         failure
+    }
+}
+
+impl From<Objection> for Failure {
+    fn from(objection: Objection) -> Failure {
+        let code = match objection.cause {
+            Cause::UnknownMember => Code::UnknownMember,
+            Cause::NameTaken => Code::NameTaken,
+            Cause::NodeUnreachable => Code::NodeUnreachable,
+            Cause::Unsuitable => Code::NodeUnsuitable,
+            Cause::WouldLoseQuorum => Code::WouldLoseQuorum,
+        };
+        Failure::new(code, objection)
     }
 }
 
@@ -230,8 +176,6 @@ impl From<QueryRejection> for Failure {
 }
 
 pub fn dropped(drops: Vec<(Arc<str>, usize)>) -> Vec<wire::Dropped> {
-    drops
-        .into_iter()
-        .map(|(limit, counters)| wire::Dropped { limit, counters })
-        .collect()
+    let dropped = |(limit, counters)| wire::Dropped { limit, counters };
+    drops.into_iter().map(dropped).collect()
 }

@@ -4,17 +4,19 @@ use std::time::Duration;
 
 use axum::BoxError;
 use axum::body::{Body, HttpBody};
+use axum::extract::{FromRequest, Request};
+use axum::http::HeaderValue;
 use axum::http::header::CONTENT_TYPE;
-use axum::http::{HeaderValue, StatusCode};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use bytesize::ByteSize;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
 
-use super::Failure;
-use crate::wire::MAX_BODY_BYTES;
+use super::failure::Failure;
+use crate::wire::{Code, MAX_BODY_BYTES};
 
 pub const MEDIA_TYPE: HeaderValue = HeaderValue::from_static("application/json");
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,16 +33,12 @@ pub async fn read_bytes(mut body: impl Source, most: usize) -> Result<Bytes, Fai
             Ok(Ok(whole)) => return Ok(whole.to_bytes()),
             Ok(Err(error)) if error.is::<LengthLimitError>() => {}
             Ok(Err(error)) => {
-                return Err(Failure::invalid(format!(
-                    "the body could not be read: {error}"
-                )));
+                let message = format!("the body could not be read: {error}");
+                return Err(Failure::invalid(message));
             }
             Err(_) => {
-                return Err(Failure::new(
-                    StatusCode::REQUEST_TIMEOUT,
-                    "body_timeout",
-                    "the body did not arrive in time",
-                ));
+                let message = "the body did not arrive in time";
+                return Err(Failure::new(Code::BodyTimeout, message));
             }
         }
     }
@@ -48,15 +46,9 @@ pub async fn read_bytes(mut body: impl Source, most: usize) -> Result<Bytes, Fai
     tokio::spawn(tokio::time::timeout(DISCARD_TIMEOUT, async move {
         while body.frame().await.is_some_and(|frame| frame.is_ok()) {}
     }));
-    let message = format!(
-        "the body is larger than {most} bytes ({:.0})",
-        ByteSize(most as u64)
-    );
-    Err(Failure::new(
-        StatusCode::PAYLOAD_TOO_LARGE,
-        "body_too_large",
-        message,
-    ))
+    let rounded = ByteSize(most as u64);
+    let message = format!("the body is larger than {most} bytes ({rounded:.0})");
+    Err(Failure::new(Code::BodyTooLarge, message))
 }
 
 /// Reads a JSON object. An empty body is an empty object.
@@ -65,7 +57,7 @@ pub async fn read<T: DeserializeOwned>(body: impl Source) -> Result<T, Failure> 
 }
 
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
-    let broken = |message| Failure::new(StatusCode::BAD_REQUEST, "invalid_json", message);
+    let broken = |message| Failure::new(Code::InvalidJson, message);
     let bytes = match bytes.trim_ascii_start() {
         [] => b"{}",
         [b'{', ..] => bytes,
@@ -76,16 +68,11 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
             return broken(format!("the body is not valid JSON: {error}"));
         }
         // Keeping track of the path is slow, so it is done only to explain an error.
-        let traced = serde_path_to_error::deserialize::<_, T>(
-            &mut serde_json::Deserializer::from_slice(bytes),
-        );
-        let cause = traced
-            .err()
-            .map_or_else(|| error.to_string(), |error| error.to_string());
-        Failure::invalid(cause.replace(
-            "expected a JSON number",
-            "expected a whole number, 0 or more",
-        ))
+        let mut json = serde_json::Deserializer::from_slice(bytes);
+        let traced = serde_path_to_error::deserialize::<_, T>(&mut json).err();
+        let cause = traced.map_or_else(|| error.to_string(), |error| error.to_string());
+        let whole = "expected a whole number, 0 or more";
+        Failure::invalid(cause.replace("expected a JSON number", whole))
     })
 }
 
@@ -96,8 +83,39 @@ pub fn body(value: &impl Serialize) -> Body {
     bytes.into()
 }
 
-pub fn answer(value: &impl Serialize) -> Response {
-    let mut response = Response::new(body(value));
-    response.headers_mut().insert(CONTENT_TYPE, MEDIA_TYPE);
-    response
+/// A request's body or an answer's, in a handler's signature.
+pub struct Json<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Json<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, _: &S) -> Result<Json<T>, Failure> {
+        read(request.into_body()).await.map(Json)
+    }
+}
+
+impl<T: Serialize> IntoResponse for Json<T> {
+    fn into_response(self) -> Response {
+        ([(CONTENT_TYPE, MEDIA_TYPE)], body(&self.0)).into_response()
+    }
+}
+
+/// JSON merge patch (RFC 7396): objects merge, null removes a field, and all else replaces it.
+pub fn merge(target: Value, patch: Value) -> Value {
+    let Value::Object(changes) = patch else {
+        return patch;
+    };
+    let mut fields = match target {
+        Value::Object(fields) => fields,
+        _ => Map::new(),
+    };
+    for (name, change) in changes {
+        if change.is_null() {
+            fields.remove(&name);
+        } else {
+            let field = fields.entry(name).or_insert(Value::Null);
+            *field = merge(field.take(), change);
+        }
+    }
+    fields.into()
 }

@@ -1,49 +1,73 @@
-//! HTTP and gRPC. It only translates: every decision is the limiter's.
+//! The front ends. They only translate: each makes the limiter's `Request` of what it is sent, and
+//! its answer of the `Decision` that comes back. Each part uses only those above it:
+//!
+//! - `text`, `failure`, `json`, `access`, `origin`, `decision`: what the front ends share.
+//! - `route`: a route's one declaration, from which come the router and `/openapi.json`.
+//! - `http`: the JSON API. `page`: `/ui`, and what it polls.
+//! - `gateway`: forward-auth. `envoy`: the same and Envoy's rate limit service, over gRPC.
+//! - `direct`: checks, reserves and forward-auth, matched ahead of the router.
+//! - `server`: the listener. Start reading there.
 
 mod access;
-mod accounts;
-mod admin;
-mod backup;
 mod decision;
 mod direct;
 mod envoy;
 mod failure;
 mod gateway;
-mod gauges;
-mod headers;
+mod http;
 mod json;
-mod members;
-mod observe;
-mod openapi;
 mod origin;
-mod overview;
 mod page;
-mod reservations;
+mod route;
 mod server;
 mod text;
-mod tokens;
-mod usage;
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use axum::Router;
-use axum::http::StatusCode;
-use axum::middleware::from_fn_with_state;
-use axum::routing::{delete, get, post};
+use axum::Extension;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
 use metrics_exporter_prometheus::PrometheusHandle;
 
-pub use self::envoy::router as envoy_router;
+pub use self::access::Tokens;
+pub use self::envoy::messages as envoy_messages;
 use self::failure::Failure;
 use self::gateway::Gate;
+use self::http::{accounts, check, counters, members, node, policy, reservations};
 use self::origin::Screen;
+use self::route::{Group, JSON, Route};
 use self::server::Routes;
 pub use self::server::serve;
-use self::tokens::Role;
-pub use self::tokens::Tokens;
-use crate::limiter::Limiter;
+use crate::limiter::{Decisions, Limiter};
+use crate::wire::Code;
 
-type Shared = axum::extract::State<Arc<Limiter>>;
+/// Every route, in the order in which a reader meets it and a test sends its example.
+#[rustfmt::skip]
+const GROUPS: [Group; 9] = [
+    ("decisions", "Whether a request may go ahead. A policy's `[responses]` can rename the headers.", check::routes),
+    ("reservations", "Units that are held until the work has ended.", reservations::routes),
+    ("counters", "What has been used, and corrections to it.", counters::routes),
+    ("accounts", "Plans, seats and overrides.", accounts::routes),
+    ("policy", "The limits and operations, as TOML.", policy::routes),
+    ("overview", "The page, and what it reads. These routes answer from the node's own replica, which may be a moment behind.", page::routes),
+    ("gateways", "Forward-auth: a check that is read from headers.", gateway::routes),
+    ("members", "The cluster's nodes. A change may take 15 s, and is safe to repeat.", members::routes),
+    ("node", "The node that answers.", node_routes),
+];
+
+fn node_routes() -> Vec<Route> {
+    let description = Route::new(None, "GET /openapi.json", get_openapi)
+        .summary("Read this description")
+        .answers(200, "OpenAPI 3.1.")
+        .with_body(200, JSON, serde_json::json!({"type": "object"}));
+    node::routes().into_iter().chain([description]).collect()
+}
+
+async fn get_openapi() -> Response {
+    static TEXT: LazyLock<String> = LazyLock::new(|| format!("{}\n", route::document(&GROUPS)));
+    ([(CONTENT_TYPE, JSON)], TEXT.as_str()).into_response()
+}
 
 pub fn router(
     limiter: Arc<Limiter>,
@@ -51,65 +75,26 @@ pub fn router(
     metrics: PrometheusHandle,
     listen: SocketAddr,
 ) -> Routes {
-    let mut checks = Router::new()
-        .route("/v1/reservations/{id}", get(reservations::get))
-        .route("/v1/reservations/{id}/confirm", post(reservations::confirm))
-        .route("/v1/reservations/{id}/release", post(reservations::release))
-        .route("/v1/reservations/{id}/extend", post(reservations::extend))
-        .route("/v1/usage/{name}", get(usage::usage))
-        .route("/v1/status", get(observe::status));
-    if !tokens.is_empty() {
-        checks = checks.route_layer(from_fn_with_state(tokens.clone(), access::guard));
-    }
-    let audited = |role| from_fn_with_state((tokens.clone(), role), access::guard_and_audit);
-    let account = get(accounts::get)
-        .put(accounts::put)
-        .patch(accounts::patch)
-        .delete(accounts::delete);
-    let admin = Router::new()
-        .route("/v1/reservations", get(reservations::list))
-        .route("/v1/counters/{name}", get(usage::counters))
-        .route("/v1/accounts/{id}", account)
-        .route("/v1/policy", get(admin::policy).put(admin::set_policy))
-        .route("/v1/top-up", post(admin::top_up))
-        .route("/v1/reset", post(admin::reset))
-        .route("/v1/digest", get(observe::digest))
-        .route("/v1/overview", get(overview::cluster))
-        .route("/v1/overview/highlights", get(overview::highlights))
-        .route("/v1/overview/policy", get(overview::policy))
-        .route("/v1/overview/usage", get(overview::usage))
-        .route("/v1/members", get(members::list).post(members::add))
-        .route("/v1/members/{name}", delete(members::remove))
-        .route("/v1/members/{name}/replace", post(members::replace))
-        .route("/v1/leader", post(members::transfer))
-        .route("/v1/backup", get(backup::backup))
-        .route_layer(audited(Role::Admin));
-    let gate = Gate {
-        decisions: limiter.decisions.clone(),
-        tokens: tokens.clone(),
-    };
-    let router = checks
-        .merge(admin)
-        .merge(openapi::routes())
-        .merge(page::routes())
-        .route(
-            "/v1/refund",
-            post(admin::refund).route_layer(audited(Role::Check)),
-        )
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(observe::ready))
-        .route(
-            "/metrics",
-            get(async move |limiter: Shared| gauges::metrics(&limiter, &metrics)),
-        )
-        .fallback(async || {
-            Failure::new(
-                StatusCode::NOT_FOUND,
-                "not_found",
-                "there is no such endpoint; decisions are at POST /v1/check",
-            )
-        })
-        .method_not_allowed_fallback(async || Failure::wrong_method())
+    let routes = GROUPS.iter().flat_map(|(_, _, routes)| routes());
+    let (decisions, screen) = (limiter.decisions.clone(), Screen::for_api(&tokens, listen));
+    let router = route::router(routes.collect(), &tokens)
+        .merge(page::files())
+        .layer(Extension(metrics))
+        .fallback(async || Failure::from(Code::NotFound))
+        .method_not_allowed_fallback(async || Failure::from(Code::MethodNotAllowed))
         .with_state(limiter);
-    Routes::new(Some(gate), router, Screen::for_api(&tokens, listen))
+    let gate = Some(Gate { decisions, tokens });
+    Routes {
+        gate,
+        router,
+        screen,
+    }
+}
+
+pub fn envoy_router(decisions: Arc<Decisions>, tokens: Arc<Tokens>) -> Routes {
+    Routes {
+        gate: None,
+        screen: Screen::for_grpc(&tokens),
+        router: envoy::router(Gate { decisions, tokens }),
+    }
 }

@@ -9,9 +9,11 @@ use std::net::{IpAddr, SocketAddr};
 
 use axum::http::header::{HOST, ORIGIN};
 use axum::http::uri::Authority;
-use axum::http::{HeaderName, HeaderValue, Request, StatusCode, Uri};
+use axum::http::{HeaderName, HeaderValue, Request, Uri};
 
-use super::{Failure, Tokens};
+use super::access::Tokens;
+use super::failure::Failure;
+use crate::wire::Code;
 
 const SEC_FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
 
@@ -54,7 +56,7 @@ impl Screen {
         let machine = match self {
             Screen::None => return Ok(()),
             Screen::NoPages if request.headers().contains_key(ORIGIN) => {
-                return Err(foreign_origin());
+                return Err(Code::ForeignOrigin.into());
             }
             Screen::NoPages => return Ok(()),
             _ if PROBES.contains(&request.uri().path()) => return Ok(()),
@@ -64,12 +66,12 @@ impl Screen {
         if let Some(machine) = machine
             && !hosts(request).all(|host| is_this_machine(split_port(host).0, machine))
         {
-            return Err(foreign_host());
+            return Err(Code::ForeignHost.into());
         }
         let mut origins = request.headers().get_all(ORIGIN).iter();
         match origins.all(|origin| is_own_page(request, origin, machine)) {
             true => Ok(()),
-            false => Err(foreign_origin()),
+            false => Err(Code::ForeignOrigin.into()),
         }
     }
 }
@@ -115,16 +117,4 @@ fn is_own_page<B>(request: &Request<B>, origin: &HeaderValue, machine: Option<&s
     let ((page, page_port), (node, port)) = (split_port(origin.as_str()), split_port(host));
     let is_local = machine.is_some_and(|machine| is_this_machine(page, machine));
     page_port == port && (is_local || page.eq_ignore_ascii_case(node))
-}
-
-fn foreign_host() -> Failure {
-    let message = "the Host header does not name this machine, and the node has no token: call it \
-                   as localhost or 127.0.0.1, or start it with --check-token and --admin-token";
-    Failure::new(StatusCode::FORBIDDEN, "foreign_host", message)
-}
-
-fn foreign_origin() -> Failure {
-    let message = "the Origin header is another site's, and the node has no token, so it takes no \
-                   call from a web page but its own";
-    Failure::new(StatusCode::FORBIDDEN, "foreign_origin", message)
 }

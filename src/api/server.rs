@@ -9,26 +9,27 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
-use axum::http::header::CONTENT_LENGTH;
-use axum::http::{HeaderMap, HeaderName, HeaderValue, Request};
+use axum::http::Request;
+use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use hyper::body::Incoming;
-use hyper::service::{Service, service_fn};
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
-use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
+use tower::ServiceExt;
 
-use super::direct::Route;
+use super::access::{Caller, RequestId, X_REQUEST_ID};
+use super::direct::Direct;
+use super::failure::Failure;
 use super::gateway::Gate;
-use super::{Failure, Screen};
+use super::json;
+use super::origin::Screen;
 use crate::env::net::Stream;
-use crate::env::random;
-use crate::wire::request_id;
 
 const MAX_CONNECTIONS: usize = 20_000;
 const MAX_HEAD_BYTES: usize = 128 << 10;
@@ -42,45 +43,16 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(130);
 const TLS_TIMEOUT: Duration = Duration::from_secs(10);
 /// Every request under way is answered within 2 s.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(2200);
-pub const X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
-
-/// What the listener knows of a request, among its extensions.
-#[derive(Clone)]
-pub struct Caller {
-    pub request_id: RequestId,
-    pub address: IpAddr,
-}
-
-#[derive(Clone)]
-pub struct RequestId(pub HeaderValue);
-
-impl RequestId {
-    pub fn of(headers: &HeaderMap) -> RequestId {
-        RequestId(request_id(headers.get(X_REQUEST_ID), random::ulid))
-    }
-
-    pub fn as_str(&self) -> &str {
-        self.0.to_str().expect("a request id is ASCII")
-    }
-}
 
 /// What a listener serves.
 pub struct Routes {
-    /// For the [`Route`]s, if the listener has them.
-    gate: Option<Gate>,
-    router: TowerToHyperService<Router>,
-    screen: Screen,
+    /// For the [`Direct`] routes, if the listener has them.
+    pub(super) gate: Option<Gate>,
+    pub(super) router: Router,
+    pub(super) screen: Screen,
 }
 
 impl Routes {
-    pub(super) fn new(gate: Option<Gate>, router: Router, screen: Screen) -> Routes {
-        Routes {
-            gate,
-            router: TowerToHyperService::new(router),
-            screen,
-        }
-    }
-
     async fn answer(
         self: Arc<Self>,
         mut request: Request<Incoming>,
@@ -90,9 +62,9 @@ impl Routes {
             request_id: RequestId::of(request.headers()),
             address,
         };
-        let direct = self.gate.as_ref().zip(Route::of(request.uri().path()));
+        let direct = self.gate.as_ref().zip(Direct::of(request.uri().path()));
         // In forward-auth, `Host` and `Origin` may be the client's.
-        if !matches!(direct, Some((_, Route::ForwardAuth(_))))
+        if !matches!(direct, Some((_, Direct::ForwardAuth(_))))
             && let Err(failure) = self.screen.admit(&request)
         {
             return Ok(with_id(failure.into_response(), caller.request_id));
@@ -101,7 +73,7 @@ impl Routes {
             Some((gate, route)) => route.answer(gate, &caller, request).await,
             None => {
                 request.extensions_mut().insert(caller.clone());
-                Box::pin(self.router.call(request)).await?
+                Box::pin(self.router.clone().oneshot(request)).await?
             }
         };
         Ok(with_id(response, caller.request_id))
@@ -138,10 +110,8 @@ pub async fn serve(
         tls,
         routes: Arc::new(routes),
     });
-    let (room, draining) = (
-        Arc::new(Semaphore::new(MAX_CONNECTIONS)),
-        GracefulShutdown::new(),
-    );
+    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let draining = GracefulShutdown::new();
     let accept = async {
         while let Ok(place) = room.clone().acquire_owned().await {
             match listener.accept().await {
@@ -200,9 +170,11 @@ impl Server {
 
 fn with_id(mut response: Response, id: RequestId) -> Response {
     if let Some(failure) = response.extensions_mut().remove::<Failure>() {
-        *response.body_mut() = failure.body(id.as_str());
+        *response.body_mut() = json::body(&failure.body(id.as_str()));
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, json::MEDIA_TYPE);
         // The router set it for the body that was not there yet.
-        response.headers_mut().remove(CONTENT_LENGTH);
+        headers.remove(CONTENT_LENGTH);
     }
     response.headers_mut().insert(X_REQUEST_ID, id.0);
     response

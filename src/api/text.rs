@@ -1,16 +1,17 @@
-//! The ledger's times, ids and keys as callers see them.
+//! The ledger's times, ids, keys and pages as callers see them.
 
 use jiff::fmt::temporal::DateTimePrinter;
 use ulid::Ulid;
+use utoipa::openapi::{ObjectBuilder, Type};
 
-use super::Failure;
 use crate::ledger::{Account, Calendar, Place, Rejection, ReservationId, Time, Zones};
+use crate::limiter::Error;
 use crate::policy::{Kind, Limit};
 use crate::wire;
 
 const RESERVATION_PREFIX: &str = "rsv_";
-pub const DEFAULT_PAGE: usize = 100;
-pub const MAX_PAGE: usize = 1000;
+const DEFAULT_PAGE: usize = 100;
+const MAX_PAGE: usize = 1000;
 
 /// In UTC, to the millisecond.
 pub fn instant(time: Time) -> String {
@@ -41,7 +42,7 @@ pub fn reservation_id(id: ReservationId) -> String {
     format!("{RESERVATION_PREFIX}{}", Ulid::from((id.0, id.1)))
 }
 
-pub fn parse_reservation_id(text: &str) -> Result<ReservationId, Failure> {
+pub fn parse_reservation_id(text: &str) -> Result<ReservationId, Rejection> {
     let ulid = text
         .strip_prefix(RESERVATION_PREFIX)
         .and_then(|ulid| ulid.parse::<Ulid>().ok());
@@ -50,11 +51,8 @@ pub fn parse_reservation_id(text: &str) -> Result<ReservationId, Failure> {
 }
 
 pub fn keys<'a>(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> wire::Keys {
-    wire::Keys(
-        pairs
-            .map(|(name, value)| (name.to_owned(), value.to_owned()))
-            .collect(),
-    )
+    let owned = pairs.map(|(name, value)| (name.to_owned(), value.to_owned()));
+    wire::Keys(owned.collect())
 }
 
 pub fn cursor(position: u128) -> String {
@@ -63,19 +61,24 @@ pub fn cursor(position: u128) -> String {
 
 /// Where a page starts, and how long it is.
 pub fn parse_page(
-    cursor: Option<&str>,
+    from: Option<String>,
     size: Option<usize>,
-) -> Result<(Option<u128>, usize), Failure> {
-    let cursor = cursor
-        .filter(|cursor| !cursor.is_empty())
-        .map(|cursor| u128::from_str_radix(cursor, 16));
-    let cursor = cursor
-        .transpose()
-        .map_err(|_| Failure::invalid("cursor: not one that a page gave"))?;
-    match size.unwrap_or(DEFAULT_PAGE) {
-        size @ 1..=MAX_PAGE => Ok((cursor, size)),
-        _ => Err(Failure::invalid(format!(
-            "limit: must be from 1 to {MAX_PAGE}"
-        ))),
-    }
+) -> Result<(Option<u128>, usize), Error> {
+    let from = from.filter(|cursor| !cursor.is_empty());
+    let from = from.map(|it| u128::from_str_radix(&it, 16)).transpose();
+    let fault = match (from, size.unwrap_or(DEFAULT_PAGE)) {
+        (Ok(from), size @ 1..=MAX_PAGE) => return Ok((from, size)),
+        (Ok(_), _) => format!("limit: must be from 1 to {MAX_PAGE}"),
+        (Err(_), _) => "cursor: not one that a page gave".to_owned(),
+    };
+    Err(Error::Invalid(fault))
+}
+
+pub fn page_size_schema() -> ObjectBuilder {
+    ObjectBuilder::new()
+        .schema_type(Type::Integer)
+        .description(Some("The most on a page."))
+        .minimum(Some(1))
+        .maximum(Some(MAX_PAGE))
+        .default(Some(DEFAULT_PAGE.into()))
 }

@@ -4,11 +4,10 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::output::{
-    BAD, clean, note, note_problems, print_line, problems_json, stderr_has_color, styled,
-};
+use super::output::{BAD, clean, note, note_problems, print_line, stderr_has_color, styled};
 use crate::client;
 use crate::policy::Problems;
+use crate::wire::Code;
 
 /// A command line that parses, yet makes no sense.
 #[derive(Debug, thiserror::Error)]
@@ -76,8 +75,8 @@ fn error_json(error: &anyhow::Error) -> String {
             return json!({"outcome": "unknown", "error": cause}).to_string();
         }
     } else if let Some(invalid) = error.downcast_ref::<InvalidPolicy>() {
-        cause["code"] = "invalid_policy".into();
-        cause["problems"] = problems_json(&invalid.problems);
+        cause["code"] = Code::InvalidPolicy.name().into();
+        cause["problems"] = json!(invalid.problems.to_wire());
     } else if error.is::<Misuse>() {
         cause["code"] = "usage".into();
     }

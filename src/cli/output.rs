@@ -7,10 +7,9 @@ use anyhow::Context;
 use clap::builder::styling::{AnsiColor, Style};
 use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use serde_json::{Value, json};
 
 use crate::policy::Problems;
-use crate::wire::{self, Keys};
+use crate::wire::Keys;
 
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
@@ -48,16 +47,6 @@ pub fn progress_bar(things: &str) -> anyhow::Result<ProgressBar> {
     let template = format!("{{wide_bar}} {{pos}}/{{len}} {things}, {{eta}} left");
     let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(&template)?);
     Ok(bar.with_finish(ProgressFinish::AndClear))
-}
-
-pub fn problems_json(problems: &Problems) -> Value {
-    let problems = problems.0.iter().map(|problem| wire::Problem {
-        line: problem.line,
-        column: problem.column,
-        message: problem.message.clone(),
-        fix: problem.fix.clone(),
-    });
-    json!(problems.collect::<Vec<_>>())
 }
 
 pub fn stderr_has_color() -> bool {

@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
+use crate::wire;
+
 /// Reading stops at this many problems: nobody reads more, and a hostile text has millions.
 const MAX_PROBLEMS: usize = 500;
 /// How many pairs of bytes all of one text's suggestions may compare.
@@ -51,6 +53,17 @@ impl Problems {
         };
         let render = |problem: &Problem| renderer.render(&[problem.group(file_name, text)]);
         self.0.iter().map(render).collect::<Vec<_>>().join("\n\n")
+    }
+
+    /// As the API and `--json` list them.
+    pub fn to_wire(&self) -> Vec<wire::Problem> {
+        let problems = self.0.iter().map(|problem| wire::Problem {
+            line: problem.line,
+            column: problem.column,
+            message: problem.message.clone(),
+            fix: problem.fix.clone(),
+        });
+        problems.collect()
     }
 }
 

@@ -3,7 +3,6 @@
 //! No decision waits for any of this. What came of an attempt goes into the ledger, so every node
 //! shows it, and a new leader carries on from there.
 
-mod payload;
 mod post;
 mod signer;
 

@@ -4,14 +4,16 @@ use std::error::Error;
 use std::time::Duration;
 
 use jiff::fmt::rfc2822::DateTimeParser;
+use jiff::fmt::temporal::DateTimePrinter;
+use jiff::tz::Offset;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
 use reqwest::redirect::Policy;
 use reqwest::{Client, StatusCode};
 
 use super::Signer;
-use super::payload::payload;
-use crate::ledger::Time;
+use crate::ledger::{News, Spending, Time};
 use crate::limiter::Outgoing;
+use crate::wire::{self, EventKind};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -105,12 +107,10 @@ impl Poster {
         let id = format!("evt_{}", ulid::Ulid::from_bytes(outgoing.id));
         let timestamp_s = now.0 / 1000;
         let body = serde_json::to_string(&payload(outgoing)).expect("an event is JSON");
+        let signature = self.signer.sign(&id, timestamp_s, &body);
         let request = (self.client_for(&outgoing.url)?.post(&outgoing.url))
             .header(CONTENT_TYPE, "application/json")
-            .header(
-                "webhook-signature",
-                self.signer.sign(&id, timestamp_s, &body),
-            )
+            .header("webhook-signature", signature)
             .header("webhook-id", id)
             .header("webhook-timestamp", timestamp_s)
             .body(body);
@@ -134,10 +134,7 @@ impl Poster {
             .redirect(Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
             .timeout(TIMEOUT);
-        if url
-            .get(..5)
-            .is_some_and(|it| it.eq_ignore_ascii_case("http:"))
-        {
+        if url.to_ascii_lowercase().starts_with("http:") {
             // A machine with no certificate authorities could otherwise make no client at all.
             builder = builder.tls_certs_only([]);
         }
@@ -146,4 +143,37 @@ impl Poster {
         self.client = Some((url.to_owned(), client.clone()));
         Ok(client)
     }
+}
+
+/// An event as its receiver sees it.
+fn payload(Outgoing { event, keys, .. }: &Outgoing) -> wire::Event {
+    let (kind, threshold, spending, locked_until) = match event.news {
+        News::Warning(at, spending) => (EventKind::Warning, Some(at), Some(spending), None),
+        News::Exhausted(spending) => (EventKind::Exhausted, None, Some(spending), None),
+        News::Locked { until } => (EventKind::Locked, None, None, Some(until)),
+    };
+    wire::Event {
+        kind,
+        timestamp: instant(event.at),
+        data: wire::EventData {
+            name: event.limit.to_string(),
+            keys: keys.clone(),
+            limit: Some(event.allowance),
+            used: spending.map(|it| it.used),
+            remaining: spending.map(|it| event.allowance.saturating_sub(it.used)),
+            threshold,
+            reset_at: spending.and_then(reset_at),
+            locked_until: locked_until.map(instant),
+        },
+    }
+}
+
+fn instant(time: Time) -> String {
+    format!("{:.3}", time.timestamp())
+}
+
+fn reset_at(spending: Spending) -> Option<String> {
+    let (at, offset_s) = spending.reset_at?;
+    let offset = Offset::from_seconds(offset_s).ok()?;
+    Some(DateTimePrinter::new().timestamp_with_offset_to_string(&at.timestamp(), offset))
 }

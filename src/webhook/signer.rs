@@ -29,12 +29,10 @@ impl Signer {
             LENIENT.decode(text).ok().filter(|key| !key.is_empty())
         };
         let keys: Vec<_> = secrets.iter().map(decode).collect::<Option<_>>()?;
+        let for_hmac = |key: &Vec<u8>| hmac::Key::new(hmac::HMAC_SHA256, key);
         Some(Signer {
             has_short_key: keys.iter().any(|key| key.len() < ADVISED_BYTES),
-            keys: (keys
-                .iter()
-                .map(|key| hmac::Key::new(hmac::HMAC_SHA256, key)))
-            .collect(),
+            keys: keys.iter().map(for_hmac).collect(),
         })
     }
 
@@ -45,11 +43,8 @@ impl Signer {
     /// The value of `webhook-signature`.
     pub fn sign(&self, id: &str, timestamp_s: u64, body: &str) -> String {
         let content = format!("{id}.{timestamp_s}.{body}");
-        let tags = self
-            .keys
-            .iter()
-            .map(|key| hmac::sign(key, content.as_bytes()));
-        let signatures = tags.map(|tag| format!("v1,{}", BASE64_STANDARD.encode(tag)));
+        let tag = |key| BASE64_STANDARD.encode(hmac::sign(key, content.as_bytes()));
+        let signatures = self.keys.iter().map(|key| format!("v1,{}", tag(key)));
         signatures.collect::<Vec<_>>().join(" ")
     }
 }

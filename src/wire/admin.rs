@@ -1,33 +1,33 @@
-//! Usage, accounts, the policy and the cluster's status.
+//! Usage, lists, accounts, the policy and the cluster's status. The Rust client asks for none of it.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use utoipa::ToSchema;
 
-use super::{Keys, Place, is_default};
+use super::{Dropped, Keys, Place, Reservation, is_default};
 
 /// One counter.
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Usage {
     /// The limit's name.
     pub name: Arc<str>,
     pub kind: String,
     pub keys: Keys,
     /// With any top-up. Null, like `remaining`, when unlimited.
-    #[cfg_attr(feature = "server", schema(required))]
+    #[schema(required)]
     pub limit: Option<u64>,
     /// Confirmed plus reserved.
     pub used: u64,
     pub confirmed: u64,
     pub reserved: u64,
-    #[cfg_attr(feature = "server", schema(required))]
+    #[schema(required)]
     pub remaining: Option<u64>,
     /// What top-ups have added in this period.
     #[serde(default, skip_serializing_if = "is_default")]
     pub top_up: u64,
-    #[cfg_attr(feature = "server", schema(required))]
+    #[schema(required)]
     pub reset_at: Option<String>,
     /// A quota's last closed periods that saw any use, newest first. Lists leave it out.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -38,12 +38,11 @@ pub struct Usage {
 }
 
 /// A quota's period that has closed.
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct PastPeriod {
     pub start: String,
     pub end: String,
-    #[cfg_attr(feature = "server", schema(required))]
+    #[schema(required)]
     pub limit: Option<u64>,
     pub used: u64,
     pub confirmed: u64,
@@ -51,18 +50,25 @@ pub struct PastPeriod {
 }
 
 /// A page of one limit's counters, most used first.
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Counters {
     pub counters: Vec<Usage>,
     /// The `cursor` of the next page, or null on the last.
-    #[cfg_attr(feature = "server", schema(required))]
+    #[schema(required)]
+    pub next_cursor: Option<String>,
+}
+
+/// A page of open reservations, oldest first.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Reservations {
+    pub reservations: Vec<Reservation>,
+    /// The `cursor` of the next page, or null on the last.
+    #[schema(required)]
     pub next_cursor: Option<String>,
 }
 
 /// The body of a refund, a top-up or a reset.
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AdjustBody {
     /// The limit's name.
@@ -78,8 +84,7 @@ pub struct AdjustBody {
 }
 
 /// A counter after a refund, a top-up or a reset.
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Adjusted {
     /// What was given back, added or cleared.
     pub units: u64,
@@ -92,8 +97,7 @@ pub struct Adjusted {
 }
 
 /// The body of `PUT /v1/accounts/{id}`, and what a merge patch is applied to.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AccountBody {
     /// Lets an answer be sent back as it came. It must be the id in the path.
@@ -117,27 +121,25 @@ pub struct AccountBody {
 }
 
 /// A stored account.
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Account {
     pub id: String,
-    #[cfg_attr(feature = "server", schema(required))]
+    #[schema(required)]
     pub plan: Option<String>,
     pub seats: u64,
     #[serde(rename = "type")]
     pub account_type: String,
     pub overrides: Map<String, Value>,
-    #[cfg_attr(feature = "server", schema(required))]
+    #[schema(required)]
     pub time_zone: Option<String>,
-    #[cfg_attr(feature = "server", schema(required))]
+    #[schema(required)]
     pub billing_day: Option<u64>,
     #[serde(flatten)]
     pub place: Option<Place>,
 }
 
 /// What `PUT /v1/policy` changed or, with `?dry_run=true`, would change.
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct PolicyChange {
     pub applied: bool,
     pub changes: Vec<String>,
@@ -153,37 +155,17 @@ pub struct PolicyChange {
     pub place: Option<Place>,
 }
 
-/// A limit whose live counters a policy cannot keep.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
-pub struct Dropped {
-    pub limit: Arc<str>,
-    pub counters: usize,
-}
-
-/// A mistake in a policy.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
-pub struct Problem {
-    pub line: usize,
-    pub column: usize,
-    pub message: String,
-    #[cfg_attr(feature = "server", schema(required))]
-    pub fix: Option<String>,
-}
-
 /// The cluster as one node sees it.
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Status {
     pub node: String,
     pub role: String,
-    #[cfg_attr(feature = "server", schema(required))]
+    #[schema(required)]
     pub leader: Option<String>,
     /// Whether this node can decide now.
     pub has_quorum: bool,
     pub members: Vec<Member>,
-    #[cfg_attr(feature = "server", schema(required))]
+    #[schema(required)]
     pub cluster_id: Option<String>,
     pub version: String,
     pub term: u64,
@@ -204,8 +186,7 @@ pub struct Status {
 }
 
 /// The version of what the cluster stores and computes.
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Format {
     pub active: u32,
     /// The newest that this node's build knows.
@@ -215,21 +196,19 @@ pub struct Format {
 }
 
 /// A jump of over an hour: a majority of clocks went ahead, or the cluster was stopped for so long.
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Leap {
     pub from: String,
     pub to: String,
     /// Until this cluster time, putting the clocks right undoes it.
-    #[cfg_attr(feature = "server", schema(required))]
+    #[schema(required)]
     pub undoable_until: Option<String>,
-    #[cfg_attr(feature = "server", schema(required))]
+    #[schema(required)]
     pub undone_at: Option<String>,
 }
 
 /// How the webhooks stand.
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Notify {
     /// Events that the receiver has yet to accept.
     pub waiting: usize,
@@ -240,13 +219,12 @@ pub struct Notify {
     /// Seven or more have.
     pub unreachable: bool,
     /// Why the last delivery failed, if it did.
-    #[cfg_attr(feature = "server", schema(required))]
+    #[schema(required)]
     pub last_error: Option<String>,
 }
 
 /// A node of the cluster.
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Member {
     pub name: String,
     /// Where the other nodes call it.
@@ -255,32 +233,30 @@ pub struct Member {
     /// From the node that answers, in the last second or two.
     pub reachable: bool,
     /// Entries behind the leader, which alone knows it.
-    #[cfg_attr(feature = "server", schema(required))]
+    #[schema(required)]
     pub lag: Option<u64>,
     /// Of its build, once it has been heard from.
-    #[cfg_attr(feature = "server", schema(required))]
+    #[schema(required)]
     pub version: Option<String>,
     /// The newest format that its build knows.
-    #[cfg_attr(feature = "server", schema(required))]
+    #[schema(required)]
     pub newest_format: Option<u32>,
     /// Its `--hold-format`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold_format: Option<u32>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Members {
     /// In the answer to a change: `false` if all was as asked already.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changed: Option<bool>,
-    #[cfg_attr(feature = "server", schema(required))]
+    #[schema(required)]
     pub leader: Option<String>,
     pub members: Vec<Member>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AddBody {
     pub name: String,
@@ -288,16 +264,14 @@ pub struct AddBody {
     pub address: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ReplaceBody {
     /// The new node's peer address; by default, the old one's.
     pub address: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LeaderBody {
     /// A voter; by default, the one with the longest log.
@@ -305,8 +279,7 @@ pub struct LeaderBody {
 }
 
 /// What the ledger holds.
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Records {
     pub total: usize,
     pub max: u64,
@@ -318,8 +291,7 @@ pub struct Records {
 }
 
 /// A hash of one node's ledger. Nodes at the same index have the same.
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Digest {
     pub digest: String,
     pub applied_index: u64,

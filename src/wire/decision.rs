@@ -26,11 +26,11 @@ pub struct CheckBody {
     pub keys: Keys,
     /// The units to charge; by default, the operation's.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[serde(default, deserialize_with = "super::whole::optional")]
+    #[serde(deserialize_with = "super::whole::optional")]
     pub cost: Option<u64>,
     /// Bytes, for a size limit.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[serde(default, deserialize_with = "super::whole::optional")]
+    #[serde(deserialize_with = "super::whole::optional")]
     pub size: Option<u64>,
     /// For 24 hours, a repeat with this key is answered as a replay.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -40,11 +40,11 @@ pub struct CheckBody {
     pub fingerprint: Option<String>,
     /// How long a reservation stays open; by default, the operation's.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[serde(default, deserialize_with = "super::whole::optional")]
+    #[serde(deserialize_with = "super::whole::optional")]
     pub ttl_ms: Option<u64>,
     /// How long to queue for room; by default, the operation's.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[serde(default, deserialize_with = "super::whole::optional")]
+    #[serde(deserialize_with = "super::whole::optional")]
     pub wait_ms: Option<u64>,
     /// Answer as if, and spend nothing.
     #[serde(skip_serializing_if = "is_default")]
@@ -126,7 +126,7 @@ pub struct ReservationHandle {
 #[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct LimitState {
     pub name: Arc<str>,
-    /// `rate`, `quota`, `concurrency`, `lockout` or `size`. A node of version 0.1 leaves it out.
+    /// A node of version 0.1 leaves it out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<Cow<'static, str>>,
     /// Null, like `remaining`, when unlimited.
@@ -191,14 +191,4 @@ pub struct Reservation {
     pub keys: Option<Keys>,
     #[serde(flatten)]
     pub place: Option<Place>,
-}
-
-/// A page of open reservations, oldest first.
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
-pub struct Reservations {
-    pub reservations: Vec<Reservation>,
-    /// The `cursor` of the next page, or null on the last.
-    #[cfg_attr(feature = "server", schema(required))]
-    pub next_cursor: Option<String>,
 }

@@ -1,24 +1,32 @@
 //! What a webhook carries.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::Keys;
 
 /// The body of a webhook.
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[derive(Debug, Serialize, ToSchema)]
 pub struct Event {
-    /// `quota.warning`, `quota.exhausted` or `lockout.locked`.
     #[serde(rename = "type")]
-    pub kind: String,
+    pub kind: EventKind,
     /// When it happened, in cluster time.
     pub timestamp: String,
     pub data: EventData,
 }
 
+#[derive(Debug, Serialize, ToSchema)]
+pub enum EventKind {
+    #[serde(rename = "quota.warning")]
+    Warning,
+    #[serde(rename = "quota.exhausted")]
+    Exhausted,
+    #[serde(rename = "lockout.locked")]
+    Locked,
+}
+
 /// The counter that an event is about, as it stood then.
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[derive(Debug, Serialize, ToSchema)]
 pub struct EventData {
     /// The limit's name.
     pub name: String,

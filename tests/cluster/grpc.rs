@@ -1,11 +1,8 @@
 //! Calls to the gRPC services, as Envoy makes them.
 
-#[path = "../../src/api/envoy/messages.rs"]
-#[expect(dead_code, reason = "the server's constructors")]
-pub mod messages;
-
 use http_body_util::BodyExt;
 use prost::Message;
+pub use quorate::internals::envoy_messages as messages;
 use tonic::{Code as Grpc, Status};
 
 use self::messages::*;

@@ -40,8 +40,10 @@ fn served_paths() -> BTreeSet<String> {
     let apart = ["/v1/auth", "/v1/auth/{path}", "/v1/auth-request", "/ui"];
     let mut paths = BTreeSet::from(apart.map(String::from));
     for file in files_under(&api) {
-        let is_skipped = |folder| file.starts_with(api.join(folder));
-        if is_skipped("envoy") || is_skipped("page") || file.extension().is_none_or(|it| it != "rs")
+        let is_skipped = |part| file.starts_with(api.join(part));
+        if is_skipped("envoy")
+            || is_skipped("page/mod.rs")
+            || file.extension().is_none_or(|it| it != "rs")
         {
             continue;
         }
@@ -49,12 +51,11 @@ fn served_paths() -> BTreeSet<String> {
             .unwrap()
             .split_whitespace()
             .collect();
-        let opening = if file.ends_with("direct.rs") {
-            "\"/"
-        } else {
-            ".route(\"/"
-        };
-        for rest in source.split(opening).skip(1) {
+        // A route is declared, or added to the router by hand, or matched ahead of it.
+        let mut openings = Vec::from(METHODS.map(|it| format!("\"{}/", it.to_uppercase())));
+        openings.extend([".route(\"/", ":&str=\"/"].map(String::from));
+        openings.extend(file.ends_with("direct.rs").then(|| "\"/".to_owned()));
+        for rest in openings.iter().flat_map(|it| source.split(it).skip(1)) {
             let path = rest.split('"').next().unwrap();
             paths.insert(format!("/{}", path.replace("{*", "{")));
         }

@@ -3,15 +3,14 @@
 use std::sync::Arc;
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
-use tonic::Status;
+use tonic::{Request as Call, Status};
 
 use super::messages::{
-    Allowed, Attributes, CheckRequest, CheckResponse, Denied, Header, HeaderOption, HttpRequest,
+    Allowed, Attributes, CheckRequest, CheckResponse, Denied, HeaderOption, HttpRequest,
     NumericStatus,
 };
-use super::{Call, client_headers};
+use crate::api::access::RequestId;
 use crate::api::gateway::{Answer, Forwarded, Gate, QUORATE_RESERVATION, size};
-use crate::api::server::RequestId;
 use crate::ledger::Decision;
 use crate::limiter::Error;
 
@@ -20,35 +19,29 @@ const MAX_HEADERS: usize = 1000;
 
 pub async fn check(gate: Arc<Gate>, call: Call<CheckRequest>) -> Result<CheckResponse, Status> {
     let attributes = &call.get_ref().attributes;
-    let (request_id, result) = match read_headers(&attributes.request.http) {
+    let (id, result) = match read_headers(&attributes.request.http) {
         Ok(headers) => (
             RequestId::of(&headers),
             decide(&gate, attributes, &headers).await,
         ),
         Err(error) => (RequestId::of(&HeaderMap::new()), Err(error)),
     };
-    let mut answer = Answer::of(result, &request_id);
-    let headers = client_headers(&mut answer, request_id).into_iter();
-    let headers = headers.map(HeaderOption::overwriting).collect();
-    Ok(match answer.refusal {
-        Some(body) => CheckResponse {
-            status: NumericStatus {
-                code: tonic::Code::PermissionDenied.into(),
-            },
-            denied_response: Some(Denied {
-                status: NumericStatus {
-                    code: answer.status.as_u16().into(),
-                },
-                headers,
-                body,
-            }),
-            ok_response: None,
-        },
-        None => CheckResponse {
-            ok_response: Some(allowed(answer.reservation, headers)),
-            ..CheckResponse::default()
-        },
-    })
+    let mut answer = Answer::of(result, &id);
+    answer.complete_refusal(id);
+    let headers = Vec::from_iter(answer.headers.iter().map(HeaderOption::overwriting));
+    let mut response = CheckResponse::default();
+    if let Some(body) = answer.refusal {
+        response.status.code = tonic::Code::PermissionDenied.into();
+        let code = answer.status.as_u16().into();
+        response.denied_response = Some(Denied {
+            status: NumericStatus { code },
+            headers,
+            body,
+        });
+    } else {
+        response.ok_response = Some(allowed(answer.reservation, headers));
+    }
+    Ok(response)
 }
 
 async fn decide(
@@ -65,57 +58,36 @@ async fn decide(
         headers,
         last_hop: source.map(|source| &*source.address),
     };
-    gate.decisions
-        .decide(|policy| forwarded.request(policy))
-        .await
+    (gate.decisions.decide(|policy| forwarded.request(policy))).await
 }
 
 fn read_headers(http: &HttpRequest) -> Result<HeaderMap, Error> {
-    if http.headers.len() + http.header_map.headers.len() > MAX_HEADERS {
-        return Err(Error::Invalid(format!(
-            "the request has more than {MAX_HEADERS} headers"
-        )));
+    let (plain, raw) = (&http.headers, &http.header_map.headers);
+    if plain.len() + raw.len() > MAX_HEADERS {
+        let message = format!("the request has more than {MAX_HEADERS} headers");
+        return Err(Error::Invalid(message));
     }
-    let plain = http
-        .headers
-        .iter()
-        .map(|(name, value)| (name, value.as_bytes()));
-    let raw = http
-        .header_map
-        .headers
-        .iter()
-        .map(|header| (&header.key, &header.raw_value[..]));
-    // What cannot name a header, such as `:path`, cannot name a key's.
-    let named = plain
-        .chain(raw)
-        .filter_map(|(name, value)| Some((HeaderName::try_from(name).ok()?, value)));
-    named
-        .map(|(name, value)| match HeaderValue::from_bytes(value) {
-            Ok(value) => Ok((name, value)),
-            Err(_) => Err(Error::Invalid(format!(
-                "the header {name} holds a control character"
-            ))),
-        })
-        .collect()
+    let plain = plain.iter().map(|(name, value)| (name, value.as_bytes()));
+    let mut headers = HeaderMap::new();
+    for (name, value) in plain.chain(raw.iter().map(|it| (&it.key, &it.raw_value[..]))) {
+        // What cannot name a header, such as `:path`, cannot name a key's.
+        if let Ok(name) = HeaderName::try_from(name) {
+            let broken = |_| Error::Invalid(format!("the header {name} holds a control character"));
+            let value = HeaderValue::from_bytes(value).map_err(broken)?;
+            headers.append(name, value);
+        }
+    }
+    Ok(headers)
 }
 
 /// The upstream sees no reservation but ours.
-fn allowed(
-    reservation: Option<HeaderValue>,
-    response_headers_to_add: Vec<HeaderOption>,
-) -> Allowed {
-    let mut allowed = Allowed {
-        response_headers_to_add,
-        ..Allowed::default()
-    };
-    match reservation {
-        Some(id) => allowed.headers.push(HeaderOption::overwriting(Header::new(
-            &QUORATE_RESERVATION,
-            &id,
-        ))),
-        None => allowed
-            .headers_to_remove
-            .push(QUORATE_RESERVATION.to_string()),
+fn allowed(reservation: Option<HeaderValue>, for_client: Vec<HeaderOption>) -> Allowed {
+    let ours =
+        (reservation.as_ref()).map(|id| HeaderOption::overwriting((&QUORATE_RESERVATION, id)));
+    let forged = ours.is_none().then(|| QUORATE_RESERVATION.to_string());
+    Allowed {
+        headers: Vec::from_iter(ours),
+        headers_to_remove: Vec::from_iter(forged),
+        response_headers_to_add: for_client,
     }
-    allowed
 }

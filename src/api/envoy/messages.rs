@@ -19,7 +19,7 @@ pub struct Header {
 }
 
 impl Header {
-    pub fn new(name: &HeaderName, value: &HeaderValue) -> Header {
+    pub fn new((name, value): (&HeaderName, &HeaderValue)) -> Header {
         Header {
             key: name.to_string(),
             value: value.to_str().expect("our headers are ASCII").to_owned(),
@@ -223,10 +223,10 @@ pub struct HeaderOption {
 }
 
 impl HeaderOption {
-    pub fn overwriting(header: Header) -> HeaderOption {
+    pub fn overwriting(header: (&HeaderName, &HeaderValue)) -> HeaderOption {
         const OVERWRITE_IF_EXISTS_OR_ADD: i32 = 2;
         HeaderOption {
-            header,
+            header: Header::new(header),
             append_action: OVERWRITE_IF_EXISTS_OR_ADD,
         }
     }

@@ -8,15 +8,14 @@ use std::sync::Arc;
 
 use axum::http::StatusCode;
 use prost_types::{Duration, Struct, Value};
-use tonic::Status;
+use tonic::{Request as Call, Status};
 
 use super::messages::{
     Code, Descriptor, DescriptorStatus, Header, RateLimit, RateLimitRequest, RateLimitResponse,
     Unit,
 };
-use super::{Call, client_headers};
+use crate::api::access::Caller;
 use crate::api::gateway::{Answer, Gate, QUORATE_RESERVATION, require_policy};
-use crate::api::server::Caller;
 use crate::ledger::Decision;
 use crate::limiter::{Charging, Error, Part, Request};
 use crate::policy::{Described, Kind, MAX_KEYS, Match, Operation, Period, Policy};
@@ -62,20 +61,14 @@ pub async fn should_rate_limit(
         return Err(Status::unavailable(answer.refusal.unwrap_or_default()));
     }
     let fields = [("status".to_owned(), Value::from(answer.status.as_u16()))].into();
-    let reservation = answer
-        .reservation
-        .iter()
-        .map(|id| Header::new(&QUORATE_RESERVATION, id));
+    answer.complete_refusal(caller.request_id.clone());
+    let code = (answer.refusal.as_ref()).map_or(Code::Ok, |_| Code::OverLimit);
+    let reservation = (answer.reservation).map(|id| Header::new((&QUORATE_RESERVATION, &id)));
     Ok(RateLimitResponse {
-        overall_code: if answer.refusal.is_some() {
-            Code::OverLimit
-        } else {
-            Code::Ok
-        }
-        .into(),
+        overall_code: code.into(),
         statuses,
-        request_headers_to_add: reservation.collect(),
-        response_headers_to_add: client_headers(&mut answer, caller.request_id.clone()),
+        request_headers_to_add: Vec::from_iter(reservation),
+        response_headers_to_add: answer.headers.iter().map(Header::new).collect(),
         raw_body: answer.refusal.unwrap_or_default().into(),
         dynamic_metadata: Some(Struct { fields }),
     })
@@ -87,15 +80,12 @@ fn pick<'p>(
     request: &RateLimitRequest,
 ) -> Result<Vec<(usize, Part<'p>)>, Error> {
     if !(1..=MAX_DESCRIPTORS).contains(&request.descriptors.len()) {
-        return Err(Error::Invalid(format!(
-            "descriptors: there must be 1 to {MAX_DESCRIPTORS}"
-        )));
+        let message = format!("descriptors: there must be 1 to {MAX_DESCRIPTORS}");
+        return Err(Error::Invalid(message));
     }
     let entries = request.descriptors.iter().map(read_entries);
     let entries = entries.collect::<Result<Vec<_>, _>>()?;
-    let described = policy
-        .describe(&request.domain, &entries)
-        .map_err(Error::Invalid)?;
+    let described = (policy.describe(&request.domain, &entries)).map_err(Error::Invalid)?;
 
     let mut picked = Vec::new();
     for (position, described) in described.into_iter().enumerate() {
@@ -122,15 +112,12 @@ fn pick<'p>(
 /// `own` is the descriptor's `hits_addend`, and `stated` the first above 0 of it and the request's.
 fn read<'p>(
     policy: &Policy,
-    Match {
-        operation,
-        keys,
-        size,
-    }: Match<'p>,
+    matched: Match<'p>,
     number: usize,
     own: Option<u64>,
     stated: Option<u64>,
 ) -> Result<Part<'p>, Error> {
+    let operation = matched.operation;
     let cost = stated.unwrap_or(operation.cost);
     let (charging, cost) = match (own, stated) {
         (Some(0), _) => {
@@ -143,9 +130,9 @@ fn read<'p>(
     };
     Ok(Part {
         operation,
-        found: keys,
+        found: matched.keys,
         cost,
-        size,
+        size: matched.size,
         charging,
         is_reading: number > 0,
     })
@@ -153,7 +140,7 @@ fn read<'p>(
 
 /// Refuses to probe an operation that a charge after the work cannot enforce.
 fn check_probe(policy: &Policy, operation: &Operation) -> Result<(), Error> {
-    let mut limits = operation.limits.iter().map(|index| &policy.limits[*index]);
+    let mut limits = policy.limits_at(&operation.limits);
     let why = if operation.gateway_reserves {
         "it is in `[gateway] reserve`, so its late charge could not be told from a new reservation; \
          take it off that list, or remove `hits_addend` and `apply_on_stream_done` and have the \
@@ -192,17 +179,10 @@ fn describe(decision: &Decision, has_part: impl Fn(usize) -> bool) -> Descriptor
         let is_bounded = limit.kind != Kind::Size && standing.level.allowance.is_some();
         has_part(standing.part) && refusal.map_or(is_bounded, |it| it.is_by(standing))
     });
-    let level = shown
-        .map(|(_, standing)| standing.level)
-        .unwrap_or_default();
-    let saturated = |count: Option<u64>| {
-        count
-            .and_then(|count| count.try_into().ok())
-            .unwrap_or(u32::MAX)
-    };
-    let reset_at = refusal
-        .and_then(|refusal| refusal.retry_at)
-        .or(level.reset_at);
+    let level = shown.map(|(_, it)| it.level).unwrap_or_default();
+    let saturated =
+        |count: Option<u64>| count.and_then(|it| it.try_into().ok()).unwrap_or(u32::MAX);
+    let reset_at = refusal.and_then(|it| it.retry_at).or(level.reset_at);
     DescriptorStatus {
         code: refusal.map_or(Code::Ok, |_| Code::OverLimit).into(),
         current_limit: shown.map(|(limit, _)| RateLimit {

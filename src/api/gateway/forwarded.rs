@@ -24,9 +24,8 @@ pub struct Forwarded<'a> {
 impl Forwarded<'_> {
     pub fn request<'p>(&self, policy: &'p Policy) -> Result<Request<'p, 'static>, Error> {
         require_policy(policy)?;
-        let routed = policy
-            .route_with(self.method, self.path, self.headers)
-            .map_err(Error::Invalid)?;
+        let routed = policy.route_with(self.method, self.path, self.headers);
+        let routed = routed.map_err(Error::Invalid)?;
         let is_refused = policy.gateway.refuses_unmatched;
         if routed.readings.is_empty() || is_refused && !routed.is_listed {
             return Err(Error::Unmatched { is_refused });
@@ -109,11 +108,8 @@ fn only<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, Error
 /// A part of the client's request line, which may be in any encoding: bytes outside ASCII come
 /// percent-encoded.
 pub fn required<'a>(headers: &'a HeaderMap, name: &str) -> Result<Cow<'a, str>, Error> {
-    let bytes = only_bytes(headers, name)?.ok_or_else(|| {
-        Error::Invalid(format!(
-            "the header {name} is missing: the gateway must set it"
-        ))
-    })?;
+    let missing = || format!("the header {name} is missing: the gateway must set it");
+    let bytes = only_bytes(headers, name)?.ok_or_else(|| Error::Invalid(missing()))?;
     Ok(percent_encode(bytes, &AsciiSet::EMPTY).into())
 }
 

@@ -7,9 +7,9 @@ mod forwarded;
 use std::sync::Arc;
 
 pub use self::answer::{Answer, QUORATE_RESERVATION};
-pub use self::forward_auth::ForwardAuth;
+pub use self::forward_auth::{ForwardAuth, routes};
 pub use self::forwarded::{Forwarded, require_policy, size};
-use super::Tokens;
+use super::access::Tokens;
 use crate::limiter::Decisions;
 
 pub struct Gate {

@@ -1,14 +1,17 @@
 //! The page at `/ui`. Its files hold no figures, so they need no token.
 
+mod overview;
+
 use std::sync::Arc;
 
 use axum::Router;
 use axum::http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
 };
-use axum::response::{IntoResponse, Redirect};
+use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
 
+use super::route::Route;
 use crate::limiter::Limiter;
 
 /// Only this node's files load, and trusted types leave a script no way to turn text into markup.
@@ -44,17 +47,29 @@ const FILES: &[(&str, &str)] = files![
     "panels/traffic.js",
 ];
 
-pub fn routes() -> Router<Arc<Limiter>> {
-    let page = ("/ui", include_str!("index.html"));
+pub fn routes() -> Vec<Route> {
+    let meaning = "It asks for a token itself, and loads its other files from under `/ui/`.";
+    let page = Route::new(None, "GET /ui", get_page)
+        .summary("Open the page")
+        .gives_text("text/html", meaning, "<!doctype html>");
+    [page].into_iter().chain(overview::routes()).collect()
+}
+
+async fn get_page() -> Response {
+    file("index.html", include_str!("index.html"))
+}
+
+/// What the page loads, which is no part of the API.
+pub fn files() -> Router<Arc<Limiter>> {
     // Relative, like the page's own links, so that a proxy may serve it under a prefix.
     let mut router = Router::new().route("/ui/", get(async || Redirect::permanent("../ui")));
-    for &(path, text) in FILES.iter().chain([&page]) {
+    for &(path, text) in FILES {
         router = router.route(path, get(async move || file(path, text)));
     }
     router
 }
 
-fn file(path: &str, text: &'static str) -> impl IntoResponse + use<> {
+fn file(path: &str, text: &'static str) -> Response {
     let media_type = match path.rsplit('.').next() {
         Some("css") => "text/css; charset=utf-8",
         Some("js") => "text/javascript; charset=utf-8",
@@ -69,5 +84,5 @@ fn file(path: &str, text: &'static str) -> impl IntoResponse + use<> {
         // An upgraded node must not be run with the last build's scripts.
         (CACHE_CONTROL, "no-cache"),
     ];
-    (headers, text)
+    (headers, text).into_response()
 }

@@ -12,7 +12,7 @@ use crate::cli::flags::connection::Connection;
 use crate::cli::flags::values;
 use crate::cli::output::{clean, note, or_blank};
 use crate::client::{Answer, Transport};
-use crate::wire::{Members, names};
+use crate::wire::{Code, Members, names};
 
 const POLL: Duration = Duration::from_millis(100);
 /// For a node that was started a moment before the command.
@@ -120,7 +120,7 @@ impl Newcomer {
         let asked = Instant::now();
         let mut answer = loop {
             match client.admit_member(&name, address.clone(), replaces).await {
-                Err(error) if error.code() == "node_unreachable" && asked.elapsed() < STARTING => {
+                Err(error) if error.is(Code::NodeUnreachable) && asked.elapsed() < STARTING => {
                     sleep(POLL).await
                 }
                 answer => break answer?,

@@ -10,9 +10,9 @@ use serde_json::json;
 use crate::cli::file;
 use crate::cli::flags::connection::Connection;
 use crate::cli::import_envoy::command as import_envoy;
-use crate::cli::output::{clean, counted, note_problems, print, print_line, problems_json};
+use crate::cli::output::{clean, counted, note_problems, print, print_line};
 use crate::policy::Policy;
-use crate::wire::PolicyChange;
+use crate::wire::{Code, PolicyChange};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -79,7 +79,7 @@ fn validate(path: &Path, as_json: bool) -> anyhow::Result<()> {
             "limits": policy.limits.len(),
             "operations": policy.operations.len(),
             "plans": policy.plans.len(),
-            "warnings": problems_json(&policy.warnings),
+            "warnings": policy.warnings.to_wire(),
         });
         return print_line(&report.to_string());
     }
@@ -109,10 +109,8 @@ async fn apply(
     match client.put_policy(&policy.text, force, dry_run).await {
         // The refusal lists the harm, but not the changes that cause it.
         Err(error)
-            if matches!(
-                error.code(),
-                "would_drop_counters" | "would_orphan_accounts"
-            ) && !connection.json =>
+            if (error.is(Code::WouldDropCounters) || error.is(Code::WouldOrphanAccounts))
+                && !connection.json =>
         {
             let change = client.put_policy(&policy.text, force, true).await?;
             print_line(&describe(&change.value))?;

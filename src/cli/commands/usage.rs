@@ -8,7 +8,7 @@ use crate::cli::flags::connection::Connection;
 use crate::cli::flags::values;
 use crate::cli::output::{clean, fields, or_blank, or_unlimited, shell_line, show_keys, table};
 use crate::client::Page;
-use crate::wire::{Counters, Keys, PastPeriod, Reservation, Reservations, Usage};
+use crate::wire::{Code, Counters, Keys, PastPeriod, Reservation, Reservations, Usage};
 
 const DEFAULT_ROWS: u16 = 20;
 
@@ -64,7 +64,7 @@ impl Args {
         if !self.spent && self.rows.is_none() && self.cursor.is_none() {
             // Only the cluster knows whether the limit has keys, or just one counter.
             match client.usage(name, keys).await {
-                Err(error) if keys.0.is_empty() && error.code() == "missing_key" => {}
+                Err(error) if keys.0.is_empty() && error.is(Code::MissingKey) => {}
                 usage => return self.connection.show(&usage?, describe_counter),
             }
         }

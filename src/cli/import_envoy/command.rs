@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{ImportError, Imported, YamlFile, import_envoy};
 use crate::cli::failure::InvalidPolicy;
 use crate::cli::file;
-use crate::cli::output::{counted, note, note_problems, print, print_line, problems_json};
+use crate::cli::output::{counted, note, note_problems, print, print_line};
 
 /// For each file.
 const MAX_YAML_BYTES: usize = 4 << 20;
@@ -47,7 +47,7 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<()> {
     let warnings = (files.iter().zip(&warnings)).filter(|(_, problems)| !problems.0.is_empty());
     if as_json {
         let warnings: Vec<_> = warnings
-            .map(|(file, problems)| json!({"file": file.name, "problems": problems_json(problems)}))
+            .map(|(file, problems)| json!({"file": file.name, "problems": problems.to_wire()}))
             .collect();
         return print_line(&json!({"policy": policy.text, "warnings": warnings}).to_string());
     }

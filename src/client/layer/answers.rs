@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Body, stored};
 use crate::client::public::{Error, Replay};
+use crate::wire::Code;
 
 pub fn not_admitted(id: &HeaderValue, error: Error) -> Response<Body> {
     let mut response = match (&error, error.refusal()) {
@@ -21,15 +22,15 @@ pub fn not_admitted(id: &HeaderValue, error: Error) -> Response<Body> {
         }
         (Error::Conflict, _) => {
             let message = "this idempotency key was used for another request, or by another caller";
-            failure(id, 422, "idempotency_conflict", message)
+            failure(id, 422, Code::IdempotencyConflict.name(), message)
         }
         (Error::Paced { wait }, _) => {
             let response = failure(id, 429, "paced", "too many requests");
             retry_after(response, wait.as_secs() + 1)
         }
         (Error::Invalid { code, message }, _) if error.is_callers_fault() => {
-            let status = if code == "no_route" { 403 } else { 400 };
-            failure(id, status, code, message)
+            let is_unmatched = code == Code::NoRoute.name();
+            failure(id, if is_unmatched { 403 } else { 400 }, code, message)
         }
         (Error::Unavailable { .. } | Error::StateFull { .. }, _) => {
             let message = "the request's limits cannot be checked now, so it was not run";
@@ -62,7 +63,7 @@ fn replayed(id: &HeaderValue, replay: &Replay) -> Response<Body> {
 pub fn not_confirmed(id: &HeaderValue, error: Error) -> Response<Body> {
     let mut response = if let Error::DoesNotFit { .. } = error {
         let message = "the request was run, but took more units than are left";
-        failure(id, 429, "does_not_fit", message)
+        failure(id, 429, Code::DoesNotFit.name(), message)
     } else {
         let message = "the request was run, but its charge was not confirmed";
         failure(id, 503, "not_confirmed", message)
@@ -73,12 +74,12 @@ pub fn not_confirmed(id: &HeaderValue, error: Error) -> Response<Body> {
 
 pub fn ambiguous_path(id: &HeaderValue) -> Response<Body> {
     let message = "the path holds an encoded slash, a dot segment or an empty segment";
-    failure(id, 400, "invalid_request", message)
+    failure(id, 400, Code::InvalidRequest.name(), message)
 }
 
 pub fn unreadable_request(id: &HeaderValue) -> Response<Body> {
     let message = "the request's body could not be read";
-    failure(id, 400, "invalid_request", message)
+    failure(id, 400, Code::InvalidRequest.name(), message)
 }
 
 pub fn unreadable_response(id: &HeaderValue) -> Response<Body> {

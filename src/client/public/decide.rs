@@ -15,7 +15,7 @@ use super::request::to_ms;
 use super::{Admission, Error, Request, Reservation};
 use crate::client::outliving::Outliving;
 use crate::client::transport;
-use crate::wire::CheckBody;
+use crate::wire::{CheckBody, Code};
 
 const MAX_RATE_REFUSALS: u32 = 3;
 
@@ -102,7 +102,7 @@ async fn ask(
 
 fn refuses_keys(error: &transport::Error) -> bool {
     matches!(error, transport::Error::Failed { failure, .. }
-        if failure.error.code == "idempotency_unsupported")
+        if failure.error.code == Code::IdempotencyUnsupported.name())
 }
 
 async fn round(

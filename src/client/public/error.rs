@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use super::{Refusal, Replay};
 use crate::client::transport;
+use crate::wire::Code;
 
 /// Bad input that an application's own callers can cause. Any other is a fault in its setup.
-const CALLERS_FAULTS: [&str; 6] = [
-    "invalid_request",
-    "missing_key",
-    "missing_size",
-    "no_route",
-    "idempotency_unsupported",
-    "body_too_large",
+const CALLERS_FAULTS: [Code; 6] = [
+    Code::InvalidRequest,
+    Code::MissingKey,
+    Code::MissingSize,
+    Code::NoRoute,
+    Code::IdempotencyUnsupported,
+    Code::BodyTooLarge,
 ];
 
 /// Why a call did not succeed. No message holds a token or a key's value.
@@ -123,12 +124,12 @@ impl Error {
     }
 
     pub(in crate::client) fn is_callers_fault(&self) -> bool {
-        matches!(self, Error::Invalid { code, .. } if CALLERS_FAULTS.contains(&code.as_str()))
+        matches!(self, Error::Invalid { code, .. } if CALLERS_FAULTS.iter().any(|it| it.name() == code))
     }
 
     pub(super) fn invalid(message: impl Into<String>) -> Error {
         Error::Invalid {
-            code: "invalid_request".to_owned(),
+            code: Code::InvalidRequest.name().to_owned(),
             message: message.into(),
         }
     }
@@ -162,14 +163,13 @@ impl Error {
             return Error::invalid(message);
         };
         let code = failure.error.code;
-        match code.as_str() {
-            "idempotency_conflict" => Error::Conflict,
-            "unauthorized" | "forbidden" => Error::Unauthorized { message },
-            "does_not_fit" => Error::DoesNotFit { message },
-            "state_full" => Error::StateFull { message },
-            "expired" | "already_confirmed" | "already_released" | "unknown_reservation" => {
-                Error::Ended { code, message }
-            }
+        match Code::named(&code) {
+            Some(Code::IdempotencyConflict) => Error::Conflict,
+            Some(Code::Unauthorized | Code::Forbidden) => Error::Unauthorized { message },
+            Some(Code::DoesNotFit) => Error::DoesNotFit { message },
+            Some(Code::StateFull) => Error::StateFull { message },
+            Some(Code::AlreadyConfirmed | Code::AlreadyReleased) => Error::Ended { code, message },
+            Some(Code::Expired | Code::UnknownReservation) => Error::Ended { code, message },
             _ => Error::Invalid { code, message },
         }
     }

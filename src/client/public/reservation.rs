@@ -18,7 +18,7 @@ use super::decided::Held;
 use super::request::to_ms;
 use super::{Admission, Error};
 use crate::client::transport::Reply;
-use crate::wire::{self, ConfirmBody, ExtendBody, MAX_RESULT_BYTES, ReleaseBody};
+use crate::wire::{self, Code, ConfirmBody, ExtendBody, MAX_RESULT_BYTES, ReleaseBody};
 
 /// How long after its expiry the cluster still takes a reservation's confirm.
 const LATE_CONFIRM: Duration = Duration::from_hours(1);
@@ -162,7 +162,11 @@ impl Reservation {
         async move {
             let mut call = Call::new(name, deadline);
             let result = match send(&client, &mut call, &id, &body).await {
-                Err(Error::Ended { code, .. }) if name == "release" && code == "expired" => Ok(()),
+                Err(Error::Ended { code, .. })
+                    if name == "release" && code == Code::Expired.name() =>
+                {
+                    Ok(())
+                }
                 result => result,
             };
             call.finish(result)

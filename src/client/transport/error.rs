@@ -2,7 +2,7 @@
 
 use reqwest::StatusCode;
 
-use crate::wire::Failure;
+use crate::wire::{Code, Failure};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -90,7 +90,7 @@ impl Error {
                 status, failure, ..
             } => {
                 status.is_client_error() && *status != StatusCode::REQUEST_TIMEOUT
-                    || failure.error.code == "state_full"
+                    || failure.error.code == Code::StateFull.name()
             }
             _ => false,
         }
@@ -111,13 +111,17 @@ impl Error {
     /// The API's code for the error, or a code of the client's own if no node gave one.
     pub fn code(&self) -> &str {
         match self {
-            Error::Invalid(_) => "invalid_request",
+            Error::Invalid(_) => Code::InvalidRequest.name(),
             Error::Unreachable(_) => "unreachable",
             Error::Silent { .. } => "no_answer",
             Error::Foreign { .. } => "unexpected_answer",
             Error::Failed { failure, .. } => &failure.error.code,
             Error::InDoubt(error) => error.code(),
         }
+    }
+
+    pub fn is(&self, code: Code) -> bool {
+        self.code() == code.name()
     }
 
     /// The error as a node sent it.

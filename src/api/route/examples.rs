@@ -2,25 +2,21 @@
 
 use serde_json::{Value, json};
 
+use crate::api::json::merge;
+use crate::wire::{Code, EventKind};
+
 pub const POLICY: &str = include_str!("../../../cluster/policies/dev.toml");
 pub const REQUEST_ID: &str = "req_01MAQGYJ00HFKGNYVMGS8R61K2";
 pub const RESERVATION_ID: &str = "rsv_01MAQGYJ0FDBVK4QNEG5QQCT7Z";
 pub const MONTH_END: &str = "2027-02-01T00:00:00+00:00";
 pub const NOW: &str = "2027-01-10T09:15:44.015Z";
 const WINDOW_END: &str = "2027-01-10T09:15:54.015Z";
-const EXPIRY: &str = "2027-01-10T09:16:44.015Z";
-
-fn with(mut answer: Value, fields: Value) -> Value {
-    for (name, value) in fields.as_object().into_iter().flatten() {
-        answer[name] = value.clone();
-    }
-    answer
-}
+pub const EXPIRY: &str = "2027-01-10T09:16:44.015Z";
 
 /// As the ledger's own answer.
 pub fn placed(answer: Value) -> Value {
     let place = json!({"log_index": 812, "log_offset": 0, "decided_at": NOW});
-    with(answer, place)
+    merge(answer, place)
 }
 
 fn limits(requests: u64, units: u64) -> Value {
@@ -39,7 +35,7 @@ pub fn admission(operation: &str, cost: u64) -> Value {
 
 pub fn reserved() -> Value {
     let reservation = json!({"reservation": {"id": RESERVATION_ID, "expires_at": EXPIRY}});
-    with(admission("export", 250), reservation)
+    merge(admission("export", 250), reservation)
 }
 
 pub fn rate_error() -> Value {
@@ -56,10 +52,6 @@ pub fn refusal() -> Value {
 
 pub fn ended(state: &str, units: u64) -> Value {
     placed(json!({"id": RESERVATION_ID, "state": state, "units": units}))
-}
-
-pub fn extended() -> Value {
-    with(ended("open", 250), json!({"expires_at": EXPIRY}))
 }
 
 pub fn open_reservation() -> Value {
@@ -81,25 +73,13 @@ pub fn usage() -> Value {
         "start": "2026-12-01T00:00:00+00:00", "end": "2027-01-01T00:00:00+00:00",
         "limit": 1000, "used": 870, "confirmed": 870, "reserved": 0,
     });
-    with(
-        counter(),
-        json!({"history": [december], "history_from": "2025-12-01T00:00:00+00:00"}),
-    )
-}
-
-pub fn refunded() -> Value {
-    placed(with(usage(), json!({"units": 50})))
+    let past = json!({"history": [december], "history_from": "2025-12-01T00:00:00+00:00"});
+    merge(counter(), past)
 }
 
 pub fn raised_usage() -> Value {
-    with(
-        usage(),
-        json!({"top_up": 500, "limit": 1500, "remaining": 1049}),
-    )
-}
-
-pub fn topped_up() -> Value {
-    placed(with(raised_usage(), json!({"units": 500})))
+    let raised = json!({"top_up": 500, "limit": 1500, "remaining": 1049});
+    merge(usage(), raised)
 }
 
 pub fn rate_usage() -> Value {
@@ -109,8 +89,8 @@ pub fn rate_usage() -> Value {
     })
 }
 
-pub fn cleared() -> Value {
-    placed(with(rate_usage(), json!({"units": 7})))
+pub fn adjusted(usage: Value, units: u64) -> Value {
+    placed(merge(usage, json!({"units": units})))
 }
 
 pub fn account(overrides: Value) -> Value {
@@ -118,10 +98,6 @@ pub fn account(overrides: Value) -> Value {
         "id": "acme", "plan": "pro", "seats": 5, "type": "account", "overrides": overrides,
         "time_zone": "Asia/Tokyo", "billing_day": null,
     })
-}
-
-pub fn policy_change() -> Value {
-    placed(json!({"applied": true, "changes": [], "drops": [], "orphans": [], "warnings": []}))
 }
 
 pub fn members() -> Value {
@@ -135,10 +111,6 @@ pub fn members() -> Value {
     json!({"leader": "n1", "members": [member(1), member(2), member(3)]})
 }
 
-pub fn changed_members() -> Value {
-    with(json!({"changed": true}), members())
-}
-
 pub fn status() -> Value {
     let status = json!({
         "node": "n1", "role": "leader", "has_quorum": true, "cluster_id": "5f0c1d9be2a47386",
@@ -150,20 +122,31 @@ pub fn status() -> Value {
             "open_reservations": 1, "ended_reservations": 1, "idempotency_keys": 0,
         },
     });
-    with(status, members())
+    merge(status, members())
 }
 
-pub fn event(kind: &str) -> Value {
-    let quota = |used: u64| {
-        json!({
-            "name": "monthly", "keys": {"account": "acme"},
-            "limit": 1000, "used": used, "remaining": 1000 - used, "reset_at": MONTH_END,
-        })
-    };
+pub fn event(kind: &EventKind) -> Value {
+    let keys = json!({"account": "acme"});
+    let quota = |used: u64| json!({"name": "monthly", "keys": keys, "limit": 1000, "used": used, "remaining": 1000 - used, "reset_at": MONTH_END});
     let data = match kind {
-        "quota.warning" => with(quota(801), json!({"threshold": 80})),
-        "quota.exhausted" => quota(1000),
-        _ => json!({"name": "logins", "keys": {"account": "acme"}, "locked_until": EXPIRY}),
+        EventKind::Warning => merge(quota(801), json!({"threshold": 80})),
+        EventKind::Exhausted => quota(1000),
+        EventKind::Locked => json!({"name": "logins", "keys": keys, "locked_until": EXPIRY}),
     };
     json!({"type": kind, "timestamp": NOW, "data": data})
+}
+
+pub fn failure(code: Code) -> Value {
+    let error = json!({"code": code.name(), "message": code.meaning()});
+    let more = match code {
+        Code::InvalidPolicy => json!({"error": {"problems": [
+            {"line": 3, "column": 1, "message": "unknown field `limt`", "fix": "did you mean `limit`?"},
+        ]}}),
+        Code::WouldDropCounters => {
+            json!({"error": {"drops": [{"limit": "monthly", "counters": 12}]}})
+        }
+        _ if code.status() == 503 => json!({"allowed": false, "outcome": "not_applied"}),
+        _ => json!({}),
+    };
+    merge(json!({"request_id": REQUEST_ID, "error": error}), more)
 }

@@ -1,0 +1,91 @@
+//! Accounts: their plans, seats and overrides.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use utoipa::ToSchema;
+
+use crate::api::access::Role::Admin;
+use crate::api::json::{self, Json, merge};
+use crate::api::route::examples::{account, placed};
+use crate::api::route::{Body, Reply, Route, Segment, Shared, schemas};
+use crate::api::text;
+use crate::ledger::{self, Place};
+use crate::wire::{Account, AccountBody, Code::*};
+
+pub fn routes() -> Vec<Route> {
+    let overrides = json!({"monthly": 500_000});
+    let patched = account(overrides.clone());
+    let routes = [
+        Route::new(Admin, "PUT /v1/accounts/{id}", put_account)
+            .summary("Create or replace an account")
+            .takes(json!({"plan": "pro", "seats": 5, "time_zone": "Asia/Tokyo"}))
+            .gives("As it is now.", placed(account(json!({}))))
+            .leads_to(&["patch_account", "get_account", "delete_account"], "/id")
+            .fails([UnknownPlan, StateFull]),
+        Route::new(Admin, "PATCH /v1/accounts/{id}", patch_account)
+            .summary("Create or change an account")
+            .takes(json!({"overrides": overrides}))
+            .gives("As it is now.", placed(patched.clone()))
+            .fails([UnknownPlan, StateFull]),
+        Route::new(Admin, "GET /v1/accounts/{id}", get_account)
+            .summary("Read an account")
+            .gives("The account.", patched.clone())
+            .fails([UnknownAccount]),
+        Route::new(Admin, "DELETE /v1/accounts/{id}", delete_account)
+            .summary("Delete an account")
+            .note("What it has used stays used.")
+            .gives("As it was.", placed(patched))
+            .fails([UnknownAccount]),
+    ];
+    let about = "The value of the key `account`.";
+    Vec::from(routes.map(|it| it.in_path(about, schemas::short_text(), "acme")))
+}
+
+async fn put_account(limiter: Shared, id: Segment, body: Body<AccountBody>) -> Reply<Account> {
+    let id = id?.0;
+    let (account, place) = limiter.admin.put_account(&id, body?.0).await?;
+    Ok(Json(describe(&id, &account, Some(place))))
+}
+
+/// A JSON merge patch of an account, in which null unsets a field.
+#[derive(Deserialize, ToSchema)]
+#[schema(value_type = AccountBody)]
+struct AccountPatch(Value);
+
+async fn patch_account(limiter: Shared, id: Segment, body: Body<AccountPatch>) -> Reply<Account> {
+    let (id, Json(AccountPatch(patch))) = (id?.0, body?);
+    // Merging drops a null, so a misspelt field would vanish unless it is refused first.
+    json::parse::<AccountBody>(patch.to_string().as_bytes())?;
+    let patched = limiter.admin.patch_account(&id, |old| {
+        let old = json!(old.map(|old| describe(&id, old, None)));
+        json::parse(merge(old, patch.clone()).to_string().as_bytes())
+    });
+    let (account, place) = patched.await?;
+    Ok(Json(describe(&id, &account, Some(place))))
+}
+
+async fn get_account(limiter: Shared, id: Segment) -> Reply<Account> {
+    let id = id?.0;
+    let account = limiter.admin.account(&id).await?;
+    Ok(Json(describe(&id, &account, None)))
+}
+
+async fn delete_account(limiter: Shared, id: Segment) -> Reply<Account> {
+    let id = id?.0;
+    let (account, place) = limiter.admin.delete_account(&id).await?;
+    Ok(Json(describe(&id, &account, Some(place))))
+}
+
+fn describe(id: &str, account: &ledger::Account, place: Option<Place>) -> Account {
+    let overrides = (account.overrides.iter()).map(|(name, it)| (name.clone(), it.to_json()));
+    Account {
+        id: id.to_owned(),
+        plan: account.plan.clone(),
+        seats: account.seats,
+        account_type: account.account_type.clone(),
+        overrides: overrides.collect(),
+        time_zone: account.time_zone.clone(),
+        billing_day: account.billing_day.map(|day| day.unsigned_abs().into()),
+        place: place.map(text::place),
+    }
+}

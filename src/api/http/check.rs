@@ -1,0 +1,182 @@
+//! Checks and reserves. [`crate::api::direct`] matches their paths, ahead of the router.
+
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::Response;
+use hyper::body::Incoming;
+use serde_json::json;
+use serde_json::value::RawValue;
+use smallvec::SmallVec;
+
+use crate::api::access::{RequestId, Role};
+use crate::api::failure::Failure;
+use crate::api::route::{JSON, Route, examples, schemas};
+use crate::api::{decision, json, text};
+use crate::ledger::{Decision, Verdict, operation};
+use crate::limiter::{Charging, Decisions, Error, Part, Request, Retry, short_text};
+use crate::policy::{Policy, Reading};
+use crate::wire::{self, CheckBody, Code::*, Decider};
+
+pub const CHECK: &str = "/v1/check";
+pub const RESERVE: &str = "/v1/reserve";
+
+pub fn routes() -> Vec<Route> {
+    let route = |path, id, operation: &str| {
+        Route::direct("POST", path, id)
+            .needs(Role::Check)
+            .takes_json::<CheckBody>(true)
+            .takes(json!({"operation": operation, "keys": {"account": "acme"}}))
+            .with_schema::<wire::Decision>()
+            .with_body(200, JSON, schemas::named("Admission"))
+            .with_standing(200)
+            .refuses("Refusal", examples::refusal())
+            .fails([UnknownOperation, NoRoute, MissingKey, MissingSize])
+            .fails([IdempotencyUnsupported, IdempotencyConflict, StateFull])
+    };
+    let settlements = ["confirm", "release", "extend", "get_reservation"];
+    vec![
+        route(CHECK, "check", "search")
+            .summary("Decide a request and charge it")
+            .gives("Admitted.", examples::admission("search", 1))
+            .fails([ReservationRequired]),
+        route(RESERVE, "reserve", "export")
+            .summary("Decide a request and hold the charge")
+            .gives("Admitted.", examples::reserved())
+            .leads_to(&settlements, "/reservation/id"),
+    ]
+}
+
+/// `headers` is an empty map for the answer.
+pub async fn decide(
+    decisions: &Decisions,
+    id: &RequestId,
+    body: Incoming,
+    reserves: bool,
+    headers: HeaderMap,
+) -> Result<Response, Failure> {
+    let body: CheckBody = json::read(body).await?;
+    let decision = decisions
+        .decide(|policy| request(policy, &body, reserves))
+        .await?;
+    Ok(respond(&decision, id, body.dry_run, headers))
+}
+
+fn request<'p, 'c>(
+    policy: &'p Policy,
+    body: &'c CheckBody,
+    reserves: bool,
+) -> Result<Request<'p, 'c>, Error> {
+    let readings = pick_operations(policy, body)?.into_iter().enumerate();
+    let parts = readings.map(|(number, (operation, found))| Part {
+        operation,
+        found,
+        cost: body.cost.unwrap_or(operation.cost),
+        size: body.size,
+        charging: match body.dry_run {
+            true => Charging::DryRun,
+            false => Charging::Now,
+        },
+        is_reading: number > 0,
+    });
+    Ok(Request {
+        parts: parts.collect(),
+        keys: &body.keys.0,
+        reserves,
+        ttl_ms: body.ttl_ms,
+        wait_ms: body.wait_ms,
+        retry: Retry {
+            key: body.idempotency_key.as_deref(),
+            fingerprint: body.fingerprint.as_deref(),
+            is_cost_stated: body.cost.is_some(),
+        },
+        is_immediate: false,
+    })
+}
+
+/// At least one.
+fn pick_operations<'a>(
+    policy: &'a Policy,
+    body: &CheckBody,
+) -> Result<SmallVec<[Reading<'a>; 1]>, Error> {
+    let invalid = |message: &str| Err(Error::Invalid(message.to_owned()));
+    match (&body.operation, &body.method, &body.path) {
+        (Some(name), None, None) => {
+            let operation = operation(policy, short_text("operation", name)?)?;
+            Ok([(operation, Vec::new())].into())
+        }
+        (None, Some(method), Some(path)) => {
+            let routed = policy.route(short_text("method", method)?, path);
+            let readings = routed.map_err(Error::Invalid)?.readings;
+            if readings.is_empty() {
+                // The path is not quoted, as a part of it may be a secret.
+                let message = format!("no operation has a route for {method} and this path");
+                return Err(Error::NoRoute(message));
+            }
+            Ok(readings.into())
+        }
+        (Some(_), _, _) => invalid("give operation, or method and path, but not both"),
+        (None, None, None) => invalid("operation is missing: give it, or method and path"),
+        (None, None, Some(_)) => invalid("method is missing: path needs it"),
+        (None, Some(_), None) => invalid("path is missing: method needs it"),
+    }
+}
+
+fn respond(decision: &Decision, id: &RequestId, dry_run: bool, mut headers: HeaderMap) -> Response {
+    decision::log(decision, id);
+    let (status, answer) = describe(decision, id.as_str(), dry_run);
+    headers.insert(CONTENT_TYPE, json::MEDIA_TYPE);
+    decision::write_headers(&mut headers, decision, usize::MAX);
+    let mut response = Response::new(json::body(&answer));
+    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    response
+}
+
+fn describe(decision: &Decision, request_id: &str, dry_run: bool) -> (StatusCode, wire::Decision) {
+    let explain = |refusal| decision::explain(decision, refusal, request_id);
+    let (status, error) = decision.refusal().map(explain).unzip();
+    let (operation, cost) = decision.parts[0].clone();
+    let limits = decision.standings.iter().map(|standing| {
+        let (limit, level) = (&decision.policy.limits[standing.limit], standing.level);
+        let boundary = |at| text::boundary(at, limit, decision.account(standing.part));
+        wire::LimitState {
+            name: limit.name.clone(),
+            kind: Some(limit.kind.name().into()),
+            limit: level.allowance,
+            remaining: level.remaining,
+            used: level.used,
+            reset_at: level.reset_at.map(boundary),
+            shadow: limit.shadow,
+            would_refuse: standing.would_refuse,
+        }
+    });
+    let (admission, refused_by) = match &decision.verdict {
+        Verdict::Admitted(admission) => (Some(admission), None),
+        Verdict::Refused(refusal) => (None, Some(&decision.policy.limits[refusal.limit])),
+    };
+    let reservation = admission.and_then(|it| it.reservation);
+    let replay = admission.and_then(|it| it.replay.as_ref());
+    let result = replay.and_then(|it| it.result.as_deref());
+    let answer = wire::Decision {
+        allowed: admission.is_some(),
+        request_id: request_id.to_owned(),
+        decided: decision.place.map_or(Decider::Local, |_| Decider::Leader),
+        place: decision.place.map(text::place),
+        operation,
+        cost,
+        dry_run,
+        limits: limits.collect(),
+        reservation: reservation.map(|(id, expires_at)| wire::ReservationHandle {
+            id: text::reservation_id(id),
+            expires_at: text::instant(expires_at),
+        }),
+        delay_ms: admission.map_or(0, |it| it.delay_ms),
+        replayed: replay.is_some(),
+        state: replay.map(|it| it.state.name().to_owned()),
+        result: result.and_then(|json| RawValue::from_string(json.to_owned()).ok()),
+        refused_by: refused_by.map(|limit| limit.name.clone()),
+        kind: refused_by.map(|limit| limit.kind.name().to_owned()),
+        retry_after_ms: refused_by.map(|_| decision.retry_after_ms()),
+        error,
+    };
+    (status.unwrap_or(StatusCode::OK), answer)
+}

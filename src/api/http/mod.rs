@@ -1,0 +1,9 @@
+//! The JSON API. Each file opens with its routes, and their handlers follow.
+
+pub mod accounts;
+pub mod check;
+pub mod counters;
+pub mod members;
+pub mod node;
+pub mod policy;
+pub mod reservations;

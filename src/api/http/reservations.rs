@@ -1,0 +1,137 @@
+//! Settling reservations, and looking at them.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::json;
+use utoipa::ToSchema;
+
+use crate::api::access::Role::{Admin, Check};
+use crate::api::failure::Failure;
+use crate::api::json::{Json, merge};
+use crate::api::route::examples::{EXPIRY, RESERVATION_ID, ended, open_reservation};
+use crate::api::route::{Body, Params, Reply, Route, Segment, Shared};
+use crate::api::text;
+use crate::ledger::{self, ReservationId, Settled, Settlement};
+use crate::limiter::Limiter;
+use crate::wire::{Code::*, ConfirmBody, ExtendBody, ReleaseBody, Reservation, Reservations};
+
+pub fn routes() -> Vec<Route> {
+    let extended = merge(ended("open", 250), json!({"expires_at": EXPIRY}));
+    let page = json!({"reservations": [open_reservation()], "next_cursor": null});
+    let routes = [
+        Route::new(Check, "GET /v1/reservations/{id}", get_reservation)
+            .summary("Read a reservation")
+            .gives("Its state.", open_reservation())
+            .fails([UnknownReservation]),
+        Route::new(Check, "POST /v1/reservations/{id}/confirm", confirm)
+            .summary("Charge a reservation")
+            .note(
+                "Fewer units return the rest, and more must fit. For 5 minutes a repeat is a 200.",
+            )
+            .takes(json!({"units": 200, "result": {"rows": 1800}}))
+            .gives("Confirmed.", ended("confirmed", 200))
+            .fails([UnknownReservation, AlreadyConfirmed, AlreadyReleased])
+            .fails([Expired, DoesNotFit]),
+        Route::new(Check, "POST /v1/reservations/{id}/release", release)
+            .summary("Give a reservation back")
+            .note(
+                "Units and slots return; rates keep their count. For 5 minutes a repeat is a 200.",
+            )
+            .takes(json!({}))
+            .gives("Released.", ended("released", 0))
+            .fails([UnknownReservation, AlreadyConfirmed, Expired]),
+        Route::new(Check, "POST /v1/reservations/{id}/extend", extend)
+            .summary("Move a reservation's expiry")
+            .takes(json!({"ttl_ms": 60_000}))
+            .gives("Still open.", extended)
+            .fails([UnknownReservation, AlreadyConfirmed, AlreadyReleased])
+            .fails([Expired]),
+        Route::new(Admin, "GET /v1/reservations", list_reservations)
+            .summary("List open reservations")
+            .gives("A page, oldest first.", page)
+            .fails([UnknownOperation]),
+    ];
+    let (about, id) = ("As a reserve gave it.", json!({"type": "string"}));
+    Vec::from(routes.map(|it| it.in_path(about, id.clone(), RESERVATION_ID)))
+}
+
+async fn get_reservation(limiter: Shared, id: Segment) -> Reply<Reservation> {
+    let id = text::parse_reservation_id(&id?)?;
+    let (settled, open) = limiter.reads.reservation(id).await?;
+    let mut reservation = describe(id, settled, open.as_deref());
+    limiter.reads.mask(&mut reservation.keys)?;
+    Ok(Json(reservation))
+}
+
+async fn confirm(limiter: Shared, id: Segment, body: Body<ConfirmBody>) -> Reply<Reservation> {
+    let Json(ConfirmBody { units, result }) = body?;
+    let result = result.map(|result| result.get().into());
+    settle(&limiter, id, Settlement::Confirm { units, result }).await
+}
+
+async fn release(limiter: Shared, id: Segment, body: Body<ReleaseBody>) -> Reply<Reservation> {
+    let strike = body?.0.strike.unwrap_or(true);
+    settle(&limiter, id, Settlement::Release { strike }).await
+}
+
+async fn extend(limiter: Shared, id: Segment, body: Body<ExtendBody>) -> Reply<Reservation> {
+    let Json(ExtendBody { ttl_ms }) = body?;
+    settle(&limiter, id, Settlement::Extend { ttl_ms }).await
+}
+
+async fn settle(limiter: &Limiter, id: Segment, settlement: Settlement) -> Reply<Reservation> {
+    let id = text::parse_reservation_id(&id?)?;
+    let (settled, place) = limiter.decisions.settle(id, settlement).await?;
+    let mut reservation = describe(id, settled, None);
+    reservation.place = Some(text::place(place));
+    Ok(Json(reservation))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Listing {
+    /// Only those of this operation.
+    operation: Option<String>,
+    /// The `next_cursor` of the page before.
+    cursor: Option<String>,
+    #[schema(schema_with = text::page_size_schema)]
+    limit: Option<usize>,
+}
+
+async fn list_reservations(limiter: Shared, listing: Params<Listing>) -> Reply<Reservations> {
+    let listing = listing?.0;
+    let (cursor, size) = text::parse_page(listing.cursor, listing.limit)?;
+    let page = (limiter.reads.reservations(listing.operation, cursor, size)).await?;
+    Ok(Json(Reservations {
+        reservations: describe_open(&limiter, &page.items)?,
+        next_cursor: page.next.map(text::cursor),
+    }))
+}
+
+pub fn describe_open(
+    limiter: &Limiter,
+    open: &[(ReservationId, Arc<ledger::Reservation>)],
+) -> Result<Vec<Reservation>, Failure> {
+    let described = (open.iter()).map(|(id, open)| describe(*id, open.as_settled(), Some(open)));
+    let mut described: Vec<_> = described.collect();
+    let keys = described.iter_mut().flat_map(|it| &mut it.keys);
+    limiter.reads.mask(keys)?;
+    Ok(described)
+}
+
+fn describe(
+    id: ReservationId,
+    settled: Settled,
+    open: Option<&ledger::Reservation>,
+) -> Reservation {
+    Reservation {
+        id: text::reservation_id(id),
+        state: settled.state.name().to_owned(),
+        units: settled.units,
+        expires_at: settled.expires_at.map(text::instant),
+        operation: open.map(|open| open.operation.clone()),
+        keys: open.map(|open| text::keys(open.keys.iter())),
+        place: None,
+    }
+}
