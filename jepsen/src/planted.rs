@@ -119,6 +119,8 @@ fn build(source: &Path, patch: &Path) -> Result<PathBuf> {
     apply(source, patch, &["--forward"]).context("the patch no longer fits the source")?;
     let mut cargo = Command::new("cargo");
     cargo.args(["build", "--quiet", "--bin=quorate", "--target-dir=target"]);
+    // It is the checkers that are tested, so the product's own assertions must not get there first.
+    cargo.arg("--config=profile.dev.package.quorate.debug-assertions=false");
     // A planted bug may leave code unused, which must not fail the build.
     execute(cargo.env_remove("RUSTFLAGS").current_dir(source))?;
     apply(source, patch, &["--reverse"])?;
