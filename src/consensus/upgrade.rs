@@ -25,14 +25,13 @@ pub async fn move_when_allowed(
     while vote.node == leader.votes.node && leader.replica.format() < Format::NEWEST {
         sleep(CHECK_EVERY).await;
         // What was last heard is enough to wait by, and saves a connection to each member.
-        let status = observer.status();
-        if status.holders().next().is_some() {
+        if observer.status().holders().next().is_some() {
             continue;
         }
         let _turn = coordinator.turn.lock().await;
         if coordinator.is_settled().await {
             let allowed = leader.allowed_by_all().await;
-            if allowed > status.format {
+            if allowed > leader.replica.format() {
                 leader.move_to(vote, allowed).await;
             }
         }

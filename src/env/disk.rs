@@ -17,6 +17,10 @@ pub fn exists(path: &Path) -> io::Result<bool> {
     path.try_exists()
 }
 
+pub fn is_file(path: &Path) -> bool {
+    path.is_file()
+}
+
 pub fn list(folder: &Path) -> io::Result<Vec<String>> {
     fs::read_dir(folder)?
         .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))

@@ -33,7 +33,7 @@ pub fn is_own(root: &Path, name: &str) -> bool {
 
 /// Strict, since an operator may well keep a folder of their own under such a name.
 pub fn is_segment(root: &Path, name: &str) -> bool {
-    let holds = |file| disk::exists(&root.join(name).join(file)).unwrap_or(false);
+    let holds = |file| disk::is_file(&root.join(name).join(file));
     match name.strip_prefix(SEGMENT_PREFIX) {
         Some(id) => id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit()),
         None => name == FIRST_SEGMENT && Database::FILES.into_iter().any(holds),

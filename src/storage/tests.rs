@@ -552,3 +552,11 @@ fn a_roster_with_a_voter_that_is_no_member_does_not_decode() {
     let bytes = codec::encode(&(vec![vec![7_u64]], Vec::<u64>::new()));
     assert!(codec::decode::<super::Membership>(&bytes).is_err());
 }
+
+#[test]
+fn an_operators_own_folder_named_log_is_no_segment() {
+    let root = tempdir().unwrap();
+    fs::create_dir_all(root.path().join("log/db")).unwrap();
+    assert!(!layout::is_segment(root.path(), "log"));
+    assert!(refusal(root.path()).contains("but no Quorate data"));
+}

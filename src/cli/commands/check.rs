@@ -179,7 +179,7 @@ fn details(decision: &Decision, url: &str) -> Vec<(&'static str, String)> {
             format!("by the leader, in log entry {}", place.log_index)
         }
     };
-    details.push(("Executed", decider));
+    details.push(("Decided", decider));
     details.push(("Request", decision.request_id.clone()));
     details
 }

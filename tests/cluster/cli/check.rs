@@ -14,7 +14,8 @@ fn a_decision_is_explained_limit_by_limit() {
         .prints("Admitted: search at a cost of 3.")
         .prints("burst admits 1 2 1")
         .prints("trial admits (shadow) 1 1 0")
-        .prints("units admits 3 100 97");
+        .prints("units admits 3 100 97")
+        .prints("Decided by the leader, in log entry");
     search().exits(0).prints("trial would refuse (shadow)");
     search()
         .exits(1)
