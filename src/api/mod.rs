@@ -25,7 +25,6 @@ mod text;
 use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock};
 
-use axum::Extension;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use metrics_exporter_prometheus::PrometheusHandle;
@@ -77,9 +76,8 @@ pub fn router(
 ) -> Routes {
     let routes = GROUPS.iter().flat_map(|(_, _, routes)| routes());
     let (decisions, screen) = (limiter.decisions.clone(), Screen::for_api(&tokens, listen));
-    let router = route::router(routes.collect(), &tokens)
+    let router = route::router(routes.collect(), &tokens, metrics)
         .merge(page::files())
-        .layer(Extension(metrics))
         .fallback(async || Failure::from(Code::NotFound))
         .method_not_allowed_fallback(async || Failure::from(Code::MethodNotAllowed))
         .with_state(limiter);

@@ -9,12 +9,13 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
 use super::membership::{Changes, Me};
+use super::proposal::Inbox;
 use super::raft::{self, Election, Inbound, Leader, LostEntries, Raft};
 use super::status::Observer;
 use super::transport::message::{Hello, Reply, ResolvedChange, Rpc};
 use super::transport::{Connection, Local, Peers, mismatch};
 use super::votes::Votes;
-use crate::env::clock::{Instant, sleep, timeout};
+use crate::env::clock::{sleep, timeout};
 use crate::env::net::{Listener, Stream};
 use crate::ledger::Format;
 use crate::storage::MemberState;
@@ -36,6 +37,7 @@ pub struct Server {
     pub peers: Arc<Peers>,
     pub leader: Arc<Leader>,
     pub election: Arc<Election>,
+    pub inbox: Arc<Inbox>,
     pub inbound: Arc<Inbound>,
     pub changes: Arc<Changes>,
     pub observer: Arc<Observer>,
@@ -125,12 +127,10 @@ impl Server {
 
     /// `None` is sent as `Declined`.
     async fn answer(&self, rpc: Rpc) -> Option<Reply> {
-        let (raft, votes, inbox) = (&self.raft, &self.votes, &self.leader.inbox);
+        let (raft, votes, inbox) = (&self.raft, &self.votes, &self.inbox);
         match rpc {
             Rpc::Append(append) => {
-                if votes.last() <= Some(append.vote) {
-                    *self.election.heard_at.lock() = Instant::now();
-                }
+                self.election.heard_from(append.vote);
                 let appended = raft::append_entries(raft, votes, append).await?;
                 appended.map_err(|LostEntries| self.me.retire()).ok()
             }

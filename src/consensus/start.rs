@@ -22,12 +22,12 @@ use crate::env::clock::Instant;
 use crate::env::net::Listener;
 use crate::env::random;
 use crate::ledger::{Format, Incarnation};
-use crate::storage::{Cluster, Directory, Identity, Store, Vote};
+use crate::storage::{Cluster, Directory, Identity, Store};
 
 /// What consensus needs from the rest of the node.
 pub struct Host {
     pub incarnation: Incarnation,
-    pub notice: raft::Listener,
+    pub notice: raft::OnNotice,
     pub dashboard: Arc<dyn Dashboard>,
     pub halt: Halt,
 }
@@ -93,7 +93,7 @@ async fn boot(
     let raft = raft.with_context(|| format!("the log in {directory} cannot be replayed"))?;
 
     let forwarder = Forwarder {
-        node: me.node,
+        votes: votes.clone(),
         submissions: replica.submissions.clone(),
         inbox: inbox.clone(),
         peers: peers.clone(),
@@ -105,7 +105,7 @@ async fn boot(
         votes: votes.clone(),
         peers: peers.clone(),
         replica: replica.clone(),
-        inbox,
+        inbox: inbox.clone(),
         timeouts,
         build: Build::own(settings.hold_format),
         state: Default::default(),
@@ -175,6 +175,7 @@ async fn boot(
         peers: peers.clone(),
         leader: leader.clone(),
         election: election.clone(),
+        inbox,
         inbound: inbound.clone(),
         changes: changes.clone(),
         observer: observer.clone(),
@@ -184,12 +185,11 @@ async fn boot(
     if let Some(listener) = go_live(&bootstrap).await? {
         tasks.spawn(server.serve(listener));
     }
-    tasks.spawn(follow_leaders(
-        leader,
-        forwarder,
-        coordinator.clone(),
-        observer.clone(),
-    ));
+    let applied = replica.clone();
+    tasks.spawn(forwarder.run(move || applied.format()));
+    tasks.spawn(leader.clone().lead());
+    tasks.spawn(leader.clone().renew_proofs());
+    tasks.spawn(upgrade::run(leader, coordinator.clone(), observer.clone()));
     tasks.spawn(replica.submissions.clone().expire());
     tasks.spawn(election.clone().keep_watch());
     tasks.spawn(election.clone().watch_disk());
@@ -237,29 +237,6 @@ async fn go_live(bootstrap: &Bootstrap) -> anyhow::Result<Option<Listener>> {
         }
         listener => listener.map(Some),
     }
-}
-
-/// The work that is tied to one leader, and starts over with the next.
-async fn follow_leaders(
-    leader: Arc<Leader>,
-    forwarder: Forwarder,
-    coordinator: Arc<Coordinator>,
-    observer: Arc<Observer>,
-) {
-    let (leader, forwarder, coordinator, observer) =
-        (&*leader, &forwarder, &*coordinator, &*observer);
-    let work = |vote: Vote| async move {
-        tokio::join!(
-            leader.serve_term(vote),
-            leader
-                .replica
-                .proofs
-                .renew(|| leader.ask_for_proof(vote.node)),
-            forwarder.feed(vote.node, || leader.replica.format()),
-            upgrade::move_when_allowed(vote, leader, coordinator, observer),
-        );
-    };
-    leader.votes.for_each_leader(work).await;
 }
 
 /// Blocks on the disk.

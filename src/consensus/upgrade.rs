@@ -4,6 +4,7 @@
 //! member, learners too, has just said that it may. So a member that is down holds it back: it may be
 //! on its way to the older build. No member is added meanwhile, and afterwards none that is too old.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::membership::Coordinator;
@@ -15,8 +16,13 @@ use crate::storage::Vote;
 
 const CHECK_EVERY: Duration = Duration::from_millis(100);
 
+pub async fn run(leader: Arc<Leader>, coordinator: Arc<Coordinator>, observer: Arc<Observer>) {
+    let work = |vote| move_when_allowed(vote, &leader, &coordinator, &observer);
+    leader.votes.for_each_leader(work).await;
+}
+
 /// Runs for as long as `vote` stands, if it made this node the leader.
-pub async fn move_when_allowed(
+async fn move_when_allowed(
     vote: Vote,
     leader: &Leader,
     coordinator: &Coordinator,

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::{Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
+use axum::{Extension, Router};
+use metrics_exporter_prometheus::PrometheusHandle;
 
 use super::declaration::{Detail, METHODS, Route};
 use crate::api::access::{Caller, Role, Tokens};
@@ -13,7 +14,11 @@ use crate::api::failure::Failure;
 use crate::limiter::Limiter;
 use crate::wire::Code;
 
-pub fn router(mut routes: Vec<Route>, tokens: &Arc<Tokens>) -> Router<Arc<Limiter>> {
+pub fn router(
+    mut routes: Vec<Route>,
+    tokens: &Arc<Tokens>,
+    metrics: PrometheusHandle,
+) -> Router<Arc<Limiter>> {
     // `Allow` lists a path's methods in the order in which they were added.
     routes.sort_by_key(|route| METHODS.iter().position(|it| *it == route.method));
     let mut router = Router::new();
@@ -26,6 +31,10 @@ pub fn router(mut routes: Vec<Route>, tokens: &Arc<Tokens>) -> Router<Arc<Limite
         {
             let state = (tokens.clone(), role, route.is_audited);
             handler = handler.route_layer(from_fn_with_state(state, guard));
+        }
+        // Not for all routes, since a layer costs each request something.
+        if route.path == "/metrics" {
+            handler = handler.route_layer(Extension(metrics.clone()));
         }
         router = router.route(&route.path, handler);
     }

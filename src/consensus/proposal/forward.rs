@@ -14,6 +14,7 @@ use crate::consensus::settings::Timeouts;
 use crate::consensus::time::Proofs;
 use crate::consensus::transport::message::{Reply, Rpc};
 use crate::consensus::transport::{Peers, allowance};
+use crate::consensus::votes::Votes;
 use crate::env::clock::{Instant, sleep, timeout};
 use crate::ledger::{Answer, Command, Format, Incarnation, Proposal};
 use crate::storage::NodeId;
@@ -101,7 +102,7 @@ impl Submissions {
 }
 
 pub struct Forwarder {
-    pub node: NodeId,
+    pub votes: Votes,
     pub submissions: Arc<Submissions>,
     /// This node's own, for when it leads.
     pub inbox: Arc<Inbox>,
@@ -113,7 +114,13 @@ pub struct Forwarder {
 
 impl Forwarder {
     /// `format` gives the ledger's, which is the one that the leader is sure to read.
-    pub async fn feed(&self, leader: NodeId, format: impl Fn() -> Format) {
+    pub async fn run(self, format: impl Fn() -> Format) {
+        self.votes
+            .for_each_leader(|vote| self.feed(vote.node, &format))
+            .await;
+    }
+
+    async fn feed(&self, leader: NodeId, format: impl Fn() -> Format) {
         let mut taken = 0;
         loop {
             self.linger(taken).await;
@@ -155,7 +162,7 @@ impl Forwarder {
     }
 
     async fn deliver(&self, leader: NodeId, proposal: Arc<Proposal>, format: Format) -> bool {
-        if leader == self.node {
+        if leader == self.votes.node {
             return self.inbox.offer(proposal);
         }
         let Some(peer) = self.peers.by_node(leader) else {

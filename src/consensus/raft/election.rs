@@ -80,6 +80,12 @@ pub struct Election {
 }
 
 impl Election {
+    pub fn heard_from(&self, leader: Vote) {
+        if self.votes.last() <= Some(leader) {
+            *self.heard_at.lock() = Instant::now();
+        }
+    }
+
     /// Stops standing for election and, at the leader, passes the lead on.
     pub async fn hand_over(self: Arc<Self>) {
         self.is_stopping.store(true, Ordering::Relaxed);

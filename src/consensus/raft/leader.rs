@@ -74,8 +74,21 @@ pub struct Leader {
 }
 
 impl Leader {
+    pub async fn lead(self: Arc<Self>) {
+        self.votes
+            .for_each_leader(|vote| self.serve_term(vote))
+            .await;
+    }
+
+    /// Keeps this node's quorum proof alive, whoever leads.
+    pub async fn renew_proofs(self: Arc<Self>) {
+        let (leader, proofs) = (&*self, &self.replica.proofs);
+        let renew = |vote: Vote| proofs.renew(move || leader.ask_for_proof(vote.node));
+        self.votes.for_each_leader(renew).await;
+    }
+
     /// One attempt at a quorum proof: asks `leader` to [`Self::prove`], and catches up with its answer.
-    pub async fn ask_for_proof(&self, leader: NodeId) -> Option<Reading> {
+    async fn ask_for_proof(&self, leader: NodeId) -> Option<Reading> {
         let asked = Moment::now();
         let reply = match leader == self.votes.node {
             true => self.prove().await,
@@ -132,7 +145,7 @@ impl Leader {
     }
 
     /// Runs for as long as `vote` stands, if it made this node the leader.
-    pub async fn serve_term(&self, vote: Vote) {
+    async fn serve_term(&self, vote: Vote) {
         if vote.node != self.votes.node {
             return;
         }

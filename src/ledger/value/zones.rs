@@ -10,6 +10,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use bytes::Bytes;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 #[derive(Serialize, Deserialize)]
 pub struct Zones {
@@ -63,8 +64,11 @@ impl Zones {
 
     /// A name is found in any case.
     pub fn get(&self, name: &str) -> Option<&TimeZone> {
-        let folded = || name.bytes().map(|byte| byte.to_ascii_lowercase());
-        let found = self.names.binary_search_by(|it| it.0.bytes().cmp(folded()));
+        let mut folded = SmallVec::<[u8; 40]>::from_slice(name.as_bytes());
+        folded.make_ascii_lowercase();
+        let found = self
+            .names
+            .binary_search_by(|it| it.0.as_bytes().cmp(&folded));
         let (name, position) = &self.names[found.ok()?];
         let zone = self.rules.get(*position)?;
         let parse = || TimeZone::tzif(name, &zone.tzif).ok();
