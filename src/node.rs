@@ -13,6 +13,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::env::clock::sleep;
 use crate::limiter::Limiter;
 use crate::policy::Policy;
 use crate::{api, consensus, webhook};
@@ -154,7 +155,7 @@ fn install_metrics() -> anyhow::Result<PrometheusHandle> {
     let upkeep = handle.clone();
     tokio::spawn(async move {
         loop {
-            tokio::time::sleep(Duration::from_secs(1)).await;
+            sleep(Duration::from_secs(1)).await;
             upkeep.run_upkeep();
         }
     });

@@ -16,6 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::failure::Failure;
+use crate::env::clock::timeout;
 use crate::wire::{Code, MAX_BODY_BYTES};
 
 pub const MEDIA_TYPE: HeaderValue = HeaderValue::from_static("application/json");
@@ -29,7 +30,7 @@ impl<B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Unpin + Send + 'static> 
 
 pub async fn read_bytes(mut body: impl Source, most: usize) -> Result<Bytes, Failure> {
     if body.size_hint().lower() <= most as u64 {
-        match tokio::time::timeout(READ_TIMEOUT, Limited::new(&mut body, most).collect()).await {
+        match timeout(READ_TIMEOUT, Limited::new(&mut body, most).collect()).await {
             Ok(Ok(whole)) => return Ok(whole.to_bytes()),
             Ok(Err(error)) if error.is::<LengthLimitError>() => {}
             Ok(Err(error)) => {
@@ -43,7 +44,7 @@ pub async fn read_bytes(mut body: impl Source, most: usize) -> Result<Bytes, Fai
         }
     }
     // Closing on a caller who is still sending would reset the connection before it reads the answer.
-    tokio::spawn(tokio::time::timeout(DISCARD_TIMEOUT, async move {
+    tokio::spawn(timeout(DISCARD_TIMEOUT, async move {
         while body.frame().await.is_some_and(|frame| frame.is_ok()) {}
     }));
     let rounded = ByteSize(most as u64);

@@ -1,5 +1,5 @@
 //! The front ends. They only translate: each makes the limiter's `Request` of what it is sent, and
-//! its answer of the `Decision` that comes back. Each part uses only those above it:
+//! its answer of the `Decision` that comes back. Each module uses only those above it:
 //!
 //! - `text`, `failure`, `json`, `access`, `origin`, `decision`: what the front ends share.
 //! - `route`: a route's one declaration, from which come the router and `/openapi.json`.

@@ -19,7 +19,6 @@ use hyper_util::server::conn::auto::Builder;
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
@@ -29,6 +28,7 @@ use super::failure::Failure;
 use super::gateway::Gate;
 use super::json;
 use super::origin::Screen;
+use crate::env::clock::{sleep, timeout};
 use crate::env::net::Stream;
 
 const MAX_CONNECTIONS: usize = 20_000;
@@ -123,7 +123,7 @@ pub async fn serve(
                 }
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
-                    tokio::time::sleep(Duration::from_millis(100)).await;
+                    sleep(Duration::from_millis(100)).await;
                 }
             }
         }

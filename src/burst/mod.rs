@@ -5,7 +5,8 @@
 //! - It **admits**, if each limit is covered by a slice that the ledger has lent this node ([`holder`]),
 //!   has `shared = false` ([`unshared`]), or counts nothing.
 //! - It **refuses**, if the replica shows a spent rate. Only time brings such a count down, so a replica
-//!   that is a moment behind is still right, and a flood never reaches the leader.
+//!   that is a moment behind is still right, and a flood never reaches the leader. A rate that a confirm
+//!   can lower is left to the ledger.
 //! - Otherwise it says to **ask** the ledger. The request then carries this node's reports on its
 //!   windows, and asks for new slices.
 //!
@@ -124,6 +125,8 @@ impl Burst {
             && request.reserve.is_none()
             && request.idempotency.is_none()
             && (demands.iter()).all(|it| is_decided_here(it) || is_lendable(it.limit));
+        // Envoy may probe with a cost of 0 and charge after the work. The ledger must see a limit's
+        // first probe, so as to take such a late charge even when it does not fit.
         let charges_late = ledger.format().charges_all_work();
         let is_first_probe =
             |it: &Demand| it.is_probe && it.counts_units() && !ledger.is_probed(it.index);
@@ -131,16 +134,17 @@ impl Burst {
             && found.iter().all(|found| self.covers(found))
             && !(charges_late && demands.iter().any(is_first_probe));
 
-        let own = self.evaluate(ledger, &found, clock, is_decided_here);
+        let by_node = self.evaluate(ledger, &found, clock, is_decided_here);
         // Only the ledger knows for sure whether a charge is late, or a request a repeat.
-        let shown = (!(is_covered || charges_late && request.may_be_late)).then(|| {
+        let by_replica = (!(is_covered || charges_late && request.may_be_late)).then(|| {
             self.evaluate(ledger, &found, self.latest, |demand| {
                 may_refuse_here(ledger, demand)
                     && (request.idempotency.is_none() || demand.binds_repeats())
             })
         });
+        // An unshared limit counts a late charge too, and its refusal then overrules the ledger's verdict.
         let is_late = ledger.is_late(request, &demands);
-        let (start, overruled) = match (shown, own) {
+        let (start, overruled) = match (by_replica, by_node) {
             (_, Evaluation::Refuse(refusal)) if is_late => (clock, Some(refusal)),
             (Some(Evaluation::Refuse(refusal)), _) | (_, Evaluation::Refuse(refusal)) => {
                 let standings = found.iter().map(|it| self.standing_of(ledger, it, clock));

@@ -9,17 +9,19 @@
 //! as one entry. Every node applies that entry to its replica of the ledger ([`raft`]), and the node
 //! that proposed the command takes the outcome from its own apply.
 //!
-//! Each room uses only those above it, and [`start`] wires them together:
+//! Each module uses only those above it:
 //!
-//! | room | job |
+//! | module | job |
 //! |---|---|
 //! | [`transport`] | The messages between nodes, and the connections that carry them |
+//! | [`settings`], [`votes`], [`unavailable`] | The flags; who leads; why there was no answer |
 //! | [`time`] | Cluster time, and the quorum proof |
 //! | [`proposal`] | From a caller's command to the leader's inbox; load shedding |
 //! | [`raft`] | openraft's state machine and network; elections, snapshots and the leader's work |
 //! | [`membership`] | This node's identity; forming, joining and changing a cluster |
 //! | [`status`], [`upgrade`] | What operators are told, and the move to a newer format |
-//! | [`server`] | Hands each peer's message to the room that answers it |
+//! | [`server`] | Hands each peer's message to whoever answers it |
+//! | [`handle`], [`start`] | What callers see, and the wiring of it all |
 //!
 //! # Invariants
 //!

@@ -217,9 +217,9 @@ impl Observer {
         }
     }
 
-    /// None at format 1, where a peer may not know the question.
+    /// None while a peer may not know the question.
     pub async fn others_refusals(self: Arc<Self>) -> Vec<Refused> {
-        if self.replica.format() == Format::ONE {
+        if !self.replica.format().lists_refusals() {
             return Vec::new();
         }
         let lists = self

@@ -1,4 +1,6 @@
 //! Three clocks: [`Instant`] for timeouts, [`Moment`] for the lives of quorum proofs, and the wall.
+//!
+//! `Instant` and the timers are tokio's, whose time belongs to the runtime that a node is given.
 
 use std::ops::Add;
 use std::time::{Duration, SystemTime};

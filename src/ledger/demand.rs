@@ -27,9 +27,11 @@ pub struct Demand<'a> {
     /// What the request's earlier parts take from the same counter.
     pub ahead: u64,
     pub dry_run: bool,
+    /// A dry run whose caller will charge after the work.
     pub is_probe: bool,
     /// It is an estimate of 0 for work that does cost, so there must be room for one unit.
     needs_room: bool,
+    /// Nobody would wait out a delay.
     is_immediate: bool,
 }
 
@@ -93,7 +95,8 @@ impl<'a> Demand<'a> {
     pub fn binds_repeats(&self) -> bool {
         match self.limit.kind {
             Kind::Rate(_) => !(self.counts_units() && self.rules.format.charges_only_work()),
-            _ => self.limit.kind == Kind::Size,
+            Kind::Size => true,
+            Kind::Quota(_) | Kind::Concurrency | Kind::Lockout(_) => false,
         }
     }
 

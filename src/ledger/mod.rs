@@ -5,9 +5,9 @@
 //! of them fit, and then all are charged or none. A short window can also be lent to the nodes in
 //! slices, which they spend with no message: [`lending`] has why no unit is then spent twice.
 //!
-//! Each room uses only those above it:
+//! Each module uses only those above it:
 //!
-//! | room | job |
+//! | module | job |
 //! |---|---|
 //! | [`value`] | Times, keys, ids, accounts, calendars, and the rules of each format |
 //! | [`table`] | The hash table that holds every kind of record, and knows which is due next |
@@ -18,10 +18,6 @@
 //! | [`lending`], [`query`] | Slices, and reads |
 //! | [`apply`] | What each command does |
 //! | [`format`](mod@format) | Entries and snapshots as bytes, in this format and the earlier ones |
-//!
-//! A new kind of limit is a file in [`counter`], and a last variant of `Counter` with its arms there.
-//! [`demand`] says what it is asked for, `state/edits.rs` how it follows a change of its window, and
-//! `apply/leap.rs` whether a leap of the clocks would end it. A released [`Format`] cannot gain one.
 //!
 //! # Invariants
 //!
@@ -75,9 +71,10 @@ pub use self::state::{Ledger, Records};
 pub use self::value::account::{Account, Named};
 pub use self::value::calendar::Calendar;
 pub use self::value::codec;
+pub use self::value::format::Format;
 pub use self::value::id::{CounterId, Digest, Incarnation, ReservationId, SliceId, TableId};
 pub use self::value::key::{Key, Keys};
-pub use self::value::rules::{Format, PolicyText, Rules};
+pub use self::value::rules::{PolicyText, Rules};
 pub use self::value::time::{Now, Stamp, Time};
 pub use self::value::usage::{Level, PeriodUsage, Standing, Usage};
 pub use self::value::zones::Zones;

@@ -1,5 +1,5 @@
-//! The ledger, as far as this node may use it: read only under a quorum proof, and changed only by
-//! commands that every member can follow.
+//! The ledger, as far as this node may use it: read only under a quorum proof, and changed only
+//! through the log.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,18 +8,15 @@ use std::time::Duration;
 use parking_lot::RwLockReadGuard;
 use tokio::sync::Semaphore;
 
-use super::error::{Error, Pending};
+use super::error::Error;
 use crate::consensus::{Consensus, Unavailable};
 use crate::env::clock::{Instant, sleep, timeout_at};
-use crate::env::random;
-use crate::ledger::{Command, Executed, Format, Ledger, Now, Outcome, Place, Time};
-use crate::policy::{Kind, Policy};
+use crate::ledger::{Command, Executed, Ledger, Now, Outcome, Place, Time};
 
 /// What a request may take, apart from its `wait_ms`: the promised 2 s, less time to answer.
 pub const PATIENCE: Duration = Duration::from_millis(1800);
-const SEED_RETRY: Duration = Duration::from_millis(20);
 
-pub type Replica<'a> = RwLockReadGuard<'a, Ledger>;
+pub type LedgerGuard<'a> = RwLockReadGuard<'a, Ledger>;
 
 pub fn deadline() -> Instant {
     Instant::now() + PATIENCE
@@ -37,7 +34,7 @@ pub struct LedgerHandle {
     /// The policy for a cluster that has none, or empty.
     pub seed: String,
     pub is_closing: AtomicBool,
-    /// One permit.
+    /// Lets one `scan` run at a time.
     pub scans: Arc<Semaphore>,
 }
 
@@ -55,7 +52,7 @@ impl LedgerHandle {
 
     /// The replica and cluster time, if this node may decide by them. Without a proof taken under
     /// the same lock, the replica may be stale, or empty while a snapshot loads.
-    pub fn proven(&self) -> Result<(Replica<'_>, Now), Error> {
+    pub fn proven(&self) -> Result<(LedgerGuard<'_>, Now), Error> {
         let ledger = self.consensus.ledger();
         let is_seeded =
             ledger.salt().is_some() && (ledger.policy_version() > 0 || self.seed.is_empty());
@@ -63,7 +60,7 @@ impl LedgerHandle {
         Ok((ledger, now.ok_or(Unavailable::NoQuorum)?))
     }
 
-    pub fn read(&self) -> Result<Replica<'_>, Error> {
+    pub fn read(&self) -> Result<LedgerGuard<'_>, Error> {
         Ok(self.proven()?.0)
     }
 
@@ -112,70 +109,5 @@ impl LedgerHandle {
         let turn = turn.map_err(|_| Unavailable::Overloaded)?;
         let walked = tokio::task::spawn_blocking(move || (walk(), drop(turn)).0).await;
         walked.map_err(|_| Error::ShuttingDown)
-    }
-
-    /// Gives the cluster a policy and a salt if it has none, and says whether the policy that it
-    /// then has is the one this node brought.
-    pub async fn seed(&self) -> bool {
-        let policy = Policy::compile(&self.seed);
-        let mut has_warned = false;
-        loop {
-            if let Ok(ledger) = self.read() {
-                return ledger.policy().text == self.seed;
-            }
-            let is_proposed = match self.consensus.proof().map(|_| self.check_policy(&policy)) {
-                Some(Ok(())) => {
-                    let (policy, salt) = (self.seed.clone().into(), random::draw());
-                    self.submit(Command::Seed { policy, salt }, deadline())
-                        .await
-                        .is_ok()
-                }
-                Some(Err(Error::UpgradePending(pending))) if !has_warned => {
-                    tracing::warn!("this node decides nothing yet: its --policy {pending}");
-                    has_warned = true;
-                    false
-                }
-                _ => false,
-            };
-            if !is_proposed {
-                sleep(SEED_RETRY).await;
-            }
-        }
-    }
-
-    /// `None` if the cluster has reached the format.
-    pub fn pending(&self, needed: Format) -> Option<Pending> {
-        let status = self.consensus.status();
-        (status.format < needed).then(|| Pending {
-            active: status.format,
-            needed,
-            holders: status.holders().cloned().collect(),
-        })
-    }
-
-    /// Refuses a policy that some member could not follow.
-    pub fn check_policy(&self, policy: &Policy) -> Result<(), Error> {
-        if let Some(pending) = self.pending(Format::needed_by(policy)) {
-            return Err(Error::UpgradePending(pending));
-        }
-        policy
-            .limits
-            .iter()
-            .try_for_each(|limit| match &limit.kind {
-                Kind::Quota(quota) => self.check_zone(quota.time_zone.as_deref()),
-                _ => Ok(()),
-            })
-    }
-
-    /// Refuses a zone that this build knows, and the cluster's older rules do not.
-    pub fn check_zone(&self, name: Option<&str>) -> Result<(), Error> {
-        let zones = self.consensus.ledger().rules().zones.clone();
-        match name.filter(|name| zones.get(name).is_none()) {
-            Some(name) => Err(Error::Invalid(format!(
-                "time_zone: the cluster's zone rules, {}, lack {name:?}; upgrade its leader",
-                zones.version
-            ))),
-            None => Ok(()),
-        }
     }
 }

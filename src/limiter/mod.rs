@@ -2,7 +2,7 @@
 //!
 //! A request is decided by [`crate::burst`] if it can be, and by the ledger otherwise. Either way the
 //! node must hold a quorum proof when it decides, and again when it answers. [`handle`] sees to that
-//! for all the owners here.
+//! for the rest: [`decide`], [`read`], [`admin`], [`overview`] and the [`outbox`].
 //!
 //! Locks are taken in one order: the ledger, then the burst state, then the waiting lines.
 
@@ -16,9 +16,11 @@ mod outbox;
 mod overview;
 mod read;
 mod slices;
+mod upgrade;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
@@ -27,7 +29,7 @@ use self::admin::Admin;
 pub use self::bounds::short_text;
 pub use self::decide::{Charging, Decisions, Part, Request, Retry};
 pub use self::error::{Error, Pending};
-use self::handle::LedgerHandle;
+use self::handle::{LedgerHandle, deadline};
 pub use self::keys::is_counted_by;
 pub use self::outbox::{Events, OutboxStatus, Outgoing};
 pub use self::overview::TRAFFIC_SECONDS;
@@ -35,9 +37,13 @@ use self::overview::{Activity, Overview};
 use self::read::Reads;
 use self::slices::Slices;
 use crate::consensus::{self, Consensus, Host};
+use crate::env::clock::sleep;
 use crate::env::random;
-use crate::ledger::{Incarnation, Leap, Records, Time};
+use crate::ledger::{Command, Incarnation, Leap, Records, Time};
+use crate::policy::Policy;
 use crate::storage::halt;
+
+const SEED_RETRY: Duration = Duration::from_millis(20);
 
 pub struct Limiter {
     pub decisions: Arc<Decisions>,
@@ -89,9 +95,39 @@ impl Limiter {
         }))
     }
 
-    /// Returns once this node can decide, and says whether the cluster's policy is the one it brought.
+    /// Gives the cluster a policy and a salt if it has none, and says whether the policy that it
+    /// then has is the one this node brought.
     pub async fn seed(&self) -> bool {
-        self.ledger.seed().await
+        let ledger = &self.ledger;
+        let policy = Policy::compile(&ledger.seed);
+        let mut has_warned = false;
+        loop {
+            if let Ok(replica) = ledger.read() {
+                return replica.policy().text == ledger.seed;
+            }
+            let is_proposed = match ledger
+                .consensus
+                .proof()
+                .map(|_| ledger.check_policy(&policy))
+            {
+                Some(Ok(())) => {
+                    let (policy, salt) = (ledger.seed.clone().into(), random::draw());
+                    ledger
+                        .submit(Command::Seed { policy, salt }, deadline())
+                        .await
+                        .is_ok()
+                }
+                Some(Err(Error::UpgradePending(pending))) if !has_warned => {
+                    tracing::warn!("this node decides nothing yet: its --policy {pending}");
+                    has_warned = true;
+                    false
+                }
+                _ => false,
+            };
+            if !is_proposed {
+                sleep(SEED_RETRY).await;
+            }
+        }
     }
 
     /// Reports spending and answers recalls, for as long as it is polled.

@@ -5,7 +5,7 @@
 //! finds all of its faults at once; [`Policy::compile`] reads an accepted one and cannot fail.
 //! Nothing here does I/O, or knows what has been counted.
 //!
-//! Each part uses only those above it:
+//! Each module uses only those above it:
 //!
 //! - `problem`: a fault, its place in the text and its likely fix.
 //! - `model`: what a policy means, as data.
@@ -13,13 +13,6 @@
 //! - `parse`: from TOML to the model.
 //! - `lint`: checks on a whole policy, its warnings, and how it differs from the running one.
 //! - `load`: the way through them, from a text to a [`Policy`]. Start reading there.
-//!
-//! A new field goes into its type in `model`, its section's reader in `parse`, `lint/changes.rs`
-//! and docs/policy.md. Its default must be what happened before it existed. An older node would
-//! skip it, so the ledger's `Format::needed_by` must ask for the format that brings it.
-//!
-//! A new kind of limit is also a variant of [`Kind`], a row of `KINDS` in `parse/limit.rs`, and its
-//! words in `model/refusal.rs`. The ledger does its counting.
 
 mod lint;
 mod load;

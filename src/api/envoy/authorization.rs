@@ -58,7 +58,10 @@ async fn decide(
         headers,
         last_hop: source.map(|source| &*source.address),
     };
-    (gate.decisions.decide(|policy| forwarded.request(policy))).await
+    (gate
+        .decisions
+        .decide_for_gateway(|policy| forwarded.parts(policy)))
+    .await
 }
 
 fn read_headers(http: &HttpRequest) -> Result<HeaderMap, Error> {

@@ -15,9 +15,9 @@ use super::messages::{
     Unit,
 };
 use crate::api::access::Caller;
-use crate::api::gateway::{Answer, Gate, QUORATE_RESERVATION, require_policy};
+use crate::api::gateway::{Answer, Gate, QUORATE_RESERVATION};
 use crate::ledger::Decision;
-use crate::limiter::{Charging, Error, Part, Request};
+use crate::limiter::{Charging, Error, Part};
 use crate::policy::{Described, Kind, MAX_KEYS, Match, Operation, Period, Policy};
 
 const MAX_DESCRIPTORS: usize = 64;
@@ -30,11 +30,10 @@ pub async fn should_rate_limit(
     let request = call.get_ref();
     // For each part of the decision, the position of its descriptor.
     let mut positions = Vec::new();
-    let deciding = gate.decisions.decide(|policy| {
-        require_policy(policy)?;
+    let deciding = gate.decisions.decide_for_gateway(|policy| {
         let parts;
         (positions, parts) = pick(policy, request)?.into_iter().unzip();
-        Request::of_gateway(parts)
+        Ok(parts)
     });
     let result = deciding.await;
 

@@ -147,16 +147,16 @@ impl ForwardAuth {
             headers,
             last_hop: gateway.as_deref(),
         };
-        let decision = gate.decisions.decide(|policy| {
-            let request = forwarded.request(policy)?;
+        let decision = gate.decisions.decide_for_gateway(|policy| {
+            let parts = forwarded.parts(policy)?;
             let is_gateway = |(name, value): &(String, String)| {
                 policy.key(name).is_address() && Some(value) == gateway.as_ref()
             };
-            if !caller.address.is_loopback() && request.parts[0].found.iter().any(is_gateway) {
+            if !caller.address.is_loopback() && parts[0].found.iter().any(is_gateway) {
                 static WARNED: Once = Once::new();
                 WARNED.call_once(|| tracing::warn!("{} forwards requests and is counted as their client; if it is a gateway, add it to `trusted_proxies` under [gateway]", caller.address));
             }
-            Ok(request)
+            Ok(parts)
         });
         decision.await
     }

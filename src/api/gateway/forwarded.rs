@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use axum::http::HeaderMap;
 use percent_encoding::{AsciiSet, percent_encode};
 
-use crate::limiter::{Charging, Error, Part, Request, is_counted_by};
+use crate::limiter::{Charging, Error, Part, is_counted_by};
 use crate::policy::{Operation, Policy};
 
 pub const FORWARDED_FOR: &str = "X-Forwarded-For";
@@ -22,8 +22,7 @@ pub struct Forwarded<'a> {
 }
 
 impl Forwarded<'_> {
-    pub fn request<'p>(&self, policy: &'p Policy) -> Result<Request<'p, 'static>, Error> {
-        require_policy(policy)?;
+    pub fn parts<'p>(&self, policy: &'p Policy) -> Result<Vec<Part<'p>>, Error> {
         let routed = policy.route_with(self.method, self.path, self.headers);
         let routed = routed.map_err(Error::Invalid)?;
         let is_refused = policy.gateway.refuses_unmatched;
@@ -42,7 +41,7 @@ impl Forwarded<'_> {
                 is_reading: number > 0,
             })
         });
-        Request::of_gateway(parts.collect::<Result<_, Error>>()?)
+        parts.collect()
     }
 
     fn add_keys(
@@ -80,14 +79,6 @@ impl Forwarded<'_> {
         let entries = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b','));
         let entries = entries.map(|entry| str::from_utf8(entry).map_or("?", str::trim));
         policy.gateway.client_address(entries.chain(self.last_hop))
-    }
-}
-
-/// With none, all of a gateway's requests would pass unmatched.
-pub fn require_policy(policy: &Policy) -> Result<(), Error> {
-    match policy.text.is_empty() {
-        true => Err(Error::NoPolicy),
-        false => Ok(()),
     }
 }
 

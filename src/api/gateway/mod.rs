@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 pub use self::answer::{Answer, QUORATE_RESERVATION};
 pub use self::forward_auth::{ForwardAuth, routes};
-pub use self::forwarded::{Forwarded, require_policy, size};
+pub use self::forwarded::{Forwarded, size};
 use super::access::Tokens;
 use crate::limiter::Decisions;
 

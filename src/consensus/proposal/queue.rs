@@ -14,17 +14,17 @@ const MAX_QUEUED_BYTES: usize = 32 << 20;
 /// Leaves room for the rest of a frame or a log entry.
 const MAX_COMMAND_BYTES: usize = crate::ledger::codec::MAX_BYTES / 2;
 
-pub type Reply = Result<Executed, Unavailable>;
+pub type Proposed = Result<Executed, Unavailable>;
 
 pub struct Caller {
     pub asked: Instant,
     pub deadline: Instant,
     /// `None` once the caller has been answered.
-    pub reply: Option<oneshot::Sender<Reply>>,
+    pub reply: Option<oneshot::Sender<Proposed>>,
 }
 
 impl Caller {
-    pub fn answer(&mut self, reply: Reply) {
+    pub fn answer(&mut self, reply: Proposed) {
         if let Some(sender) = self.reply.take() {
             sender.send(reply).ok();
         }

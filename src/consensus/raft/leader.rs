@@ -17,7 +17,7 @@ use super::machine::{Raft, membership};
 use super::replica::Replica;
 use crate::consensus::proposal::Inbox;
 use crate::consensus::settings::Timeouts;
-use crate::consensus::time::{self, LeaderClock, PROOF_LIFE, Reading};
+use crate::consensus::time::{self, ClockReading, LeaderClock, PROOF_LIFE};
 use crate::consensus::transport::Peers;
 use crate::consensus::transport::message::{Build, Reply, Rpc};
 use crate::consensus::votes::Votes;
@@ -88,7 +88,7 @@ impl Leader {
     }
 
     /// One attempt at a quorum proof: asks `leader` to [`Self::prove`], and catches up with its answer.
-    async fn ask_for_proof(&self, leader: NodeId) -> Option<Reading> {
+    async fn ask_for_proof(&self, leader: NodeId) -> Option<ClockReading> {
         let asked = Moment::now();
         let reply = match leader == self.votes.node {
             true => self.prove().await,
@@ -106,7 +106,7 @@ impl Leader {
         let mut applied = self.replica.applied();
         let caught_up = applied.wait_for(|applied| *applied >= index);
         caught_up.await.ok()?;
-        Some(Reading {
+        Some(ClockReading {
             time,
             asked,
             received,
@@ -251,7 +251,7 @@ impl Leader {
     }
 
     /// Reads the wall clocks of the voters that answer, and says how many voters make a majority.
-    async fn read_walls(&self, grace: Duration) -> (Vec<Reading>, usize) {
+    async fn read_walls(&self, grace: Duration) -> (Vec<ClockReading>, usize) {
         // While the voters change, time goes by the old ones: a commit needs their majority too.
         let voters = membership(&self.raft)
             .get_joint_config()

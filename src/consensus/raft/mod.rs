@@ -20,6 +20,6 @@ pub use self::election::{ELECTION_MIN, Election, config};
 pub use self::leader::Leader;
 pub use self::machine::{Machine, Raft, failure, membership};
 pub use self::network::{Followers, Network};
-pub use self::replica::{Listener, Notice, Replica};
+pub use self::replica::{Notice, OnNotice, Replica};
 pub use self::rpc::{LostEntries, append_entries, request_vote, transfer_lead};
 pub use self::snapshot::Inbound;

@@ -20,7 +20,7 @@ use crate::storage::{self, Checkpoint, Entry, Membership, Payload, SnapshotMeta}
 const QUICK_BYTES: usize = 16 << 10;
 
 /// Called with the ledger still locked, so that no request sees the change before it is heeded.
-pub type Listener = Box<dyn Fn(&Ledger, Notice) + Send + Sync>;
+pub type OnNotice = Box<dyn Fn(&Ledger, Notice) + Send + Sync>;
 
 #[derive(Debug)]
 pub enum Notice {
@@ -44,7 +44,7 @@ pub struct Replica {
     index: AtomicU64,
     applied: watch::Sender<u64>,
     latest: Mutex<Latest>,
-    notice: Listener,
+    notice: OnNotice,
 }
 
 /// What consensus needs to know of the ledger, without waiting for its lock.
@@ -101,7 +101,7 @@ impl Replica {
         ledger: Ledger,
         meta: &SnapshotMeta,
         incarnation: Incarnation,
-        notice: Listener,
+        notice: OnNotice,
     ) -> Replica {
         let (proofs, index) = (Arc::<Proofs>::default(), meta.index());
         Replica {

@@ -64,7 +64,7 @@ pub async fn send(
     Ok(reply)
 }
 
-pub struct Receipt {
+pub struct Arrival {
     transfer: u64,
     draft: Draft,
     touched: Instant,
@@ -76,7 +76,7 @@ pub struct Inbound {
     pub store: Store,
     /// The data directory.
     pub root: PathBuf,
-    pub slot: Arc<Mutex<Option<Receipt>>>,
+    pub slot: Arc<Mutex<Option<Arrival>>>,
 }
 
 impl Inbound {
@@ -93,13 +93,13 @@ impl Inbound {
 
     async fn take_step(
         &self,
-        slot: &mut Option<Receipt>,
+        slot: &mut Option<Arrival>,
         transfer: u64,
         step: SnapshotStep,
     ) -> Option<Reply> {
         let mut resume = |chunks| {
-            let receipt = slot.take_if(|receipt| receipt.transfer == transfer)?;
-            (receipt.draft.chunks() == chunks).then_some(receipt.draft)
+            let arrival = slot.take_if(|arrival| arrival.transfer == transfer)?;
+            (arrival.draft.chunks() == chunks).then_some(arrival.draft)
         };
         let draft = match step {
             SnapshotStep::Begin { vote, meta } => {
@@ -117,7 +117,7 @@ impl Inbound {
                 return self.install(vote, resume(chunks)?).await;
             }
         };
-        *slot = Some(Receipt {
+        *slot = Some(Arrival {
             transfer,
             draft: draft.ok()?,
             touched: Instant::now(),
@@ -144,7 +144,7 @@ impl Inbound {
         loop {
             sleep(ABANDONED_AFTER).await;
             if let Ok(mut slot) = self.slot.try_lock() {
-                slot.take_if(|receipt| receipt.touched.elapsed() > ABANDONED_AFTER);
+                slot.take_if(|arrival| arrival.touched.elapsed() > ABANDONED_AFTER);
             }
         }
     }

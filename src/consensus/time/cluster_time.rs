@@ -54,13 +54,13 @@ fn rounded_down(time: Duration) -> Time {
 
 /// A time that another node read between two moments of ours.
 #[derive(Debug, Clone, Copy)]
-pub struct Reading {
+pub struct ClockReading {
     pub time: Time,
     pub asked: Moment,
     pub received: Moment,
 }
 
-impl Reading {
+impl ClockReading {
     fn earliest(&self, now: Moment) -> Duration {
         exact(self.time) + at_least(now.since(self.received))
     }
@@ -74,13 +74,13 @@ impl Reading {
 /// The leader's time, from a leader that a majority still followed after it was asked.
 #[derive(Debug, Clone, Copy)]
 pub struct Proof {
-    reading: Reading,
+    reading: ClockReading,
     /// What the proof before had shown already.
     not_before: Time,
 }
 
 impl Proof {
-    pub fn new(reading: Reading, previous: Option<Proof>, now: Moment) -> Proof {
+    pub fn new(reading: ClockReading, previous: Option<Proof>, now: Moment) -> Proof {
         Proof {
             reading,
             not_before: previous.map_or(Time(0), |previous| previous.earliest(now)),
@@ -136,7 +136,7 @@ impl LastStamp {
 }
 
 /// How far apart the clocks are that were read.
-pub fn spread(walls: &[Reading], now: Moment) -> Duration {
+pub fn spread(walls: &[ClockReading], now: Moment) -> Duration {
     let ahead = walls.iter().map(|wall| wall.earliest(now)).max();
     let behind = walls.iter().map(|wall| wall.latest(now)).min();
     ahead
@@ -162,7 +162,7 @@ impl LeaderClock {
     pub fn take_over(
         last: LastStamp,
         proof: Option<Proof>,
-        walls: &[Reading],
+        walls: &[ClockReading],
         majority: usize,
         now: Moment,
     ) -> LeaderClock {
@@ -212,7 +212,7 @@ impl LeaderClock {
     }
 
     /// Takes fresh readings of voters' wall clocks. `majority` is of all voters, answering or not.
-    pub fn steer(&mut self, walls: &[Reading], majority: usize, now: Moment) {
+    pub fn steer(&mut self, walls: &[ClockReading], majority: usize, now: Moment) {
         (self.base, self.based) = (self.exact(now), now);
         self.jumps.retain(|(at, _)| now.since(*at) < PROOFS_GONE);
 
@@ -239,7 +239,13 @@ impl LeaderClock {
     /// Goes back to a majority's time, if a leap that the ledger can undo would explain it. A leap may
     /// be part outage and part error, so taking back most of it is enough. Clocks that take back less,
     /// or go behind where it began, have fallen behind after an outage, and move nothing.
-    pub fn undo_leap(&mut self, last: LastStamp, walls: &[Reading], majority: usize, now: Moment) {
+    pub fn undo_leap(
+        &mut self,
+        last: LastStamp,
+        walls: &[ClockReading],
+        majority: usize,
+        now: Moment,
+    ) {
         let mut times: Vec<_> = walls.iter().map(|wall| wall.earliest(now)).collect();
         times.sort();
         let Some(&right) = times.get(majority - 1) else {
@@ -287,8 +293,8 @@ mod tests {
         Moment::default() + Duration::from_millis(ms)
     }
 
-    fn reading(time: Time, asked_ms: u64, received_ms: u64) -> Reading {
-        Reading {
+    fn reading(time: Time, asked_ms: u64, received_ms: u64) -> ClockReading {
+        ClockReading {
             time,
             asked: at(asked_ms),
             received: at(received_ms),
@@ -296,7 +302,7 @@ mod tests {
     }
 
     /// Wall clocks that are wrong by these amounts.
-    fn walls(errors_ms: &[i64], ms: u64) -> Vec<Reading> {
+    fn walls(errors_ms: &[i64], ms: u64) -> Vec<ClockReading> {
         let wall = |error: &i64| reading(Time((START + ms).strict_add_signed(*error)), ms, ms);
         errors_ms.iter().map(wall).collect()
     }

@@ -7,6 +7,6 @@ mod cluster_time;
 mod proof;
 mod walls;
 
-pub use self::cluster_time::{LastStamp, LeaderClock, PROOF_LIFE, Reading, spread};
+pub use self::cluster_time::{ClockReading, LastStamp, LeaderClock, PROOF_LIFE, spread};
 pub use self::proof::Proofs;
 pub use self::walls::{read_walls, real_time, wall};

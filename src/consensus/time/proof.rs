@@ -15,7 +15,7 @@ use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use super::cluster_time::{PROOF_LIFE, Proof, Reading};
+use super::cluster_time::{ClockReading, PROOF_LIFE, Proof};
 use crate::consensus::Unavailable;
 use crate::env::clock::{Instant, Moment, sleep_until, timeout};
 use crate::ledger::{Now, Time};
@@ -93,7 +93,7 @@ impl Proofs {
         held.proof.filter(|_| held.withheld == 0)
     }
 
-    fn keep(&self, reading: Reading, attempt: u64) {
+    fn keep(&self, reading: ClockReading, attempt: u64) {
         let mut held = self.held.lock();
         if reading.asked < held.turned_back {
             self.wanted.notify_one();
@@ -105,7 +105,7 @@ impl Proofs {
     }
 
     /// Keeps the proof alive, with the answers that `obtain` gets from one leader.
-    pub async fn renew<F: Future<Output = Option<Reading>>>(&self, obtain: impl Fn() -> F) {
+    pub async fn renew<F: Future<Output = Option<ClockReading>>>(&self, obtain: impl Fn() -> F) {
         let mut attempts = FuturesUnordered::new();
         loop {
             let newest = self.started.fetch_add(1, Ordering::SeqCst) + 1;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use super::cluster_time::Reading;
+use super::cluster_time::ClockReading;
 use crate::consensus::transport::Peers;
 use crate::consensus::transport::message::{Reply, Rpc};
 use crate::env::clock::{self, Instant, Moment, timeout_at};
@@ -28,7 +28,7 @@ pub async fn read_walls(
     voters: BTreeSet<NodeId>,
     limit: Duration,
     grace: Duration,
-) -> (Vec<Reading>, usize) {
+) -> (Vec<ClockReading>, usize) {
     let read = |voter| async move {
         let asked = Moment::now();
         let time = match voter == me {
@@ -36,7 +36,7 @@ pub async fn read_walls(
             false => peers.by_node(voter)?.probe(limit).await?.wall,
         };
         let received = Moment::now();
-        Some(Reading {
+        Some(ClockReading {
             time,
             asked,
             received,

@@ -1,7 +1,4 @@
 //! How nodes talk. It knows what the messages are, and nothing of what they mean.
-//!
-//! A new [`message`] is a variant at the end of `Rpc`, a [`Peer::call`] where it is sent, and an arm
-//! in `consensus::server`.
 
 mod connection;
 pub mod message;

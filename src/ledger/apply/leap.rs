@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 
-use crate::ledger::counter::{Counter, Ending, HeldAmount, Mark};
+use crate::ledger::counter::{ChargedSpan, Counter, Ending, HeldAmount};
 use crate::ledger::state::idempotency::IdempotencyRecord;
 use crate::ledger::state::leap::{Kept, KeptId, KeptTable, MAX_LEAPS};
 use crate::ledger::{
@@ -209,10 +209,10 @@ impl Ledger {
                 continue;
             };
             let demand = self.access(index).demand(&hold.counter.key);
-            let Mark { start, end } = hold.held.mark;
+            let ChargedSpan { start, end } = hold.held.mark;
             hold.held.mark = match demand.limit.kind {
                 Kind::Quota(_) => self.period_at(&demand, turn.real(start)),
-                _ => Mark {
+                _ => ChargedSpan {
                     start: start.minus(turn.back_ms),
                     end: end.minus(turn.back_ms),
                 },

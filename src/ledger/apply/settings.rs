@@ -12,7 +12,7 @@ use crate::ledger::{
 use crate::policy::{self, ACCOUNT_KEY, Kind, Limit, Period, Policy};
 
 /// Whether what `limit` has counted under `rules` still means the same under `new`.
-fn keeps_counters(rules: &Rules, limit: &Limit, new: &Policy) -> bool {
+fn counts_alike(rules: &Rules, limit: &Limit, new: &Policy) -> bool {
     let is_forever =
         |it: &Limit| matches!(&it.kind, Kind::Quota(it) if it.period == Period::Forever);
     let counts_alike = |index: usize| match rules.format.follows_edits() {
@@ -40,7 +40,7 @@ impl Ledger {
     pub fn dropped_by(&self, new: &Policy) -> Vec<(Arc<str>, usize)> {
         let counts = self.tables.iter().map(|table| table.counters.len());
         (self.policy().limits.iter().zip(counts))
-            .filter(|(limit, count)| *count > 0 && !keeps_counters(self.rules(), limit, new))
+            .filter(|(limit, count)| *count > 0 && !counts_alike(self.rules(), limit, new))
             .map(|(limit, count)| (limit.name.clone(), count))
             .collect()
     }
@@ -68,7 +68,7 @@ impl Ledger {
         self.settings.revision += u64::from(follows_edits);
         let tables = mem::take(&mut self.tables).into_vec().into_iter();
         let mut kept: Vec<_> = (tables.zip(&old.limits))
-            .map(|(table, limit)| keeps_counters(self.rules(), limit, new).then_some(table))
+            .map(|(table, limit)| counts_alike(self.rules(), limit, new).then_some(table))
             .collect();
         let tables = new.limits.iter().map(|limit| {
             let index = old.limit_index(&limit.name);

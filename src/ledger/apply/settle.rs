@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::ledger::counter::{Counter, Ending, Fit, HeldAmount, Mark, Periods};
+use crate::ledger::counter::{ChargedSpan, Counter, Ending, Fit, HeldAmount, Periods};
 use crate::ledger::state::idempotency::IdempotencyRecord;
 use crate::ledger::state::leap::{Kept, KeptId};
 use crate::ledger::state::reservation::{Ended, Fate, Hold, LATE_MS};
@@ -39,7 +39,7 @@ impl Ledger {
         match (settlement, open, ended) {
             (Settlement::Confirm { units, result }, Some(open), _) => {
                 let units = units.unwrap_or(open.units);
-                if self.recall_for(id, &open, units)? {
+                if self.must_wait_to_end(id, &open, units)? {
                     return Ok(Outcome::Recalled);
                 }
                 self.take_key_again(id, &open);
@@ -48,7 +48,7 @@ impl Ledger {
                 self.keep_settled(id, &open, State::Confirmed, result.as_ref());
             }
             (&Settlement::Release { strike }, Some(open), _) => {
-                if self.recall_for(id, &open, 0)? {
+                if self.must_wait_to_end(id, &open, 0)? {
                     return Ok(Outcome::Recalled);
                 }
                 let failed_at = strike.then_some(now);
@@ -72,9 +72,9 @@ impl Ledger {
         self.reservation(id).map(Outcome::Settled)
     }
 
-    /// Recalls the slices that must come back before the reservation can end with `units`, and says
-    /// whether there were such. Units beyond its estimate must fit a quota that refuses overage.
-    fn recall_for(
+    /// Whether slices must come back before the reservation can end with `units`; it recalls those.
+    /// Units beyond its estimate must fit a quota that refuses overage, or else the estimate is charged.
+    fn must_wait_to_end(
         &mut self,
         id: ReservationId,
         open: &Reservation,
@@ -93,7 +93,7 @@ impl Ledger {
                 _ if charges_all && is_within_estimate => false,
                 Kind::Quota(quota) => !rules.format.records_overage(quota),
                 Kind::Rate(_) => !self.takes_any_confirm(open),
-                _ => false,
+                Kind::Concurrency | Kind::Lockout(_) | Kind::Size => false,
             };
             if demand.amount == 0 || !must_fit || demand.limit.shadow {
                 continue;
@@ -222,7 +222,7 @@ impl Ledger {
     }
 
     /// Where a hold is counted. One of nothing keeps no period stored, so edits may have passed it by.
-    fn mark_of(&self, demand: &Demand, hold: &Hold, open: &Reservation) -> Mark {
+    fn mark_of(&self, demand: &Demand, hold: &Hold, open: &Reservation) -> ChargedSpan {
         if hold.held.amount > 0 || !demand.is_quota() || !self.format().follows_edits() {
             return hold.held.mark;
         }
@@ -230,7 +230,7 @@ impl Ledger {
         self.period_at(demand, at.min(self.stamp.now))
     }
 
-    pub(super) fn period_at(&self, demand: &Demand, at: Time) -> Mark {
+    pub(super) fn period_at(&self, demand: &Demand, at: Time) -> ChargedSpan {
         match self.counter(demand).as_deref() {
             Some(Counter::Quota(periods)) => periods.mark_at(demand, at),
             _ => Periods::default().mark_at(demand, at),

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::types::{Fit, HeldAmount, MAX_BOOKINGS, Mark};
+use super::types::{ChargedSpan, Fit, HeldAmount, MAX_BOOKINGS};
 use crate::ledger::{Demand, Level, ReservationId, Time};
 use crate::policy::{Algorithm, MAX_COUNT};
 
@@ -112,7 +112,7 @@ impl Bucket {
         now: Time,
         start: Time,
         id: Option<ReservationId>,
-    ) -> Mark {
+    ) -> ChargedSpan {
         let terms = Terms::of(demand);
         self.refill(&terms, now);
         // Refill that would overflow the bucket before a delayed start cannot pay for it.
@@ -122,7 +122,7 @@ impl Bucket {
         if let Some(id) = id.filter(|_| self.holds.len() < MAX_BOOKINGS) {
             self.holds.push((id, self.debt));
         }
-        Mark {
+        ChargedSpan {
             start,
             end: Time::NEVER,
         }

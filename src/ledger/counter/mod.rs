@@ -20,7 +20,7 @@ pub use self::bucket::Bucket;
 pub use self::lockout::Strikes;
 pub use self::quota::{NewCalendar, Periods, Unpacked};
 pub use self::sliding::Sliding;
-pub use self::types::{Ending, Fit, HeldAmount, Mark};
+pub use self::types::{ChargedSpan, Ending, Fit, HeldAmount};
 use self::types::{MAX_PARTS, UNCERTAIN_WAIT_MS};
 pub use self::window::{Booked, Loans, Run, Slice, SlicesAndBookings, Span, Window};
 use super::demand::SAME_KIND;
@@ -122,12 +122,12 @@ impl Counter {
         stamp: Stamp,
         start: Time,
         id: Option<ReservationId>,
-    ) -> (Standing, Mark) {
+    ) -> (Standing, ChargedSpan) {
         let (now, may_delay) = (stamp.now, demand.max_delay_ms() > 0);
         let start = if may_delay { start } else { now };
         let would_refuse = demand.limit.shadow
             && matches!(Counter::fit(Some(self), demand, stamp, now), Fit::At(at) if at > now);
-        let mut mark = Mark::default();
+        let mut mark = ChargedSpan::default();
         match self {
             _ if !demand.is_counted() => {}
             Counter::Window(window) => mark = window.charge(demand, stamp, start),
@@ -144,7 +144,12 @@ impl Counter {
     }
 
     /// Whether what is held at `mark` can grow by the demand's amount. `Fit::At(now)` is yes.
-    pub fn fit_more(counter: Option<&Counter>, demand: &Demand, stamp: Stamp, mark: Mark) -> Fit {
+    pub fn fit_more(
+        counter: Option<&Counter>,
+        demand: &Demand,
+        stamp: Stamp,
+        mark: ChargedSpan,
+    ) -> Fit {
         let now = stamp.now;
         let fits = |yes| Fit::At(if yes { now } else { Time::NEVER });
         match (&demand.limit.kind, counter) {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::types::{Fit, HeldAmount, MAX_BOOKINGS, MAX_PARTS, Mark};
+use super::types::{ChargedSpan, Fit, HeldAmount, MAX_BOOKINGS, MAX_PARTS};
 use crate::ledger::{Demand, Level, Time};
 use crate::policy::MAX_COUNT;
 
@@ -46,14 +46,14 @@ impl Sliding {
         Level::new(demand.allowance, self.total - ended, reset_at)
     }
 
-    pub(super) fn charge(&mut self, demand: &Demand, now: Time, start: Time) -> Mark {
+    pub(super) fn charge(&mut self, demand: &Demand, now: Time, start: Time) -> ChargedSpan {
         self.drop_ended(now);
         let end = start.plus(demand.rate().window_ms);
         if demand.amount > 0 {
             self.last_start = self.last_start.max(start);
             self.put(end, demand.amount);
         }
-        Mark { start, end }
+        ChargedSpan { start, end }
     }
 
     fn drop_ended(&mut self, now: Time) {

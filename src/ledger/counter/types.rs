@@ -25,7 +25,7 @@ pub enum Fit {
 
 /// The span that a charge was counted in, by which a settlement finds it again.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Mark {
+pub struct ChargedSpan {
     pub start: Time,
     pub end: Time,
 }
@@ -34,7 +34,7 @@ pub struct Mark {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct HeldAmount {
     pub id: ReservationId,
-    pub mark: Mark,
+    pub mark: ChargedSpan,
     /// The amount that the counter holds for it.
     pub amount: u64,
     /// Whether a quota holds the amount as reserved, not yet as confirmed.

@@ -15,7 +15,7 @@
 //! 5. **A window outlasts the spending of its slices.** A holder stops once cluster time *may* have
 //!    reached the window's end. But it learns of a jump of that time only with its next quorum proof. So
 //!    a window with slices out is replaced only when [`Stamp::known`](crate::ledger::Stamp::known),
-//!    which every node with a live proof has reached, is past its end. Without one, a node spends nothing.
+//!    which every node with a live proof has reached, is past its end. A node with no proof spends nothing.
 
 mod window;
 

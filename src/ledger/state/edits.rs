@@ -67,7 +67,7 @@ impl<T> Edits<T> {
     }
 }
 
-/// What a limit says about when its counts end.
+/// What a limit says about when its counts end. It is stored.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Timing {
     Rate(Span),

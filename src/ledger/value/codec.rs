@@ -1,7 +1,7 @@
 //! The one binary encoding of everything that is stored or sent between nodes.
 //!
 //! Field and variant order is the encoding, so a released type changes only with a new
-//! [`super::rules::Format`].
+//! [`super::format::Format`].
 
 use bincode::config::{self, Config};
 use serde::Serialize;

@@ -3,6 +3,7 @@
 pub mod account;
 pub mod calendar;
 pub mod codec;
+pub mod format;
 pub mod id;
 pub mod key;
 pub mod rules;

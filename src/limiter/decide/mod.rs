@@ -1,4 +1,4 @@
-//! The one way from a [`Request`] to a [`Decision`], and the settling of reservations.
+//! The one way from a [`Request`] to a [`Decision`].
 //!
 //! A front end makes a [`request`] from the policy. Under one lock on the replica it is resolved and
 //! put to [`crate::burst`], which decides it if this node can. If not, it is proposed to the ledger.
@@ -8,6 +8,7 @@ mod idempotency;
 mod lines;
 mod meters;
 mod request;
+mod settle;
 mod wait;
 
 use std::sync::Arc;
@@ -19,19 +20,14 @@ pub use self::idempotency::Retry;
 use self::lines::Lines;
 pub use self::request::{Charging, Part, Request};
 use super::Error;
-use super::bounds::{count, ttl_ms};
-use super::handle::{LedgerHandle, PATIENCE, deadline, unexpected};
+use super::handle::{LedgerHandle, PATIENCE, unexpected};
 use super::overview::Activity;
 use super::slices::Slices;
 use crate::burst::{Spent, Step, Tentative};
 use crate::consensus::Unavailable;
 use crate::env::clock::Instant;
-use crate::ledger::{
-    Command, Decision, Format, Ledger, Outcome, Place, Rejection, ReservationId, ResolvedRequest,
-    Settled, Settlement, State, Verdict,
-};
-use crate::policy::{Kind, Policy};
-use crate::wire::MAX_RESULT_BYTES;
+use crate::ledger::{Command, Decision, Ledger, Outcome, Rejection, ResolvedRequest, Verdict};
+use crate::policy::Policy;
 
 pub struct Decisions {
     ledger: Arc<LedgerHandle>,
@@ -139,6 +135,19 @@ impl Decisions {
         }
     }
 
+    /// The same for a gateway, which states nothing but the parts that `pick` gives.
+    pub async fn decide_for_gateway(
+        &self,
+        mut pick: impl FnMut(&Policy) -> Result<Vec<Part<'_>>, Error>,
+    ) -> Result<Decision, Error> {
+        // With no policy, all of a gateway's requests would pass unmatched.
+        let decided = self.decide(|policy| match policy.text.is_empty() {
+            true => Err(Error::NoPolicy),
+            false => Request::of_gateway(pick(policy)?),
+        });
+        decided.await
+    }
+
     /// Has the ledger decide what this node cannot.
     async fn ask(
         &self,
@@ -156,68 +165,6 @@ impl Decisions {
             finish(&ledger.consensus.ledger(), &slices, tentative, result)
         });
         asked.await.map_err(|_| Unavailable::Unknown)?
-    }
-
-    pub async fn settle(
-        &self,
-        id: ReservationId,
-        settlement: Settlement,
-    ) -> Result<(Settled, Place), Error> {
-        match &settlement {
-            Settlement::Confirm {
-                result: Some(result),
-                ..
-            } if result.len() > MAX_RESULT_BYTES => {
-                return Err(Error::Invalid(format!(
-                    "result: longer than {MAX_RESULT_BYTES} bytes (4 KiB)"
-                )));
-            }
-            Settlement::Confirm { units, .. } => count("units", units.unwrap_or(0))?,
-            Settlement::Extend { ttl_ms: more } => ttl_ms(*more)?,
-            Settlement::Release { .. } => 0,
-        };
-        let is_confirm = matches!(settlement, Settlement::Confirm { .. });
-        let settled = self
-            .ledger
-            .submit(Command::Settle(id, settlement), deadline())
-            .await;
-        match settled.map_err(|it| {
-            if is_confirm {
-                self.explain_confirm(it)
-            } else {
-                it
-            }
-        })? {
-            (Outcome::Settled(settled), place) => {
-                counter!("quorate_settlements_total", "state" => settled.state.name()).increment(1);
-                Ok((settled, place))
-            }
-            (other, _) => unexpected(&other),
-        }
-    }
-
-    /// Adds to the refusal of a confirm that the newer format would have charged.
-    fn explain_confirm(&self, error: Error) -> Error {
-        let Error::Rejected(rejection, Some(place)) = &error else {
-            return error;
-        };
-        let would_charge = match rejection {
-            Rejection::DoesNotFit(name) => {
-                let policy = self.ledger.consensus.ledger().policy().clone();
-                let kind = policy
-                    .limit_index(name)
-                    .map(|index| &policy.limits[index].kind);
-                !matches!(kind, Some(Kind::Quota(it)) if !Format::TWO.records_overage(it))
-            }
-            other => *other == Rejection::Ended(State::Expired),
-        };
-        match would_charge
-            .then(|| self.ledger.pending(Format::TWO))
-            .flatten()
-        {
-            Some(pending) => Error::RejectedUntil(rejection.clone(), *place, pending),
-            None => error,
-        }
     }
 }
 
@@ -249,7 +196,7 @@ fn finish(
         Ok(_) | Err(_) => Spent::Nothing,
     };
     let refusal = tentative.refusal;
-    let private = slices.burst.lock().finish(ledger, tentative, spent);
+    let unshared = slices.burst.lock().finish(ledger, tentative, spent);
     let mut decision = result?;
     let Decision {
         policy,
@@ -262,7 +209,7 @@ fn finish(
         *verdict = Verdict::Refused(refusal);
     }
     if Arc::ptr_eq(policy, ledger.policy()) {
-        standings.extend(private);
+        standings.extend(unshared);
         standings.sort_by_key(|standing| {
             let order = &policy.operations[&parts[standing.part].0].limits;
             (

@@ -57,8 +57,8 @@ impl Part<'_> {
 }
 
 impl<'policy> Request<'policy, '_> {
-    /// A gateway states nothing but its parts, and passes an admitted request on at once.
-    pub fn of_gateway(parts: Vec<Part<'policy>>) -> Result<Self, Error> {
+    /// A gateway passes an admitted request on at once.
+    pub(super) fn of_gateway(parts: Vec<Part<'policy>>) -> Result<Self, Error> {
         if parts.iter().skip(1).any(Part::reserves_at_gateway) {
             return Err(Error::Invalid("two descriptors name operations in `[gateway] reserve`, and a request has one reservation".to_owned()));
         }

@@ -10,7 +10,7 @@ use crate::ledger::{
     CounterId, Decision, Demand, Ledger, Now, Refusal, Rejection, ResolvedRequest, Time, demands,
 };
 use crate::limiter::Error;
-use crate::limiter::handle::{PATIENCE, Replica, deadline};
+use crate::limiter::handle::{LedgerGuard, PATIENCE, deadline};
 use crate::policy::Kind;
 
 /// How often the head of a line looks at its replica: not more under load, and not less when idle.
@@ -76,7 +76,7 @@ impl Decisions {
     }
 
     /// The replica, if it still has the policy that the request was resolved against.
-    fn ledger_for(&self, request: &ResolvedRequest) -> Result<(Replica<'_>, Now), Error> {
+    fn ledger_for(&self, request: &ResolvedRequest) -> Result<(LedgerGuard<'_>, Now), Error> {
         let (ledger, now) = self.ledger.proven()?;
         match ledger.policy_version() == request.policy_version {
             true => Ok((ledger, now)),

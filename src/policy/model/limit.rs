@@ -57,7 +57,7 @@ impl Limit {
     pub fn counts(&self) -> Counts {
         match &self.kind {
             Kind::Rate(Rate { counts, .. }) | Kind::Quota(Quota { counts, .. }) => *counts,
-            _ => Counts::Requests,
+            Kind::Concurrency | Kind::Lockout(_) | Kind::Size => Counts::Requests,
         }
     }
 
@@ -121,7 +121,7 @@ impl Kind {
         match self {
             Kind::Size => 413,
             Kind::Quota(quota) if quota.period == Period::Forever => 403,
-            _ => 429,
+            Kind::Rate(_) | Kind::Quota(_) | Kind::Concurrency | Kind::Lockout(_) => 429,
         }
     }
 }

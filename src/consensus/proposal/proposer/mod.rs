@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use super::queue::{Caller, Queue, Reply};
+use super::queue::{Caller, Proposed, Queue};
 use super::shedding::SMALL_COMMITS;
 use crate::consensus::Unavailable;
 use crate::env::clock::Instant;
@@ -25,7 +25,7 @@ const MAX_PROPOSAL_BYTES: usize = 256 << 10;
 // Every pending proposal may span the same change of leader, which says nothing of the disk.
 const _: () = assert!(SMALL_COMMITS > MAX_PENDING);
 
-pub type Receipt = oneshot::Receiver<Reply>;
+pub type Receipt = oneshot::Receiver<Proposed>;
 
 struct Pending {
     proposal: Arc<Proposal>,

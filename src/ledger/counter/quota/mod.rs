@@ -5,7 +5,7 @@ mod recalendar;
 
 pub use self::periods::{Periods, Unpacked};
 pub use self::recalendar::NewCalendar;
-use super::types::{Fit, HeldAmount, Mark, UNCERTAIN_WAIT_MS};
+use super::types::{ChargedSpan, Fit, HeldAmount, UNCERTAIN_WAIT_MS};
 use crate::ledger::value::usage::add;
 use crate::ledger::{Calendar, Demand, Level, PeriodUsage, Time};
 use crate::policy::Period;
@@ -26,9 +26,9 @@ impl PeriodUsage {
             .is_none_or(|limit| self.used() + demand.amount <= limit)
     }
 
-    fn mark(&self) -> Mark {
+    fn mark(&self) -> ChargedSpan {
         let PeriodUsage { start, end, .. } = *self;
-        Mark { start, end }
+        ChargedSpan { start, end }
     }
 }
 
@@ -69,7 +69,11 @@ fn forget_old(periods: &mut Unpacked, demand: &Demand, now: Time) {
 }
 
 /// The period of a mark. A counter that holds nothing is not stored, so it may have to be made.
-fn period_of<'a>(periods: &'a mut Unpacked, demand: &Demand, mark: Mark) -> &'a mut PeriodUsage {
+fn period_of<'a>(
+    periods: &'a mut Unpacked,
+    demand: &Demand,
+    mark: ChargedSpan,
+) -> &'a mut PeriodUsage {
     let index = position(&periods.list, mark).unwrap_or_else(|index| {
         let mut period = PeriodUsage::unused(mark.start, mark.end);
         period.last_limit = demand.allowance;
@@ -82,20 +86,20 @@ fn period_of<'a>(periods: &'a mut Unpacked, demand: &Demand, mark: Mark) -> &'a 
 }
 
 /// The stored period that holds `at`, or else the calendar's, as far as the others leave it room.
-fn mark_at(periods: &[PeriodUsage], demand: &Demand, at: Time) -> Mark {
+fn mark_at(periods: &[PeriodUsage], demand: &Demand, at: Time) -> ChargedSpan {
     let (earlier, later) = periods.split_at(periods.partition_point(|it| it.end <= at));
     if let Some(period) = later.first().filter(|it| it.start <= at) {
         return period.mark();
     }
     let (start, end) = calendar(demand).bounds(at);
-    Mark {
+    ChargedSpan {
         start: earlier.last().map_or(start, |period| period.end.max(start)),
         end: later.first().map_or(end, |period| period.start.min(end)),
     }
 }
 
 /// Where the period of a mark is, or would go.
-fn position(periods: &[PeriodUsage], mark: Mark) -> Result<usize, usize> {
+fn position(periods: &[PeriodUsage], mark: ChargedSpan) -> Result<usize, usize> {
     let index = periods.partition_point(|it| it.end <= mark.start);
     match periods.get(index).is_some_and(|it| it.start < mark.end) {
         true => Ok(index),
@@ -119,7 +123,7 @@ impl Periods {
         demand: &Demand,
         now: Time,
         change: impl FnOnce(&mut PeriodUsage),
-    ) -> Mark {
+    ) -> ChargedSpan {
         let mut period = self.open_at(demand, now);
         change(&mut period);
         period.last_limit = period.limit(demand);
@@ -183,7 +187,7 @@ impl Periods {
         self.renew(demand, now);
     }
 
-    pub fn mark_at(&self, demand: &Demand, at: Time) -> Mark {
+    pub fn mark_at(&self, demand: &Demand, at: Time) -> ChargedSpan {
         self.read(|list| mark_at(list, demand, at))
     }
 
@@ -203,7 +207,7 @@ impl Periods {
         })
     }
 
-    pub(super) fn fits_more(&self, demand: &Demand, mark: Mark) -> bool {
+    pub(super) fn fits_more(&self, demand: &Demand, mark: ChargedSpan) -> bool {
         let period = self.read(|list| position(list, mark).map(|index| list[index]));
         period.unwrap_or_default().has_room(demand)
     }
@@ -217,7 +221,7 @@ impl Periods {
         }
     }
 
-    pub(super) fn charge(&mut self, demand: &Demand, now: Time, reserves: bool) -> Mark {
+    pub(super) fn charge(&mut self, demand: &Demand, now: Time, reserves: bool) -> ChargedSpan {
         self.change_open(demand, now, |period| match reserves {
             true => period.reserved = period.reserved.saturating_add(demand.amount),
             false => period.confirmed = add(period.confirmed, demand.amount),

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use self::slices_and_bookings::Original;
 pub use self::slices_and_bookings::{Booked, Loans, Run, Slice, SlicesAndBookings, Span};
-use super::types::{Fit, HeldAmount, MAX_BOOKINGS, Mark};
+use super::types::{ChargedSpan, Fit, HeldAmount, MAX_BOOKINGS};
 use crate::ledger::value::usage::add;
 use crate::ledger::{Demand, Incarnation, Level, Stamp, Time};
 
@@ -115,14 +115,14 @@ impl Window {
         Level::new(demand.allowance, used, demand.allowance.map(|_| end))
     }
 
-    pub(super) fn charge(&mut self, demand: &Demand, stamp: Stamp, start: Time) -> Mark {
+    pub(super) fn charge(&mut self, demand: &Demand, stamp: Stamp, start: Time) -> ChargedSpan {
         debug_assert!(!self.must_stay(demand, stamp), "its slices may be spent");
         self.roll(stamp.now);
         if self.end <= stamp.now {
             self.end = Window::end_from(demand, stamp.now);
         }
         let end = self.change(demand, start, |used| add(used, demand.amount));
-        Mark { start, end }
+        ChargedSpan { start, end }
     }
 
     /// Changes the use of the open or booked window that holds `at`, and gives that window's end.

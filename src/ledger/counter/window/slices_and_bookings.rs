@@ -41,7 +41,7 @@ pub struct Booked {
     pub runs: Vec<Run>,
 }
 
-/// How windows are laid out in time.
+/// How windows are laid out in time. It is stored.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Span {
     pub window_ms: u64,

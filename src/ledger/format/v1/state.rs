@@ -121,12 +121,12 @@ frozen_structs! {
 
     HeldAmount = counter::HeldAmount {
         id: ReservationId,
-        mark: Mark,
+        mark: ChargedSpan,
         amount: u64,
         open: bool,
     }
 
-    Mark = counter::Mark {
+    ChargedSpan = counter::ChargedSpan {
         start: Time,
         end: Time,
     }

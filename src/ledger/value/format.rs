@@ -1,0 +1,105 @@
+//! The formats, and the rules that differ between them. `ledger/format/` has their bytes.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::policy::{Kind, Policy, Quota};
+
+/// A version of what is stored and sent, and of what applying it computes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Format(pub u32);
+
+impl Format {
+    pub const ONE: Format = Format(1);
+    pub const TWO: Format = Format(2);
+    pub const NEWEST: Format = Format::TWO;
+
+    pub fn is_known(self) -> bool {
+        (Format::ONE..=Format::NEWEST).contains(&self)
+    }
+
+    /// The oldest format whose builds all read this policy.
+    pub fn needed_by(policy: &Policy) -> Format {
+        let has_history = |kind: &Kind| matches!(kind, Kind::Quota(it) if it.history.is_some());
+        match policy.limits.iter().any(|limit| has_history(&limit.kind)) {
+            true => Format::TWO,
+            false => Format::ONE,
+        }
+    }
+}
+
+/// The rules that have changed, each with what held before.
+impl Format {
+    /// Before: only if the policy said so.
+    pub fn records_overage(self, quota: &Quota) -> bool {
+        quota
+            .record_overage
+            .unwrap_or(self.records_overage_by_default())
+    }
+
+    pub fn records_overage_by_default(self) -> bool {
+        self >= Format::TWO
+    }
+
+    /// No rate refuses a confirm, any expired reservation takes one for an hour, a refused one still
+    /// costs its estimate, and an estimate of 0 needs room. Before, such work went uncharged.
+    pub fn charges_all_work(self) -> bool {
+        self >= Format::TWO
+    }
+
+    /// Before: a rate of units kept what was released or expired, and counted a repeat again. The
+    /// key of a top-up or a refund lasted a day.
+    pub fn charges_only_work(self) -> bool {
+        self >= Format::TWO
+    }
+
+    /// Nothing replaces a window whose slices may still be spent. Before, a cost of 0 did.
+    pub fn guards_lent_windows(self) -> bool {
+        self >= Format::TWO
+    }
+
+    /// Before: any success cleared the strikes, also those against an address.
+    pub fn keeps_strangers_strikes(self) -> bool {
+        self >= Format::TWO
+    }
+
+    /// Events, and the wait for a quota, go by confirmed units. Before, reserved ones counted alike.
+    pub fn goes_by_confirmed(self) -> bool {
+        self >= Format::TWO
+    }
+
+    /// History reaches back by time, and a counter knows its account. Before, it had 13 periods.
+    pub fn keeps_whole_history(self) -> bool {
+        self >= Format::TWO
+    }
+
+    /// Open windows and periods follow an edit, and one that would harm accounts or counts is
+    /// refused. Before, they kept their ends, which only an account's calendar moved, and only on.
+    pub fn follows_edits(self) -> bool {
+        self >= Format::TWO
+    }
+
+    /// Before: no member could be asked what it had refused.
+    pub fn lists_refusals(self) -> bool {
+        self >= Format::TWO
+    }
+
+    /// Before: cluster time never went back.
+    pub fn undoes_leaps(self) -> bool {
+        self >= Format::TWO
+    }
+}
+
+/// An empty log is of format 1, since a build that knows no other may have begun it.
+impl Default for Format {
+    fn default() -> Format {
+        Format::ONE
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
