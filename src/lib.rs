@@ -55,18 +55,20 @@ pub use self::client::{
 #[doc(hidden)]
 pub use self::cli::run as main;
 
-/// What `benches/steps`, `fuzz/` and the tests drive. It is no part of the API either.
+/// What the simulator, the fuzzers and some tests and benchmarks drive. It is no part of the API either.
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod internals {
     pub use crate::api::envoy_messages;
     pub use crate::burst::{Burst, Step};
     pub use crate::cli::import_envoy::{ImportError, YamlFile, import_envoy};
-    pub use crate::consensus::message;
+    pub use crate::consensus::{Settings, message};
+    pub use crate::env::{landmark, world};
     pub use crate::ledger::{
         Batch, Command, Executed, Format, Incarnation, Keys, Ledger, Loader, Now, Outcome,
         Proposal, ResolvedPart, ResolvedRequest, Time, Verdict, codec,
     };
+    pub use crate::node::embed;
     pub use crate::policy::Policy;
     pub use crate::storage::{Payload, RaftEntry, Types, backup, envelope};
 }

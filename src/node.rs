@@ -14,6 +14,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::env::clock::sleep;
+use crate::env::threads::NO_THREAD;
 use crate::limiter::Limiter;
 use crate::policy::Policy;
 use crate::{api, consensus, webhook};
@@ -98,6 +99,21 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// A node with no tokens, webhooks, listener or signals, whose caller hands it each request and stops
+/// it. The simulator runs these.
+pub async fn embed(
+    settings: consensus::Settings,
+    policy: String,
+) -> anyhow::Result<(Arc<Limiter>, api::Routes)> {
+    let limiter = Limiter::start(settings, policy).await?;
+    tokio::spawn(seed(limiter.clone(), None));
+    tokio::spawn(limiter.clone().report());
+    let metrics = PrometheusBuilder::new().build_recorder().handle();
+    let anywhere = SocketAddr::from(([0; 4], 0));
+    let routes = api::router(limiter.clone(), Arc::default(), metrics, anywhere);
+    Ok((limiter, routes))
+}
+
 fn listen(flag: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
     let bind = || {
         let socket = if address.is_ipv4() {
@@ -144,7 +160,7 @@ fn give_back_memory() -> anyhow::Result<()> {
         }
     };
     let spawned = std::thread::Builder::new().spawn(collect);
-    spawned.map(drop).context(consensus::NO_THREAD)
+    spawned.map(drop).context(NO_THREAD)
 }
 
 fn install_metrics() -> anyhow::Result<PrometheusHandle> {

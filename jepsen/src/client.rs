@@ -7,16 +7,18 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::history::{self, Answer, Call, Event, Handle, Level, Place, Recorder, Request};
+use crate::testbed::{Endpoints, Exchange};
 use crate::workload::{self, Workload};
 
 /// A second more than a running node may take.
-const TIMEOUT: Duration = Duration::from_secs(3);
+pub const TIMEOUT: Duration = Duration::from_secs(3);
 
-/// The HTTP API of every node.
+/// Real nodes, over HTTP.
 #[derive(Clone)]
 pub struct Api {
     http: reqwest::Client,
@@ -36,26 +38,37 @@ impl Api {
         }
     }
 
-    pub fn nodes(&self) -> usize {
-        self.addresses.len()
-    }
-
     pub fn request(&self, node: usize, method: Method, path: &str) -> reqwest::RequestBuilder {
         let url = format!("http://{}{path}", self.addresses[node]);
         self.http.request(method, url)
     }
+}
 
-    /// The body of a prompt 200.
-    pub async fn get(&self, node: usize, path: &str) -> Option<Value> {
-        let request = self.request(node, Method::GET, path);
-        let response = request.timeout(Duration::from_secs(1)).send().await.ok()?;
-        response.error_for_status().ok()?.json().await.ok()
+impl Endpoints for Api {
+    fn nodes(&self) -> usize {
+        self.addresses.len()
+    }
+
+    fn send(
+        &self,
+        node: usize,
+        method: Method,
+        path: &str,
+        body: String,
+        limit: Duration,
+    ) -> BoxFuture<'static, Exchange> {
+        let request = self.request(node, method, path).body(body).timeout(limit);
+        let exchange = async {
+            let response = request.send().await?;
+            Ok((response.status().as_u16(), response.bytes().await?.into()))
+        };
+        Box::pin(async { exchange.await.map_err(|error| failure(&error)) })
     }
 }
 
 #[derive(Clone)]
 pub struct Client {
-    pub api: Api,
+    pub api: Arc<dyn Endpoints>,
     pub recorder: Arc<Recorder>,
 }
 
@@ -69,17 +82,13 @@ impl Client {
     ) -> Call {
         let (method, path, body) = encode(workload, subject, &request);
         let sent_us = self.recorder.now_us();
-        let exchange = async {
-            let request = self.api.request(node, method, &path).body(body);
-            let response = request.send().await?;
-            reqwest::Result::Ok((response.status().as_u16(), response.bytes().await?))
-        };
+        let exchange = self.api.send(node, method, &path, body, TIMEOUT);
         let (answer, place, limits) = match exchange.await {
             Ok((status, body)) => decode(&request, status, &body).unwrap_or_else(|| {
                 let text = format!("{status} {}", String::from_utf8_lossy(&body));
                 (Answer::Malformed(text), None, Vec::new())
             }),
-            Err(error) => (failure(&error), None, Vec::new()),
+            Err(failure) => (failure, None, Vec::new()),
         };
         let call = Call {
             node,
@@ -92,7 +101,7 @@ impl Client {
             place,
             limits,
         };
-        self.recorder.record(&Event::Call(call.clone()));
+        self.recorder.record(Event::Call(call.clone()));
         call
     }
 }

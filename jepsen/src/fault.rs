@@ -58,20 +58,40 @@ pub enum Fault {
     TransferLeader,
     /// A node restarts on the other build: forward, or back while another node is still old
     Upgrade,
+    /// A machine sleeps, and its timers with it (simulated only)
+    Suspend,
+    /// Links that lose, hold back and reorder messages at random (simulated only)
+    Lossy,
+    /// Some nodes die between two writes or messages, often with their power (simulated only)
+    Crash,
+    /// The leader dies, and the others as they vote (simulated only)
+    CrashElection,
+    /// Some nodes die as their slices are recalled (simulated only)
+    CrashRecall,
 }
 
 impl Fault {
     pub fn needs_peers(self) -> bool {
-        use Fault::{Clock, KillSnapshot, Rejoin, Replace, TransferLeader};
+        use Fault::{Clock, CrashElection, KillSnapshot, Rejoin, Replace, TransferLeader};
         self.is_network()
             || matches!(
                 self,
-                Clock | KillSnapshot | Replace | Rejoin | TransferLeader
+                Clock | CrashElection | KillSnapshot | Replace | Rejoin | TransferLeader
             )
     }
 
+    pub fn needs_simulation(self) -> bool {
+        use Fault::{Crash, CrashElection, CrashRecall, Lossy, Suspend};
+        matches!(self, Suspend | Lossy | Crash | CrashElection | CrashRecall)
+    }
+
+    /// They are about how sled reads its files, and the simulator has no sled.
+    pub fn needs_processes(self) -> bool {
+        matches!(self, Fault::FlipBit | Fault::CutFile)
+    }
+
     pub fn needs_proxy(self) -> bool {
-        matches!(self, Fault::Delay | Fault::Reset)
+        matches!(self, Fault::Delay | Fault::Reset | Fault::Lossy)
     }
 
     pub fn is_network(self) -> bool {

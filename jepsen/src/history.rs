@@ -8,11 +8,11 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use crate::fault::Fault;
 use crate::workload::Workload;
@@ -247,16 +247,20 @@ impl History {
         calls.take_while(move |call| call.sent_us <= to_us)
     }
 
-    /// Refuses a history that was cut short: the calls that it lacks could explain anything.
     pub fn read(path: &Path) -> Result<History> {
+        let lines = (1..).zip(BufReader::new(File::open(path)?).lines());
+        let lines = lines.filter(|(_, line)| !line.as_ref().is_ok_and(|it| it.trim().is_empty()));
+        History::of(lines.map(|(number, line)| {
+            serde_json::from_str(&line?).with_context(|| format!("line {number}"))
+        }))
+    }
+
+    /// Refuses a history that was cut short: the calls that it lacks could explain anything.
+    pub fn of(events: impl Iterator<Item = Result<Event>>) -> Result<History> {
         let mut history = History::default();
         let mut ended = false;
-        for (number, line) in (1..).zip(BufReader::new(File::open(path)?).lines()) {
-            let line = line?;
-            if line.trim().is_empty() {
-                continue;
-            }
-            match serde_json::from_str(&line).with_context(|| format!("line {number}"))? {
+        for event in events {
+            match event? {
                 Event::Start(start) if start.format != FORMAT => {
                     bail!(
                         "it has format {}, and this build reads {FORMAT}",
@@ -285,39 +289,65 @@ impl History {
     }
 }
 
-/// Writes a history as it happens, and keeps its clock.
+/// Takes down a history as it happens, and keeps its clock.
 pub struct Recorder {
     started: Instant,
+    sink: Mutex<Sink>,
+}
+
+enum Sink {
     /// Turns into the first error, so that a history with a hole never gets an end.
-    file: Mutex<std::io::Result<BufWriter<File>>>,
+    File(std::io::Result<BufWriter<File>>),
+    Memory(Vec<Event>),
 }
 
 impl Recorder {
     pub fn create(path: &Path) -> Result<Recorder> {
-        Ok(Recorder {
-            file: Mutex::new(Ok(BufWriter::with_capacity(1 << 18, File::create(path)?))),
+        let file = BufWriter::with_capacity(1 << 18, File::create(path)?);
+        Ok(Recorder::to(Sink::File(Ok(file))))
+    }
+
+    pub fn in_memory() -> Recorder {
+        Recorder::to(Sink::Memory(Vec::new()))
+    }
+
+    fn to(sink: Sink) -> Recorder {
+        Recorder {
             started: Instant::now(),
-        })
+            sink: Mutex::new(sink),
+        }
     }
 
     pub fn now_us(&self) -> u64 {
         self.started.elapsed().as_micros() as u64
     }
 
-    pub fn record(&self, event: &Event) {
-        let mut line = serde_json::to_vec(event).expect("events are plain data");
-        line.push(b'\n');
-        let mut file = self.file.lock();
-        if let Ok(Err(error)) = file.as_mut().map(|file| file.write_all(&line)) {
-            *file = Err(error);
+    pub fn record(&self, event: Event) {
+        match &mut *self.sink.lock() {
+            Sink::Memory(events) => events.push(event),
+            Sink::File(file) => {
+                if let Ok(Err(error)) = file.as_mut().map(|file| file.write_all(&event.line())) {
+                    *file = Err(error);
+                }
+            }
         }
     }
 
-    pub fn finish(&self, end: End) -> Result<()> {
-        self.record(&Event::End(end));
-        match &mut *self.file.lock() {
-            Ok(file) => Ok(file.flush()?),
-            Err(error) => bail!("the history cannot be written: {error}"),
+    /// Gives the events that are in memory.
+    pub fn finish(&self, end: End) -> Result<Vec<Event>> {
+        self.record(Event::End(end));
+        match &mut *self.sink.lock() {
+            Sink::Memory(events) => Ok(std::mem::take(events)),
+            Sink::File(Ok(file)) => Ok(file.flush().map(|()| Vec::new())?),
+            Sink::File(Err(error)) => bail!("the history cannot be written: {error}"),
         }
+    }
+}
+
+impl Event {
+    pub fn line(&self) -> Vec<u8> {
+        let mut line = serde_json::to_vec(self).expect("events are plain data");
+        line.push(b'\n');
+        line
     }
 }

@@ -2,7 +2,10 @@
 //!
 //! A [`run`] starts a [`cluster`] of real processes, puts [`load`] on it over HTTP while the
 //! [`nemesis`] injects faults, and writes all that it saw to a [`history`]. The [`check`] reads
-//! nothing but that history. No code is shared with the product.
+//! nothing but that history. None of those shares any code with the product.
+//!
+//! A [`simulation`] does the same to the product's own nodes inside this process, in a world that one
+//! seed controls. The [`testbed`] is what the two have in common.
 
 pub mod check;
 pub mod client;
@@ -15,6 +18,8 @@ pub mod nemesis;
 pub mod planted;
 pub mod report;
 pub mod run;
+pub mod simulation;
 pub mod soak;
+pub mod testbed;
 pub mod watch;
 pub mod workload;

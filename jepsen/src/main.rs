@@ -9,14 +9,16 @@ use clap::Parser;
 use jepsen::check::{Verdict, check};
 use jepsen::cluster::namespaces;
 use jepsen::history::{self, History};
-use jepsen::{planted, report, run, soak};
+use jepsen::{planted, report, run, simulation, soak};
 
-/// Tries to break Quorate's guarantees with real processes and injected faults
+/// Tries to break Quorate's guarantees with injected faults
 #[derive(Parser)]
 #[command(after_help = "Exit code: 0 valid, 1 invalid, 2 inconclusive.")]
 enum Command {
     /// Load a local cluster under faults, and judge what it answered
     Run(run::Options),
+    /// Do the same to nodes in this process, on simulated time, so that a seed repeats exactly
+    Simulate(simulation::Options),
     /// Judge a saved history again
     Check {
         /// Holds history.jsonl, and gets a new report.html
@@ -32,6 +34,7 @@ enum Command {
 fn main() -> ExitCode {
     let verdict = match Command::parse() {
         Command::Run(options) => run_and_judge(&options),
+        Command::Simulate(options) => simulation::simulate(&options),
         Command::Check { folder } => judge(&folder),
         Command::Soak(options) => soak(&options),
         Command::Planted(options) => planted::hunt(&options).map(|all_caught| match all_caught {

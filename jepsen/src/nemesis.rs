@@ -3,7 +3,6 @@
 //! The seed fixes the order of faults and their lengths. Each is recorded with whether it really
 //! met the node: bytes held, a clock read, a sync stalled, a process killed.
 
-use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,29 +15,39 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use crate::check::RECOVERY_US;
 use crate::client::Client;
-use crate::cluster::network::{Network, between, calls};
+use crate::cluster::network::{between, calls};
 use crate::cluster::protocol::Word;
-use crate::cluster::proxy::{Condition, Link};
-use crate::cluster::{Cluster, Exit, POLL, machine, name};
+use crate::cluster::proxy::Condition;
+use crate::cluster::{Exit, POLL, name};
 use crate::fault::{COMMON_JUMP_MS, Fault};
 use crate::history::{Event, Injection, Recorder, Request, Wedge};
 use crate::load::Load;
 use crate::membership::{self, Change};
+use crate::testbed::{Evidence, Links, Testbed};
 use crate::workload::{DAY_MS, Workload};
 
 /// Long enough for a cut-off node to be seen past its second of grace.
 const SHORTEST_HOLD_MS: u64 = 1500;
 
-/// How to tell, when a fault ends, that it took effect.
-enum Evidence {
-    Known(bool),
-    NetworkHitsAbove(u64),
-    Grew(usize, Word, i64),
-    FuseBurnt(usize),
+/// How hard faults follow each other.
+#[derive(Debug, Clone, Copy)]
+pub struct Tempo {
+    /// A fault lasts from this long to twice as long.
+    pub hold_ms: u64,
+    /// One episode in so many has a second fault.
+    pub overlap_one_in: u8,
 }
 
-pub struct Nemesis<'a> {
-    pub cluster: &'a mut Cluster,
+impl Tempo {
+    pub const STEADY: Tempo = Tempo {
+        hold_ms: SHORTEST_HOLD_MS,
+        overlap_one_in: 3,
+    };
+}
+
+pub struct Nemesis<'a, C> {
+    pub cluster: &'a mut C,
+    pub tempo: Tempo,
     pub client: Client,
     pub load: Arc<Load>,
     pub rng: Rng,
@@ -46,7 +55,7 @@ pub struct Nemesis<'a> {
     pub has_gone_back: bool,
 }
 
-impl Nemesis<'_> {
+impl<C: Testbed> Nemesis<'_, C> {
     /// Goes through the faults in random order until the deadline, and leaves all healed.
     pub async fn run(&mut self, faults: &[Fault], until: Instant) -> Result<()> {
         let (mut deck, mut has_just_upgraded) = (Vec::new(), false);
@@ -70,7 +79,7 @@ impl Nemesis<'_> {
             let mut episode = vec![fault];
             let mixes = |other: &Fault| other.is_background() != episode[0].is_background();
             if let Some(other) = deck.iter().position(mixes)
-                && self.rng.u8(..3) == 0
+                && self.rng.u8(..self.tempo.overlap_one_in) == 0
             {
                 episode.push(deck.remove(other));
                 episode.sort_by_key(|fault| !fault.is_background());
@@ -90,7 +99,7 @@ impl Nemesis<'_> {
     /// Says whether every node healed.
     async fn episode(&mut self, faults: &[Fault], mut rng: Rng, until: Instant) -> Result<bool> {
         let recorder = self.client.recorder.clone();
-        let hold = Duration::from_millis(rng.u64(SHORTEST_HOLD_MS..2 * SHORTEST_HOLD_MS));
+        let hold = Duration::from_millis(rng.u64(self.tempo.hold_ms..2 * self.tempo.hold_ms));
         let leader = self.cluster.leader().await.unwrap_or_default();
         let mut episode = Episode {
             cluster: self.cluster,
@@ -119,7 +128,7 @@ impl Nemesis<'_> {
         let is_whole = complaints.is_empty();
         for complaint in complaints {
             let (from_us, to_us) = (healing_us, healed_us);
-            recorder.record(&Event::Wedge(Wedge {
+            recorder.record(Event::Wedge(Wedge {
                 complaint,
                 from_us,
                 to_us,
@@ -127,7 +136,7 @@ impl Nemesis<'_> {
         }
         for (injected, took_effect) in injected.into_iter().zip(effects) {
             let (fault, nodes, cut_off, _, began_us, active_us) = injected;
-            recorder.record(&Event::Fault(Injection {
+            recorder.record(Event::Fault(Injection {
                 fault,
                 nodes,
                 cut_off,
@@ -161,8 +170,8 @@ impl Nemesis<'_> {
     }
 }
 
-struct Episode<'a> {
-    cluster: &'a mut Cluster,
+struct Episode<'a, C> {
+    cluster: &'a mut C,
     recorder: &'a Recorder,
     has_gone_back: &'a mut bool,
     rng: Rng,
@@ -175,13 +184,15 @@ struct Episode<'a> {
     agitators: JoinSet<Result<()>>,
 }
 
-impl Episode<'_> {
+impl<C: Testbed> Episode<'_, C> {
     /// Returns the nodes that it aims at, and those that it leaves without a quorum.
     async fn inject(&mut self, fault: Fault) -> Result<(Vec<usize>, Vec<usize>, Evidence)> {
         let order = self.victims(fault);
         let (victim, count) = (order[0], order.len());
         let nodes = match fault {
-            Fault::KillAll | Fault::ClockAll | Fault::Flap | Fault::Delay | Fault::Reset => &order,
+            Fault::KillAll | Fault::ClockAll | Fault::CrashElection => &order,
+            Fault::Flap | Fault::Delay | Fault::Reset | Fault::Lossy => &order,
+            Fault::Crash | Fault::CrashRecall => &order[..self.rng.usize(1..=count)],
             Fault::PowerCut if self.rng.u8(..3) != 0 => &order,
             Fault::KillMajority => &order[..count / 2 + 1],
             Fault::Halves | Fault::Bridge | Fault::Clock => &order[..count / 2],
@@ -200,7 +211,7 @@ impl Episode<'_> {
             }
             Fault::Stop => {
                 let signalled = self.cluster.signal(victim, Signal::TERM);
-                self.cluster.nodes[victim].may_exit = Some(Exit::Clean);
+                *self.cluster.may_exit(victim) = Some(Exit::Clean);
                 self.stopped = Some(victim);
                 Evidence::Known(signalled)
             }
@@ -217,7 +228,13 @@ impl Episode<'_> {
             Fault::PowerCut => self.cut_power(nodes).await?,
             Fault::StallDisk => self.break_disk(victim, Word::Stalled),
             Fault::FullDisk => self.break_disk(victim, Word::Full),
-            Fault::FlipBit | Fault::CutFile => self.damage(victim, fault).await?,
+            Fault::Lossy => self.agitate(lose_anything)?,
+            Fault::FlipBit
+            | Fault::CutFile
+            | Fault::Suspend
+            | Fault::Crash
+            | Fault::CrashElection
+            | Fault::CrashRecall => self.cluster.inject(fault, nodes, &mut self.rng).await?,
             Fault::KillCheckpoint => self.light_fuse(victim),
             Fault::KillSnapshot => self.interrupt_snapshot(victim).await?,
             // Healing sees both through. The format may move while the node is no member, so it
@@ -234,7 +251,9 @@ impl Episode<'_> {
             }
             Fault::TransferLeader => {
                 let asked = self.rng.usize(..count);
-                Evidence::Known(membership::transfer_lead(&self.cluster.api, asked, victim).await)
+                Evidence::Known(
+                    membership::transfer_lead(&*self.cluster.endpoints(), asked, victim).await,
+                )
             }
             Fault::Upgrade => self.change_build(victim).await?,
         };
@@ -246,7 +265,7 @@ impl Episode<'_> {
         let mut order = self.cluster.others(&[self.leader]);
         self.rng.shuffle(&mut order);
         let position = match fault {
-            Fault::IsolateLeader | Fault::Clock => 0,
+            Fault::IsolateLeader | Fault::Clock | Fault::CrashElection => 0,
             Fault::KillSnapshot | Fault::TransferLeader => order.len(),
             _ if self.rng.bool() => 0,
             _ => self.rng.usize(..=order.len()),
@@ -264,7 +283,7 @@ impl Episode<'_> {
     /// The node starts at once, so that the format may move under another fault.
     async fn change_build(&mut self, node: usize) -> Result<Evidence> {
         if self.rng.bool() {
-            self.cluster.nodes[node].may_exit = Some(Exit::Clean);
+            *self.cluster.may_exit(node) = Some(Exit::Clean);
             self.cluster.signal(node, Signal::TERM);
             let deadline = Instant::now() + Duration::from_millis(SHORTEST_HOLD_MS);
             while self.cluster.is_running(node) && Instant::now() < deadline {
@@ -272,10 +291,10 @@ impl Episode<'_> {
             }
         }
         self.cluster.kill(&[node]).await?;
-        if self.cluster.nodes[node].is_old {
+        if *self.cluster.is_old(node) {
             self.install_new_build(node);
         } else {
-            (self.cluster.nodes[node].is_old, *self.has_gone_back) = (true, true);
+            (*self.cluster.is_old(node), *self.has_gone_back) = (true, true);
         }
         self.cluster.start(node)?;
         Ok(Evidence::Known(true))
@@ -284,22 +303,22 @@ impl Episode<'_> {
     fn install_new_build(&mut self, node: usize) {
         if self.cluster.old_nodes() == [node] {
             let at_us = self.recorder.now_us();
-            self.recorder.record(&Event::Upgraded { at_us });
+            self.recorder.record(Event::Upgraded { at_us });
         }
-        self.cluster.nodes[node].is_old = false;
+        *self.cluster.is_old(node) = false;
     }
 
     fn cut(&self, links: &[(usize, usize)]) -> Result<Evidence> {
-        let before = self.cluster.network.hits()?;
-        self.cluster.network.cut(links)?;
+        let before = self.cluster.links().hits()?;
+        self.cluster.links().cut(links)?;
         Ok(Evidence::NetworkHitsAbove(before))
     }
 
-    fn agitate<F>(&mut self, agitator: fn(Arc<Network>, Rng) -> F) -> Result<Evidence>
+    fn agitate<F>(&mut self, agitator: fn(Arc<dyn Links>, Rng) -> F) -> Result<Evidence>
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        let network = self.cluster.network.clone();
+        let network = self.cluster.links();
         let before = network.hits()?;
         self.agitators.spawn(agitator(network, self.rng.fork()));
         Ok(Evidence::NetworkHitsAbove(before))
@@ -313,74 +332,37 @@ impl Episode<'_> {
             size_ms
         };
         for &node in nodes {
-            let offset_ms = self.cluster.plan.clock_offset_ms + jump_ms;
-            self.cluster
-                .machine(node)
-                .set(Word::ClockOffsetMs, offset_ms);
+            let offset_ms = self.cluster.clock_offset_ms() + jump_ms;
+            self.cluster.set_word(node, Word::ClockOffsetMs, offset_ms);
         }
         self.watch(nodes[0], Word::ClockReads)
     }
 
     fn watch(&self, node: usize, word: Word) -> Evidence {
-        Evidence::Grew(node, word, self.cluster.machine(node).get(word))
+        Evidence::Grew(node, word, self.cluster.word(node, word))
     }
 
     async fn cut_power(&mut self, nodes: &[usize]) -> Result<Evidence> {
         self.cluster.kill(nodes).await?;
         let (torn, mut lost) = (self.rng.u8(..3) == 0, 0);
         for &node in nodes {
-            let kept = |all| if torn { self.rng.usize(..=all) } else { 0 };
-            lost += self.cluster.machine(node).lose_unsynced(kept)?;
+            lost += self.cluster.lose_unsynced(node, torn, &mut self.rng)?;
         }
         Ok(Evidence::Known(lost > 0))
     }
 
     fn break_disk(&mut self, node: usize, how: Word) -> Evidence {
         let evidence = self.watch(node, Word::DiskHits);
-        self.cluster.nodes[node].may_exit = self.cluster.is_running(node).then_some(Exit::Refusal);
-        self.cluster.machine(node).set(how, 1);
+        *self.cluster.may_exit(node) = self.cluster.is_running(node).then_some(Exit::Refusal);
+        self.cluster.set_word(node, how, 1);
         evidence
     }
 
-    /// A node that refuses the damage gets its bytes back. One that starts must live with it.
-    async fn damage(&mut self, node: usize, fault: Fault) -> Result<Evidence> {
-        self.cluster.kill(&[node]).await?;
-        self.cluster.machine(node).back_up()?;
-        let mut files = machine::files(&self.cluster.machine(node).data())?;
-        // Half of the time, only the files that hold the bulk of the data.
-        let smallest_bytes = if self.rng.bool() { 1 } else { 4096 };
-        files.retain(|path| path.metadata().is_ok_and(|it| it.len() >= smallest_bytes));
-        let Some(path) = self.rng.choice(files) else {
-            return Ok(Evidence::Known(false));
-        };
-        let mut bytes = fs::read(&path)?;
-        // Long runs of zeros are padding.
-        let written: Vec<usize> = (0..bytes.len()).filter(|&at| bytes[at] != 0).collect();
-        let at = self.rng.choice(written).unwrap_or_default();
-        match fault {
-            Fault::FlipBit => bytes[at] ^= 1 << self.rng.u8(..8),
-            _ => bytes.truncate(at),
-        }
-        fs::write(path, bytes)?;
-        self.cluster.start(node)?;
-        self.cluster.nodes[node].may_exit = Some(Exit::Refusal);
-        let deadline = Instant::now() + Duration::from_secs(3);
-        while self.cluster.status(node).await.is_null() {
-            if !self.cluster.is_running(node) || Instant::now() > deadline {
-                self.cluster.kill(&[node]).await?;
-                self.cluster.machine(node).restore()?;
-                break;
-            }
-            sleep(POLL).await;
-        }
-        Ok(Evidence::Known(true))
-    }
-
     fn light_fuse(&mut self, node: usize) -> Evidence {
-        self.cluster.nodes[node].may_exit = self.cluster.is_running(node).then_some(Exit::Fuse);
+        *self.cluster.may_exit(node) = self.cluster.is_running(node).then_some(Exit::Fuse);
         let calls = self.rng.i64(1..=12);
-        self.cluster.machine(node).set(Word::Fuse, calls);
-        Evidence::FuseBurnt(node)
+        self.cluster.set_word(node, Word::Fuse, calls);
+        Evidence::FuseBurnt(vec![node])
     }
 
     async fn interrupt_snapshot(&mut self, node: usize) -> Result<Evidence> {
@@ -402,9 +384,11 @@ impl Episode<'_> {
     fn took_effect(&self, evidence: &Evidence) -> Result<bool> {
         Ok(match *evidence {
             Evidence::Known(took_effect) => took_effect,
-            Evidence::NetworkHitsAbove(before) => self.cluster.network.hits()? > before,
-            Evidence::Grew(node, word, before) => self.cluster.machine(node).get(word) > before,
-            Evidence::FuseBurnt(node) => self.cluster.machine(node).get(Word::Fuse) == 0,
+            Evidence::NetworkHitsAbove(before) => self.cluster.links().hits()? > before,
+            Evidence::Grew(node, word, before) => self.cluster.word(node, word) > before,
+            Evidence::FuseBurnt(ref nodes) => nodes
+                .iter()
+                .any(|&it| self.cluster.word(it, Word::Fuse) == 0),
         })
     }
 
@@ -416,12 +400,11 @@ impl Episode<'_> {
         }
         let cluster = self.cluster;
         cluster.kill(self.stopped.as_slice()).await?;
-        cluster.network.cut(&[])?;
+        cluster.links().cut(&[])?;
         for node in cluster.all() {
-            let machine = cluster.machine(node);
-            machine.set(Word::ClockOffsetMs, cluster.plan.clock_offset_ms);
+            cluster.set_word(node, Word::ClockOffsetMs, cluster.clock_offset_ms());
             for word in [Word::Stalled, Word::Full, Word::Fuse] {
-                machine.set(word, 0);
+                cluster.set_word(node, word, 0);
             }
             cluster.signal(node, Signal::CONT);
         }
@@ -431,7 +414,7 @@ impl Episode<'_> {
         }
         for node in cluster.all() {
             // One that is on its way out must be gone before it can be started again.
-            if cluster.nodes[node].may_exit.is_some() {
+            if cluster.may_exit(node).is_some() {
                 let deadline = Instant::now() + Duration::from_micros(RECOVERY_US);
                 sleep(Duration::from_millis(100)).await;
                 while cluster.is_running(node) && cluster.status(node).await.is_null() {
@@ -445,14 +428,19 @@ impl Episode<'_> {
                 }
             }
             cluster.start(node)?;
-            cluster.nodes[node].may_exit = None;
+            *cluster.may_exit(node) = None;
         }
         Ok(complaints)
     }
 }
 
-async fn flap(network: Arc<Network>, mut rng: Rng) -> Result<()> {
-    let mut nodes: Vec<usize> = (0..network.peers.len()).collect();
+fn all_links(network: &dyn Links) -> impl Iterator<Item = (usize, usize)> + use<> {
+    let nodes = Vec::from_iter(0..network.nodes());
+    calls(&nodes, &nodes).into_iter()
+}
+
+async fn flap(network: Arc<dyn Links>, mut rng: Rng) -> Result<()> {
+    let mut nodes: Vec<usize> = (0..network.nodes()).collect();
     loop {
         rng.shuffle(&mut nodes);
         let (minority, majority) = nodes.split_at(nodes.len() / 2);
@@ -463,14 +451,17 @@ async fn flap(network: Arc<Network>, mut rng: Rng) -> Result<()> {
     }
 }
 
-async fn delay(network: Arc<Network>, mut rng: Rng) -> Result<()> {
+async fn delay(network: Arc<dyn Links>, mut rng: Rng) -> Result<()> {
     loop {
-        for link in network.links() {
+        for link in all_links(&*network) {
             let longest_ms = if rng.u8(..4) == 0 { 400 } else { 40 };
-            link.set(Condition {
-                delay: Duration::from_millis(rng.u64(..longest_ms)),
-                ..Condition::default()
-            });
+            network.set(
+                link,
+                Condition {
+                    delay: Duration::from_millis(rng.u64(..longest_ms)),
+                    ..Condition::default()
+                },
+            );
         }
         sleep(Duration::from_millis(500)).await;
     }
@@ -478,20 +469,45 @@ async fn delay(network: Arc<Network>, mut rng: Rng) -> Result<()> {
 
 /// Lets requests through and breaks the connection before their replies, which forces retries of
 /// what has already been done.
-async fn lose_replies(network: Arc<Network>, mut rng: Rng) -> Result<()> {
+async fn lose_replies(network: Arc<dyn Links>, mut rng: Rng) -> Result<()> {
     loop {
-        let links: Vec<&Link> = network.links().filter(|_| rng.bool()).collect();
-        for link in &links {
-            link.set(Condition {
-                holds_replies: true,
-                ..Condition::default()
-            });
+        let links = Vec::from_iter(all_links(&*network).filter(|_| rng.bool()));
+        for &link in &links {
+            network.set(
+                link,
+                Condition {
+                    holds_replies: true,
+                    ..Condition::default()
+                },
+            );
         }
         sleep(Duration::from_millis(rng.u64(10..60))).await;
         for link in links {
-            link.reset();
-            link.set(Condition::default());
+            network.reset(link);
+            network.set(link, Condition::default());
         }
         sleep(Duration::from_millis(rng.u64(50..250))).await;
+    }
+}
+
+/// Each call has a connection to itself, so connections that are held, slowed and broken at random
+/// give any loss, delay and order of messages.
+async fn lose_anything(network: Arc<dyn Links>, mut rng: Rng) -> Result<()> {
+    let (links, harm_one_in) = (Vec::from_iter(all_links(&*network)), rng.u8(3..12));
+    loop {
+        let link = links[rng.usize(..links.len())];
+        let mut harms = || rng.u8(..harm_one_in) == 0;
+        let (holds_requests, holds_replies, is_slow) = (harms(), harms(), harms());
+        if harms() {
+            network.reset(link);
+        }
+        let condition = Condition {
+            holds_requests,
+            holds_replies,
+            delay: Duration::from_millis(if is_slow { rng.u64(..1500) } else { 0 }),
+            ..Condition::default()
+        };
+        network.set(link, condition);
+        sleep(Duration::from_millis(rng.u64(1..30))).await;
     }
 }

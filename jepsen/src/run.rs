@@ -14,13 +14,14 @@ use futures_util::{StreamExt, stream};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::client::{Api, Client};
+use crate::client::Client;
 use crate::cluster::network::Wiring;
 use crate::cluster::{Cluster, POLL, Plan};
 use crate::fault::Fault;
 use crate::history::{self, Answer, Digest, End, Event, Recorder, Request, Start};
 use crate::load::Load;
-use crate::nemesis::Nemesis;
+use crate::nemesis::{Nemesis, Tempo};
+use crate::testbed::{Endpoints, Testbed};
 use crate::workload::{self, MIDNIGHT_MS, PER_SEAT, Workload};
 use crate::{report, watch};
 
@@ -89,6 +90,7 @@ impl Options {
     fn faults(&self) -> Result<Vec<Fault>> {
         let obstacle = |fault: Fault| match () {
             () if self.nodes == 1 && fault.needs_peers() => Some("needs more than one node"),
+            () if fault.needs_simulation() => Some("needs `jepsen simulate`"),
             () if self.namespaces && fault.needs_proxy() => Some("does not go with --namespaces"),
             () if fault == Fault::Upgrade && self.old_binary.is_none() => {
                 Some("needs --old-binary")
@@ -176,7 +178,7 @@ pub async fn run(options: &Options) -> Result<()> {
 
     let recorder = Arc::new(Recorder::create(&options.out.join(history::FILE))?);
     let host_started_ms = host_clock_ms() - recorder.now_us() as i64 / 1000;
-    recorder.record(&Event::Start(Start {
+    recorder.record(Event::Start(Start {
         format: history::FORMAT,
         command: options.command(),
         nodes: options.nodes,
@@ -184,51 +186,86 @@ pub async fn run(options: &Options) -> Result<()> {
         faults: faults.clone(),
         clock_ms: (host_started_ms + clock_offset_ms) as u64,
     }));
-    let client = Client {
-        api: cluster.api.clone(),
-        recorder: recorder.clone(),
+    let mut host = JoinSet::new();
+    host.spawn(watch::host(
+        recorder.clone(),
+        File::create(folder.join("scratch"))?,
+    ));
+    let trial = Trial {
+        seed: options.seed,
+        time: options.time,
+        workloads,
+        faults,
+        tempo: Tempo::STEADY,
+        clients: options.clients,
+        rate: options.rate,
     };
-    let mut watchers = JoinSet::new();
-    let scratch = File::create(folder.join("scratch"))?;
-    watchers.spawn(watch::host(recorder.clone(), scratch));
-    for node in cluster.all() {
-        watchers.spawn(watch::node(client.clone(), node));
-    }
+    let mut end = trial.run(&mut cluster, &recorder).await?;
+    host.shutdown().await;
+    end.clock_drift_ms =
+        host_clock_ms().abs_diff(host_started_ms + recorder.now_us() as i64 / 1000);
+    recorder.finish(end).map(drop)
+}
 
-    let until = Instant::now() + options.time;
-    let mut rng = Rng::with_seed(options.seed);
-    let load = Arc::new(Load::new(&workloads, &mut rng));
-    let pace = |rate| Duration::from_secs(options.clients.into()) / rate;
-    let interval = options.rate.map_or(Duration::ZERO, pace);
-    let mut nemesis = Nemesis {
-        cluster: &mut cluster,
-        client: client.clone(),
-        load: load.clone(),
-        rng: rng.fork(),
-        has_gone_back: false,
-    };
-    let mut clients = JoinSet::new();
-    for node in (0..options.nodes).cycle().take(options.clients as usize) {
-        clients.spawn((load.clone()).drive(client.clone(), node, rng.fork(), interval, until));
-    }
-    nemesis.run(&faults, until).await?;
-    clients.join_all().await;
-    let load_ended_us = recorder.now_us();
+/// The load and the faults of a run, real or simulated.
+pub struct Trial {
+    pub seed: u64,
+    pub time: Duration,
+    pub workloads: Vec<Workload>,
+    pub faults: Vec<Fault>,
+    pub tempo: Tempo,
+    pub clients: u32,
+    /// Calls a second, at most.
+    pub rate: Option<u32>,
+}
 
-    // A longer run has more to read.
-    let deadline = until + Duration::from_secs(8) + options.time / 50;
-    timeout_at(deadline, read_usage(&client, &load)).await.ok();
-    let digests = digests(&client.api, deadline + Duration::from_secs(2)).await;
-    watchers.shutdown().await;
-    cluster.kill(&cluster.all()).await?;
-    let at_us = recorder.now_us();
-    recorder.finish(End {
-        load_ended_us,
-        at_us,
-        clock_drift_ms: host_clock_ms().abs_diff(host_started_ms + at_us as i64 / 1000),
-        digests,
-        crashes: cluster.crashes,
-    })
+impl Trial {
+    /// Leaves every node dead.
+    pub async fn run(&self, cluster: &mut impl Testbed, recorder: &Arc<Recorder>) -> Result<End> {
+        let client = Client {
+            api: cluster.endpoints(),
+            recorder: recorder.clone(),
+        };
+        let (nodes, mut watchers) = (cluster.all(), JoinSet::new());
+        for &node in &nodes {
+            watchers.spawn(watch::node(client.clone(), node));
+        }
+
+        let until = Instant::now() + self.time;
+        let mut rng = Rng::with_seed(self.seed);
+        let load = Arc::new(Load::new(&self.workloads, &mut rng));
+        let pace = |rate| Duration::from_secs(self.clients.into()) / rate;
+        let interval = self.rate.map_or(Duration::ZERO, pace);
+        let mut nemesis = Nemesis {
+            cluster,
+            tempo: self.tempo,
+            client: client.clone(),
+            load: load.clone(),
+            rng: rng.fork(),
+            has_gone_back: false,
+        };
+        let mut clients = JoinSet::new();
+        for &node in nodes.iter().cycle().take(self.clients as usize) {
+            clients.spawn((load.clone()).drive(client.clone(), node, rng.fork(), interval, until));
+        }
+        nemesis.run(&self.faults, until).await?;
+        clients.join_all().await;
+        let load_ended_us = recorder.now_us();
+
+        // A longer run has more to read.
+        let deadline = until + Duration::from_secs(8) + self.time / 50;
+        timeout_at(deadline, read_usage(&client, &load)).await.ok();
+        let digests = digests(&*client.api, deadline + Duration::from_secs(2)).await;
+        watchers.shutdown().await;
+        cluster.kill(&nodes).await?;
+        Ok(End {
+            load_ended_us,
+            at_us: recorder.now_us(),
+            clock_drift_ms: 0,
+            digests,
+            crashes: cluster.crashes(),
+        })
+    }
 }
 
 pub(crate) fn host_clock_ms() -> i64 {
@@ -273,7 +310,7 @@ async fn read_usage(client: &Client, load: &Load) {
 }
 
 /// Every node's digest, at one index if they reach one by the deadline.
-pub async fn digests(api: &Api, deadline: Instant) -> Vec<Option<Digest>> {
+pub async fn digests(api: &dyn Endpoints, deadline: Instant) -> Vec<Option<Digest>> {
     let read = async |node| serde_json::from_value(api.get(node, "/v1/digest").await?).ok();
     loop {
         let digests: Vec<Option<Digest>> = join_all((0..api.nodes()).map(read)).await;

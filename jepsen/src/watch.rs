@@ -23,7 +23,7 @@ pub async fn node(client: Client, node: usize) {
                 term,
                 format: status["format"]["active"].as_u64(),
             };
-            client.recorder.record(&Event::Probe(probe));
+            client.recorder.record(Event::Probe(probe));
         }
         sleep(INTERVAL).await;
     }
@@ -38,7 +38,7 @@ pub async fn host(recorder: Arc<Recorder>, scratch: File) {
         fn drop(&mut self) {
             let (from_us, to_us) = (self.1, self.0.now_us());
             if to_us - from_us > STALL_US {
-                self.0.record(&Event::Stall(Stall { from_us, to_us }));
+                self.0.record(Event::Stall(Stall { from_us, to_us }));
             }
         }
     }

@@ -14,6 +14,7 @@ use jepsen::cluster::network::{Wiring, between};
 use jepsen::cluster::protocol::Word;
 use jepsen::cluster::proxy::Condition;
 use jepsen::cluster::{Exit, machine, name};
+use jepsen::testbed::{Endpoints, Links, Testbed};
 use reqwest::Method;
 use rustix::process::Signal;
 use serde_json::json;

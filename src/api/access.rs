@@ -40,6 +40,7 @@ pub enum Role {
 }
 
 /// The tokens that a node accepts.
+#[derive(Default)]
 pub struct Tokens(Vec<Token>);
 
 #[derive(Clone, Copy)]

@@ -7,7 +7,6 @@ use axum::body::Body;
 use axum::http::header::ALLOW;
 use axum::http::{HeaderValue, Method, Request};
 use axum::response::{IntoResponse, Response};
-use hyper::body::Incoming;
 
 use super::access::Caller;
 use super::failure::Failure;
@@ -34,7 +33,7 @@ impl Direct {
         self,
         gate: &Gate,
         caller: &Caller,
-        request: Request<Incoming>,
+        request: Request<impl super::json::Source>,
     ) -> Response {
         let (head, body) = request.into_parts();
         let reserves = match self {

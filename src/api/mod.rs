@@ -36,8 +36,7 @@ use self::gateway::Gate;
 use self::http::{accounts, check, counters, members, node, policy, reservations};
 use self::origin::Screen;
 use self::route::{Group, JSON, Route};
-use self::server::Routes;
-pub use self::server::serve;
+pub use self::server::{Routes, serve};
 use crate::limiter::{Decisions, Limiter};
 use crate::wire::Code;
 

@@ -12,7 +12,6 @@ use axum::Router;
 use axum::http::Request;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
-use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
@@ -53,9 +52,9 @@ pub struct Routes {
 }
 
 impl Routes {
-    async fn answer(
+    pub async fn answer(
         self: Arc<Self>,
-        mut request: Request<Incoming>,
+        mut request: Request<impl json::Source>,
         address: IpAddr,
     ) -> Result<Response, Infallible> {
         let caller = Caller {

@@ -1,12 +1,10 @@
-//! The handle by which the rest of the node uses consensus, and the thread behind it.
+//! The handle by which the rest of the node uses consensus.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use parking_lot::RwLockReadGuard;
-use tokio::runtime::{Builder, Handle};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 
 use super::membership::{Change, Changes, Me};
 use super::raft::{Election, Replica};
@@ -14,48 +12,9 @@ use super::status::{Observer, Status, Survey};
 use super::transport::message::{ChangeResult, Refused};
 use super::{Unavailable, time};
 use crate::env::clock::{Instant, timeout};
+use crate::env::threads::Thread;
 use crate::ledger::{Command, Executed, Frozen, Ledger, Now, Time};
 use crate::storage::{MemberState, Store};
-
-pub const NO_THREAD: &str = "the process is out of memory, or may start no more threads";
-
-/// The thread that runs Raft. It stops when this is dropped, and its tasks with it.
-pub struct Thread {
-    pub runtime: Handle,
-    stop: watch::Sender<bool>,
-}
-
-impl Thread {
-    pub async fn spawn() -> anyhow::Result<Thread> {
-        let (stop, mut stopping) = watch::channel(false);
-        let (report, started) = oneshot::channel();
-        let run = move || {
-            let mut builder = Builder::new_current_thread();
-            match builder.enable_all().thread_name("replica").build() {
-                Ok(runtime) => {
-                    report.send(Ok(runtime.handle().clone())).ok();
-                    runtime.block_on(stopping.wait_for(|stop| *stop)).ok();
-                    // A checkpoint that is being written is not worth waiting for.
-                    runtime.shutdown_timeout(Duration::from_millis(500));
-                }
-                Err(error) => drop(report.send(Err(error))),
-            }
-        };
-        std::thread::Builder::new()
-            .name("consensus".into())
-            .spawn(run)
-            .context(NO_THREAD)?;
-        Ok(Thread {
-            runtime: started.await??,
-            stop,
-        })
-    }
-
-    pub async fn stop(&self) {
-        self.stop.send_replace(true);
-        self.stop.closed().await;
-    }
-}
 
 #[derive(Clone)]
 pub struct Consensus {

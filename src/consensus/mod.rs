@@ -57,7 +57,7 @@ mod unavailable;
 mod upgrade;
 mod votes;
 
-pub use self::handle::{Consensus, NO_THREAD};
+pub use self::handle::Consensus;
 pub use self::membership::Change;
 pub use self::raft::Notice;
 pub use self::settings::Settings;

@@ -44,7 +44,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn serve(self: Arc<Self>, listener: Listener) {
+    pub async fn serve(self: Arc<Self>, mut listener: Listener) {
         let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         let mut handshakes = VecDeque::<JoinHandle<()>>::new();
         loop {

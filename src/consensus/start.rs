@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
 use tokio::runtime::Handle;
-use tokio::task::{JoinSet, spawn_blocking};
+use tokio::task::JoinSet;
 
-use super::handle::{Consensus, Thread};
+use super::handle::Consensus;
 use super::membership::{self, Bootstrap, Changes, Coordinator, Halt, Me, track};
 use super::proposal::{Forwarder, Inbox};
 use super::raft::{
@@ -21,6 +21,7 @@ use super::{Settings, upgrade};
 use crate::env::clock::Instant;
 use crate::env::net::Listener;
 use crate::env::random;
+use crate::env::threads::{NO_THREAD, Thread, blocking};
 use crate::ledger::{Format, Incarnation};
 use crate::storage::{Cluster, Directory, Identity, Store};
 
@@ -44,7 +45,8 @@ impl Consensus {
         ] {
             metrics::counter!(name).increment(0);
         }
-        let thread = Arc::new(Thread::spawn().await?);
+        let thread = Thread::spawn("consensus", "replica").await;
+        let thread = Arc::new(thread.context(NO_THREAD)?);
         let boot = boot(settings, host, thread.clone(), Handle::current());
         thread.runtime.spawn(boot).await?
     }
@@ -58,7 +60,7 @@ async fn boot(
     callers: Handle,
 ) -> anyhow::Result<Consensus> {
     let dashboard = host.dashboard.clone();
-    let (me, store, replica) = spawn_blocking(move || open(&settings, host)).await??;
+    let (me, store, replica) = blocking(move || open(&settings, host)).await??;
     let (settings, timeouts) = (&me.settings, me.settings.timeouts());
     let votes = Votes {
         node: me.node,

@@ -7,20 +7,26 @@ use std::time::{Duration, SystemTime};
 
 pub use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
+use super::world::simulated;
+
 /// A reading of this machine's monotonic clock.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment(Duration);
 
 impl Moment {
     /// Counts suspend, so that a proof does not outlive a machine's sleep.
-    #[cfg(target_os = "linux")]
     pub fn now() -> Moment {
+        simulated().map_or_else(Moment::real, |world| Moment(world.uptime()))
+    }
+
+    #[cfg(target_os = "linux")]
+    fn real() -> Moment {
         let time = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
         Moment(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
     }
 
     #[cfg(not(target_os = "linux"))]
-    pub fn now() -> Moment {
+    fn real() -> Moment {
         use std::sync::LazyLock;
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);
         Moment(START.elapsed())
@@ -41,6 +47,9 @@ impl Add<Duration> for Moment {
 
 /// This machine's time of day, in milliseconds since 1970. It may be wrong, and may go back.
 pub fn wall_ms() -> u64 {
+    if let Some(world) = simulated() {
+        return world.wall_ms();
+    }
     let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     since_epoch.as_millis() as u64
 }

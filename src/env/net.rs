@@ -3,13 +3,11 @@
 use std::io;
 use std::net::SocketAddr;
 
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream, lookup_host};
+use tokio::sync::mpsc;
 
-/// A connection, with TLS or without.
-pub trait Stream: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Stream for T {}
+pub use super::world::Stream;
+use super::world::{Accepted, simulated};
 
 /// The sockets that `HOST:PORT` stands for.
 pub async fn resolve(address: &str) -> io::Result<Vec<SocketAddr>> {
@@ -17,22 +15,39 @@ pub async fn resolve(address: &str) -> io::Result<Vec<SocketAddr>> {
 }
 
 pub async fn connect(socket: SocketAddr) -> io::Result<Box<dyn Stream>> {
+    if let Some(world) = simulated() {
+        return world.connect(socket).await;
+    }
     let stream = TcpStream::connect(socket).await?;
     stream.set_nodelay(true)?;
     Ok(Box::new(stream))
 }
 
-pub struct Listener(TcpListener);
+pub enum Listener {
+    Real(TcpListener),
+    Simulated(mpsc::UnboundedReceiver<Accepted>),
+}
 
 impl Listener {
     pub async fn bind(socket: SocketAddr) -> io::Result<Listener> {
-        TcpListener::bind(socket).await.map(Listener)
+        match simulated() {
+            Some(world) => Ok(Listener::Simulated(world.listen())),
+            None => TcpListener::bind(socket).await.map(Listener::Real),
+        }
     }
 
-    pub async fn accept(&self) -> io::Result<(Box<dyn Stream>, SocketAddr)> {
-        let (stream, from) = self.0.accept().await?;
-        // If it has hung up already, the first read says so.
-        stream.set_nodelay(true).ok();
-        Ok((Box::new(stream), from))
+    pub async fn accept(&mut self) -> io::Result<Accepted> {
+        match self {
+            Listener::Real(listener) => {
+                let (stream, from) = listener.accept().await?;
+                // If it has hung up already, the first read says so.
+                stream.set_nodelay(true).ok();
+                Ok((Box::new(stream), from))
+            }
+            Listener::Simulated(arrivals) => arrivals
+                .recv()
+                .await
+                .ok_or(io::ErrorKind::NotConnected.into()),
+        }
     }
 }

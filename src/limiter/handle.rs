@@ -11,6 +11,7 @@ use tokio::sync::Semaphore;
 use super::error::Error;
 use crate::consensus::{Consensus, Unavailable};
 use crate::env::clock::{Instant, sleep, timeout_at};
+use crate::env::threads::blocking;
 use crate::ledger::{Command, Executed, Ledger, Now, Outcome, Place, Time};
 
 /// What a request may take, apart from its `wait_ms`: the promised 2 s, less time to answer.
@@ -107,7 +108,7 @@ impl LedgerHandle {
     ) -> Result<T, Error> {
         let turn = timeout_at(deadline(), self.scans.clone().acquire_owned()).await;
         let turn = turn.map_err(|_| Unavailable::Overloaded)?;
-        let walked = tokio::task::spawn_blocking(move || (walk(), drop(turn)).0).await;
+        let walked = blocking(move || (walk(), drop(turn)).0).await;
         walked.map_err(|_| Error::ShuttingDown)
     }
 }

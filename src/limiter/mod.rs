@@ -39,9 +39,9 @@ use self::slices::Slices;
 use crate::consensus::{self, Consensus, Host};
 use crate::env::clock::sleep;
 use crate::env::random;
+use crate::env::threads::halt;
 use crate::ledger::{Command, Incarnation, Leap, Records, Time};
 use crate::policy::Policy;
-use crate::storage::halt;
 
 const SEED_RETRY: Duration = Duration::from_millis(20);
 
@@ -71,7 +71,7 @@ impl Limiter {
             incarnation,
             notice: Box::new(move |ledger, notice| holder.heed(ledger, notice)),
             dashboard: activity.clone(),
-            halt: Box::new(|reason| halt(reason)),
+            halt: Box::new(halt),
         };
         let ledger = Arc::new(LedgerHandle {
             consensus: Consensus::start(settings, host).await?,

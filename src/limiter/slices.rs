@@ -10,6 +10,7 @@ use super::handle::{LedgerHandle, deadline};
 use crate::burst::Burst;
 use crate::consensus::Notice;
 use crate::env::clock::{Instant, timeout};
+use crate::env::landmark;
 use crate::ledger::{Command, Incarnation, Ledger, Now, Report};
 
 /// Well inside the 200 ms by which `remaining` may trail other nodes' spending.
@@ -36,6 +37,7 @@ impl Slices {
     pub fn heed(&self, ledger: &Ledger, notice: Notice) {
         match notice {
             Notice::Recalls(recalls) => {
+                landmark::reached(landmark::SLICE_RECALLED);
                 metrics::counter!("quorate_slice_recalls_total").increment(recalls.len() as u64);
                 self.burst.lock().hand_back(ledger, recalls);
             }

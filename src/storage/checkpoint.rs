@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::layout::CHECKPOINT_PREFIX;
 use super::records::{RecordStore, Row, guarded};
 use super::{Error, Fault, SnapshotMeta, envelope};
+use crate::env::landmark;
 use crate::env::random;
 use crate::ledger::{Format, Ledger, Loader};
 
@@ -46,6 +47,7 @@ pub struct Draft(Checkpoint);
 
 impl Draft {
     pub fn begin(root: &Path, meta: SnapshotMeta) -> Result<Draft, Error> {
+        landmark::reached(landmark::CHECKPOINT_BEGUN);
         let manifest = Manifest {
             id: random::draw(),
             meta,

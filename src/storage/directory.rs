@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::layout::{self, CREATING, IDENTITY, NEXT_IDENTITY, RECOVERING, RESTORED, RESTORING};
 use super::{Error, Fault, NodeId, envelope};
-use crate::env::disk::{self, File};
+use crate::env::disk::{File, disk};
 use crate::env::random;
 use crate::ledger::Format;
 
@@ -64,7 +64,7 @@ pub struct Cluster {
 /// A data directory that no other process can take while this value lives.
 pub struct Directory {
     path: PathBuf,
-    lock: File,
+    lock: Box<dyn File>,
     /// On the identity, which every build reads first. Held while that is written.
     format: Mutex<Format>,
 }
@@ -91,13 +91,13 @@ impl Directory {
 
     fn lock(path: &Path) -> Result<Directory, Fault> {
         let path = std::path::absolute(path)?;
-        let is_missing = |path: &&Path| !disk::exists(path).unwrap_or(false);
+        let is_missing = |path: &&Path| !disk().exists(path).unwrap_or(false);
         let missing = path.ancestors().take_while(is_missing).count();
-        disk::create_folder(&path)?;
+        disk().create_folder(&path)?;
         for parent in path.ancestors().skip(1).take(missing) {
-            disk::sync(parent)?;
+            disk().sync(parent)?;
         }
-        let lock = File::open(&path)?;
+        let lock = disk().open(&path)?;
         match lock.try_lock() {
             Ok(()) => Ok(Directory {
                 path,
@@ -110,9 +110,9 @@ impl Directory {
     }
 
     fn identity(&self) -> Result<Option<Identity>, Fault> {
-        let mut names = disk::list(&self.path)?;
+        let mut names = disk().list(&self.path)?;
         if names.iter().any(|name| name == IDENTITY) {
-            let sealed = disk::read(&self.path.join(IDENTITY))?;
+            let sealed = disk().read(&self.path.join(IDENTITY))?;
             let what = format!("the file `{IDENTITY}`");
             *self.format.lock() = envelope::open(&sealed, &what)?.0;
             return envelope::decode(&sealed, &what).map(Some);
@@ -135,27 +135,27 @@ impl Directory {
     }
 
     pub fn is_restored(&self) -> bool {
-        disk::exists(&self.path.join(RESTORED)).unwrap_or(false)
+        disk().exists(&self.path.join(RESTORED)).unwrap_or(false)
     }
 
     pub fn is_half_restored(&self) -> bool {
-        disk::exists(&self.path.join(RESTORING)).unwrap_or(false)
+        disk().exists(&self.path.join(RESTORING)).unwrap_or(false)
     }
 
     /// Returns the folder that the old files went to, if `quorate recover` was under way.
     pub(super) fn finish_recovery(&self) -> io::Result<Option<PathBuf>> {
         let root = &self.path;
-        if !disk::exists(&root.join(RECOVERING))? {
+        if !disk().exists(&root.join(RECOVERING))? {
             return Ok(None);
         }
         let aside = root.join(format!(".before-recover-{:08x}", random::draw::<u32>()));
-        disk::create_folder(&aside)?;
-        for name in disk::list(root)? {
+        disk().create_folder(&aside)?;
+        for name in disk().list(root)? {
             if layout::is_own(root, &name) {
-                disk::rename(&root.join(&name), &aside.join(name))?;
+                disk().rename(&root.join(&name), &aside.join(name))?;
             }
         }
-        disk::sync(&aside)?;
+        disk().sync(&aside)?;
         self.sync()?;
         layout::rename(root, RECOVERING, RESTORED).map(|()| Some(aside))
     }
@@ -170,7 +170,7 @@ impl Directory {
         self.sync()?;
         let filled = fill()?;
         layout::rename(&self.path, CREATING, IDENTITY)?;
-        disk::sync(&self.path.join(".."))?;
+        disk().sync(&self.path.join(".."))?;
         Ok(filled)
     }
 
@@ -186,7 +186,7 @@ impl Directory {
     pub fn raise_format(&self, format: Format) -> Result<(), Error> {
         let mut stored = self.format.lock();
         let raise = || {
-            let sealed = disk::read(&self.path.join(IDENTITY))?;
+            let sealed = disk().read(&self.path.join(IDENTITY))?;
             let identity = envelope::unwrap(&sealed, &format_args!("the file `{IDENTITY}`"))?;
             self.replace_identity(&envelope::wrap_as(format, identity))
         };

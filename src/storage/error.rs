@@ -1,10 +1,10 @@
 //! What can be wrong with a data directory, in words that tell the operator what to do.
 
-use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::env::disk::DatabaseError;
+use crate::env::threads::{blocking, disk_ready, halt};
 use crate::ledger::Format;
 
 /// What went wrong in a data directory.
@@ -78,18 +78,13 @@ impl From<DatabaseError> for Fault {
     }
 }
 
-/// Ends the process. A node that cannot trust its disk or its own state must not answer anyone.
-pub fn halt(reason: impl Display) -> ! {
-    use io::Write;
-    // Not through the log, whose filter may hide it. A closed stderr must not prevent the exit.
-    writeln!(io::stderr(), "error: {reason}").ok();
-    std::process::exit(1)
-}
-
 /// Does disk work off the async threads. If it fails, the process ends.
 pub async fn on_disk<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> io::Result<T> {
-    let result = tokio::task::spawn_blocking(work).await?;
-    Ok(result.unwrap_or_else(|error| halt(error)))
+    disk_ready().await;
+    blocking(work).await?.map_err(|error| {
+        halt(&error);
+        io::Error::other(error)
+    })
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use crate::env::disk::{self, Database, File};
+use crate::env::disk::{DATABASE_FILES, disk};
 
 pub const IDENTITY: &str = "identity";
 /// The identity of a directory whose creation has not finished.
@@ -33,10 +33,10 @@ pub fn is_own(root: &Path, name: &str) -> bool {
 
 /// Strict, since an operator may well keep a folder of their own under such a name.
 pub fn is_segment(root: &Path, name: &str) -> bool {
-    let holds = |file| disk::is_file(&root.join(name).join(file));
+    let holds = |file| disk().is_file(&root.join(name).join(file));
     match name.strip_prefix(SEGMENT_PREFIX) {
         Some(id) => id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit()),
-        None => name == FIRST_SEGMENT && Database::FILES.into_iter().any(holds),
+        None => name == FIRST_SEGMENT && DATABASE_FILES.into_iter().any(holds),
     }
 }
 
@@ -47,12 +47,12 @@ pub fn replace(root: &Path, draft: &str, name: &str, bytes: &[u8]) -> io::Result
 }
 
 pub fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let file = File::create(path, 0o666)?;
+    let file = disk().create(path, 0o666)?;
     file.write_at(bytes, 0)?;
     file.sync_all()
 }
 
 pub fn rename(root: &Path, from: &str, to: &str) -> io::Result<()> {
-    disk::rename(&root.join(from), &root.join(to))?;
-    disk::sync(root)
+    disk().rename(&root.join(from), &root.join(to))?;
+    disk().sync(root)
 }

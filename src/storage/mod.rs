@@ -20,7 +20,7 @@
 //!
 //! It repairs nothing: a damaged node is replaced from its peers or from a backup. It reads no
 //! counter from the disk, since the whole ledger is in memory. And a write that fails ends the
-//! process ([`halt`]), because nobody can know what a failed sync has kept.
+//! process, because nobody can know what a failed sync has kept.
 
 pub mod backup;
 mod checkpoint;
@@ -37,7 +37,7 @@ mod types;
 pub use self::backup::Remains;
 pub use self::checkpoint::{Checkpoint, Draft};
 pub use self::directory::{Cluster, Directory, Identity, MemberState};
-pub use self::error::{Error, Fault, halt, on_disk};
+pub use self::error::{Error, Fault, on_disk};
 pub use self::log::Store;
 pub use self::types::{
     EncodedBatch, Entry, LogId, Member, Membership, NodeId, Payload, RaftEntry, SnapshotMeta,

@@ -9,8 +9,9 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
-use super::{Fault, halt};
-use crate::env::disk::{self, Database};
+use super::Fault;
+use crate::env::disk::{DATABASE_FILES, Database, disk};
+use crate::env::threads::{Background, halt};
 
 /// A page holds at most 20 values.
 const PART_BYTES: usize = 4000;
@@ -23,7 +24,7 @@ pub enum Row {
     Chunks = 2,
 }
 
-pub struct RecordStore(Database);
+pub struct RecordStore(Box<dyn Database>);
 
 fn key(row: Row, number: u64, part: u16) -> [u8; 11] {
     let mut key = [row as u8; 11];
@@ -35,8 +36,8 @@ fn key(row: Row, number: u64, part: u16) -> [u8; 11] {
 impl RecordStore {
     /// Opens one that must be there: sled would make a new one in its place.
     pub fn open(path: &Path) -> Result<RecordStore, Fault> {
-        for name in Database::FILES {
-            if !disk::exists(&path.join(name))? {
+        for name in DATABASE_FILES {
+            if !disk().exists(&path.join(name))? {
                 let folder = path.file_name().unwrap_or_default().display();
                 return Err(Fault::Damaged(format!("{folder}/{name} is missing")));
             }
@@ -45,7 +46,7 @@ impl RecordStore {
     }
 
     pub fn create(path: &Path) -> Result<RecordStore, Fault> {
-        Ok(RecordStore(Database::open(path)?))
+        Ok(RecordStore(disk().open_database(path)?))
     }
 
     pub fn sync(&self) -> Result<(), Fault> {
@@ -72,9 +73,9 @@ impl RecordStore {
     pub fn get(&self, row: Row, number: u64) -> Result<Vec<u8>, Fault> {
         let mut bytes = Vec::new();
         for part in 0..u16::MAX {
-            let value = self.0.get(&key(row, number, part))?;
-            bytes.extend_from_slice(value.as_ref());
-            if value.as_ref().len() < PART_BYTES {
+            let before = bytes.len();
+            self.0.read(&key(row, number, part), &mut bytes)?;
+            if bytes.len() - before < PART_BYTES {
                 break;
             }
         }
@@ -97,9 +98,9 @@ impl RecordStore {
     pub fn discard(self, folder: PathBuf) {
         let remove = move || {
             drop(self);
-            disk::remove_folder(&folder).ok();
+            disk().remove_folder(&folder).ok();
         };
-        std::thread::Builder::new().spawn(remove).ok();
+        Background::start(remove).ok();
     }
 }
 

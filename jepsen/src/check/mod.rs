@@ -26,7 +26,7 @@ const FEWEST_ANSWERS: usize = 200;
 /// One fault in the product can spoil every later call.
 const VIOLATIONS_KEPT_EACH: usize = 3;
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Verdict {
     Valid = 0,
     Invalid = 1,

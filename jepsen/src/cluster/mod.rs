@@ -15,10 +15,9 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use futures_util::future::join_all;
+use anyhow::{Context, Result, ensure};
+use fastrand::Rng;
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
-use serde_json::Value;
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep};
 
@@ -26,6 +25,8 @@ use self::machine::Machine;
 use self::network::{Network, Wiring};
 use self::protocol::Word;
 use crate::client::Api;
+use crate::fault::Fault;
+use crate::testbed::{Endpoints, Evidence, Links, Testbed};
 
 const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
 pub const POLL: Duration = Duration::from_millis(20);
@@ -66,7 +67,6 @@ impl Exit {
 pub struct Node {
     pub machine: Machine,
     process: Option<Child>,
-    /// A fault gives this process a reason to end by itself, in this way and no other.
     pub may_exit: Option<Exit>,
     /// Its next start is on the last release.
     pub is_old: bool,
@@ -119,41 +119,14 @@ impl Cluster {
         Ok(cluster)
     }
 
-    pub fn all(&self) -> Vec<usize> {
-        (0..self.plan.nodes).collect()
-    }
-
-    pub fn others(&self, some: &[usize]) -> Vec<usize> {
-        let all = self.all().into_iter();
-        all.filter(|node| !some.contains(node)).collect()
-    }
-
     pub fn machine(&self, node: usize) -> &Machine {
         &self.nodes[node].machine
-    }
-
-    pub fn old_nodes(&self) -> Vec<usize> {
-        let all = self.all().into_iter();
-        all.filter(|&node| self.nodes[node].is_old).collect()
     }
 
     fn binary(&self, node: usize) -> &Path {
         let old = self.plan.old_binary.as_ref();
         old.filter(|_| self.nodes[node].is_old)
             .unwrap_or(&self.plan.binary)
-    }
-
-    /// Does nothing to a node that runs.
-    pub fn start(&mut self, node: usize) -> Result<()> {
-        if self.is_running(node) {
-            return Ok(());
-        }
-        let started = self.command(node)?.spawn();
-        let process =
-            started.with_context(|| format!("cannot run {}", self.binary(node).display()))?;
-        self.nodes[node].process = Some(process);
-        self.nodes[node].may_exit = None;
-        Ok(())
     }
 
     fn command(&self, node: usize) -> Result<Command> {
@@ -220,8 +193,45 @@ impl Cluster {
         }
     }
 
-    /// Notes a crash, if the node has ended for no reason.
-    pub fn is_running(&mut self, node: usize) -> bool {
+    fn judge_exit(&mut self, node: usize, status: ExitStatus) {
+        if !(self.nodes[node].may_exit).is_some_and(|exit| exit.explains(status)) {
+            let words = self.last_words(node);
+            (self.crashes).push(format!("{} ended ({status}): {words}", name(node)));
+        }
+    }
+
+    pub fn pid(&mut self, node: usize) -> Option<u32> {
+        self.is_running(node).then_some(())?;
+        self.nodes[node].process.as_ref()?.id()
+    }
+}
+
+impl Testbed for Cluster {
+    fn endpoints(&self) -> Arc<dyn Endpoints> {
+        Arc::new(self.api.clone())
+    }
+
+    fn links(&self) -> Arc<dyn Links> {
+        self.network.clone()
+    }
+
+    fn clock_offset_ms(&self) -> i64 {
+        self.plan.clock_offset_ms
+    }
+
+    fn start(&mut self, node: usize) -> Result<()> {
+        if self.is_running(node) {
+            return Ok(());
+        }
+        let started = self.command(node)?.spawn();
+        let process =
+            started.with_context(|| format!("cannot run {}", self.binary(node).display()))?;
+        self.nodes[node].process = Some(process);
+        self.nodes[node].may_exit = None;
+        Ok(())
+    }
+
+    fn is_running(&mut self, node: usize) -> bool {
         let Some(process) = &mut self.nodes[node].process else {
             return false;
         };
@@ -233,28 +243,16 @@ impl Cluster {
         false
     }
 
-    fn judge_exit(&mut self, node: usize, status: ExitStatus) {
-        if !(self.nodes[node].may_exit).is_some_and(|exit| exit.explains(status)) {
-            let words = self.last_words(node);
-            (self.crashes).push(format!("{} ended ({status}): {words}", name(node)));
-        }
-    }
-
-    pub fn last_words(&self, node: usize) -> String {
+    fn last_words(&self, node: usize) -> String {
         let log = fs::read(self.machine(node).log()).unwrap_or_default();
         let log = String::from_utf8_lossy(&log);
         let lines: Vec<&str> = log.lines().collect();
         lines[lines.len().saturating_sub(4)..].join("\n")
     }
 
-    pub fn pid(&mut self, node: usize) -> Option<u32> {
-        self.is_running(node).then_some(())?;
-        self.nodes[node].process.as_ref()?.id()
-    }
-
-    /// Says whether there was a process to get it. A pause is waited for: the threads run on, and
+    /// A pause is waited for: the threads run on, and
     /// answer calls, until one of them has taken the signal.
-    pub fn signal(&mut self, node: usize, signal: Signal) -> bool {
+    fn signal(&mut self, node: usize, signal: Signal) -> bool {
         let halted = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
         let pid = self.pid(node).and_then(|pid| Pid::from_raw(pid as i32));
         pid.is_some_and(|pid| {
@@ -263,8 +261,7 @@ impl Cluster {
         })
     }
 
-    /// Kills the nodes at the same moment and waits for their end. Says whether any was running.
-    pub async fn kill(&mut self, nodes: &[usize]) -> Result<bool> {
+    async fn kill(&mut self, nodes: &[usize]) -> Result<bool> {
         let mut any = false;
         for &node in nodes {
             any |= self.signal(node, Signal::KILL);
@@ -281,34 +278,68 @@ impl Cluster {
         Ok(any)
     }
 
-    pub async fn status(&self, node: usize) -> Value {
-        self.api.get(node, "/v1/status").await.unwrap_or_default()
+    fn may_exit(&mut self, node: usize) -> &mut Option<Exit> {
+        &mut self.nodes[node].may_exit
     }
 
-    /// The node that leads with a quorum.
-    pub async fn leader(&self) -> Option<usize> {
-        let statuses = join_all(self.all().into_iter().map(|node| self.status(node))).await;
-        let leads = |status: &Value| status["role"] == "leader" && status["has_quorum"] == true;
-        statuses.iter().position(leads)
+    fn is_old(&mut self, node: usize) -> &mut bool {
+        &mut self.nodes[node].is_old
     }
 
-    /// Waits until every node can decide.
-    pub async fn ready(&mut self) -> Result<()> {
-        let deadline = Instant::now() + Duration::from_secs(12);
-        for node in self.all() {
-            while self.status(node).await["has_quorum"] != true {
-                let dead = self.all().into_iter().find(|&node| !self.is_running(node));
-                if let Some(node) = dead.or((Instant::now() > deadline).then_some(node)) {
-                    bail!(
-                        "{} did not get ready: {}",
-                        name(node),
-                        self.last_words(node)
-                    );
-                }
-                sleep(POLL).await;
-            }
+    fn word(&self, node: usize, word: Word) -> i64 {
+        self.machine(node).get(word)
+    }
+
+    fn set_word(&self, node: usize, word: Word, value: i64) {
+        self.machine(node).set(word, value);
+    }
+
+    fn lose_unsynced(&self, node: usize, is_torn: bool, rng: &mut Rng) -> Result<usize> {
+        let kept = |all| if is_torn { rng.usize(..=all) } else { 0 };
+        Ok(self.machine(node).lose_unsynced(kept)?)
+    }
+
+    fn wipe(&self, node: usize) -> Result<()> {
+        Ok(self.machine(node).wipe()?)
+    }
+
+    /// Damage to a file. A node that refuses it gets its bytes back. One that starts must live with it.
+    async fn inject(&mut self, fault: Fault, nodes: &[usize], rng: &mut Rng) -> Result<Evidence> {
+        let node = nodes[0];
+        self.kill(&[node]).await?;
+        self.machine(node).back_up()?;
+        let mut files = machine::files(&self.machine(node).data())?;
+        // Half of the time, only the files that hold the bulk of the data.
+        let smallest_bytes = if rng.bool() { 1 } else { 4096 };
+        files.retain(|path| path.metadata().is_ok_and(|it| it.len() >= smallest_bytes));
+        let Some(path) = rng.choice(files) else {
+            return Ok(Evidence::Known(false));
+        };
+        let mut bytes = fs::read(&path)?;
+        // Long runs of zeros are padding.
+        let written: Vec<usize> = (0..bytes.len()).filter(|&at| bytes[at] != 0).collect();
+        let at = rng.choice(written).unwrap_or_default();
+        match fault {
+            Fault::FlipBit => bytes[at] ^= 1 << rng.u8(..8),
+            _ => bytes.truncate(at),
         }
-        Ok(())
+        fs::write(path, bytes)?;
+        self.start(node)?;
+        self.nodes[node].may_exit = Some(Exit::Refusal);
+        let deadline = Instant::now() + Duration::from_secs(3);
+        while self.status(node).await.is_null() {
+            if !self.is_running(node) || Instant::now() > deadline {
+                self.kill(&[node]).await?;
+                self.machine(node).restore()?;
+                break;
+            }
+            sleep(POLL).await;
+        }
+        Ok(Evidence::Known(true))
+    }
+
+    fn crashes(&self) -> Vec<String> {
+        self.crashes.clone()
     }
 }
 

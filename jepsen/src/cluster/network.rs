@@ -10,6 +10,7 @@ use tokio::task::JoinSet;
 
 use super::namespaces;
 use super::proxy::{Condition, Link};
+use crate::testbed::Links;
 
 const PEER_PORT: u16 = 7500;
 
@@ -75,13 +76,22 @@ impl Network {
     pub fn link(&self, from: usize, to: usize) -> &Link {
         &self.links[&(from, to)].0
     }
+}
 
-    pub fn links(&self) -> impl Iterator<Item = &Link> {
-        self.links.values().map(|(link, _)| &**link)
+impl Links for Network {
+    fn nodes(&self) -> usize {
+        self.peers.len()
     }
 
-    /// Cuts just these directed links, and makes all others whole.
-    pub fn cut(&self, cut: &[(usize, usize)]) -> Result<()> {
+    fn set(&self, (from, to): (usize, usize), condition: Condition) {
+        self.link(from, to).set(condition);
+    }
+
+    fn reset(&self, (from, to): (usize, usize)) {
+        self.link(from, to).reset();
+    }
+
+    fn cut(&self, cut: &[(usize, usize)]) -> Result<()> {
         if self.wiring == Wiring::Namespaces {
             return namespaces::cut(self.peers.len(), cut, PEER_PORT);
         }
@@ -95,11 +105,12 @@ impl Network {
         Ok(())
     }
 
-    /// Grows whenever a fault gets in the way of real traffic.
-    pub fn hits(&self) -> Result<u64> {
+    fn hits(&self) -> Result<u64> {
         match self.wiring {
             Wiring::Namespaces => namespaces::dropped_packets(self.peers.len()),
-            Wiring::Proxies | Wiring::Names => Ok(self.links().map(Link::hits).sum()),
+            Wiring::Proxies | Wiring::Names => {
+                Ok(self.links.values().map(|(link, _)| link.hits()).sum())
+            }
         }
     }
 }

@@ -16,6 +16,7 @@ use super::NODES;
 use crate::check::Findings;
 use crate::client::Api;
 use crate::cluster::POLL;
+use crate::testbed::Endpoints;
 
 pub const POLICY: &str = r#"
 [limits]

@@ -23,6 +23,7 @@ use crate::check::{Findings, Verdict};
 use crate::cluster::network::Wiring;
 use crate::cluster::proxy::Condition;
 use crate::cluster::{Cluster, Plan, name};
+use crate::testbed::Testbed;
 use crate::workload::MIDNIGHT_MS;
 use crate::{report, run};
 

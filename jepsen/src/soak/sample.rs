@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use crate::cluster::{Cluster, machine, name};
+use crate::testbed::Testbed;
 
 pub const FILE: &str = "samples.csv";
 

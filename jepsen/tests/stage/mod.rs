@@ -6,6 +6,7 @@ use std::time::Duration;
 use jepsen::client::Api;
 use jepsen::cluster::network::Wiring;
 use jepsen::cluster::{Cluster, POLL, Plan};
+use jepsen::testbed::{Endpoints, Testbed};
 use jepsen::workload::MIDNIGHT_MS;
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};

@@ -3,7 +3,6 @@
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
-use hyper::body::Incoming;
 use serde_json::json;
 use serde_json::value::RawValue;
 use smallvec::SmallVec;
@@ -50,7 +49,7 @@ pub fn routes() -> Vec<Route> {
 pub async fn decide(
     decisions: &Decisions,
     id: &RequestId,
-    body: Incoming,
+    body: impl json::Source,
     reserves: bool,
     headers: HeaderMap,
 ) -> Result<Response, Failure> {

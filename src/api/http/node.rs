@@ -17,7 +17,7 @@ use crate::api::failure::Failure;
 use crate::api::json::Json;
 use crate::api::route::{Detail, Reply, Route, Shared, examples};
 use crate::api::text;
-use crate::env::disk;
+use crate::env::disk::disk;
 use crate::ledger::Format;
 use crate::limiter::{OutboxStatus, Status};
 use crate::wire::{self, Code::*};
@@ -180,7 +180,7 @@ fn set_gauges(status: &Status, outbox: &OutboxStatus) {
 }
 
 fn resident_bytes() -> Option<u64> {
-    let status = String::from_utf8(disk::read("/proc/self/status".as_ref()).ok()?).ok()?;
+    let status = String::from_utf8(disk().read("/proc/self/status".as_ref()).ok()?).ok()?;
     let line = status
         .lines()
         .find_map(|line| line.strip_prefix("VmRSS:"))?;

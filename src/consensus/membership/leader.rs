@@ -20,6 +20,7 @@ use crate::consensus::transport::message::{
 use crate::consensus::transport::{Peer, Peers};
 use crate::consensus::votes::Votes;
 use crate::env::clock::{sleep, timeout};
+use crate::env::landmark;
 use crate::storage::{Member, NodeId};
 use crate::wire::names::is_nowhere;
 
@@ -361,6 +362,7 @@ impl Coordinator {
                 continue;
             }
             if membership.get_joint_config().len() > 1 {
+                landmark::reached(landmark::JOINT_CHANGE_FINISHED);
                 let _turn = self.turn.lock().await;
                 self.commit(ChangeMembers::AddVoterIds([].into()))
                     .await

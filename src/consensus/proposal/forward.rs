@@ -16,6 +16,7 @@ use crate::consensus::transport::message::{Reply, Rpc};
 use crate::consensus::transport::{Peers, allowance};
 use crate::consensus::votes::Votes;
 use crate::env::clock::{Instant, sleep, timeout};
+use crate::env::landmark;
 use crate::ledger::{Answer, Command, Format, Incarnation, Proposal};
 use crate::storage::NodeId;
 
@@ -64,8 +65,14 @@ impl Submissions {
         });
     }
 
+    /// For when a snapshot has replaced the ledger.
     pub fn fail_pending(&self) {
-        self.change(Proposer::fail_pending);
+        self.change(|proposer| {
+            if proposer.has_pending_after(0) {
+                landmark::reached(landmark::SNAPSHOT_OVER_PROPOSAL);
+            }
+            proposer.fail_pending();
+        });
     }
 
     /// For when cluster time has gone back.

@@ -22,6 +22,7 @@ use crate::consensus::transport::Peers;
 use crate::consensus::transport::message::Health;
 use crate::consensus::votes::Votes;
 use crate::env::clock::{Instant, sleep, timeout};
+use crate::env::landmark;
 use crate::storage::{MemberState, NodeId, Store, Vote};
 
 // `--election-timeout` stretches all of these but the times between two things.
@@ -217,6 +218,7 @@ impl Election {
         let Some((_, heir)) = best.filter(|(matched, _)| Some(*matched) > more_than) else {
             return;
         };
+        landmark::reached(landmark::LEAD_PASSED_ON);
         let transfer = async {
             self.raft.trigger().transfer_leader(heir).await.ok();
             let is_new = |last: &Option<Vote>| last.is_some_and(|it| it.elected && it > vote);

@@ -11,10 +11,11 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::{RaftSnapshotBuilder, Snapshot};
-use tokio::task::spawn_blocking;
 
 use super::replica::Replica;
 use crate::env::clock::Throttle;
+use crate::env::landmark;
+use crate::env::threads::blocking;
 use crate::ledger::Frozen;
 use crate::storage::{
     Checkpoint, Directory, Draft, Entry, Member, NodeId, Payload, SnapshotMeta, Store, Types,
@@ -107,7 +108,7 @@ impl RaftStateMachine<Types> for Machine {
             let replica = self.replica.clone();
             let apply =
                 move || (entries.iter()).try_for_each(|it| replica.apply(it, decoded.take()));
-            spawn_blocking(apply).await?.map_err(io::Error::other)?;
+            blocking(apply).await?.map_err(io::Error::other)?;
         }
         responders
             .into_iter()
@@ -136,6 +137,7 @@ impl RaftStateMachine<Types> for Machine {
         self.store.adopt(checkpoint.clone()).await?;
         let replica = self.replica.clone();
         on_disk(move || replica.replace(&checkpoint)).await?;
+        landmark::reached(landmark::SNAPSHOT_INSTALLED);
         metrics::counter!("quorate_snapshots_installed_total").increment(1);
         tracing::info!("caught up to entry {} from a snapshot", self.meta.index());
         Ok(())

@@ -22,6 +22,7 @@ use crate::consensus::settings::Timeouts;
 use crate::consensus::transport::message::{AppendEntries, Reply, RequestVote, Rpc};
 use crate::consensus::transport::{Peer, Peers, allowance};
 use crate::env::clock::Instant;
+use crate::env::landmark;
 use crate::storage::{Checkpoint, Entry, Member, NodeId, Types, Vote};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(1);
@@ -147,6 +148,7 @@ impl RaftNetworkV2<Types> for Client {
         let last = request.entries.last().map(|entry| entry.log_id);
         let entries: Vec<Entry> = request.entries.into_iter().map(Entry::from).collect();
         if entries.is_empty() && self.followers.is_muted.load(Ordering::Relaxed) {
+            landmark::reached(landmark::LEADER_MUTED);
             return Err(Unreachable::from_string("heartbeats are held back").into());
         }
         // Only a failure ends a stream of entries. Raft then purges, and sends a snapshot.

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use crate::consensus::proposal::Submissions;
 use crate::consensus::time::{LastStamp, Proofs};
 use crate::env::clock::Moment;
+use crate::env::landmark;
 use crate::ledger::{Batch, Command, Format, Frozen, Incarnation, Ledger, Recall, Zones, codec};
 use crate::storage::{self, Checkpoint, Entry, Membership, Payload, SnapshotMeta};
 
@@ -212,6 +213,7 @@ impl Replica {
     fn follow(&self, ledger: &Ledger) {
         let before = std::mem::replace(&mut *self.latest.lock(), Latest::of(ledger));
         if ledger.format() > before.format {
+            landmark::reached(landmark::FORMAT_MOVED);
             tracing::info!("the cluster is at format {}", ledger.format());
         }
         let back_ms = before.stamp.leapt_ms - ledger.leaps().leapt_ms;

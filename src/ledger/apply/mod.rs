@@ -13,6 +13,7 @@ use super::{
     Answer, Applied, Batch, Command, Executed, Incarnation, Ledger, Outcome, Place, Rejection,
     Stamp, Time,
 };
+use crate::env::landmark;
 
 /// The most reservations that expire, and the most records that are freed, in one batch.
 pub const STEP: usize = 4096;
@@ -31,6 +32,7 @@ impl Ledger {
         let (mut answers, mut offsets) = (Vec::new(), 0..);
         for proposal in &batch.proposals {
             if !self.watermarks.advance(proposal) {
+                landmark::reached(landmark::DUPLICATE_DROPPED);
                 continue;
             }
             let (is_mine, is_timely) = (proposal.incarnation == me, at <= proposal.deadline);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Admin;
+use crate::env::threads::blocking;
 use crate::ledger::{Account, Command, Outcome, Place};
 use crate::limiter::Error;
 use crate::limiter::handle::{deadline, unexpected};
@@ -98,7 +99,8 @@ impl Admin {
             .ledger()
             .format()
             .records_overage_by_default();
-        let changes = tokio::task::block_in_place(|| old.changes(&new, records_overage));
+        let changes = blocking(move || old.changes(&new, records_overage)).await;
+        let changes = changes.map_err(|_| Error::ShuttingDown)?;
         Ok(PolicyChange {
             changes,
             drops,

@@ -16,6 +16,7 @@ use self::refusals::Refusing;
 use super::Error;
 use super::handle::LedgerHandle;
 use crate::consensus::Survey;
+use crate::env::threads::blocking;
 use crate::policy::Policy;
 
 const KEEP_SURVEY: Duration = Duration::from_millis(250);
@@ -50,7 +51,7 @@ impl Overview {
         let handle = self.ledger.clone();
         let walk = async move {
             // Not one of the `scans`: it is slow on purpose, and would make them wait too long.
-            let walked = tokio::task::spawn_blocking(move || Highlights::of(&handle)).await;
+            let walked = blocking(move || Highlights::of(&handle)).await;
             walked.map_err(|_| Error::ShuttingDown)?
         };
         self.highlights.get(KEEP_HIGHLIGHTS, walk).await

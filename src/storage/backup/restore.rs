@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::file::{self as backup, Flaw, Frame};
-use crate::env::disk::File;
+use crate::env::disk::disk;
 use crate::ledger::{Batch, Incarnation, Ledger, Time};
 use crate::storage::layout::{self, RECOVERING, RESTORED, RESTORING};
 use crate::storage::log::{self, Recovered, Segments};
@@ -43,7 +43,7 @@ fn write_as(
     taken_at: Time,
     ledger: &Ledger,
 ) -> io::Result<()> {
-    let (file, mut offset) = (File::create(&root.join(RESTORING), 0o600)?, 0);
+    let (file, mut offset) = (disk().create(&root.join(RESTORING), 0o600)?, 0);
     for bytes in backup::write(index, taken_at, ledger.freeze()) {
         file.write_at(&bytes, offset)?;
         offset += bytes.len() as u64;
@@ -67,7 +67,7 @@ impl Store {
 /// The restored ledger as a checkpoint, with `member` as the only voter.
 fn checkpoint(root: &Path, owner: NodeId, member: Member) -> Result<Checkpoint, Fault> {
     let mut draft = None;
-    let file = File::open(&root.join(RESTORED))?;
+    let file = disk().open(&root.join(RESTORED))?;
     backup::read(file, |frame| -> Result<(), Fault> {
         match (frame, &mut draft) {
             (Frame::Head(head), _) => {

@@ -7,7 +7,7 @@
 use std::io;
 use std::path::Path;
 
-use crate::env::disk::{self, File};
+use crate::env::disk::{File, disk};
 use crate::storage::layout::{self, MARK};
 use crate::storage::{Fault, LogId, NodeId, Vote, envelope};
 
@@ -59,7 +59,7 @@ impl DurableMark {
 }
 
 pub struct MarkFile {
-    file: File,
+    file: Box<dyn File>,
     owner: NodeId,
     written: DurableMark,
     synced: bool,
@@ -73,10 +73,10 @@ impl MarkFile {
 
     pub fn open(root: &Path, owner: NodeId) -> Result<MarkFile, Fault> {
         let path = root.join(MARK);
-        if !disk::exists(&path)? {
+        if !disk().exists(&path)? {
             return Err(Fault::Damaged(format!("the file `{MARK}` is missing")));
         }
-        let (file, sealed) = (File::open_to_write(&path)?, disk::read(&path)?);
+        let (file, sealed) = (disk().open_to_write(&path)?, disk().read(&path)?);
         let layout: Layout = envelope::decode(&sealed, &format_args!("the file `{MARK}`"))?;
         if layout.0 != owner.to_le_bytes() {
             let cause = format!("the file `{MARK}` belongs to another node");

@@ -7,7 +7,8 @@ use std::path::Path;
 
 use super::mark::{DurableMark, MarkFile};
 use super::segments::{Note, Segments, read_note};
-use crate::env::disk;
+use crate::env::disk::disk;
+use crate::env::landmark;
 use crate::storage::checkpoint::{Checkpoint, Manifest};
 use crate::storage::layout::{CHECKPOINT_PREFIX, FIRST_SEGMENT, RESTORED};
 use crate::storage::records::{RecordStore, Row};
@@ -31,8 +32,8 @@ pub fn create(
 ) -> Result<Segments, Fault> {
     MarkFile::create(root, owner)?;
     let path = root.join(FIRST_SEGMENT);
-    if disk::exists(&path)? {
-        disk::remove_folder(&path)?;
+    if disk().exists(&path)? {
+        disk().remove_folder(&path)?;
     }
     let mut notes = vec![(Note::Owner, envelope::encode(&owner))];
     if let Some(checkpoint) = checkpoint {
@@ -92,19 +93,22 @@ pub fn recover(
     while segments
         .current()
         .remove_last(Row::Entries, end..u64::MAX)?
-    {}
+    {
+        landmark::reached(landmark::ENTRY_CUT_SHORT);
+    }
     segments.current().sync()?;
     segments.end_older_at(end)?;
     // A segment goes only once the index that does without it is durable.
     directory.sync()?;
-    for name in disk::list(root)? {
+    for name in disk().list(root)? {
         let is_replaced = name.starts_with(CHECKPOINT_PREFIX) && Some(&name) != current.as_ref();
         if is_replaced || segments.is_left_over(&name) {
-            disk::remove_folder(&root.join(name)).ok();
+            landmark::reached(landmark::LEFT_OVER_REMOVED);
+            disk().remove_folder(&root.join(name)).ok();
         }
     }
     if directory.is_restored() {
-        disk::remove_file(&root.join(RESTORED))?;
+        disk().remove_file(&root.join(RESTORED))?;
         directory.sync()?;
     }
     Ok(Recovered {

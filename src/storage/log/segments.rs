@@ -6,12 +6,14 @@
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::thread::JoinHandle;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::env::{disk, random};
+use crate::env::disk::disk;
+use crate::env::landmark;
+use crate::env::random;
+use crate::env::threads::Background;
 use crate::storage::layout::{self, FIRST_SEGMENT, NEXT_SEGMENTS, SEGMENT_PREFIX, SEGMENTS};
 use crate::storage::records::{RecordStore, Row};
 use crate::storage::{Entry, Fault, LogId, envelope};
@@ -58,7 +60,7 @@ pub struct Segments {
     current: RecordStore,
     older: Option<RecordStore>,
     /// The next segment is made beside the writer, which would otherwise wait for several syncs.
-    next: Option<(String, JoinHandle<Result<RecordStore, Fault>>)>,
+    next: Option<(String, Background<Result<RecordStore, Fault>>)>,
 }
 
 impl Segments {
@@ -77,7 +79,7 @@ impl Segments {
     }
 
     pub fn open(root: &Path) -> Result<Segments, Fault> {
-        let index: Index = match disk::read(&root.join(SEGMENTS)) {
+        let index: Index = match disk().read(&root.join(SEGMENTS)) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 return Ok(Segments::first(
                     root,
@@ -140,7 +142,7 @@ impl Segments {
         if self.next.is_none() && self.current.bytes()? >= SMALL_BYTES {
             let name = format!("{SEGMENT_PREFIX}{:016x}", random::draw::<u64>());
             let path = self.root.join(&name);
-            let making = std::thread::Builder::new().spawn(move || RecordStore::create(&path))?;
+            let making = Background::start(move || RecordStore::create(&path))?;
             self.next = Some((name, making));
         }
         Ok(())
@@ -148,12 +150,10 @@ impl Segments {
 
     /// Goes on in the next segment if one is ready, or will be and `waits`. All must be synced.
     pub fn turn(&mut self, last: Option<LogId>, waits: bool) -> Result<(), Fault> {
-        let Some((name, making)) = self.next.take_if(|next| waits || next.1.is_finished()) else {
+        let Some((name, making)) = self.next.take_if(|next| waits || next.1.is_done()) else {
             return Ok(());
         };
-        let next = making
-            .join()
-            .expect("sled does not panic on a new folder")?;
+        let next = making.wait()?;
         for note in Note::ALL.map(|note| note as u64) {
             let sealed = self.current.get(Row::Notes, note)?;
             next.put(Row::Notes, note, &sealed, |_| Ok(()))?;
@@ -165,6 +165,7 @@ impl Segments {
             older: self.index.current.clone(),
         };
         self.store_index()?;
+        landmark::reached(landmark::SEGMENT_TURNED);
         self.older = Some(std::mem::replace(&mut self.current, next));
         if read_note(&self.current, Note::Purged)? == last {
             self.discard_older();

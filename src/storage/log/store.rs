@@ -10,23 +10,24 @@ use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{LogIdOf, VoteOf};
 use openraft::{LogState, RaftLogReader};
 use parking_lot::Mutex;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use super::mark::DurableMark;
 use super::recovery::{self, Recovered};
 use super::segments::Segments;
 use super::writer::{Job, Progress, Writer};
+use crate::env::threads::{dedicated, halt};
 use crate::storage::records::guarded;
 use crate::storage::{
-    Checkpoint, Directory, Entry, Error, Fault, Identity, LogId, RaftEntry, Types, Vote, halt,
+    Checkpoint, Directory, Entry, Error, Fault, Identity, LogId, RaftEntry, Types, Vote,
 };
 
 /// How much of the log's end stays in memory.
@@ -41,7 +42,7 @@ pub struct Store(Arc<Shared>);
 struct Shared {
     tail: Mutex<Tail>,
     vote: watch::Sender<Option<Vote>>,
-    jobs: mpsc::Sender<Job>,
+    jobs: mpsc::UnboundedSender<Job>,
     progress: Arc<Progress>,
     /// Loses its sender when the writer has closed the files.
     writer: watch::Receiver<()>,
@@ -151,19 +152,15 @@ impl Store {
             committed,
         };
         let writer = Writer::new(segments, mark, next_mark, progress.clone());
-        let (jobs, queue) = mpsc::channel();
+        let (jobs, queue) = mpsc::unbounded_channel();
         let (running, writer_running) = watch::channel(());
-        let write = move || {
-            let root = directory.path();
-            if let Err(fault) = guarded(root, || writer.run(&directory, &queue)) {
-                halt(fault.at(root));
+        let write = async move {
+            if let Err(fault) = writer.run(&directory, queue).await {
+                halt(fault.at(directory.path()));
             }
             drop((directory, running));
         };
-        std::thread::Builder::new()
-            .name("log-writer".into())
-            .spawn(write)
-            .map_err(|error| Fault::Io(error).at(&root))?;
+        dedicated("log-writer", write).map_err(|error| Fault::Io(error).at(&root))?;
 
         Ok(Store(Arc::new(Shared {
             tail: Mutex::new(Tail {

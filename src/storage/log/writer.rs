@@ -6,18 +6,19 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use openraft::storage::IOFlushed;
 use parking_lot::Mutex;
 use serde::Serialize;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 
 use super::mark::{DurableMark, MarkFile};
 use super::segments::{Note, Segments};
-use crate::env::clock::Instant;
-use crate::storage::records::{RecordStore, Row};
+use crate::env::clock::{Instant, timeout_at};
+use crate::env::landmark;
+use crate::env::threads::disk_ready;
+use crate::storage::records::{RecordStore, Row, guarded};
 use crate::storage::{Checkpoint, Directory, Entry, Fault, LogId, Types, Vote, envelope};
 
 const MARK_SYNC_EVERY: Duration = Duration::from_secs(1);
@@ -86,26 +87,33 @@ impl Writer {
     }
 
     /// Works until it is closed or every sender is gone.
-    pub fn run(mut self, directory: &Directory, jobs: &Receiver<Job>) -> Result<(), Fault> {
+    pub async fn run(
+        mut self,
+        directory: &Directory,
+        mut queue: mpsc::UnboundedReceiver<Job>,
+    ) -> Result<(), Fault> {
         let mut mark_synced = Instant::now();
         let mut open = true;
         while open {
-            let patience = MARK_SYNC_EVERY.saturating_sub(mark_synced.elapsed());
-            let first = jobs.recv_timeout(patience);
+            let first = timeout_at(mark_synced + MARK_SYNC_EVERY, queue.recv()).await;
             *self.progress.busy_since.lock() = Some(Instant::now());
-            open = match first {
-                Ok(first) => self.work(
-                    directory,
-                    [first].into_iter().chain(jobs.try_iter()).collect(),
-                )?,
-                Err(RecvTimeoutError::Timeout) => true,
-                Err(RecvTimeoutError::Disconnected) => false,
-            };
-            self.segments.turn(self.next_mark.last, !open)?;
-            if mark_synced.elapsed() >= MARK_SYNC_EVERY || !open {
-                self.mark.sync()?;
-                mark_synced = Instant::now();
+            open = !matches!(first, Ok(None));
+            let mut jobs = Vec::from_iter(first.ok().flatten());
+            if !jobs.is_empty() {
+                jobs.extend(std::iter::from_fn(|| queue.try_recv().ok()));
+                disk_ready().await;
             }
+            guarded(directory.path(), || {
+                if !jobs.is_empty() {
+                    open = self.work(directory, jobs)?;
+                }
+                self.segments.turn(self.next_mark.last, !open)?;
+                if mark_synced.elapsed() >= MARK_SYNC_EVERY || !open {
+                    self.mark.sync()?;
+                    mark_synced = Instant::now();
+                }
+                Ok(())
+            })?;
             *self.progress.busy_since.lock() = None;
         }
         Ok(())
@@ -123,6 +131,7 @@ impl Writer {
             );
             match job {
                 Job::Vote(vote) => {
+                    landmark::reached(landmark::VOTE_CAST);
                     self.note(Note::Vote, &vote)?;
                     self.next_mark.vote = Some(vote);
                     voted = true;
@@ -191,6 +200,7 @@ impl Writer {
     }
 
     fn truncate_after(&mut self, last: Option<LogId>) -> Result<(), Fault> {
+        landmark::reached(landmark::LOG_TRUNCATED);
         // The mark comes down first, or a crash half way would look like damage.
         self.sync()?;
         self.next_mark.last = self.next_mark.last.min(last);

@@ -14,6 +14,7 @@ use super::queue::{Caller, Proposed, Queue};
 use super::shedding::SMALL_COMMITS;
 use crate::consensus::Unavailable;
 use crate::env::clock::Instant;
+use crate::env::landmark;
 use crate::ledger::{Answer, Command, Incarnation, Proposal, Time};
 
 /// With few under way, the queue fills while they commit, and proposals grow with the load.
@@ -154,6 +155,7 @@ impl Proposer {
             proposal, callers, ..
         } in passed_over.into_iter().rev()
         {
+            landmark::reached(landmark::PROPOSAL_PASSED_OVER);
             let commands = Arc::unwrap_or_clone(proposal).commands;
             for (command, caller) in commands.into_iter().zip(callers).rev() {
                 self.queue.put_back(command, caller);

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use self::slices_and_bookings::Original;
 pub use self::slices_and_bookings::{Booked, Loans, Run, Slice, SlicesAndBookings, Span};
 use super::types::{ChargedSpan, Fit, HeldAmount, MAX_BOOKINGS};
+use crate::env::landmark;
 use crate::ledger::value::usage::add;
 use crate::ledger::{Demand, Incarnation, Level, Stamp, Time};
 
@@ -87,6 +88,9 @@ impl Window {
             }
             if open.committed(|slice| slice.is_forfeit(stamp.now)) + amount <= allowance {
                 return Fit::Lent;
+            }
+            if open.slices().iter().any(|it| it.is_forfeit(stamp.now)) {
+                landmark::reached(landmark::RECALL_RAN_OUT);
             }
         }
         let mut start = open.end;

@@ -1,0 +1,49 @@
+//! Points in the code that are rarely reached, or where a crash is worth aiming at.
+//!
+//! The simulator counts them, and says which a sweep never reached. Elsewhere they do nothing.
+
+use super::world::simulated;
+
+pub fn reached(landmark: &'static str) {
+    if let Some(world) = simulated() {
+        world.reached(landmark);
+    }
+}
+
+pub const VOTE_CAST: &str = "a vote was stored";
+pub const LOG_TRUNCATED: &str = "entries gave way to a new leader's";
+pub const SEGMENT_TURNED: &str = "the log went on in a new segment";
+pub const ENTRY_CUT_SHORT: &str = "a start dropped an entry that was cut short";
+pub const LEFT_OVER_REMOVED: &str = "a start removed an unfinished or replaced folder";
+pub const CHECKPOINT_BEGUN: &str = "a checkpoint was begun";
+pub const SNAPSHOT_INSTALLED: &str = "a snapshot was installed";
+pub const SNAPSHOT_OVER_PROPOSAL: &str = "a snapshot came over a held proposal";
+pub const DUPLICATE_DROPPED: &str = "the ledger dropped a duplicate proposal";
+pub const PROPOSAL_PASSED_OVER: &str = "a proposal was passed over, and its commands queued again";
+pub const SLICE_RECALLED: &str = "a slice was recalled";
+pub const RECALL_RAN_OUT: &str = "a recall ran out";
+pub const HEARTBEAT_ANSWERED_EARLY: &str = "a heartbeat was answered ahead of a slow disk";
+pub const LEADER_MUTED: &str = "a leader with no majority held its heartbeats back";
+pub const LEAD_PASSED_ON: &str = "a leader passed the lead on";
+pub const JOINT_CHANGE_FINISHED: &str = "a leader finished another's change of voters";
+pub const FORMAT_MOVED: &str = "the cluster moved to a newer format";
+
+pub const ALL: &[&str] = &[
+    VOTE_CAST,
+    LOG_TRUNCATED,
+    SEGMENT_TURNED,
+    ENTRY_CUT_SHORT,
+    LEFT_OVER_REMOVED,
+    CHECKPOINT_BEGUN,
+    SNAPSHOT_INSTALLED,
+    SNAPSHOT_OVER_PROPOSAL,
+    DUPLICATE_DROPPED,
+    PROPOSAL_PASSED_OVER,
+    SLICE_RECALLED,
+    RECALL_RAN_OUT,
+    HEARTBEAT_ANSWERED_EARLY,
+    LEADER_MUTED,
+    LEAD_PASSED_ON,
+    JOINT_CHANGE_FINISHED,
+    FORMAT_MOVED,
+];
