@@ -12,6 +12,7 @@ use tokio::sync::{oneshot, watch};
 use super::world::simulated;
 
 pub const NO_THREAD: &str = "the process is out of memory, or may start no more threads";
+const SIMULATED_WORK: Duration = Duration::from_millis(50);
 
 /// Runs `work` off the async threads. It fails only if the runtime is stopping.
 pub async fn blocking<T: Send + 'static>(
@@ -24,7 +25,7 @@ pub async fn blocking<T: Send + 'static>(
     Ok(task.await?)
 }
 
-/// To be awaited before work that blocks on the disk. A simulated disk takes its time here.
+/// To be awaited before a sync. A simulated disk takes its time here.
 pub async fn disk_ready() {
     if let Some(world) = simulated() {
         world.delay(true).await;
@@ -50,13 +51,17 @@ pub fn dedicated(name: &str, work: impl Future<Output = ()> + Send + 'static) ->
 /// Blocking work that goes on beside the thread that began it.
 pub enum Background<T> {
     Running(JoinHandle<T>),
-    Done(T),
+    /// Its result, and the uptime at which it counts as done.
+    Simulated(T, Duration),
 }
 
 impl<T: Send + 'static> Background<T> {
     pub fn start(work: impl FnOnce() -> T + Send + 'static) -> io::Result<Background<T>> {
         match simulated() {
-            Some(_) => Ok(Background::Done(work())),
+            Some(world) => Ok(Background::Simulated(
+                work(),
+                world.uptime() + SIMULATED_WORK,
+            )),
             None => std::thread::Builder::new()
                 .spawn(work)
                 .map(Background::Running),
@@ -64,7 +69,10 @@ impl<T: Send + 'static> Background<T> {
     }
 
     pub fn is_done(&self) -> bool {
-        !matches!(self, Background::Running(thread) if !thread.is_finished())
+        match self {
+            Background::Running(thread) => thread.is_finished(),
+            Background::Simulated(_, end) => simulated().is_none_or(|it| it.uptime() >= *end),
+        }
     }
 
     /// It blocks.
@@ -73,7 +81,7 @@ impl<T: Send + 'static> Background<T> {
             Background::Running(thread) => thread
                 .join()
                 .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            Background::Done(result) => result,
+            Background::Simulated(result, _) => result,
         }
     }
 }

@@ -90,6 +90,7 @@ pub trait File: io::Read + Send + Sync {
 pub const DATABASE_FILES: [&str; 2] = ["conf", "db"];
 
 /// An ordered map in a folder. After a crash it holds a prefix of the writes that were not synced.
+/// sled keeps to that only if it is synced often: see `MAX_UNSYNCED_BYTES` in the log's writer.
 pub trait Database: Send + Sync {
     fn sync(&self) -> Result<(), DatabaseError>;
     fn insert(&self, key: &[u8], value: &[u8]) -> Result<(), DatabaseError>;

@@ -240,6 +240,7 @@ impl Testbed for Cluster {
 
     fn lose_unsynced(&self, node: usize, is_torn: bool, rng: &mut Rng) -> Result<usize> {
         let crash = if is_torn { Crash::Torn } else { Crash::Total };
+        self.world.network.set_dark(node, true);
         Ok(self.machine(node).disk.crash(crash, rng))
     }
 

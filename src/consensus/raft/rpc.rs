@@ -31,15 +31,15 @@ pub async fn append_entries(
         leader_commit: append.committed.map(Into::into),
     });
     let response = tokio::select! {
-            biased;
-            response = taken => response.ok()?,
-            // Raft holds every reply until the log is synced, so a slow disk would cost the leader its
-            // majority. A heartbeat's reply claims only that no later vote has been cast here.
-            true = async { sleep(HEARTBEAT_PATIENCE).await; is_followed() }, if is_heartbeat => {
-    landmark::reached(landmark::HEARTBEAT_ANSWERED_EARLY);
-                return Some(Ok(Reply::Done));
-            }
-        };
+        biased;
+        response = taken => response.ok()?,
+        // Raft holds every reply until the log is synced, so a slow disk would cost the leader its
+        // majority. A heartbeat's reply claims only that no later vote has been cast here.
+        true = async { sleep(HEARTBEAT_PATIENCE).await; is_followed() }, if is_heartbeat => {
+            landmark::reached(landmark::HEARTBEAT_ANSWERED_EARLY);
+            return Some(Ok(Reply::Done));
+        }
+    };
     Some(match response {
         Ok(_) => Ok(Reply::Done),
         Err(AppendError::HigherVote(higher)) => Ok(Reply::Outvoted(higher.into())),

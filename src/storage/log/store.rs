@@ -151,14 +151,14 @@ impl Store {
             last,
             committed,
         };
-        let writer = Writer::new(segments, mark, next_mark, progress.clone());
-        let (jobs, queue) = mpsc::unbounded_channel();
+        let mut writer = Writer::new(segments, mark, next_mark, progress.clone());
+        let (jobs, mut queue) = mpsc::unbounded_channel();
         let (running, writer_running) = watch::channel(());
         let write = async move {
-            if let Err(fault) = writer.run(&directory, queue).await {
+            if let Err(fault) = writer.run(&directory, &mut queue).await {
                 halt(fault.at(directory.path()));
             }
-            drop((directory, running));
+            drop((queue, writer, directory, running));
         };
         dedicated("log-writer", write).map_err(|error| Fault::Io(error).at(&root))?;
 

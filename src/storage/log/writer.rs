@@ -61,6 +61,17 @@ pub struct Progress {
     pub checkpoint: Mutex<Option<Arc<Checkpoint>>>,
 }
 
+/// What is left to do for some jobs once their writes are made.
+#[derive(Default)]
+struct Written {
+    appends: Vec<IOFlushed<Types>>,
+    barriers: Vec<oneshot::Sender<()>>,
+    voted_at: Option<Instant>,
+    purged: Option<LogId>,
+    needs_sync: bool,
+    closes: bool,
+}
+
 pub struct Writer {
     segments: Segments,
     mark: MarkFile,
@@ -86,11 +97,12 @@ impl Writer {
         }
     }
 
-    /// Works until it is closed or every sender is gone.
+    /// Works until it is closed or every sender is gone. After a fault the queue stays open, so that
+    /// nothing else can fail for it before the fault is reported.
     pub async fn run(
-        mut self,
+        &mut self,
         directory: &Directory,
-        mut queue: mpsc::UnboundedReceiver<Job>,
+        queue: &mut mpsc::UnboundedReceiver<Job>,
     ) -> Result<(), Fault> {
         let mut mark_synced = Instant::now();
         let mut open = true;
@@ -101,12 +113,12 @@ impl Writer {
             let mut jobs = Vec::from_iter(first.ok().flatten());
             if !jobs.is_empty() {
                 jobs.extend(std::iter::from_fn(|| queue.try_recv().ok()));
+                let written = guarded(directory.path(), || self.write(directory, jobs))?;
+                open = !written.closes;
                 disk_ready().await;
+                guarded(directory.path(), || self.report(written))?;
             }
             guarded(directory.path(), || {
-                if !jobs.is_empty() {
-                    open = self.work(directory, jobs)?;
-                }
                 self.segments.turn(self.next_mark.last, !open)?;
                 if mark_synced.elapsed() >= MARK_SYNC_EVERY || !open {
                     self.mark.sync()?;
@@ -119,22 +131,19 @@ impl Writer {
         Ok(())
     }
 
-    /// Returns whether to go on.
-    fn work(&mut self, directory: &Directory, jobs: Vec<Job>) -> Result<bool, Fault> {
-        let (mut appends, mut barriers) = (Vec::new(), Vec::new());
-        let (mut open, mut changed, mut voted) = (true, false, false);
-        let (started, mut last_purged) = (Instant::now(), None);
+    fn write(&mut self, directory: &Directory, jobs: Vec<Job>) -> Result<Written, Fault> {
+        let mut written = Written::default();
         for job in jobs {
-            changed |= matches!(
+            written.needs_sync |= matches!(
                 job,
                 Job::Vote(_) | Job::Append { .. } | Job::TruncateAfter(_) | Job::Purge(_)
             );
             match job {
                 Job::Vote(vote) => {
                     landmark::reached(landmark::VOTE_CAST);
+                    written.voted_at.get_or_insert_with(Instant::now);
                     self.note(Note::Vote, &vote)?;
                     self.next_mark.vote = Some(vote);
-                    voted = true;
                 }
                 Job::Append {
                     entries,
@@ -146,12 +155,12 @@ impl Writer {
                     }
                     self.append(&entries)?;
                     self.next_mark.committed = committed;
-                    appends.push(done);
+                    written.appends.push(done);
                 }
                 Job::TruncateAfter(last) => self.truncate_after(last)?,
                 Job::Purge(purged) => {
                     self.purge(purged)?;
-                    last_purged = Some(purged);
+                    written.purged = Some(purged);
                 }
                 Job::Adopt(checkpoint) => self.adopt(checkpoint)?,
                 Job::Read {
@@ -159,14 +168,21 @@ impl Writer {
                     max_bytes,
                     reply,
                 } => drop(reply.send(self.read(indexes, max_bytes)?)),
-                Job::Barrier(done) => barriers.push(done),
-                Job::Close => open = false,
+                Job::Barrier(done) => written.barriers.push(done),
+                Job::Close => written.closes = true,
             }
         }
-        if changed {
+        Ok(written)
+    }
+
+    /// Makes what was written durable, and then says so.
+    fn report(&mut self, written: Written) -> Result<(), Fault> {
+        if written.needs_sync {
             self.sync()?;
         }
-        if voted && (self.progress.slow_vote.lock()).is_some_and(|slow| started.elapsed() >= slow) {
+        if let Some(started) = written.voted_at
+            && (self.progress.slow_vote.lock()).is_some_and(|slow| started.elapsed() >= slow)
+        {
             tracing::warn!(
                 "a vote took {} ms to reach the disk; a majority this slow cannot elect a leader \
                  unless --election-timeout is raised",
@@ -179,16 +195,16 @@ impl Writer {
         self.progress
             .kept
             .store(last.min(committed), Ordering::Relaxed);
-        if let Some(purged) = last_purged {
+        if let Some(purged) = written.purged {
             self.segments.purged(purged)?;
         }
-        for done in appends {
+        for done in written.appends {
             done.io_completed(Ok(()));
         }
-        for done in barriers {
+        for done in written.barriers {
             done.send(()).ok();
         }
-        Ok(open)
+        Ok(())
     }
 
     fn append(&mut self, entries: &[Entry]) -> Result<(), Fault> {
