@@ -83,12 +83,13 @@ impl Client {
         let (method, path, body) = encode(workload, subject, &request);
         let sent_us = self.recorder.now_us();
         let exchange = self.api.send(node, method, &path, body, TIMEOUT);
-        let (answer, place, limits) = match exchange.await {
+        let bare = |answer| (answer, None, Vec::new(), None);
+        let (answer, place, limits, delay_ms) = match exchange.await {
             Ok((status, body)) => decode(&request, status, &body).unwrap_or_else(|| {
                 let text = format!("{status} {}", String::from_utf8_lossy(&body));
-                (Answer::Malformed(text), None, Vec::new())
+                bare(Answer::Malformed(text))
             }),
-            Err(failure) => (failure, None, Vec::new()),
+            Err(failure) => bare(failure),
         };
         let call = Call {
             node,
@@ -100,6 +101,7 @@ impl Client {
             answer,
             place,
             limits,
+            delay_ms,
         };
         self.recorder.record(Event::Call(call.clone()));
         call
@@ -128,10 +130,16 @@ fn encode(workload: Workload, subject: u64, request: &Request) -> (Method, Strin
         let body = json!({
             "operation": operation, "keys": {"account": account}, "cost": cost,
             "idempotency_key": key.map(|key| format!("key-{key}")), "ttl_ms": ttl_ms,
+            "size": (workload == Workload::Shadow).then_some(cost),
         });
         post(format!("/v1/{verb}"), body)
     };
     let settle = |id: &str, verb: &str, body| post(format!("/v1/reservations/{id}/{verb}"), body);
+    let quota = || workload.quota().expect("it is asked only of quotas").0;
+    let adjust = |verb: &str, units: Option<u64>| {
+        let body = json!({"name": quota(), "keys": {"account": account}, "units": units});
+        post(format!("/v1/{verb}"), body)
+    };
     match request {
         Request::Check { cost, key } => decide("check", *cost, *key, None),
         Request::Reserve { cost, key, ttl_ms } => decide("reserve", *cost, *key, Some(*ttl_ms)),
@@ -139,6 +147,9 @@ fn encode(workload: Workload, subject: u64, request: &Request) -> (Method, Strin
         Request::Release { id, strike: true } => settle(id, "release", json!({})),
         Request::Release { id, .. } => settle(id, "release", json!({"strike": false})),
         Request::Extend { id, ttl_ms } => settle(id, "extend", json!({"ttl_ms": ttl_ms})),
+        Request::Refund(units) => adjust("refund", Some(*units)),
+        Request::TopUp(units) => adjust("top-up", Some(*units)),
+        Request::Reset => adjust("reset", None),
         Request::Seats(seats) => {
             let body = json!({"seats": seats}).to_string();
             (Method::PUT, format!("/v1/accounts/{account}"), body)
@@ -149,23 +160,21 @@ fn encode(workload: Workload, subject: u64, request: &Request) -> (Method, Strin
             workload::policy(*per_seat),
         ),
         Request::Usage | Request::FinalUsage => {
-            let (quota, _) = workload.quota().expect("only quotas are read");
-            let path = format!("/v1/usage/{quota}?account={account}");
+            let path = format!("/v1/usage/{}?account={account}", quota());
             (Method::GET, path, String::new())
         }
     }
 }
 
+/// An answer, its place, its limits and its delay.
+type Decoded = (Answer, Option<Place>, Vec<Level>, Option<u64>);
+
 /// `None` if the API may not answer so.
-fn decode(
-    request: &Request,
-    status: u16,
-    body: &[u8],
-) -> Option<(Answer, Option<Place>, Vec<Level>)> {
+fn decode(request: &Request, status: u16, body: &[u8]) -> Option<Decoded> {
     let body: Value = serde_json::from_slice(body).ok()?;
     let answer = match status {
         200 => success(request, &body)?,
-        402 | 403 | 423 | 429 if body["allowed"] == false => Answer::Refused {
+        402 | 403 | 413 | 423 | 429 if body["allowed"] == false => Answer::Refused {
             by: text(&body["refused_by"])?,
         },
         404 | 409 => Answer::Rejected(text(&body["error"]["code"])?),
@@ -190,10 +199,12 @@ fn decode(
             limit: level["limit"].as_u64()?,
             used: level["used"].as_u64()?,
             reset_ms: time_ms(&level["reset_at"]),
+            would_refuse: level["would_refuse"] == true,
         })
     };
     let limits = body["limits"].as_array().into_iter().flatten();
-    Some((answer, place, limits.map(level).collect::<Option<_>>()?))
+    let limits = limits.map(level).collect::<Option<_>>()?;
+    Some((answer, place, limits, body["delay_ms"].as_u64()))
 }
 
 fn success(request: &Request, body: &Value) -> Option<Answer> {
@@ -218,6 +229,9 @@ fn success(request: &Request, body: &Value) -> Option<Answer> {
                 state: text(&body["state"])?,
                 units: body["units"].as_u64()?,
             }
+        }
+        Request::Refund(_) | Request::TopUp(_) | Request::Reset => {
+            Answer::Adjusted(body["units"].as_u64()?)
         }
         Request::Seats(_) | Request::Policy(_) => Answer::Changed,
         Request::Usage | Request::FinalUsage => Answer::Usage {

@@ -58,6 +58,8 @@ pub enum Fault {
     TransferLeader,
     /// A node restarts on the other build: forward, or back while another node is still old
     Upgrade,
+    /// All wall clocks leap ahead by up to 40 days, and are put right (simulated only)
+    Leap,
     /// A machine sleeps, and its timers with it (simulated only)
     Suspend,
     /// Links that lose, hold back and reorder messages at random (simulated only)
@@ -81,8 +83,11 @@ impl Fault {
     }
 
     pub fn needs_simulation(self) -> bool {
-        use Fault::{Crash, CrashElection, CrashRecall, Lossy, Suspend};
-        matches!(self, Suspend | Lossy | Crash | CrashElection | CrashRecall)
+        use Fault::{Crash, CrashElection, CrashRecall, Leap, Lossy, Suspend};
+        matches!(
+            self,
+            Leap | Suspend | Lossy | Crash | CrashElection | CrashRecall
+        )
     }
 
     /// They are about how sled reads its files, and the simulator has no sled.
@@ -106,6 +111,6 @@ impl Fault {
 
     /// Whether it leaves processes, disks and roles alone, so that a fault of theirs can be laid over it.
     pub fn is_background(self) -> bool {
-        self.is_network() || matches!(self, Fault::Clock | Fault::ClockAll)
+        self.is_network() || matches!(self, Fault::Clock | Fault::ClockAll | Fault::Leap)
     }
 }

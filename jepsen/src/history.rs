@@ -62,6 +62,8 @@ pub struct Call {
     pub place: Option<Place>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub limits: Vec<Level>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delay_ms: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -73,6 +75,9 @@ pub enum Request {
     Confirm { id: Arc<str>, units: Option<u64> },
     Release { id: Arc<str>, strike: bool },
     Extend { id: Arc<str>, ttl_ms: u64 },
+    Refund(u64),
+    TopUp(u64),
+    Reset,
     Seats(u64),
     /// Sets the value of a seat, for every subject.
     Policy(u64),
@@ -100,6 +105,8 @@ pub enum Answer {
     /// A 404 or 409, by its code.
     Rejected(String),
     Changed,
+    /// The units that a refund, a top-up or a reset moved.
+    Adjusted(u64),
     Usage {
         confirmed: u64,
         reserved: u64,
@@ -135,6 +142,8 @@ pub struct Level {
     pub limit: u64,
     pub used: u64,
     pub reset_ms: Option<u64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub would_refuse: bool,
 }
 
 /// A node answered a request for its status, which needs no other node.

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::client::Client;
 use crate::history::{Answer, Call, Request};
-use crate::workload::{MAX_TTL_MS, PER_SEAT, Workload};
+use crate::workload::{Limit, MAX_SEATS, MAX_TTL_MS, PER_SEAT, Workload};
 
 const MAX_COST: u64 = 5;
 /// An unknown answer ages a subject as much as this many others.
@@ -35,7 +35,12 @@ impl Subject {
         Subject {
             workload,
             number,
-            answers_left: rng.u64(60..160) * if workload.is_sliced() { 15 } else { 1 },
+            answers_left: rng.u64(60..160)
+                * match () {
+                    () if workload.is_sliced() => 15,
+                    () if workload.is_rate() => 3,
+                    () => 1,
+                },
             open: Vec::new(),
             last_settled: None,
             keyed: Vec::new(),
@@ -45,10 +50,20 @@ impl Subject {
     fn next(&mut self, rng: &mut Rng) -> Request {
         let has_quota = self.workload.quota().is_some();
         let changes = self.workload == Workload::Changes;
+        let holds_tokens = matches!(self.workload.limits(), [(_, Limit::PacedUnits(_))]);
+        let credits = self.workload == Workload::Credits;
         let settlement = match rng.u8(..100) {
-            _ if self.workload.is_sliced() => return Request::Check { cost: 1, key: None },
+            0 if self.workload == Workload::Reseated => {
+                return Request::Seats(rng.u64(1..=MAX_SEATS));
+            }
+            _ if self.workload.is_rate() && !holds_tokens => {
+                return Request::Check { cost: 1, key: None };
+            }
             0..10 if has_quota => return Request::Usage,
-            10..18 if changes => return Request::Seats(rng.u64(1..=3)),
+            10..15 if credits => return Request::Refund(rng.u64(1..=3 * MAX_COST)),
+            15..18 if credits => return Request::TopUp(rng.u64(1..=MAX_COST)),
+            18..20 if credits => return Request::Reset,
+            10..18 if changes => return Request::Seats(rng.u64(1..=MAX_SEATS)),
             18..20 if changes => return Request::Policy(PER_SEAT[rng.usize(..PER_SEAT.len())]),
             20..26 => self.last_settled.clone(),
             26..62 if !self.open.is_empty() => {
@@ -126,18 +141,31 @@ fn ttl_ms(rng: &mut Rng) -> u64 {
     rng.u64(10..=longest)
 }
 
+/// How many of its subjects are in use at once, and the share of the calls that each gets.
+fn lanes_and_weight(workload: Workload) -> (usize, usize) {
+    match () {
+        () if workload.is_sliced() => (2, 3),
+        () if workload.is_rate() => (1, 2),
+        () => (3, 1),
+    }
+}
+
 pub struct Load {
     live: Vec<Mutex<Subject>>,
+    /// A call goes to one of these in `live`. A rate stands here more often, so that it is used up.
+    lots: Vec<usize>,
     /// The workload of every subject so far, by its number.
     all: Mutex<Vec<Workload>>,
 }
 
 impl Load {
     pub fn new(workloads: &[Workload], rng: &mut Rng) -> Load {
-        let lanes = |&workload: &Workload| vec![workload; if workload.is_sliced() { 2 } else { 3 }];
+        let lanes = |&workload: &Workload| vec![workload; lanes_and_weight(workload).0];
         let all: Vec<Workload> = workloads.iter().flat_map(lanes).collect();
         let subject = |(number, &workload)| Mutex::new(Subject::new(workload, number, rng));
+        let lots = |(lane, &workload)| vec![lane; lanes_and_weight(workload).1];
         Load {
+            lots: all.iter().enumerate().flat_map(lots).collect(),
             live: (0..).zip(&all).map(subject).collect(),
             all: Mutex::new(all),
         }
@@ -164,7 +192,7 @@ impl Load {
     ) {
         while Instant::now() < until {
             let mut next = Instant::now() + interval.mul_f64(2.0 * rng.f64());
-            let lane = &self.live[rng.usize(..self.live.len())];
+            let lane = &self.live[self.lots[rng.usize(..self.lots.len())]];
             let (workload, number, request) = {
                 let mut subject = lane.lock();
                 if subject.answers_left == 0 {

@@ -190,7 +190,7 @@ impl<C: Testbed> Episode<'_, C> {
         let order = self.victims(fault);
         let (victim, count) = (order[0], order.len());
         let nodes = match fault {
-            Fault::KillAll | Fault::ClockAll | Fault::CrashElection => &order,
+            Fault::KillAll | Fault::ClockAll | Fault::Leap | Fault::CrashElection => &order,
             Fault::Flap | Fault::Delay | Fault::Reset | Fault::Lossy => &order,
             Fault::Crash | Fault::CrashRecall => &order[..self.rng.usize(1..=count)],
             Fault::PowerCut if self.rng.u8(..3) != 0 => &order,
@@ -223,8 +223,9 @@ impl<C: Testbed> Episode<'_, C> {
             Fault::Flap => self.agitate(flap)?,
             Fault::Delay => self.agitate(delay)?,
             Fault::Reset => self.agitate(lose_replies)?,
-            Fault::Clock => self.jump(nodes, &[5000, 90_000, DAY_MS, 40 * DAY_MS]),
-            Fault::ClockAll => self.jump(nodes, &[500, 3000, COMMON_JUMP_MS]),
+            Fault::Clock => self.jump(nodes, &[5000, 90_000, DAY_MS, 40 * DAY_MS], true),
+            Fault::ClockAll => self.jump(nodes, &[500, 3000, COMMON_JUMP_MS], true),
+            Fault::Leap => self.jump(nodes, &[DAY_MS / 12, 3 * DAY_MS, 40 * DAY_MS], false),
             Fault::PowerCut => self.cut_power(nodes).await?,
             Fault::StallDisk => self.break_disk(victim, Word::Stalled),
             Fault::FullDisk => self.break_disk(victim, Word::Full),
@@ -324,9 +325,9 @@ impl<C: Testbed> Episode<'_, C> {
         Ok(Evidence::NetworkHitsAbove(before))
     }
 
-    fn jump(&mut self, nodes: &[usize], sizes_ms: &[u64]) -> Evidence {
+    fn jump(&mut self, nodes: &[usize], sizes_ms: &[u64], may_go_back: bool) -> Evidence {
         let size_ms = sizes_ms[self.rng.usize(..sizes_ms.len())] as i64;
-        let jump_ms = if self.rng.u8(..3) == 0 {
+        let jump_ms = if may_go_back && self.rng.u8(..3) == 0 {
             -size_ms
         } else {
             size_ms

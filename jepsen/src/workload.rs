@@ -30,6 +30,35 @@ pub enum Workload {
     Period,
     /// A quota whose policy and seats keep changing
     Changes,
+    /// A sliding window
+    Sliding,
+    /// A token bucket
+    Bucket,
+    /// A window on the clock that delays what does not fit
+    Delay,
+    /// A sliding window that delays
+    DelaySliding,
+    /// A token bucket that delays
+    DelayBucket,
+    /// A token bucket of units, which are reserved and given back
+    Tokens,
+    /// The same in a sliding window
+    SlidingTokens,
+    /// A window that is spent out of slices while its limit rises and falls
+    Reseated,
+    /// Requests that queue for a slot
+    Waits,
+    /// A quota in shadow, behind a size limit
+    Shadow,
+    /// A quota with refunds, top-ups and resets
+    Credits,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Algorithm {
+    Aligned,
+    Sliding,
+    Bucket,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -38,7 +67,27 @@ pub enum Limit {
         limit: u64,
         window_ms: u64,
     },
+    /// A window with this much for each seat.
+    SeatWindow {
+        per_seat: u64,
+        window_ms: u64,
+    },
+    /// [`PACE`] requests in [`PACE_MS`].
+    Paced {
+        algorithm: Algorithm,
+        max_delay_ms: u64,
+    },
+    /// The same, of units, and with no delay.
+    PacedUnits(Algorithm),
     Monthly {
+        limit: u64,
+    },
+    /// Monthly, and it refuses nothing.
+    Shadow {
+        limit: u64,
+    },
+    /// A request has as many bytes as it costs units.
+    Size {
         limit: u64,
     },
     /// It refuses overage, which the other quotas leave at the default.
@@ -57,6 +106,10 @@ pub enum Limit {
 
 /// The values that the policy gives a seat. It starts with the first.
 pub const PER_SEAT: [u64; 2] = [40, 55];
+pub const MAX_SEATS: u64 = 3;
+pub const PACE: u64 = 10;
+pub const PACE_MS: u64 = 1000;
+pub const BUCKET_BURST: u64 = 6;
 pub const STRIKE_MS: u64 = 400;
 pub const LOCK_MS: u64 = 250;
 pub const MAX_TTL_MS: u64 = 2000;
@@ -68,7 +121,17 @@ impl Limit {
     pub fn is_quota(self) -> bool {
         matches!(
             self,
-            Limit::Monthly { .. } | Limit::Daily { .. } | Limit::PerSeat
+            Limit::Monthly { .. } | Limit::Daily { .. } | Limit::PerSeat | Limit::Shadow { .. }
+        )
+    }
+
+    pub fn is_rate(self) -> bool {
+        matches!(
+            self,
+            Limit::Window { .. }
+                | Limit::SeatWindow { .. }
+                | Limit::Paced { .. }
+                | Limit::PacedUnits(_)
         )
     }
 
@@ -81,6 +144,44 @@ impl Limit {
             Limit::Window { limit, window_ms } => {
                 format!(r#"kind = "rate", limit = {limit}, window = "{window_ms}ms""#)
             }
+            Limit::SeatWindow {
+                per_seat,
+                window_ms,
+            } => format!(
+                r#"kind = "rate", limit = {{ per_seat = {per_seat} }}, window = "{window_ms}ms""#
+            ),
+            Limit::Paced {
+                algorithm,
+                max_delay_ms,
+            } => {
+                let algorithm = match algorithm {
+                    Algorithm::Aligned => "align = true".into(),
+                    Algorithm::Sliding => r#"algorithm = "sliding""#.into(),
+                    Algorithm::Bucket => {
+                        format!(r#"algorithm = "token_bucket", burst = {BUCKET_BURST}"#)
+                    }
+                };
+                let delay = match max_delay_ms {
+                    0 => String::new(),
+                    _ => format!(r#", on_exceed = "delay", max_delay = "{max_delay_ms}ms""#),
+                };
+                format!(
+                    r#"kind = "rate", limit = {PACE}, window = "{PACE_MS}ms", {algorithm}{delay}"#
+                )
+            }
+            Limit::PacedUnits(algorithm) => {
+                let max_delay_ms = 0;
+                Limit::Paced {
+                    algorithm,
+                    max_delay_ms,
+                }
+                .fields(per_seat)
+                    + r#", counts = "units""#
+            }
+            Limit::Shadow { limit } => {
+                format!(r#"kind = "quota", limit = {limit}, period = "month", shadow = true"#)
+            }
+            Limit::Size { limit } => format!(r#"kind = "size", limit = {limit}"#),
             Limit::Monthly { limit } => {
                 format!(r#"kind = "quota", limit = {limit}, period = "month""#)
             }
@@ -101,6 +202,7 @@ impl Limit {
 impl Workload {
     #[rustfmt::skip]
     pub fn limits(self) -> &'static [(&'static str, Limit)] {
+        use Algorithm::{Aligned, Bucket, Sliding};
         match self {
             Workload::Burst => &[("burst", Limit::Window { limit: 45, window_ms: 1000 })],
             Workload::Slices => &[("slices", Limit::Window { limit: 900, window_ms: 10_000 })],
@@ -115,7 +217,31 @@ impl Workload {
             Workload::Retries => &[("retried_units", Limit::Monthly { limit: 80 })],
             Workload::Period => &[("daily_units", Limit::Daily { limit: 60 })],
             Workload::Changes => &[("seat_units", Limit::PerSeat)],
+            Workload::Sliding => &[("sliding", Limit::Paced { algorithm: Sliding, max_delay_ms: 0 })],
+            Workload::Bucket => &[("bucket", Limit::Paced { algorithm: Bucket, max_delay_ms: 0 })],
+            Workload::Delay => &[("delayed", Limit::Paced { algorithm: Aligned, max_delay_ms: 1500 })],
+            Workload::DelaySliding => &[("delayed_sliding", Limit::Paced { algorithm: Sliding, max_delay_ms: 1500 })],
+            Workload::DelayBucket => &[("delayed_bucket", Limit::Paced { algorithm: Bucket, max_delay_ms: 1500 })],
+            Workload::Tokens => &[("tokens", Limit::PacedUnits(Bucket))],
+            Workload::SlidingTokens => &[("sliding_tokens", Limit::PacedUnits(Sliding))],
+            Workload::Reseated => &[("seat_rate", Limit::SeatWindow { per_seat: 40, window_ms: 3000 })],
+            Workload::Waits => &[("queued_slots", Limit::Slots { limit: 2 })],
+            Workload::Shadow => &[
+                ("size", Limit::Size { limit: 4 }),
+                ("shadow_units", Limit::Shadow { limit: 40 }),
+            ],
+            Workload::Credits => &[("credited_units", Limit::Monthly { limit: 30 })],
         }
+    }
+
+    /// How long a request may queue.
+    pub fn wait_ms(self) -> u64 {
+        if self == Workload::Waits { 150 } else { 0 }
+    }
+
+    /// Whether all that it has is a rate, so that counting can judge it.
+    pub fn is_rate(self) -> bool {
+        self.limits().iter().all(|(_, limit)| limit.is_rate())
     }
 
     pub fn quota(self) -> Option<(&'static str, Limit)> {
@@ -125,7 +251,10 @@ impl Workload {
 
     /// Whether nodes may admit on their own, so that the log does not tell the whole story.
     pub fn is_sliced(self) -> bool {
-        matches!(self, Workload::Burst | Workload::Slices)
+        matches!(
+            self,
+            Workload::Burst | Workload::Slices | Workload::Reseated | Workload::Delay
+        )
     }
 }
 
@@ -144,7 +273,14 @@ pub fn policy(per_seat: u64) -> String {
             writeln!(limits, r#"{name} = {{ {fields}, per = ["account"] }}"#).ok();
             names.push(name);
         }
-        writeln!(operations, "{} = {{ limits = {names:?} }}", name(workload)).ok();
+        let (name, wait_ms) = (name(workload), workload.wait_ms());
+        writeln!(
+            operations,
+            r#"{name} = {{ limits = {names:?}, wait = "{wait_ms}ms" }}"#
+        )
+        .ok();
     }
-    format!("[limits]\n{limits}\n[operations]\n{operations}")
+    // So long that its entry is stored in parts, between which a crash may fall.
+    let padding = "#".repeat(8000);
+    format!("[limits]\n{limits}\n[operations]\n{operations}{padding}\n")
 }

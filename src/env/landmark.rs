@@ -21,12 +21,12 @@ pub const SNAPSHOT_OVER_PROPOSAL: &str = "a snapshot came over a held proposal";
 pub const DUPLICATE_DROPPED: &str = "the ledger dropped a duplicate proposal";
 pub const PROPOSAL_PASSED_OVER: &str = "a proposal was passed over, and its commands queued again";
 pub const SLICE_RECALLED: &str = "a slice was recalled";
-pub const RECALL_RAN_OUT: &str = "a recall ran out";
+pub const RECALL_RAN_OUT: &str = "a request met a slice whose recall had run out";
 pub const HEARTBEAT_ANSWERED_EARLY: &str = "a heartbeat was answered ahead of a slow disk";
 pub const LEADER_MUTED: &str = "a leader with no majority held its heartbeats back";
 pub const LEAD_PASSED_ON: &str = "a leader passed the lead on";
 pub const JOINT_CHANGE_FINISHED: &str = "a leader finished another's change of voters";
-pub const FORMAT_MOVED: &str = "the cluster moved to a newer format";
+pub const FORMAT_MOVED: &str = "a replica applied the move to a newer format";
 
 pub const ALL: &[&str] = &[
     VOTE_CAST,

@@ -25,7 +25,7 @@ pub fn check(history: &History, timeline: &Timeline, findings: &mut Findings) {
         unless_stalled(wedge.complaint.clone(), stalled, &[], findings);
     }
     for call in &history.calls {
-        let due_us = call.sent_us + ANSWER_US + TRANSIT_US;
+        let due_us = call.sent_us + call.workload.wait_ms() * 1000 + ANSWER_US + TRANSIT_US;
         if call.answered_us > due_us && timeline.running(call.node, call.sent_us, due_us) {
             let message = format!(
                 "{} was running, but did not answer in 2 s.",

@@ -39,18 +39,22 @@ pub fn check(history: &History, subjects: &Subjects, timeline: &Timeline, findin
             continue;
         };
         read += 1;
-        let (total, (sure, doubtful)) = (confirmed + earlier, spent(calls));
+        let (credit, (sure, doubtful)) = (Credit::of(calls), spent(calls));
+        let total = confirmed + earlier + credit.returned;
         let (estimates, overage) = beyond_admissions(calls, quota, moved);
         let doubtful = doubtful + estimates;
         let late = last.sent_us > history.end.load_ended_us + SETTLED_US
             && !timeline.stalled(history.end.load_ended_us, last.answered_us);
         let message = match quota {
-            _ if total < sure => format!("Callers spent {sure} units, but only {total} are left."),
+            _ if total.saturating_add(credit.maybe_returned) < sure => {
+                format!("Callers spent {sure} units, but only {total} are left.")
+            }
             _ if total > sure + doubtful => format!(
                 "{total} units are charged, but callers spent {sure}, and {doubtful} more at most."
             ),
             Limit::Monthly { limit } | Limit::Daily { limit }
-                if confirmed.max(earlier) > limit + overage =>
+                if confirmed.max(earlier) > limit + credit.top_ups + overage
+                    && !timeline.leaps_among(calls) =>
             {
                 format!("A period holds more than its limit of {limit}, and {overage} of overage.")
             }
@@ -70,6 +74,35 @@ pub fn check(history: &History, subjects: &Subjects, timeline: &Timeline, findin
     if unread > 0 {
         let doubt = format!("{unread} quotas could not be read at the end.");
         findings.doubts.push(doubt);
+    }
+}
+
+/// What refunds and resets gave back, how much more they may have, and the most that top-ups added.
+#[derive(Default)]
+struct Credit {
+    returned: u64,
+    maybe_returned: u64,
+    top_ups: u64,
+}
+
+impl Credit {
+    fn of(calls: &[&Call]) -> Credit {
+        let mut credit = Credit::default();
+        for call in calls
+            .iter()
+            .filter(|it| it.is_answered() || it.is_unknown())
+        {
+            match (&call.request, &call.answer) {
+                (Request::TopUp(units), _) => credit.top_ups += units,
+                (_, Answer::Adjusted(units)) => credit.returned += units,
+                (Request::Refund(units), _) => {
+                    credit.maybe_returned = credit.maybe_returned.saturating_add(*units)
+                }
+                (Request::Reset, _) => credit.maybe_returned = u64::MAX,
+                _ => {}
+            }
+        }
+        credit
     }
 }
 

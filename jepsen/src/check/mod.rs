@@ -8,6 +8,7 @@ mod conservation;
 mod formats;
 mod model;
 mod order;
+mod pace;
 mod replay;
 mod service;
 #[cfg(test)]
@@ -19,8 +20,8 @@ use std::collections::BTreeMap;
 
 pub use self::availability::RECOVERY_US;
 use self::timeline::Timeline;
-use crate::history::{Answer, Call, History};
-use crate::workload::{self, Workload};
+use crate::history::{Answer, Call, History, Request};
+use crate::workload::{self, Limit, Workload};
 
 const FEWEST_ANSWERS: usize = 200;
 /// One fault in the product can spoil every later call.
@@ -98,9 +99,15 @@ pub fn check(history: &History) -> Findings {
     let mut findings = Findings::default();
     protocol(history, &mut findings);
     order::check(history, &timeline, &mut findings);
-    replay::check(history, &subjects, &mut findings);
+    // Of the checkers of a subject, only plain counting allows for a time that goes back.
+    let mut timed = subjects.clone();
+    timed.retain(|_, calls| !timeline.leaps_among(calls));
+    let leapt = subjects.len() - timed.len();
+    findings.count("subjects that lived through a leap", leapt);
+    replay::check(history, &timed, &mut findings);
     conservation::check(history, &subjects, &timeline, &mut findings);
-    windows::check(history, &subjects, &timeline, &mut findings);
+    windows::check(history, &timed, &timeline, &mut findings);
+    pace::check(history, &timed, &timeline, &mut findings);
     availability::check(history, &timeline, &mut findings);
     service::check(history, &timeline, &mut findings);
     formats::check(history, &timeline, &mut findings);
@@ -111,10 +118,14 @@ pub fn check(history: &History) -> Findings {
 
 fn protocol(history: &History, findings: &mut Findings) {
     for call in &history.calls {
-        let is_rate = |name: &str| {
-            let limits = call.workload.limits();
-            (limits.iter()).any(|it| it.0 == name && matches!(it.1, workload::Limit::Window { .. }))
+        let may_refuse_alone = |&(_, limit): &(&str, Limit)| match (limit, &call.request) {
+            (
+                Limit::Size { limit },
+                Request::Check { cost, .. } | Request::Reserve { cost, .. },
+            ) => *cost > limit,
+            _ => limit.is_rate(),
         };
+        let named = |name| call.workload.limits().iter().find(|it| it.0 == name);
         let complaint = match &call.answer {
             Answer::Malformed(_) => "The API may not answer so.",
             Answer::Admitted { .. } | Answer::Refused { .. } if call.limits.is_empty() => {
@@ -122,10 +133,11 @@ fn protocol(history: &History, findings: &mut Findings) {
             }
             _ if call.place.is_some() => continue,
             Answer::Admitted { .. } if call.workload.is_sliced() => continue,
-            Answer::Refused { by } if is_rate(by) => continue,
+            Answer::Refused { by } if named(by).is_some_and(may_refuse_alone) => continue,
             Answer::Admitted { .. }
             | Answer::Refused { .. }
             | Answer::Settled { .. }
+            | Answer::Adjusted(_)
             | Answer::Rejected(_) => "Only the ledger may decide this, but it has no log index.",
             _ => continue,
         };

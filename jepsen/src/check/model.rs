@@ -88,6 +88,7 @@ pub enum Due {
     Settled { state: &'static str, units: u64 },
     Rejected(&'static str),
     Changed,
+    Adjusted(u64),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -95,6 +96,7 @@ pub struct Model {
     pub format: Format,
     seats: u64,
     pub per_seat: u64,
+    top_up: u64,
     /// Confirmed units by period, with no zeros.
     confirmed: BTreeMap<u64, u64>,
     /// By the number of the call that made each.
@@ -120,6 +122,7 @@ impl Model {
             format,
             seats: 1,
             per_seat: PER_SEAT[0],
+            top_up: 0,
             confirmed: BTreeMap::new(),
             claims: BTreeMap::new(),
             window: None,
@@ -144,7 +147,13 @@ impl Model {
         let units = || self.usage(period).0 + self.usage(period).1;
         match limit {
             Limit::Window { limit, .. } => (self.window.map_or(0, |window| window.1), limit),
-            Limit::Monthly { limit } | Limit::Daily { limit } => (units(), limit),
+            Limit::SeatWindow { .. } | Limit::Paced { .. } | Limit::PacedUnits(_) => {
+                unreachable!("a rate alone is not replayed")
+            }
+            Limit::Monthly { limit } | Limit::Daily { limit } | Limit::Shadow { limit } => {
+                (units(), limit + self.top_up)
+            }
+            Limit::Size { limit } => (0, limit),
             Limit::PerSeat => (units(), self.seats * self.per_seat),
             Limit::Slots { limit } => (self.open().count() as u64, limit),
             Limit::Lockout { limit } if self.lock.is_some() => (limit, limit),
@@ -210,6 +219,12 @@ impl Model {
                     None => Due::Rejected("unknown_reservation"),
                 }
             }
+            Request::Refund(units) => next.refund(period, *units),
+            Request::Reset => next.refund(period, u64::MAX),
+            Request::TopUp(units) => {
+                next.top_up += units;
+                Due::Adjusted(*units)
+            }
             Request::Seats(seats) => {
                 next.seats = *seats;
                 Due::Changed
@@ -258,7 +273,11 @@ impl Model {
         let limits = call.workload.limits();
         let refuses = |(_, limit): &&(&str, Limit)| {
             let (used, allowed) = self.level(*limit, period);
-            used + if limit.is_quota() { cost } else { 1 } > allowed
+            match limit {
+                Limit::Shadow { .. } => false,
+                Limit::Size { .. } => cost > allowed,
+                _ => used + if limit.is_quota() { cost } else { 1 } > allowed,
+            }
         };
         let refusing: Vec<&str> = limits.iter().filter(refuses).map(|it| it.0).collect();
         if !refusing.is_empty() {
@@ -333,7 +352,10 @@ impl Model {
             ..
         } = self.claims[&number];
         let units = units.unwrap_or(cost);
-        let must_fit = |quota: &Limit| self.format == Format::Old || quota.refuses_overage();
+        let must_fit = |quota: &Limit| match quota {
+            Limit::Shadow { .. } => false,
+            _ => self.format == Format::Old || quota.refuses_overage(),
+        };
         let quota = workload.quota().map(|it| it.1).filter(must_fit);
         let level = quota.map(|quota| self.level(quota, period));
         if units > cost && level.is_some_and(|(used, most)| used + units - held > most) {
@@ -415,6 +437,12 @@ impl Model {
         }
     }
 
+    fn refund(&mut self, period: u64, most: u64) -> Due {
+        let confirmed = self.confirmed.remove(&period).unwrap_or(0);
+        self.charge(period, confirmed.saturating_sub(most));
+        Due::Adjusted(confirmed.min(most))
+    }
+
     fn claim(&mut self, number: usize) -> &mut Claim {
         self.claims.get_mut(&number).expect("the caller found it")
     }
@@ -449,12 +477,17 @@ impl Model {
             ) => state == due && (units == due_units || call.workload.quota().is_none()),
             (Answer::Rejected(code), Due::Rejected(due)) => code == due,
             (Answer::Changed, Due::Changed) => true,
+            (Answer::Adjusted(units), Due::Adjusted(due)) => units == due,
             _ => false,
         };
         told && call.limits.iter().all(|level| {
             let limit = call.workload.limits().iter().find(|it| it.0 == level.name);
             let period = period(call.workload, now_ms);
-            limit.is_some_and(|it| self.level(it.1, period) == (level.used, level.limit))
+            limit.is_some_and(|&(_, limit)| {
+                let is_past = matches!(limit, Limit::Shadow { .. }) && level.used > level.limit;
+                self.level(limit, period) == (level.used, level.limit)
+                    && (!call.is_admitted() || level.would_refuse == is_past)
+            })
         })
     }
 }

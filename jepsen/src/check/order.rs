@@ -13,7 +13,8 @@ pub fn check(history: &History, timeline: &Timeline, findings: &mut Findings) {
     // Of the calls so far in the log, the one that was sent last.
     let mut last_sent: Option<&Call> = None;
     for (number, &(place, call)) in log.iter().enumerate() {
-        if !(timeline.cluster_time_ms(call.sent_us, call.answered_us)).contains(&place.at_ms) {
+        let right_time = timeline.cluster_time_ms(call.sent_us, call.answered_us);
+        if !right_time.contains(&place.at_ms) && !timeline.leaps_among(&[call]) {
             let right_ms = history.start.clock_ms + call.sent_us / 1000;
             let off_ms = place.at_ms as i64 - right_ms as i64;
             let message = format!("Cluster time is {off_ms:+} ms from the right clocks.");
@@ -27,7 +28,7 @@ pub fn check(history: &History, timeline: &Timeline, findings: &mut Findings) {
             if position(place) == position(earlier_place) && !together {
                 let message = "Two decisions have the same place in the log, so one was lost.";
                 findings.violation("order", message.into(), &[earlier, call]);
-            } else if place.at_ms < earlier_place.at_ms {
+            } else if place.at_ms < earlier_place.at_ms && !timeline.leaps_among(&[earlier]) {
                 findings.violation("clock", "Cluster time went back.".into(), &[earlier, call]);
             }
         }

@@ -39,7 +39,7 @@ pub fn check(history: &History, subjects: &Subjects, findings: &mut Findings) {
     };
     let moved = Move::of(history);
     let (mut replayed, mut abandoned) = (0, 0);
-    for (&(workload, _), calls) in subjects.iter().filter(|it| !it.0.0.is_sliced()) {
+    for (&(workload, _), calls) in subjects.iter().filter(|it| !it.0.0.is_rate()) {
         let mut calls: Vec<&Call> = calls.iter().copied().filter(|it| !is_policy(it)).collect();
         if workload == Workload::Changes {
             calls.extend(relevant_policies(&policies, &calls));

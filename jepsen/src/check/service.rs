@@ -26,7 +26,7 @@ pub fn check(history: &History, timeline: &Timeline, findings: &mut Findings) {
 /// The nodes that a fault may put out of service, if it surely leaves the others alone.
 fn casualties(injection: &Injection) -> Option<&[usize]> {
     match injection.fault {
-        Fault::Clock | Fault::ClockAll | Fault::TransferLeader => Some(&[]),
+        Fault::Clock | Fault::ClockAll | Fault::Leap | Fault::TransferLeader => Some(&[]),
         Fault::IsolateLeader | Fault::Halves => Some(&injection.nodes),
         fault if fault.halts() => Some(&injection.nodes),
         // A leader that is half reachable, or whose disk hangs, may take longer to give way.

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::RECOVERY_US;
 use crate::fault::{COMMON_JUMP_MS, Fault};
-use crate::history::{History, Injection};
+use crate::history::{Call, History, Injection, Request};
 
 /// A node that is silent for longer may be taken for dead by the others.
 const SILENCE_US: u64 = 350_000;
@@ -43,6 +43,8 @@ pub struct Timeline {
     /// When each node was silent, saw an election, or was slower than a recall explains.
     ailments: Vec<Spans>,
     trouble: Spans,
+    /// From each leap of all clocks until it has surely been undone.
+    leaps: Spans,
     /// From here on, cluster time may be as wrong as all clocks once were.
     common_jump_us: u64,
     clock_ms: u64,
@@ -91,7 +93,13 @@ impl Timeline {
         trouble.extend((history.injections.iter()).map(|it| (it.began_us, it.healed_us)));
         let common_jumps = (history.injections.iter()).filter(|it| it.fault == Fault::ClockAll);
         let common_jump_us = common_jumps.map(|it| it.began_us).min().unwrap_or(u64::MAX);
+        let leaps = (history.injections.iter()).filter(|it| it.fault == Fault::Leap);
         Timeline {
+            leaps: Spans::merge(
+                leaps
+                    .map(|it| (it.began_us, it.healed_us + RECOVERY_US))
+                    .collect(),
+            ),
             stalls: Spans::merge(stalls),
             injections: history.injections.clone(),
             halts,
@@ -105,6 +113,13 @@ impl Timeline {
 
     pub fn stalled(&self, from_us: u64, to_us: u64) -> bool {
         self.stalls.touch(from_us, to_us)
+    }
+
+    /// Whether cluster time may have leapt or gone back while these calls were made, the last read aside.
+    pub fn leaps_among(&self, calls: &[&Call]) -> bool {
+        let made = calls.iter().filter(|it| it.request != Request::FinalUsage);
+        let last_us = made.map(|call| call.answered_us).max();
+        last_us.is_some_and(|last_us| self.leaps.touch(calls[0].sent_us, last_us))
     }
 
     /// Neither a fault nor the host held the node up. Its own silence is no excuse.

@@ -6,25 +6,39 @@
 //! within the one that it names.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use super::{Findings, Subjects, Timeline};
-use crate::history::{Answer, Call, History};
-use crate::workload::Limit;
+use crate::history::{Answer, Call, History, Request};
+use crate::workload::{Limit, MAX_SEATS};
 
+/// How long a node may go by an account as it was.
+const CHANGE_US: u64 = 1_000_000;
 const JUDGED: &str = "refusals judged while healthy";
 
 pub fn check(history: &History, subjects: &Subjects, timeline: &Timeline, findings: &mut Findings) {
     for ((workload, _), calls) in subjects {
         for &(name, limit) in workload.limits() {
-            if let Limit::Window { limit, window_ms } = limit {
-                let rate = Rate {
-                    name,
-                    limit: limit as usize,
+            let (per_seat, most_seats, window_ms) = match limit {
+                Limit::Window { limit, window_ms } => (limit, 1, window_ms),
+                Limit::SeatWindow {
+                    per_seat,
                     window_ms,
-                    timeline,
-                };
-                rate.check(calls, findings);
-            }
+                } => (per_seat, MAX_SEATS, window_ms),
+                _ => continue,
+            };
+            let is_change = |call: &&Call| matches!(call.request, Request::Seats(_));
+            let (changes, checks): (Vec<&Call>, Vec<&Call>) =
+                calls.iter().copied().partition(is_change);
+            let rate = Rate {
+                name,
+                per_seat: per_seat as usize,
+                limit: (per_seat * most_seats) as usize,
+                window_ms,
+                changes,
+                timeline,
+            };
+            rate.check(&checks, findings);
         }
     }
     let mut limits = history.start.workloads.iter().flat_map(|it| it.limits());
@@ -52,8 +66,12 @@ fn in_order(windows: &BTreeMap<u64, Vec<&Call>>, findings: &mut Findings) {
 
 struct Rate<'a> {
     name: &'a str,
+    per_seat: usize,
+    /// The most that it ever is.
     limit: usize,
     window_ms: u64,
+    /// Of the account's seats, which start as one.
+    changes: Vec<&'a Call>,
     timeline: &'a Timeline,
 }
 
@@ -80,6 +98,7 @@ impl Rate<'_> {
                     format!("A window of {name} admitted {count} with a limit of {limit}.");
                 findings.violation("over", message, &admitted[count.saturating_sub(6)..]);
             }
+            self.check_changes(admitted, findings);
             if let Some((_, next)) = windows.range(end_ms + 1..end_ms + self.window_ms).next() {
                 let message = "A window opened before the last had ended.";
                 findings.violation("over", message.into(), &[admitted[0], next[0]]);
@@ -91,6 +110,47 @@ impl Rate<'_> {
                 let admitted = self.end_ms(call).and_then(|end_ms| windows.get(&end_ms));
                 let admitted = admitted.map_or(&[][..], Vec::as_slice);
                 self.check_refusal(call, admitted, &unknown, findings);
+            }
+        }
+    }
+
+    /// The least and the most that the limit may have been for this call.
+    fn limits(&self, call: &Call) -> RangeInclusive<usize> {
+        let is_known = |it: &&&Call| it.is_answered() && it.answered_us + CHANGE_US < call.sent_us;
+        // Whatever was over before this was sent has been replaced.
+        let replaced_us = self
+            .changes
+            .iter()
+            .filter(is_known)
+            .map(|it| it.sent_us)
+            .max();
+        let seats = self
+            .changes
+            .iter()
+            .filter_map(|change| match change.request {
+                _ if change.sent_us > call.answered_us => None,
+                Request::Seats(seats) if change.is_unknown() => Some(seats),
+                Request::Seats(seats)
+                    if change.is_answered() && Some(change.answered_us) >= replaced_us =>
+                {
+                    Some(seats)
+                }
+                _ => None,
+            });
+        let seats = seats.chain(replaced_us.is_none().then_some(1));
+        let limits = seats.map(|seats| seats as usize * self.per_seat);
+        limits.clone().min().unwrap_or(0)..=limits.max().unwrap_or(0)
+    }
+
+    /// A window that has passed a lowered limit admits no more.
+    fn check_changes(&self, admitted: &[&Call], findings: &mut Findings) {
+        for call in admitted.iter().filter(|_| !self.changes.is_empty()) {
+            let before = admitted.iter().filter(|it| it.answered_us < call.sent_us);
+            let (count, limit) = (before.count(), *self.limits(call).end());
+            if count >= limit {
+                let message =
+                    format!("It came after {count} others, with a limit of {limit} at most.");
+                findings.violation("over", message, &[call]);
             }
         }
     }
@@ -121,8 +181,8 @@ impl Rate<'_> {
             return;
         };
         let count = admitted.partition_point(|call| call.sent_us <= to_us);
-        if count + unaccounted < self.limit {
-            let (name, limit) = (self.name, self.limit);
+        let (name, limit) = (self.name, *self.limits(refusal).start());
+        if count + unaccounted < limit {
             let message = format!(
                 "{cluster} refused the last call, with {count} of {limit} admitted or in flight \
                  in this window of {name}."

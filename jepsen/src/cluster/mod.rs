@@ -154,7 +154,12 @@ impl Cluster {
             command.arg("--insecure");
         }
         // The caller's own QUORATE_* settings must not reach these nodes.
-        let inherited = ["PATH", "RUST_LOG", "RUST_BACKTRACE"];
+        let inherited = [
+            "PATH",
+            "RUST_LOG",
+            "RUST_BACKTRACE",
+            crate::planted::VARIABLE,
+        ];
         let is_inherited = |name: &std::ffi::OsString| inherited.iter().any(|kept| name == kept);
         let log = File::options()
             .create(true)

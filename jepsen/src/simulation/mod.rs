@@ -13,7 +13,7 @@ mod entropy;
 mod machine;
 mod network;
 mod seed;
-mod sweep;
+pub(crate) mod sweep;
 mod trace;
 mod world;
 

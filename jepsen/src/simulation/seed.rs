@@ -30,6 +30,7 @@ use crate::testbed::Testbed;
 use crate::workload::{self, MIDNIGHT_MS, PER_SEAT, Workload};
 
 const LOAD_TIME: Duration = Duration::from_secs(30);
+const MOST_WORKLOADS: usize = 6;
 /// The most that two monotonic clocks may differ by, as the guarantees say.
 const MAX_DRIFT_PPM: u64 = 10_000;
 
@@ -48,10 +49,10 @@ pub fn command(seed: u64) -> String {
 }
 
 /// A random part of `all`, and not an empty one. Leaving things out lets the rest meet more often.
-fn some<T: Copy>(all: &[T], rng: &mut Rng) -> Vec<T> {
+fn some<T: Copy>(all: &[T], most: usize, rng: &mut Rng) -> Vec<T> {
     let mut drawn = all.to_vec();
     rng.shuffle(&mut drawn);
-    drawn.truncate(rng.usize(1..=all.len()));
+    drawn.truncate(rng.usize(1..=most.min(all.len())));
     drawn
 }
 
@@ -62,13 +63,24 @@ fn draw(seed: u64, rng: &mut Rng) -> (Plan, Trial) {
         !fault.needs_processes() && *fault != Fault::Upgrade && (nodes > 1 || !fault.needs_peers())
     };
     let possible = Fault::value_variants().iter().copied().filter(is_possible);
-    let mut faults = some(&Vec::from_iter(possible), rng);
+    let mut faults = some(&Vec::from_iter(possible), usize::MAX, rng);
     let (is_healthy, starts_old) = match rng.u8(..20) {
         0 => (true, false),
         draw => (false, draw < 3 && nodes < 5),
     };
-    faults.retain(|_| !is_healthy);
+    // The old format undoes no leap.
+    faults.retain(|&fault| !(is_healthy || starts_old && fault == Fault::Leap));
     faults.extend(starts_old.then_some(Fault::Upgrade));
+    let mut workloads = some(Workload::value_variants(), MOST_WORKLOADS, rng);
+    let (mut time, mut rate) = (LOAD_TIME, rng.u32(200..=700));
+    if is_healthy {
+        // It is there to judge refusals, so some window must be used up.
+        workloads.retain(|&workload| workload != Workload::Burst);
+        workloads.push(Workload::Burst);
+        rate = 700;
+    } else if starts_old {
+        (time, rate) = (2 * time, rate / 2);
+    }
     let disk_ms = pick(&[1, 3, 10], rng);
     let hardware = (0..nodes).map(|_| Hardware {
         // None loses time, since the checkers measure the guarantees' second by true time.
@@ -78,22 +90,22 @@ fn draw(seed: u64, rng: &mut Rng) -> (Plan, Trial) {
     let plan = Plan {
         hardware: hardware.collect(),
         latency_ms: pick(&[1, 2, 5, 20], rng),
-        checkpoint_entries: pick(&[100, 300, 1000, 50_000], rng),
+        checkpoint_entries: pick(&[10, 100, 1000, 50_000], rng),
         policy: workload::policy(PER_SEAT[0]),
-        clock_ms: MIDNIGHT_MS - LOAD_TIME.as_millis() as u64 / 2,
+        clock_ms: MIDNIGHT_MS - time.as_millis() as u64 / 2,
         starts_old,
     };
     let trial = Trial {
         seed: rng.u64(..) ^ seed,
-        time: LOAD_TIME,
-        workloads: some(Workload::value_variants(), rng),
+        time,
+        workloads,
         faults,
         tempo: Tempo {
             hold_ms: pick(&[100, 400, 1500, 1500, 2500], rng),
             overlap_one_in: rng.u8(1..=4),
         },
         clients: rng.u32(10..=30),
-        rate: Some(rng.u32(200..=700)),
+        rate: Some(rate),
     };
     (plan, trial)
 }

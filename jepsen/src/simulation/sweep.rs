@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::ops::Range;
+use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures_util::{StreamExt, stream};
 use quorate::internals::landmark;
 use tokio::process::Command;
@@ -14,13 +15,15 @@ use tokio::time::timeout;
 
 use super::seed::{Summary, command};
 use crate::check::Verdict;
+use crate::planted;
 
 /// A task that never waits would hold simulated time still for ever.
 const PATIENCE: Duration = Duration::from_secs(600);
 
 /// The seed's summary, and how long it took.
-async fn run(seed: u64) -> Result<(Summary, Duration)> {
-    let mut process = Command::new(std::env::current_exe()?);
+async fn run(program: &Path, planted_bug: &str, seed: u64) -> Result<(Summary, Duration)> {
+    let mut process = Command::new(program);
+    process.env(planted::VARIABLE, planted_bug);
     process.args(["simulate", "--json", "--seed", &seed.to_string()]);
     let started = Instant::now();
     let output = timeout(
@@ -46,6 +49,27 @@ async fn run(seed: u64) -> Result<(Summary, Duration)> {
     Ok((summary, started.elapsed()))
 }
 
+/// The first seed that a planted bug makes invalid, and its first violation.
+pub fn catch(program: &Path, bug: &str, seeds: Range<u64>) -> Result<Option<(u64, String)>> {
+    let runs = stream::iter(seeds).map(|seed| async move { (seed, run(program, bug, seed).await) });
+    let mut runs = runs.buffered(std::thread::available_parallelism()?.get());
+    tokio::runtime::Runtime::new()?.block_on(async move {
+        while let Some((seed, result)) = runs.next().await {
+            let (summary, _) = result?;
+            if let Some(violation) = summary.text.lines().find(|it| it.starts_with("violation")) {
+                drop(runs);
+                let (control, _) = run(program, "", seed).await?;
+                ensure!(
+                    control.verdict != Verdict::Invalid,
+                    "seed {seed} fails without the bug too"
+                );
+                return Ok(Some((seed, violation.into())));
+            }
+        }
+        Ok(None)
+    })
+}
+
 /// Invalid if any seed is. Inconclusive if over a tenth are, since some seeds draw faults that miss.
 pub fn sweep(seeds: Range<u64>, jobs: Option<NonZeroUsize>) -> Result<Verdict> {
     let jobs = jobs
@@ -54,8 +78,10 @@ pub fn sweep(seeds: Range<u64>, jobs: Option<NonZeroUsize>) -> Result<Verdict> {
     let (mut invalid, mut inconclusive) = (Vec::new(), Vec::new());
     let (mut calls, mut simulated_ms, mut times) = (0, 0, Vec::new());
     let mut landmarks = BTreeMap::from_iter(landmark::ALL.iter().map(|it| (it.to_string(), 0)));
+    let program = &std::env::current_exe()?;
     tokio::runtime::Runtime::new()?.block_on(async {
-        let runs = stream::iter(seeds).map(|seed| async move { (seed, run(seed).await) });
+        let runs =
+            stream::iter(seeds).map(|seed| async move { (seed, run(program, "", seed).await) });
         let mut runs = runs.buffer_unordered(jobs);
         while let Some((seed, result)) = runs.next().await {
             let (summary, took) = result?;

@@ -1,11 +1,13 @@
 //! Small histories, each once as a right cluster would give it and once with one thing wrong.
 
 mod confirms;
+mod credits;
+mod rates;
 
 use super::*;
 use crate::fault::Fault;
-use crate::history::{Digest, Handle, Injection, Level, Place, Probe, Request, Stall, Wedge};
-use crate::workload::{Limit, MIDNIGHT_MS};
+use crate::history::{Digest, Handle, Injection, Level, Place, Probe, Stall, Wedge};
+use crate::workload::MIDNIGHT_MS;
 
 /// Midnight comes 5 s in.
 const CLOCK_MS: u64 = MIDNIGHT_MS - 5000;
@@ -73,7 +75,11 @@ impl Script {
     fn call(&mut self, request: Request, answer: Answer, used: &[u64]) -> &mut Call {
         let level = |(&(name, limit), &used): (&(&str, Limit), &u64)| Level {
             name: name.into(),
-            limit: model::Model::new(formats::Format::New).level(limit, 0).1,
+            limit: match limit {
+                _ if limit.is_rate() && !matches!(limit, Limit::Window { .. }) => 0,
+                _ => model::Model::new(formats::Format::New).level(limit, 0).1,
+            },
+            would_refuse: false,
             used,
             reset_ms: Some(CLOCK_MS + 1010),
         };
@@ -92,6 +98,7 @@ impl Script {
                 at_ms,
             }),
             limits: self.workload.limits().iter().zip(used).map(level).collect(),
+            delay_ms: None,
         });
         self.now_ms += 2;
         self.history.calls.last_mut().unwrap()
