@@ -226,8 +226,11 @@ async fn a_node_refuses_a_checkpoint_with_a_flipped_bit() {
         let in_checkpoint = |path: &_| format!("{path:?}").contains("/checkpoint-");
         Vec::from_iter(files.filter(|path| in_checkpoint(path) && path.ends_with("db")))
     };
-    let settled =
-        async || stage.index(0, "checkpoint_index").await > 30 && checkpoints().len() == 1;
+    // Where each checkpoint falls is a matter of timing. Within 20 entries of the end, none is due.
+    let settled = async || {
+        let due_at = stage.index(0, "checkpoint_index").await + 20;
+        stage.index(0, "applied_index").await < due_at && checkpoints().len() == 1
+    };
     eventually("one checkpoint is current", settled).await;
     stage.kill(&[0]).await.unwrap();
     let path = &checkpoints()[0];
