@@ -224,7 +224,7 @@ fn check_windows(
             _ => continue,
         };
         let from_us = (call.sent_us).saturating_sub((max_delay_ms + 2 * PACE_MS) * 1000);
-        if timeline.healthy(from_us, call.answered_us) {
+        if now > 0 && timeline.healthy(from_us, call.answered_us) {
             findings.count("refusals and delays timed", 1);
             let admitted = windows.get(&full).map_or(&[][..], Vec::as_slice);
             let count = admitted.partition_point(|it| it.sent_us <= call.answered_us);
