@@ -14,6 +14,7 @@ use futures_util::{StreamExt, stream};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use crate::check::RECOVERY_US;
 use crate::client::Client;
 use crate::cluster::network::Wiring;
 use crate::cluster::{Cluster, POLL, Plan};
@@ -253,7 +254,12 @@ impl Trial {
         let load_ended_us = recorder.now_us();
 
         // A longer run has more to read.
-        let deadline = until + Duration::from_secs(8) + self.time / 50;
+        let mut deadline = until + Duration::from_secs(8) + self.time / 50;
+        if self.faults.contains(&Fault::Leap) {
+            // Until the last leap is undone, a read is rightly of a later period.
+            sleep(Duration::from_micros(RECOVERY_US)).await;
+            deadline += Duration::from_micros(RECOVERY_US);
+        }
         timeout_at(deadline, read_usage(&client, &load)).await.ok();
         let digests = digests(&*client.api, deadline + Duration::from_secs(2)).await;
         watchers.shutdown().await;
