@@ -65,80 +65,82 @@ impl Pace {
 pub fn check(history: &History, subjects: &Subjects, timeline: &Timeline, findings: &mut Findings) {
     let clock = Clock::of(history, timeline);
     for ((workload, _), calls) in subjects {
-        if let &[(_, Limit::PacedUnits(algorithm))] = workload.limits() {
-            check_units(calls, algorithm, findings);
+        match workload.limits()[0].1 {
+            Limit::PacedUnits(algorithm) => check_units(calls, algorithm, findings),
+            Limit::Paced {
+                algorithm: Algorithm::Aligned,
+                max_delay_ms,
+            } => check_windows(calls, max_delay_ms, &clock, timeline, findings),
+            Limit::Paced {
+                algorithm,
+                max_delay_ms,
+            } => check_times(calls, algorithm, max_delay_ms, &clock, timeline, findings),
+            _ => {}
         }
-        let &[
-            (
-                _,
-                Limit::Paced {
-                    algorithm,
-                    max_delay_ms,
-                },
-            ),
-        ] = workload.limits()
-        else {
-            continue;
-        };
-        if algorithm == Algorithm::Aligned {
-            check_windows(calls, max_delay_ms, &clock, timeline, findings);
-            continue;
-        }
-        let unknown = Vec::from_iter(calls.iter().filter(|call| call.is_unknown()));
-        let unknown_by = |call: &Call| unknown.partition_point(|it| it.sent_us <= call.answered_us);
-        let admitted = calls.iter().copied().filter(|call| call.is_admitted());
-        let mut log = Vec::from_iter(admitted.filter_map(|call| Some((call.place?, call))));
-        log.sort_by_key(|(place, _)| *place);
-        findings.count("admissions timed", log.len());
-        let mut pace = Pace::new(algorithm);
-        // Before each admission, and after the last.
-        let mut states = vec![pace.clone()];
-        for (number, &(place, call)) in log.iter().enumerate() {
-            let (now, delay_ms) = (place.at_ms, call.delay_ms.unwrap_or(0));
-            let (least, most) = (
-                pace.first_fit(now) - now,
-                pace.fit_behind(unknown_by(call), now) - now,
+    }
+}
+
+fn check_times(
+    calls: &[&Call],
+    algorithm: Algorithm,
+    max_delay_ms: u64,
+    clock: &Clock,
+    timeline: &Timeline,
+    findings: &mut Findings,
+) {
+    let unknown = Vec::from_iter(calls.iter().filter(|call| call.is_unknown()));
+    let unknown_by = |call: &Call| unknown.partition_point(|it| it.sent_us <= call.answered_us);
+    let admitted = calls.iter().copied().filter(|call| call.is_admitted());
+    let mut log = Vec::from_iter(admitted.filter_map(|call| Some((call.place?, call))));
+    log.sort_by_key(|(place, _)| *place);
+    findings.count("admissions timed", log.len());
+    let mut pace = Pace::new(algorithm);
+    // Before each admission, and after the last.
+    let mut states = vec![pace.clone()];
+    for (number, &(place, call)) in log.iter().enumerate() {
+        let (now, delay_ms) = (place.at_ms, call.delay_ms.unwrap_or(0));
+        let (least, most) = (
+            pace.first_fit(now) - now,
+            pace.fit_behind(unknown_by(call), now) - now,
+        );
+        if !(least..=most.min(max_delay_ms)).contains(&delay_ms) {
+            let message = format!(
+                "The last call got a delay of {delay_ms} ms, and first fits after {least} to {most}."
             );
-            if !(least..=most.min(max_delay_ms)).contains(&delay_ms) {
-                let message = format!(
-                    "The last call got a delay of {delay_ms} ms, and first fits after {least} to {most}."
-                );
-                let shown = log[number.saturating_sub(PACE as usize)..=number].iter();
-                let checker = if delay_ms < least { "over" } else { "under" };
-                findings.violation(checker, message, &Vec::from_iter(shown.map(|it| it.1)));
-            }
-            pace.admit(now + delay_ms);
-            states.push(pace.clone());
+            let shown = log[number.saturating_sub(PACE as usize)..=number].iter();
+            let checker = if delay_ms < least { "over" } else { "under" };
+            findings.violation(checker, message, &Vec::from_iter(shown.map(|it| it.1)));
         }
-        for &call in calls
-            .iter()
-            .filter(|it| matches!(it.answer, Answer::Refused { .. }))
-        {
-            let (seen, now) = match call.place {
-                Some(place) => (log.partition_point(|it| it.0 < place), place.at_ms),
-                None if timeline.healthy(
-                    call.sent_us.saturating_sub(PACE_MS * 1000),
-                    call.answered_us,
-                ) =>
-                {
-                    let last = log.iter().rposition(|it| it.1.sent_us <= call.answered_us);
-                    (
-                        last.map_or(0, |last| last + 1),
-                        clock.reached_ms(call.sent_us),
-                    )
-                }
-                None => continue,
-            };
-            findings.count("refusals and delays timed", 1);
-            let wait_ms = states[seen].fit_behind(unknown_by(call), now) - now;
-            if wait_ms <= max_delay_ms {
-                let message =
-                    format!("The last call was refused, though it fits after {wait_ms} ms.");
-                let shown = log[seen.saturating_sub(PACE as usize)..seen]
-                    .iter()
-                    .map(|it| it.1);
-                findings.violation("under", message, &Vec::from_iter(shown.chain([call])));
+        pace.admit(now + delay_ms);
+        states.push(pace.clone());
+    }
+    for &call in calls
+        .iter()
+        .filter(|it| matches!(it.answer, Answer::Refused { .. }))
+    {
+        let (seen, now) = match call.place {
+            Some(place) => (log.partition_point(|it| it.0 < place), place.at_ms),
+            None if timeline.healthy(
+                call.sent_us.saturating_sub(PACE_MS * 1000),
+                call.answered_us,
+            ) =>
+            {
+                let last = log.iter().rposition(|it| it.1.sent_us <= call.answered_us);
+                (
+                    last.map_or(0, |last| last + 1),
+                    clock.reached_ms(call.sent_us),
+                )
             }
+            None => continue,
+        };
+        findings.count("refusals and delays timed", 1);
+        let wait_ms = states[seen].fit_behind(unknown_by(call), now) - now;
+        if wait_ms <= max_delay_ms {
+            let message = format!("The last call was refused, though it fits after {wait_ms} ms.");
+            let shown = log[seen.saturating_sub(PACE as usize)..seen]
+                .iter()
+                .map(|it| it.1);
+            findings.violation("under", message, &Vec::from_iter(shown.chain([call])));
         }
     }
 }

@@ -26,7 +26,8 @@ use crate::cluster::protocol::Word;
 
 /// As long as a real node lets the requests under way finish.
 const DRAIN: Duration = Duration::from_millis(2200);
-const TICK: Duration = Duration::from_millis(1);
+/// The step by which all simulated time moves.
+pub const TICK: Duration = Duration::from_millis(1);
 
 pub type Call = (http::Request<Full<Bytes>>, oneshot::Sender<(u16, Vec<u8>)>);
 

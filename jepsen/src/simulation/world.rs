@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 use super::disk::Crash;
-use super::machine::{Fuse, Hardware, Machine, Process, paused_runtime};
+use super::machine::{Fuse, Hardware, Machine, Process, TICK, paused_runtime};
 use super::network::{Network, address};
 use super::trace::Trace;
 use crate::cluster::protocol::Word;
@@ -22,8 +22,6 @@ use crate::cluster::{Exit, name};
 use crate::fault::Fault;
 use crate::history::{Answer, CONNECTION_LOST, NO_CONNECTION, TIMED_OUT};
 use crate::testbed::{Endpoints, Evidence, Exchange, Links, Testbed};
-
-const TICK: Duration = Duration::from_millis(1);
 
 #[derive(Debug)]
 pub struct Plan {
