@@ -1,4 +1,4 @@
-//! One node's life: start, serve, and on a signal hand over the lead and the slices.
+//! One node's life: start, serve, and on a signal hand over the lead and the shares.
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;

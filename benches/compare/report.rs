@@ -41,6 +41,10 @@ impl Series {
         self.0.sort_by(f64::total_cmp);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn median(&self) -> f64 {
         self.0[(self.0.len() - 1) / 2].midpoint(self.0[self.0.len() / 2])
     }

@@ -68,7 +68,7 @@ pub enum Fault {
     Crash,
     /// The leader dies, and the others as they vote (simulated only)
     CrashElection,
-    /// Some nodes die as their slices are recalled (simulated only)
+    /// Some nodes die as their shares are recalled (simulated only)
     CrashRecall,
 }
 

@@ -35,12 +35,13 @@ impl Subject {
         Subject {
             workload,
             number,
-            answers_left: rng.u64(60..160)
-                * match () {
-                    () if workload.is_sliced() => 15,
-                    () if workload.is_rate() => 3,
-                    () => 1,
-                },
+            answers_left: match () {
+                () if workload == Workload::ColdLong => rng.u64(1..90),
+                () if workload.is_cold() => rng.u64(1..30),
+                () if workload.is_hot() => rng.u64(900..2400),
+                () if workload.is_rate() => rng.u64(180..480),
+                () => rng.u64(60..160),
+            },
             open: Vec::new(),
             last_settled: None,
             keyed: Vec::new(),
@@ -144,7 +145,8 @@ fn ttl_ms(rng: &mut Rng) -> u64 {
 /// How many of its subjects are in use at once, and the share of the calls that each gets.
 fn lanes_and_weight(workload: Workload) -> (usize, usize) {
     match () {
-        () if workload.is_sliced() => (2, 3),
+        () if workload.is_cold() => (4, 1),
+        () if workload.is_hot() => (2, 3),
         () if workload.is_rate() => (1, 2),
         () => (3, 1),
     }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub enum Workload {
     /// A short window that is used up again and again
     Burst,
-    /// A long window, mostly spent out of slices
+    /// A longer window, mostly spent out of slices
     Slices,
     /// Checks, reserves, confirms, releases, extensions and expiry
     Quota,
@@ -52,6 +52,14 @@ pub enum Workload {
     Shadow,
     /// A quota with refunds, top-ups and resets
     Credits,
+    /// Many new keys, with 5 in a second
+    Cold,
+    /// Many new keys, with a window that outlasts the run
+    ColdLong,
+    /// Many new keys, with a sliding window
+    ColdSliding,
+    /// Many new keys, with a token bucket
+    ColdBucket,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -231,6 +239,10 @@ impl Workload {
                 ("shadow_units", Limit::Shadow { limit: 40 }),
             ],
             Workload::Credits => &[("credited_units", Limit::Monthly { limit: 30 })],
+            Workload::Cold => &[("cold", Limit::Window { limit: 5, window_ms: 1000 })],
+            Workload::ColdLong => &[("cold_long", Limit::Window { limit: 50, window_ms: 120_000 })],
+            Workload::ColdSliding => &[("cold_sliding", Limit::Paced { algorithm: Sliding, max_delay_ms: 0 })],
+            Workload::ColdBucket => &[("cold_bucket", Limit::Paced { algorithm: Bucket, max_delay_ms: 0 })],
         }
     }
 
@@ -239,7 +251,7 @@ impl Workload {
         if self == Workload::Waits { 150 } else { 0 }
     }
 
-    /// Whether all that it has is a rate, so that counting can judge it.
+    /// Whether all that it has is a rate, so that nodes may admit alone and counting can judge it.
     pub fn is_rate(self) -> bool {
         self.limits().iter().all(|(_, limit)| limit.is_rate())
     }
@@ -249,12 +261,16 @@ impl Workload {
         limits.find(|(_, limit)| limit.is_quota())
     }
 
-    /// Whether nodes may admit on their own, so that the log does not tell the whole story.
-    pub fn is_sliced(self) -> bool {
-        matches!(
-            self,
-            Workload::Burst | Workload::Slices | Workload::Reseated | Workload::Delay
-        )
+    /// Whether a subject is a key that is used for window after window.
+    pub fn is_hot(self) -> bool {
+        use Workload::{Burst, Delay, Reseated, Slices};
+        matches!(self, Burst | Slices | Reseated | Delay)
+    }
+
+    /// Whether a subject is left as soon as it may have been used up.
+    pub fn is_cold(self) -> bool {
+        use Workload::{Cold, ColdBucket, ColdLong, ColdSliding};
+        matches!(self, Cold | ColdLong | ColdSliding | ColdBucket)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The routes that sit in every request of an application: checks, reserves and forward-auth.
+//! The routes that sit in every request of an application: checks, reserves, batches and forward-auth.
 //!
 //! They are matched here, ahead of the router, whose boxed layers and extensions would cost a
 //! local decision more than deciding it does.
@@ -11,12 +11,13 @@ use axum::response::{IntoResponse, Response};
 use super::access::Caller;
 use super::failure::Failure;
 use super::gateway::{ForwardAuth, Gate};
-use super::http::check;
+use super::http::{batch, check};
 use crate::wire::Code;
 
 #[derive(Clone, Copy)]
 pub enum Direct {
     Decision { reserves: bool },
+    Batch,
     ForwardAuth(ForwardAuth),
 }
 
@@ -25,6 +26,7 @@ impl Direct {
         match path {
             check::CHECK => Some(Direct::Decision { reserves: false }),
             check::RESERVE => Some(Direct::Decision { reserves: true }),
+            batch::BATCH => Some(Direct::Batch),
             _ => ForwardAuth::of(path).map(Direct::ForwardAuth),
         }
     }
@@ -36,18 +38,15 @@ impl Direct {
         request: Request<impl super::json::Source>,
     ) -> Response {
         let (head, body) = request.into_parts();
-        let reserves = match self {
-            Direct::Decision { reserves } => reserves,
-            Direct::ForwardAuth(route) => {
-                // Boxed, since hyper moves this whole future for each request.
-                let mut response = Box::pin(route.answer(gate, &head, caller)).await;
-                // hyper sees to this in HTTP/1.1 only.
-                if head.method == Method::HEAD {
-                    *response.body_mut() = Body::empty();
-                }
-                return response;
+        if let Direct::ForwardAuth(route) = self {
+            // Boxed, since hyper moves this whole future for each request.
+            let mut response = Box::pin(route.answer(gate, &head, caller)).await;
+            // hyper sees to this in HTTP/1.1 only.
+            if head.method == Method::HEAD {
+                *response.body_mut() = Body::empty();
             }
-        };
+            return response;
+        }
         if head.method != Method::POST {
             let allow = [(ALLOW, HeaderValue::from_static("POST"))];
             return (allow, Failure::from(Code::MethodNotAllowed)).into_response();
@@ -55,6 +54,10 @@ impl Direct {
         if let Err(failure) = gate.tokens.admit(&head.headers) {
             return failure.into_response();
         }
+        let Direct::Decision { reserves } = self else {
+            let answer = Box::pin(batch::decide(&gate.decisions, &caller.request_id, body));
+            return answer.await.into_response();
+        };
         // hyper reads the next request into the answer's map, so one map serves a connection.
         let mut headers = head.headers;
         headers.clear();

@@ -86,6 +86,7 @@ impl From<Error> for Failure {
             Error::NoRoute(message) => Failure::new(Code::NoRoute, message),
             Error::MissingKey(message) => Failure::new(Code::MissingKey, message),
             Error::Unmatched { .. } => Code::NoRouteAtGateway.into(),
+            Error::WouldWait => Code::WouldWait.into(),
             Error::NoPolicy => Code::NoPolicy.into(),
             Error::UnknownAccount => Code::UnknownAccount.into(),
             Error::BadPolicy(problems) => {

@@ -11,8 +11,8 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use bytesize::ByteSize;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::failure::Failure;
@@ -47,9 +47,13 @@ pub async fn read_bytes(mut body: impl Source, most: usize) -> Result<Bytes, Fai
     tokio::spawn(timeout(DISCARD_TIMEOUT, async move {
         while body.frame().await.is_some_and(|frame| frame.is_ok()) {}
     }));
+    Err(too_large(most))
+}
+
+pub fn too_large(most: usize) -> Failure {
     let rounded = ByteSize(most as u64);
     let message = format!("the body is larger than {most} bytes ({rounded:.0})");
-    Err(Failure::new(Code::BodyTooLarge, message))
+    Failure::new(Code::BodyTooLarge, message)
 }
 
 /// Reads a JSON object. An empty body is an empty object.
@@ -57,7 +61,7 @@ pub async fn read<T: DeserializeOwned>(body: impl Source) -> Result<T, Failure> 
     parse(&read_bytes(body, MAX_BODY_BYTES).await?)
 }
 
-pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
+pub fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Failure> {
     let broken = |message| Failure::new(Code::InvalidJson, message);
     let bytes = match bytes.trim_ascii_start() {
         [] => b"{}",
@@ -77,9 +81,13 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
     })
 }
 
+pub fn append(bytes: &mut Vec<u8>, value: &impl Serialize) {
+    serde_json::to_writer(bytes, value).expect("answers have only string keys");
+}
+
 pub fn body(value: &impl Serialize) -> Body {
     let mut bytes = Vec::with_capacity(512);
-    serde_json::to_writer(&mut bytes, value).expect("answers have only string keys");
+    append(&mut bytes, value);
     bytes.push(b'\n');
     bytes.into()
 }

@@ -5,7 +5,7 @@
 //! - `route`: a route's one declaration, from which come the router and `/openapi.json`.
 //! - `http`: the JSON API. `page`: `/ui`, and what it polls.
 //! - `gateway`: forward-auth. `envoy`: the same and Envoy's rate limit service, over gRPC.
-//! - `direct`: checks, reserves and forward-auth, matched ahead of the router.
+//! - `direct`: checks, reserves, batches and forward-auth, matched ahead of the router.
 //! - `server`: the listener. Start reading there.
 
 mod access;
@@ -33,7 +33,7 @@ pub use self::access::Tokens;
 pub use self::envoy::messages as envoy_messages;
 use self::failure::Failure;
 use self::gateway::Gate;
-use self::http::{accounts, check, counters, members, node, policy, reservations};
+use self::http::{accounts, batch, check, counters, members, node, policy, reservations};
 use self::origin::Screen;
 use self::route::{Group, JSON, Route};
 pub use self::server::{Routes, serve};
@@ -43,7 +43,7 @@ use crate::wire::Code;
 /// Every route, in the order in which a reader meets it and a test sends its example.
 #[rustfmt::skip]
 const GROUPS: [Group; 9] = [
-    ("decisions", "Whether a request may go ahead. A policy's `[responses]` can rename the headers.", check::routes),
+    ("decisions", "Whether a request may go ahead. A policy's `[responses]` can rename the headers.", decision_routes),
     ("reservations", "Units that are held until the work has ended.", reservations::routes),
     ("counters", "What has been used, and corrections to it.", counters::routes),
     ("accounts", "Plans, seats and overrides.", accounts::routes),
@@ -53,6 +53,13 @@ const GROUPS: [Group; 9] = [
     ("members", "The cluster's nodes. A change may take 15 s, and is safe to repeat.", members::routes),
     ("node", "The node that answers.", node_routes),
 ];
+
+fn decision_routes() -> Vec<Route> {
+    check::routes()
+        .into_iter()
+        .chain([batch::route()])
+        .collect()
+}
 
 fn node_routes() -> Vec<Route> {
     let description = Route::new(None, "GET /openapi.json", get_openapi)

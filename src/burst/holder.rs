@@ -1,90 +1,168 @@
-//! The holder's side of lending: what this node has spent of its slices, until its replica shows it.
+//! The holder's side of lending: what this node has admitted, until its replica shows it.
 
-use std::collections::BTreeMap;
+use std::collections::{HashMap, VecDeque};
+use std::mem;
+use std::sync::Arc;
 
-use crate::ledger::{CounterId, Found, Incarnation, Ledger, Recall, Report, Slice, SliceId, Time};
+use smallvec::SmallVec;
+
+use crate::env::random::Keyed;
+use crate::ledger::{Admitted, CounterId, Incarnation, Ledger, Report, Spend};
+
+/// With this much on its way to the log, the node admits no more by itself. It is less than two
+/// proposals hold, so reports leave room for decisions.
+const MAX_UNSHOWN_BYTES: usize = 384 << 10;
+
+/// A report of this size goes out at once.
+const FULL_REPORT_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Copy)]
+struct Unshown {
+    /// The number of the report that it is or will be in, and its position there.
+    place: (u64, usize),
+    spend: Spend,
+}
 
 pub struct Holder {
     pub me: Incarnation,
-    /// The next report on each slice. A slice with none is exactly as the replica has it.
-    tallies: BTreeMap<SliceId, Report>,
+    node: u64,
+    /// Oldest first.
+    unshown: HashMap<CounterId, SmallVec<[Unshown; 1]>, Keyed>,
+    unshown_bytes: usize,
+    /// The next report.
+    next: Report,
+    next_bytes: usize,
+    /// Those that the replica does not show, in order.
+    sent: VecDeque<Arc<Report>>,
+    /// The last recall that one of them, or an earlier one, answers.
+    answered: u64,
+    pub is_retired: bool,
 }
 
 impl Holder {
-    pub fn new(me: Incarnation) -> Holder {
-        let tallies = BTreeMap::new();
-        Holder { me, tallies }
-    }
-
-    pub fn slices(&self) -> usize {
-        self.tallies.len()
-    }
-
-    fn slice<'a>(&self, found: &'a Found) -> Option<&'a Slice> {
-        found.window()?.slice_of(self.me)
-    }
-
-    fn tally(&mut self, slice: &Slice, counter: impl FnOnce() -> CounterId) -> &mut Report {
-        self.tallies.entry(slice.id).or_insert_with(|| Report {
-            counter: counter(),
-            slice: slice.id,
-            spent: slice.spent,
-            hand_back: false,
-        })
-    }
-
-    /// What this node may still spend of a counter, if cluster time is no later than `latest`.
-    pub fn left(&self, found: &Found, latest: Time) -> u64 {
-        let limited = found.window().zip(found.demand.allowance);
-        let slice = limited.and_then(|(window, most)| window.spendable(self.me, most, latest));
-        slice.map_or(0, |slice| match self.tallies.get(&slice.id) {
-            Some(tally) if tally.hand_back => 0,
-            Some(tally) => slice.units - tally.spent,
-            None => slice.unspent(),
-        })
-    }
-
-    pub fn spend(&mut self, ledger: &Ledger, found: &Found, latest: Time) {
-        debug_assert!(
-            found.demand.amount <= self.left(found, latest),
-            "nothing is spent past a slice, or from one that is recalled or handed back"
-        );
-        if let Some(slice) = self.slice(found) {
-            self.tally(slice, || ledger.counter_id(found.demand)).spent += found.demand.amount;
+    pub fn new(me: Incarnation, node: u64) -> Holder {
+        Holder {
+            me,
+            node,
+            unshown: HashMap::default(),
+            unshown_bytes: 0,
+            next: Report {
+                number: 1,
+                ..Report::default()
+            },
+            next_bytes: 0,
+            sent: VecDeque::new(),
+            answered: 0,
+            is_retired: false,
         }
     }
 
-    /// What this node has spent of a window that is open at `now`, and the replica does not show.
-    pub fn unreported(&self, found: &Found, now: Time) -> Option<u64> {
-        let open = found.window().filter(|window| now < window.end)?;
-        // A recalled slice is about to be reported in full, or already counts as spent.
-        let slice = (open.slice_of(self.me)).filter(|slice| slice.recalled_at.is_none())?;
-        let spent = self.tallies.get(&slice.id)?.spent;
-        debug_assert!(slice.spent <= spent, "only the holder reports on a slice");
-        Some(spent - slice.spent)
-    }
-
-    /// The report on this node's slice of a counter, if it has one.
-    pub fn report_on(&mut self, ledger: &Ledger, found: &Found, hand_back: bool) -> Option<Report> {
-        let tally = self.tally(self.slice(found)?, || ledger.counter_id(found.demand));
-        tally.hand_back |= hand_back;
-        Some(tally.clone())
-    }
-
-    pub fn hand_back(&mut self, ledger: &Ledger, recalls: Vec<Recall>) {
-        for recall in recalls {
-            if let Some(slice) = ledger.slice(&recall.counter, recall.slice) {
-                self.tally(slice, || recall.counter).hand_back = true;
+    /// Forgets what the replica shows. Every other method counts on that.
+    pub fn catch_up(&mut self, ledger: &Ledger) {
+        let reported = match ledger.holders().get(self.me) {
+            Some(holder) => holder.reported,
+            None if self.is_joining() => return,
+            // It has left, or was given up so long ago that nothing of this counts any more.
+            None => {
+                (self.next.admitted, self.next_bytes) = (Vec::new(), 0);
+                u64::MAX
+            }
+        };
+        let is_all_shown = self.sent.back().is_none_or(|last| last.number <= reported);
+        if is_all_shown && self.next.admitted.is_empty() {
+            self.sent.clear();
+            self.unshown.clear();
+            self.unshown_bytes = 0;
+        }
+        while let Some(shown) = self.sent.pop_front_if(|it| it.number <= reported) {
+            for admitted in &shown.admitted {
+                self.unshown_bytes -= admitted.weight();
+                if let Some(spends) = self.unshown.get_mut(&admitted.counter) {
+                    spends.retain(|it| it.place.0 > shown.number);
+                    if spends.is_empty() {
+                        self.unshown.remove(&admitted.counter);
+                    }
+                }
             }
         }
     }
 
-    /// Forgets the tallies that the replica has caught up with, and gives the rest.
-    pub fn reports(&mut self, ledger: &Ledger) -> Vec<Report> {
-        self.tallies.retain(|id, tally| {
-            let slice = ledger.slice(&tally.counter, *id);
-            slice.is_some_and(|slice| tally.hand_back || tally.spent > slice.spent)
+    fn is_joining(&self) -> bool {
+        self.sent.front().is_some_and(|it| it.joins_as.is_some())
+    }
+
+    /// How many counters have admissions that the replica does not show.
+    pub fn counters(&self) -> usize {
+        self.unshown.len()
+    }
+
+    pub fn unshown(&self, counter: &CounterId) -> impl Iterator<Item = Spend> + Clone + use<'_> {
+        let spends = self.unshown.get(counter).map_or(&[][..], |it| it);
+        spends.iter().map(|it| it.spend)
+    }
+
+    pub fn may_spend(&self) -> bool {
+        !self.is_retired && self.unshown_bytes < MAX_UNSHOWN_BYTES
+    }
+
+    /// Notes an admission. `is_in_known_window` lets it share an entry with others in that window,
+    /// where their times make no difference.
+    pub fn spend(&mut self, admitted: Admitted, is_in_known_window: bool) {
+        let (spend, next) = (admitted.spend, &mut self.next);
+        let spends = self.unshown.entry(admitted.counter.clone()).or_default();
+        if let Some(last) = spends.last_mut()
+            && last.place.0 == next.number
+            && last.spend.until() == spend.until()
+            && (is_in_known_window || last.spend.at == spend.at)
+            && next.admitted[last.place.1].account == admitted.account
+        {
+            last.spend.spread_ms = last
+                .spend
+                .spread_ms
+                .max(spend.latest().since(last.spend.at));
+            last.spend.units += spend.units;
+            next.admitted[last.place.1].spend = last.spend;
+            return;
+        }
+        let place = (next.number, next.admitted.len());
+        spends.push(Unshown { place, spend });
+        self.unshown_bytes += admitted.weight();
+        self.next_bytes += admitted.weight();
+        next.admitted.push(admitted);
+    }
+
+    pub fn has_full_report(&self) -> bool {
+        self.next_bytes >= FULL_REPORT_BYTES
+    }
+
+    /// The next report, if there is anything to say.
+    pub fn report(&mut self, ledger: &Ledger) -> Option<Arc<Report>> {
+        let (holders, is_joining) = (ledger.holders(), self.is_joining());
+        let is_holder = holders.get(self.me).is_some();
+        let is_due = match self.is_retired {
+            true => (is_holder || is_joining) && self.sent.back().is_none_or(|it| !it.leaves),
+            false if is_holder => !self.next.admitted.is_empty() || self.answered < holders.recalls,
+            false => !is_joining && ledger.format().lends_shares(),
+        };
+        if !is_due {
+            return None;
+        }
+        let next = Report {
+            number: self.next.number + 1,
+            ..Report::default()
+        };
+        (self.answered, self.next_bytes) = (holders.recalls, 0);
+        let report = Arc::new(Report {
+            answers: self.answered,
+            joins_as: (!is_holder && !self.is_retired).then_some(self.node),
+            leaves: self.is_retired,
+            ..mem::replace(&mut self.next, next)
         });
-        self.tallies.values().cloned().collect()
+        self.sent.push_back(report.clone());
+        Some(report)
+    }
+
+    pub fn sent(&self) -> impl DoubleEndedIterator<Item = &Arc<Report>> {
+        self.sent.iter()
     }
 }

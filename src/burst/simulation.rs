@@ -3,21 +3,28 @@
 //! Raft is taken as given: there is one log, which each replica applies in order and at its own
 //! pace. All around it can go wrong. Proposals are lost, late, doubled and reordered; nodes restart,
 //! lose touch, and skip entries by snapshot; callers hang up; cluster time jumps ahead, and leaps
-//! ahead and back.
+//! ahead and back. Unlike a caller, the judge here knows the true time of each admission.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::{Burst, Step};
-use crate::ledger::tests::{keys, policy_of, reloaded, time};
+use crate::ledger::tests::{keys, part, policy_of, reloaded, time};
 use crate::ledger::*;
 
 const PROOF_MS: u64 = 1000;
 const RUN_MS: u64 = 7000;
-/// Each limit's allowance and window.
-const LIMITS: [(u64, u64); 2] = [(120, 1500), (200, 2300)];
+const ALGORITHMS: [&str; 3] = ["fixed", "sliding", "token_bucket"];
+/// Allowances and windows.
+const LIMITS: [(u64, u64); 5] = [(5, 1000), (12, 700), (40, 2300), (120, 1500), (100, 70_000)];
+
+#[derive(Debug, Clone, Copy)]
+struct Call {
+    key: u64,
+    cost: u64,
+}
 
 struct Node {
     id: Incarnation,
@@ -26,27 +33,33 @@ struct Node {
     burst: Burst,
     sequence: u64,
     deadline: Time,
-    /// The costs of requests that wait for the ledger, by sequence.
-    asked: BTreeMap<u64, u64>,
-    /// Requests to try again, each with its time.
-    retries: Vec<(u64, u64)>,
+    /// The calls that wait for the ledger, by sequence.
+    asked: BTreeMap<u64, Call>,
+    /// Calls to try again, each with its time.
+    retries: Vec<(u64, Call)>,
     /// When the proof was taken, and cluster time then.
     proof: Option<(u64, Time)>,
     cut_off_until: u64,
 }
 
-/// An answer that a caller got: when, for what cost, and each limit's window by its end.
+/// An answer that a caller got.
+#[derive(Debug)]
 struct Told {
-    at: u64,
-    cost: u64,
-    ends: Vec<Time>,
-    refused_by: Option<usize>,
+    call: Call,
+    /// True cluster time, less any leap.
+    at: Time,
+    /// Whoever decided it went by a time that had leapt.
+    is_in_leap: bool,
+    is_admitted: bool,
     is_local: bool,
 }
 
 struct World {
     random: StdRng,
     has_faults: bool,
+    algorithm: &'static str,
+    limit: u64,
+    window_ms: u64,
     /// Real time.
     ms: u64,
     /// Cluster time at each real millisecond.
@@ -60,21 +73,22 @@ struct World {
     nodes: Vec<Node>,
     in_transit: Vec<(u64, Proposal)>,
     told: Vec<Told>,
-    /// When the leader first counted in a window after the one with this limit and end.
-    replaced: BTreeMap<(usize, Time), u64>,
-    open_ends: [Time; 2],
-    /// Where undoing a leap made one window of two: the limit, both ends, and the use of both then.
-    joined: Vec<(usize, [Time; 2], u64)>,
+    /// The keys in use are the last three below this.
+    keys: u64,
+    /// The keys and ends of the fixed windows that the ledger has had, outside leaps.
+    windows: BTreeSet<(u64, Time)>,
 }
 
 impl World {
     fn new(seed: u64, has_faults: bool) -> World {
-        let fields = LIMITS.map(|(limit, ms)| {
-            format!("kind = 'rate', counts = 'units', limit = {limit}, window = '{ms}ms'")
-        });
+        let algorithm = ALGORITHMS[seed as usize % 3];
+        let (limit, window_ms) = LIMITS[seed as usize % 5];
         let mut world = World {
             random: StdRng::seed_from_u64(seed),
             has_faults,
+            algorithm,
+            limit,
+            window_ms,
             ms: 0,
             clock: vec![time("2027-01-01T00:00:00Z")],
             leapt_ms: 0,
@@ -85,12 +99,15 @@ impl World {
             nodes: Vec::new(),
             in_transit: Vec::new(),
             told: Vec::new(),
-            replaced: BTreeMap::new(),
-            open_ends: [Time(0); 2],
-            joined: Vec::new(),
+            keys: 3,
+            windows: BTreeSet::new(),
         };
+        let fields = format!(
+            "kind = 'rate', counts = 'units', per = ['account'], limit = {limit}, \
+             window = '{window_ms}ms', algorithm = '{algorithm}'"
+        );
         let commands = vec![Command::Seed {
-            policy: policy_of(&[&fields[0], &fields[1]]).into(),
+            policy: policy_of(&[&fields]).into(),
             salt: [0; 32],
         }];
         world.commit(vec![Proposal {
@@ -99,20 +116,20 @@ impl World {
             deadline: Time::NEVER,
             commands,
         }]);
-        for _ in 0..[1, 3, 3, 5][seed as usize % 4] {
-            let node = world.started();
+        for index in 0..[1, 3, 3, 5][seed as usize % 4] {
+            let node = world.started(index);
             world.nodes.push(node);
         }
         world
     }
 
-    fn started(&mut self) -> Node {
+    fn started(&mut self, index: usize) -> Node {
         let id = Incarnation(self.random.random());
         Node {
             id,
             ledger: reloaded(&self.leader),
             applied: self.log.len(),
-            burst: Burst::new(id),
+            burst: Burst::new(id, index as u64),
             sequence: 0,
             deadline: Time(0),
             asked: BTreeMap::new(),
@@ -147,34 +164,20 @@ impl World {
             leapt_ms: self.leapt_ms,
             ..Batch::default()
         };
-        let turns_back = self.leapt_ms < self.leader.leaps().leapt_ms;
-        let leapt_now = self.now().plus(self.leader.leaps().leapt_ms.unsigned_abs());
         self.leader
             .apply(self.log.len() as u64, &batch, Incarnation(0));
         self.log.push(batch);
-        for (limit, name) in ["a", "b"].into_iter().enumerate() {
-            let level = self
-                .leader
-                .usage(name, &keys(&[]), self.now())
-                .unwrap()
-                .standing
-                .level;
-            let end = level.reset_at.unwrap();
-            if level.used > 0 && end != self.open_ends[limit] {
-                let last = self.open_ends[limit];
-                if turns_back && leapt_now < last {
-                    self.joined.push((limit, [last, end], level.used));
-                } else {
-                    self.replaced.insert((limit, last), self.ms);
-                }
-                // A window that comes back with the clocks has counted all its slices as spent.
-                self.replaced.remove(&(limit, end));
-                self.open_ends[limit] = end;
+        for key in (self.keys - 3..self.keys).filter(|_| self.leapt_ms == 0) {
+            let usage =
+                (self.leader).usage("a", &keys(&[("account", &key.to_string())]), self.now());
+            let level = usage.unwrap().standing.level;
+            if level.used > 0 {
+                self.windows.insert((key, level.reset_at.unwrap()));
             }
         }
     }
 
-    fn send(&mut self, index: usize, command: Command) -> u64 {
+    fn send(&mut self, index: usize, commands: Vec<Command>) -> u64 {
         let now = self.now();
         let node = &mut self.nodes[index];
         node.sequence += 1;
@@ -183,14 +186,11 @@ impl World {
             incarnation: node.id,
             sequence: node.sequence,
             deadline: node.deadline,
-            commands: vec![command],
+            commands,
         };
         let is_lost = self.ms < node.cut_off_until || self.fault(10);
-        for _ in 0..if is_lost {
-            0
-        } else {
-            1 + usize::from(self.fault(5))
-        } {
+        let copies = 1 + usize::from(self.fault(5));
+        for _ in (0..copies).filter(|_| !is_lost) {
             let delay = match () {
                 () if self.fault(20) => self.random.random_range(0..2000),
                 () if self.fault(3) => self.random.random_range(0..20),
@@ -201,91 +201,80 @@ impl World {
         proposal.sequence
     }
 
-    fn tell(&mut self, cost: u64, decision: &Decision, is_local: bool) {
-        if cost == 0 {
-            return;
+    /// Sends the next report, after all that the replica does not show.
+    fn report(&mut self, index: usize) {
+        let Node { burst, ledger, .. } = &mut self.nodes[index];
+        burst.report(ledger);
+        let reports = burst.unshown_reports(ledger).cloned();
+        let commands = Vec::from_iter(reports.map(Command::Report));
+        if !commands.is_empty() {
+            self.send(index, commands);
         }
-        let ends = decision
-            .standings
-            .iter()
-            .map(|standing| standing.level.reset_at.unwrap())
-            .collect();
-        let refused_by = match decision.verdict {
-            Verdict::Admitted(_) => None,
-            Verdict::Refused(refusal) => Some(refusal.limit),
-        };
+    }
+
+    fn tell(&mut self, call: Call, decision: &Decision, at: Time, is_local: bool) {
         self.told.push(Told {
-            at: self.ms,
-            cost,
-            ends,
-            refused_by,
+            call,
+            at,
+            is_in_leap: decision.now.since(self.clock[0]) > LEAP_MS / 2,
+            is_admitted: decision.refusal().is_none(),
             is_local,
         });
     }
 
-    fn check(&mut self, index: usize, cost: u64) {
+    fn check(&mut self, index: usize, call: Call) {
         let node = &mut self.nodes[index];
         let Some((taken, then)) = node.proof.filter(|proof| self.ms - proof.0 < PROOF_MS) else {
             return;
         };
-        let now = then.plus(self.ms - taken);
         let mut request = ResolvedRequest {
             policy_version: 1,
-            first: crate::ledger::tests::part("op", &[], cost),
-            // It cannot be served from a slice, so it meets the ledger's window.
-            reserve: (cost == 0 && self.ms.is_multiple_of(2)).then_some(Reserve {
-                id: ReservationId(self.ms, index as u64),
-                ttl_ms: 100,
-            }),
+            first: part("op", &[("account", &call.key.to_string())], call.cost),
             ..ResolvedRequest::default()
         };
+        let now = then.plus(self.ms - taken);
         let now = Now {
             earliest: now.minus(2),
             latest: now.plus(2),
         };
-        match node.burst.decide(&node.ledger, &mut request, now).unwrap() {
-            Step::Decided(decision) => self.tell(cost, &decision, true),
+        let step = node.burst.decide(&node.ledger, &mut request, now).unwrap();
+        if node.burst.is_report_due() {
+            self.report(index);
+        }
+        match step {
+            Step::Decided(decision) => {
+                let at = self.now().minus(self.leapt_ms.unsigned_abs());
+                self.tell(call, &decision, at, true);
+            }
             Step::Ask(_) => {
-                let sequence = self.send(index, Command::Decide(request));
+                let sequence = self.send(index, vec![Command::Decide(request)]);
                 // A caller that hangs up is told nothing, and its request goes on.
                 if !self.fault(20) {
-                    self.nodes[index].asked.insert(sequence, cost);
+                    self.nodes[index].asked.insert(sequence, call);
                 }
             }
         }
     }
 
-    /// Applies the log on one node, and says whether that recalled a slice.
+    /// Applies the log on one node, and says whether that recalled anything.
     fn apply(&mut self, index: usize) -> bool {
         let mut is_recalled = false;
         while let Some(batch) = self.log.get(self.nodes[index].applied) {
             let node = &mut self.nodes[index];
             let applied = node.ledger.apply(node.applied as u64, batch, node.id);
+            let at = batch.stamp.now.minus(batch.leapt_ms.unsigned_abs());
             node.applied += 1;
             // Consensus takes an undone leap out of the proof as it applies the entry.
-            if let Some((_, then)) = &mut node.proof
-                && then.since(batch.stamp.now) > LEAP_MS / 2
-            {
-                node.proof = None;
-            }
-            is_recalled |= !applied.recalls.is_empty();
-            node.burst.hand_back(&node.ledger, applied.recalls);
+            node.proof
+                .take_if(|(_, then)| then.since(batch.stamp.now) > LEAP_MS / 2);
+            is_recalled |= applied.recalls > 0;
             for answer in applied.answers {
-                let cost = self.nodes[index].asked.remove(&answer.sequence);
-                match (cost, answer.outcomes.as_deref()) {
-                    (
-                        Some(cost),
-                        Some(
-                            [
-                                Executed {
-                                    outcome: Outcome::Decision(decision),
-                                    ..
-                                },
-                            ],
-                        ),
-                    ) => self.tell(cost, decision, false),
-                    (Some(cost), _) => self.nodes[index].retries.push((self.ms + 5, cost)),
-                    (None, _) => {}
+                let Some(call) = self.nodes[index].asked.remove(&answer.sequence) else {
+                    continue;
+                };
+                match answer.outcomes.map(|mut it| it.remove(0).outcome) {
+                    Some(Outcome::Decision(decision)) => self.tell(call, &decision, at, false),
+                    _ => self.nodes[index].retries.push((self.ms + 10, call)),
                 }
             }
         }
@@ -294,43 +283,29 @@ impl World {
 
     fn run_node(&mut self, index: usize) {
         if self.fault(4000) {
-            self.nodes[index] = self.started();
+            self.nodes[index] = self.started(index);
         }
         if self.fault(1500) {
-            self.nodes[index].cut_off_until = self.ms + self.random.random_range(0..1500);
+            self.nodes[index].cut_off_until = self.ms + self.random.random_range(0..2500);
         }
         let mut must_report = self.ms.is_multiple_of(50);
         if self.ms >= self.nodes[index].cut_off_until && self.random.random_ratio(1, 2) {
             if self.log.len() > self.nodes[index].applied + 2 && self.fault(3) {
                 let node = &mut self.nodes[index];
                 (node.ledger, node.applied) = (reloaded(&self.leader), self.log.len());
-                node.burst.hand_back_all(&node.ledger);
                 node.proof = None;
             }
             must_report |= self.apply(index);
-            if self.nodes[index]
-                .proof
-                .is_none_or(|proof| self.ms - proof.0 >= 100)
-            {
+            if (self.nodes[index].proof).is_none_or(|proof| self.ms - proof.0 >= 100) {
                 self.nodes[index].proof = Some((self.ms, self.now()));
             }
         }
-        let node = &mut self.nodes[index];
-        let reports = if must_report {
-            node.burst.reports(&node.ledger)
-        } else {
-            Vec::new()
-        };
-        let retries: Vec<_> = node
-            .retries
-            .extract_if(.., |retry| retry.0 <= self.ms)
-            .collect();
-        if !reports.is_empty() {
-            self.send(index, Command::Report(reports));
+        if must_report {
+            self.report(index);
         }
-        retries
-            .into_iter()
-            .for_each(|(_, cost)| self.check(index, cost));
+        let retries = &mut self.nodes[index].retries;
+        let due = Vec::from_iter(retries.extract_if(.., |retry| retry.0 <= self.ms));
+        due.into_iter().for_each(|it| self.check(index, it.1));
     }
 
     fn tick(&mut self) {
@@ -342,7 +317,7 @@ impl World {
             _ => 0,
         };
         if leap_ms == 0 && self.fault(2000) {
-            time = time.plus(self.random.random_range(0..3000));
+            time = time.plus(self.random.random_range(100..3000));
         }
         self.clock.push(Time(time.0.strict_add_signed(leap_ms)));
         self.ms += 1;
@@ -355,124 +330,132 @@ impl World {
     }
 
     fn run(mut self) -> World {
-        let (load, most) = (
-            self.random.random_range(0.03..0.3),
-            self.random.random_range(1..4),
-        );
+        let load = self.random.random_range(0.03..0.4);
+        let most = self.random.random_range(1..=(self.limit / 20).clamp(1, 3));
         while self.ms < RUN_MS + 200 {
             self.tick();
+            self.keys += u64::from(self.random.random_ratio(1, 1200));
             if self.ms < RUN_MS && self.random.random_bool(load) {
-                // The lower of two draws, so that some nodes sit on slices that others need.
-                let index = [(); 2]
-                    .map(|()| self.random.random_range(0..self.nodes.len()))
-                    .into_iter()
-                    .min();
-                if self.random.random_bool(0.2) {
-                    self.check(index.unwrap(), 0);
-                }
-                let cost = self.random.random_range(1..=most);
-                self.check(index.unwrap(), cost);
+                // The lower of two draws, so that some nodes sit on shares that others need.
+                let draws = [(); 2].map(|()| self.random.random_range(0..self.nodes.len()));
+                let call = Call {
+                    key: self.random.random_range(self.keys - 3..self.keys),
+                    cost: self.random.random_range(1..=most),
+                };
+                self.check(draws[0].min(draws[1]), call);
             }
             (0..self.nodes.len()).for_each(|index| self.run_node(index));
-            let arrived: Vec<_> = self
-                .in_transit
-                .extract_if(.., |sent| sent.0 <= self.ms)
-                .map(|sent| sent.1)
-                .collect();
-            if !arrived.is_empty() {
+            let arrived = self.in_transit.extract_if(.., |sent| sent.0 <= self.ms);
+            let arrived = Vec::from_iter(arrived.map(|sent| sent.1));
+            let is_due = self.leader.next_due().is_some_and(|due| due <= self.now());
+            if !arrived.is_empty() || is_due && self.ms.is_multiple_of(50) {
                 self.commit(arrived);
             }
         }
         self
     }
 
-    /// What callers were admitted for, by limit and window.
-    fn admitted(&self) -> BTreeMap<(usize, Time), u64> {
-        let mut sums = BTreeMap::new();
-        for told in self.told.iter().filter(|told| told.refused_by.is_none()) {
-            for window in told.ends.iter().copied().enumerate() {
-                *sums.entry(window).or_default() += told.cost;
-                let is_late =
-                    told.is_local && self.replaced.get(&window).is_some_and(|at| *at <= told.at);
-                assert!(
-                    !is_late,
-                    "at {} ms, a slice of {window:?} was spent after the next window had opened",
-                    told.at
-                );
+    /// The times and costs of a key's admissions outside leaps, in order.
+    fn admitted(&self, key: u64) -> Vec<(Time, u64)> {
+        let told = self.told.iter().filter(|it| it.call.key == key);
+        let admitted = told.filter(|it| it.is_admitted && !it.is_in_leap);
+        let mut admitted = Vec::from_iter(admitted.map(|it| (it.at, it.call.cost)));
+        admitted.sort();
+        admitted
+    }
+
+    /// What a perfect limiter would show as used at `now`, if it also counted what came up to
+    /// `slack_ms` before its span or after it. A fixed window is the one that the ledger had.
+    fn used(&self, key: u64, admitted: &[(Time, u64)], now: Time, slack_ms: u64) -> f64 {
+        let until = now.plus(slack_ms);
+        let sum = |from: Time| {
+            let counted = admitted
+                .iter()
+                .filter(|it| from.minus(slack_ms) <= it.0 && it.0 <= until);
+            counted.map(|it| it.1 as f64).sum()
+        };
+        match self.algorithm {
+            "sliding" => sum(now.minus(self.window_ms - 1)),
+            "fixed" => {
+                let mut later = self
+                    .windows
+                    .range((key, now.plus(1).minus(slack_ms))..(key + 1, Time(0)));
+                let start = later
+                    .next()
+                    .map_or(now, |(_, end)| end.minus(self.window_ms));
+                sum(start.min(now))
+            }
+            _ => {
+                let refill = |ms: u64| (ms * self.limit) as f64 / self.window_ms as f64;
+                let (mut debt, mut at) = (0.0, Time(0));
+                for &(time, cost) in admitted.iter().filter(|it| it.0 <= until) {
+                    debt = f64::max(debt - refill(time.since(at).min(1 << 30)), 0.0) + cost as f64;
+                    at = time;
+                }
+                debt - refill(now.since(at)) + refill(slack_ms + at.since(now))
             }
         }
-        sums
     }
 }
 
 #[test]
-fn no_window_is_ever_over() {
-    let (mut local, mut full, mut joined) = (0, 0, 0);
+fn no_limit_is_ever_over() {
+    let (mut local, mut full, mut lost) = (0, 0, 0);
     for seed in 0..180 {
         let world = World::new(seed, true).run();
-        for ((limit, _), sum) in world.admitted() {
-            assert!(sum <= LIMITS[limit].0, "seed {seed}: {sum} admitted");
-            full += usize::from(sum == LIMITS[limit].0);
+        for key in 0..world.keys {
+            let admitted = world.admitted(key);
+            for &(at, _) in &admitted {
+                let used = world.used(key, &admitted, at, 0);
+                assert!(
+                    used <= world.limit as f64 + 1e-6,
+                    "seed {seed}: {used} of key {key} at {at:?}"
+                );
+                full += usize::from(used > world.limit as f64 - 1.0);
+            }
         }
-        for &(limit, ends, used) in &world.joined {
-            let admitted = world.admitted();
-            let sum: u64 = ends
-                .iter()
-                .filter_map(|end| admitted.get(&(limit, *end)))
-                .sum();
-            assert!(
-                sum <= used.max(LIMITS[limit].0),
-                "seed {seed}: {sum} admitted"
-            );
-            joined += 1;
-        }
-        local += world
-            .told
-            .iter()
-            .filter(|told| told.is_local && told.refused_by.is_none())
-            .count();
+        local += (world.told.iter().filter(|it| it.is_local && it.is_admitted)).count();
+        lost += usize::from(world.leader.holders().has_lost());
         for node in world
             .nodes
             .iter()
-            .filter(|node| node.applied == world.log.len())
+            .filter(|it| it.applied == world.log.len())
         {
-            assert_eq!(
-                node.ledger.freeze().digest(),
-                world.leader.freeze().digest(),
-                "seed {seed}"
-            );
+            let digests = [&node.ledger, &world.leader].map(|it| it.freeze().digest());
+            assert_eq!(digests[0], digests[1], "seed {seed}");
         }
     }
     assert!(
-        local > 10_000 && full > 100 && joined > 20,
-        "the runs did too little: {local} local, {full} full, {joined} joined"
+        local > 10_000 && full > 1000 && lost > 100,
+        "the runs did too little: {local} local, {full} full, {lost} lost"
     );
 }
 
 #[test]
-fn with_no_fault_no_window_is_under() {
+fn with_no_fault_no_limit_is_under() {
     let mut refusals = 0;
     for seed in 0..60 {
         let world = World::new(seed, false).run();
-        let admitted = world.admitted();
-        for told in &world.told {
-            let Some(limit) = told.refused_by else {
-                continue;
-            };
-            let sum = admitted[&(limit, told.ends[limit])];
-            assert!(
-                sum <= LIMITS[limit].0 && sum + told.cost > LIMITS[limit].0,
-                "seed {seed}: refused at {sum}"
-            );
-            refusals += 1;
-        }
-        assert!(
-            world
-                .nodes
+        for key in 0..world.keys {
+            let admitted = world.admitted(key);
+            for told in world
+                .told
                 .iter()
-                .all(|node| node.asked.is_empty() && node.retries.is_empty()),
-            "seed {seed}"
-        );
+                .filter(|it| it.call.key == key && !it.is_admitted)
+            {
+                // A window may be opened by the later of two nodes, and a bucket charged with its report.
+                let slack_ms = if world.algorithm == "sliding" { 4 } else { 60 };
+                let used = world.used(key, &admitted, told.at, slack_ms);
+                let wanted = used + told.call.cost as f64;
+                assert!(
+                    wanted > world.limit as f64,
+                    "seed {seed}: {told:?} at {used}"
+                );
+                refusals += 1;
+            }
+        }
+        let is_idle = |node: &Node| node.asked.is_empty() && node.retries.is_empty();
+        assert!(world.nodes.iter().all(is_idle), "seed {seed}");
     }
     assert!(
         refusals > 10_000,

@@ -57,7 +57,7 @@ impl Unshared {
     pub fn find<'a>(&'a self, ledger: &Ledger, demand: &'a Demand<'a>) -> Found<'a> {
         let counters = self.tables.get(&ledger.table_id(demand.index));
         let counter = counters.and_then(|it| ledger.access(demand.index).get(it, &demand.key));
-        Found { demand, counter }
+        Found::new(demand, counter)
     }
 
     /// Charges those of the demands that are unshared, for work that starts at `start`.

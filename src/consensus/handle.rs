@@ -14,7 +14,7 @@ use super::{Unavailable, time};
 use crate::env::clock::{Instant, timeout};
 use crate::env::threads::Thread;
 use crate::ledger::{Command, Executed, Frozen, Ledger, Now, Time};
-use crate::storage::{MemberState, Store};
+use crate::storage::{MemberState, NodeId, Store};
 
 #[derive(Clone)]
 pub struct Consensus {
@@ -83,6 +83,16 @@ impl Consensus {
 
     pub fn status(&self) -> Status {
         self.observer.status()
+    }
+
+    /// The id of this node's data directory.
+    pub fn node(&self) -> NodeId {
+        self.me.node
+    }
+
+    /// Whether this node leads, and has lost touch with `node`.
+    pub fn is_silent(&self, node: NodeId) -> bool {
+        self.observer.is_silent(node)
     }
 
     /// What every member that answers says of itself. It needs no quorum.

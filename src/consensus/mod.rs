@@ -29,8 +29,8 @@
 //!   sent until it shows in the log, and the ledger ignores a number that it has seen.
 //! - **Nothing is decided without a live quorum proof**: a majority followed the leader less than a
 //!   second ago, and this replica has all that was committed then. So a node that is cut off stops.
-//! - **No live proof's time is behind the time that the log calls known**, so a window is never
-//!   replaced while a node may still spend from it.
+//! - **No live proof's time is behind the time that the log calls known**, so the ledger can tell
+//!   how old a node's admissions may be.
 //! - **A node never votes with a memory that it has lost.** Its id belongs to its data directory.
 //! - **Heartbeats never wait for callers.** All of this runs on a thread of its own, which waits for
 //!   no disk and no lock on the ledger. So a flood cannot cost a healthy cluster its leader.

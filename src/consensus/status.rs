@@ -1,21 +1,22 @@
 //! What operators are told: what a node can say of its cluster by itself, and what it hears when it
-//! asks every member. Neither needs a quorum, and nothing is decided by them.
+//! asks every member. Neither needs a quorum, and no limit rests on them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use openraft::ServerState;
 use openraft::async_runtime::WatchReceiver;
+use openraft::{Instant, ServerState};
 
 use super::membership::Me;
 use super::raft::{Raft, Replica};
-use super::time::{self, wall};
+use super::time::{self, PROOF_LIFE, wall};
 use super::transport::message::{Build, NodeStatus, Refused, Reply, Rpc, Traffic};
 use super::transport::{Peer, Peers};
 use super::votes::Votes;
 use crate::ledger::{Format, Time};
+use crate::storage::NodeId;
 
 /// A member that takes longer is left out.
 const CALL_TIMEOUT: Duration = Duration::from_millis(300);
@@ -179,6 +180,21 @@ impl Observer {
             format: self.replica.format(),
             clock_skew_ms: (self.replica.proofs.now())
                 .map(|now| wall().0 as i64 - now.earliest.0 as i64),
+        }
+    }
+
+    /// Whether this node leads, and `node` is no member or has not answered it for a proof's life.
+    pub fn is_silent(&self, node: NodeId) -> bool {
+        if node == self.me.node || self.votes.own().is_none() {
+            return false;
+        }
+        let metrics = self.raft.metrics();
+        let metrics = metrics.borrow_watched();
+        match metrics.heartbeat.as_ref().map(|all| all.get(&node)) {
+            None => false,
+            Some(None) => true,
+            Some(Some(Some(heard))) => heard.elapsed() > PROOF_LIFE,
+            Some(Some(None)) => self.peers.by_node(node).is_none_or(|it| !it.is_reachable()),
         }
     }
 

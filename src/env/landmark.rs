@@ -20,8 +20,11 @@ pub const SNAPSHOT_INSTALLED: &str = "a snapshot was installed";
 pub const SNAPSHOT_OVER_PROPOSAL: &str = "a snapshot came over a held proposal";
 pub const DUPLICATE_DROPPED: &str = "the ledger dropped a duplicate proposal";
 pub const PROPOSAL_PASSED_OVER: &str = "a proposal was passed over, and its commands queued again";
-pub const SLICE_RECALLED: &str = "a slice was recalled";
-pub const RECALL_RAN_OUT: &str = "a request met a slice whose recall had run out";
+pub const SHARES_RECALLED: &str = "shares were recalled";
+pub const SHARE_LOST: &str = "a request was kept from the share of a holder that did not answer";
+pub const LOST_SHARE_CHARGED: &str = "a bucket was charged for a lost holder's share";
+pub const LOST_HOLDER_RETURNED: &str = "a holder reported after it had been given up";
+pub const REPORT_DROPPED: &str = "the ledger dropped a report that was repeated or out of turn";
 pub const HEARTBEAT_ANSWERED_EARLY: &str = "a heartbeat was answered ahead of a slow disk";
 pub const LEADER_MUTED: &str = "a leader with no majority held its heartbeats back";
 pub const LEAD_PASSED_ON: &str = "a leader passed the lead on";
@@ -39,8 +42,11 @@ pub const ALL: &[&str] = &[
     SNAPSHOT_OVER_PROPOSAL,
     DUPLICATE_DROPPED,
     PROPOSAL_PASSED_OVER,
-    SLICE_RECALLED,
-    RECALL_RAN_OUT,
+    SHARES_RECALLED,
+    SHARE_LOST,
+    LOST_SHARE_CHARGED,
+    LOST_HOLDER_RETURNED,
+    REPORT_DROPPED,
     HEARTBEAT_ANSWERED_EARLY,
     LEADER_MUTED,
     LEAD_PASSED_ON,

@@ -4,7 +4,9 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
-use super::{Account, Accounts, Key, Keys, Rejection, ResolvedPart, ResolvedRequest, Rules};
+use super::{
+    Account, Accounts, Key, Keys, Level, Rejection, ResolvedPart, ResolvedRequest, Rules, Standing,
+};
 use crate::policy::{self, Counts, Kind, Limit, MAX_COUNT, Operation, Policy, Quota, Rate};
 
 /// Why code that meets a counter may count on the kind of its limit.
@@ -73,6 +75,14 @@ impl<'a> Demand<'a> {
         })
     }
 
+    /// The same demand, for this much more.
+    pub fn plus(&self, units: u64) -> Demand<'a> {
+        Demand {
+            amount: self.amount.saturating_add(units).min(MAX_COUNT + 1),
+            ..self.clone()
+        }
+    }
+
     fn shares_counter_with(&self, other: &Demand) -> bool {
         self.index == other.index && self.key == other.key
     }
@@ -80,6 +90,10 @@ impl<'a> Demand<'a> {
     /// Whether each node counts this for itself, outside the ledger.
     pub fn is_unshared(&self) -> bool {
         matches!(&self.limit.kind, Kind::Rate(rate) if !rate.shared)
+    }
+
+    pub fn is_shared_rate(&self) -> bool {
+        matches!(&self.limit.kind, Kind::Rate(rate) if rate.shared)
     }
 
     /// Whether admitting this is written down anywhere.
@@ -135,6 +149,16 @@ impl<'a> Demand<'a> {
         match &self.limit.kind {
             Kind::Quota(quota) => quota,
             _ => unreachable!("{SAME_KIND}"),
+        }
+    }
+
+    pub(super) fn standing(&self, level: Level) -> Standing {
+        Standing {
+            limit: self.index,
+            part: self.part,
+            key: self.key.clone(),
+            level,
+            would_refuse: false,
         }
     }
 

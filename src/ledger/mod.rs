@@ -2,8 +2,8 @@
 //!
 //! Every node holds a whole [`Ledger`] and [applies](Ledger::apply) the same log to it. A check becomes
 //! one [`Demand`] for each of its limits. Each demand meets a counter, [`evaluate`] says whether all
-//! of them fit, and then all are charged or none. A short window can also be lent to the nodes in
-//! slices, which they spend with no message: [`lending`] has why no unit is then spent twice.
+//! of them fit, and then all are charged or none. Each node also has a share of every rate,
+//! which it spends with no message: [`lending`] has why no limit is then exceeded.
 //!
 //! Each module uses only those above it:
 //!
@@ -15,7 +15,7 @@
 //! | [`demand`] | What a request asks of each of its limits |
 //! | [`counter`] | Each kind of limit: when a demand fits, and what a charge does |
 //! | [`state`] | The ledger's records, and the one way to a stored counter |
-//! | [`lending`], [`query`] | Slices, and reads |
+//! | [`lending`], [`query`] | Shares, and reads |
 //! | [`apply`] | What each command does |
 //! | [`format`](mod@format) | Entries and snapshots as bytes, in this format and the earlier ones |
 //!
@@ -23,7 +23,7 @@
 //!
 //! - **Equal logs give equal ledgers.** Apply uses whole numbers, and depends on no clock, no hash order
 //!   and no validation. Each entry is applied by the rules of the format that it was written in.
-//! - **An admission never takes a limit over**, even if every slice that is out is spent in full.
+//! - **An admission never takes a limit over**, even if every share that is out is spent in full.
 //! - **A refusal changes no counter.** Only work that is already done is charged whether it fits or not.
 //! - **A proposal is applied at most once, and a reservation ends once**, unless it expires first.
 //! - **Cluster time goes back only when a leap is undone.**
@@ -48,22 +48,24 @@ mod table;
 pub mod tests;
 mod value;
 
-pub use self::command::batch::{Answer, Applied, Batch, Executed, Proposal, Recall};
+pub use self::command::batch::{Answer, Applied, Batch, Executed, Proposal};
 pub use self::command::outcome::{
     Accounts, Adjusted, Admission, Decision, Outcome, Place, Refusal, Rejection, Replay, Settled,
     Verdict,
 };
+pub use self::command::report::{Admitted, Report, Tally};
 pub use self::command::{
-    Adjustment, Command, Delivery, Idempotency, Report, Reserve, ResolvedPart, ResolvedRequest,
-    Settlement, State,
+    Adjustment, Command, Delivery, Idempotency, Reserve, ResolvedPart, ResolvedRequest, Settlement,
+    State,
 };
-pub use self::counter::evaluate::{Evaluation, Found, evaluate};
-pub use self::counter::{Ending, HeldAmount, Slice};
+pub use self::counter::evaluate::{Evaluation, Found, Lent, evaluate};
+pub use self::counter::{Ending, HeldAmount};
 pub use self::demand::{Demand, check_new_counters, counter_key, demands, limit_index, operation};
 pub use self::format::snapshot::{Frozen, Loader};
 pub use self::format::v1::Proposal as ProposalV1;
 pub use self::lending::is_lendable;
 pub use self::state::counters::Counters;
+pub use self::state::holders::RECALL_WAIT_MS;
 pub use self::state::leap::{LEAP_MS, Leap, Undoable};
 pub use self::state::outbox::{Event, News, ReceiverHealth, Spending, UNREACHABLE_AFTER};
 pub use self::state::reservation::Reservation;
@@ -75,6 +77,7 @@ pub use self::value::format::Format;
 pub use self::value::id::{CounterId, Digest, Incarnation, ReservationId, SliceId, TableId};
 pub use self::value::key::{Key, Keys};
 pub use self::value::rules::{PolicyText, Rules};
-pub use self::value::time::{Now, Stamp, Time};
+pub use self::value::spend::Spend;
+pub use self::value::time::{Now, PROOFS_GONE_MS, Stamp, Time};
 pub use self::value::usage::{Level, PeriodUsage, Standing, Usage};
 pub use self::value::zones::Zones;

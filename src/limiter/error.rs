@@ -14,6 +14,8 @@ pub enum Error {
     MissingKey(String),
     /// With none, all of a gateway's requests would pass unmatched.
     NoPolicy,
+    /// A call in a batch would have to queue for room.
+    WouldWait,
     /// No operation takes a gateway's request.
     Unmatched {
         is_refused: bool,

@@ -12,10 +12,13 @@ use super::error::Error;
 use crate::consensus::{Consensus, Unavailable};
 use crate::env::clock::{Instant, sleep, timeout_at};
 use crate::env::threads::blocking;
-use crate::ledger::{Command, Executed, Ledger, Now, Outcome, Place, Time};
+use crate::ledger::{Command, Ledger, Now, Outcome, Place, RECALL_WAIT_MS, Time};
 
 /// What a request may take, apart from its `wait_ms`: the promised 2 s, less time to answer.
 pub const PATIENCE: Duration = Duration::from_millis(1800);
+
+/// A little over what the ledger allows, since cluster time may run slow.
+const RECALL_WAIT: Duration = Duration::from_millis(RECALL_WAIT_MS + 15);
 
 pub type LedgerGuard<'a> = RwLockReadGuard<'a, Ledger>;
 
@@ -65,7 +68,7 @@ impl LedgerHandle {
         Ok(self.proven()?.0)
     }
 
-    /// Has the ledger carry out a command, trying again for as long as slices are on their way back.
+    /// Has the ledger carry out a command, trying again for as long as shares are on their way back.
     pub async fn submit(
         &self,
         command: Command,
@@ -73,12 +76,16 @@ impl LedgerHandle {
     ) -> Result<(Outcome, Place), Error> {
         let mut pause = Duration::from_millis(2);
         loop {
-            let Executed { outcome, place } =
-                self.consensus.propose(command.clone(), deadline).await?;
+            let executed = self.consensus.propose(command.clone(), deadline).await?;
+            let (outcome, place) = (executed.outcome, executed.place);
+            // So that, once the caller has its answer, no node admits as if this had not happened.
+            let has_waited = (executed.has_recalled || matches!(outcome, Outcome::Recalled))
+                && self.await_answers(deadline - pause).await;
             match outcome {
                 Outcome::Recalled if Instant::now() + pause >= deadline => {
                     return Err(Unavailable::Overloaded.into());
                 }
+                Outcome::Recalled if has_waited => {}
                 Outcome::Recalled => sleep(pause).await,
                 Outcome::Rejected(rejection) => {
                     return Err(Error::Rejected(rejection, Some(place)));
@@ -91,12 +98,29 @@ impl LedgerHandle {
         }
     }
 
+    /// Waits until every holder has answered the recalls so far, or has had its time. Says whether
+    /// there was any to wait for, which in format 1 there never is.
+    async fn await_answers(&self, deadline: Instant) -> bool {
+        let mut applied = self.consensus.applied();
+        let recalls = self.consensus.ledger().holders().recalls;
+        let is_awaited =
+            || (self.consensus.ledger().holders().active()).any(|it| it.answered < recalls);
+        if !is_awaited() {
+            return false;
+        }
+        let answered = async { while applied.changed().await.is_ok() && is_awaited() {} };
+        timeout_at(deadline.min(Instant::now() + RECALL_WAIT), answered)
+            .await
+            .ok();
+        true
+    }
+
     /// Catches up, and gives the time to read the ledger at.
     pub async fn catch_up(&self, deadline: Instant) -> Result<Time, Error> {
         let now = self.consensus.catch_up(deadline).await?.earliest;
         if self.read()?.next_expiry() <= now {
             // The leader has yet to notice, and any entry will do.
-            self.submit(Command::Report(Vec::new()), deadline).await?;
+            self.submit(Command::NOTHING, deadline).await?;
         }
         Ok(now.max(self.read()?.stamp().now))
     }

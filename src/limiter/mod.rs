@@ -15,7 +15,7 @@ mod keys;
 mod outbox;
 mod overview;
 mod read;
-mod slices;
+mod reporter;
 mod upgrade;
 
 use std::sync::Arc;
@@ -35,7 +35,7 @@ pub use self::outbox::{Events, OutboxStatus, Outgoing};
 pub use self::overview::TRAFFIC_SECONDS;
 use self::overview::{Activity, Overview};
 use self::read::Reads;
-use self::slices::Slices;
+use self::reporter::{Alarm, Reporter};
 use crate::consensus::{self, Consensus, Host};
 use crate::env::clock::sleep;
 use crate::env::random;
@@ -44,6 +44,8 @@ use crate::ledger::{Command, Incarnation, Leap, Records, Time};
 use crate::policy::Policy;
 
 const SEED_RETRY: Duration = Duration::from_millis(20);
+const HAND_BACK_AT_ONCE: Duration = Duration::from_millis(200);
+const HAND_BACK_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Limiter {
     pub decisions: Arc<Decisions>,
@@ -52,7 +54,7 @@ pub struct Limiter {
     pub overview: Overview,
     pub events: Arc<Events>,
     ledger: Arc<LedgerHandle>,
-    slices: Arc<Slices>,
+    reporter: Arc<Reporter>,
 }
 
 impl Limiter {
@@ -62,14 +64,11 @@ impl Limiter {
         seed: String,
     ) -> anyhow::Result<Arc<Limiter>> {
         let incarnation = Incarnation(random::draw());
-        let (slices, activity) = (
-            Arc::new(Slices::new(incarnation)),
-            Arc::new(Activity::new()),
-        );
-        let holder = slices.clone();
+        let (alarm, activity) = (Arc::<Alarm>::default(), Arc::new(Activity::new()));
+        let heeding = alarm.clone();
         let host = Host {
             incarnation,
-            notice: Box::new(move |ledger, notice| holder.heed(ledger, notice)),
+            notice: Box::new(move |notice| heeding.heed(notice)),
             dashboard: activity.clone(),
             halt: Box::new(halt),
         };
@@ -79,11 +78,12 @@ impl Limiter {
             is_closing: AtomicBool::new(false),
             scans: Arc::new(Semaphore::new(1)),
         });
+        let reporter = Arc::new(Reporter::new(incarnation, ledger.clone(), alarm));
         Ok(Arc::new(Limiter {
-            decisions: Arc::new(Decisions::new(ledger.clone(), slices.clone(), activity)),
+            decisions: Arc::new(Decisions::new(ledger.clone(), reporter.clone(), activity)),
             reads: Reads {
                 ledger: ledger.clone(),
-                slices: slices.clone(),
+                reporter: reporter.clone(),
             },
             admin: Admin::new(ledger.clone()),
             overview: Overview::new(ledger.clone()),
@@ -91,7 +91,7 @@ impl Limiter {
                 ledger: ledger.clone(),
             }),
             ledger,
-            slices,
+            reporter,
         }))
     }
 
@@ -132,7 +132,7 @@ impl Limiter {
 
     /// Reports spending and answers recalls, for as long as it is polled.
     pub async fn report(self: Arc<Self>) {
-        self.slices.report(&self.ledger).await;
+        self.reporter.run().await;
     }
 
     pub fn status(&self) -> Status {
@@ -150,7 +150,7 @@ impl Limiter {
             policy_version: ledger.policy_version(),
             records: ledger.records(),
             max_records: ledger.policy().max_records,
-            slices: self.slices.burst.lock().slices(),
+            unshown_counters: self.reporter.burst.lock().unshown_counters(),
             waiting: self.decisions.waiting(),
         }
     }
@@ -161,15 +161,17 @@ impl Limiter {
     }
 
     /// The first step of a clean stop: turn unready, send waiting requests away, and give up the
-    /// lead. Requests under way are still decided.
+    /// shares and the lead. Requests under way are still decided.
     pub async fn begin_closing(&self) {
         self.ledger.is_closing.store(true, Ordering::Relaxed);
+        // If all nodes are stopped together, there is a quorum only for a moment more.
+        self.reporter.retire(HAND_BACK_AT_ONCE).await;
         self.ledger.consensus.hand_over().await;
     }
 
-    /// The last step, once no request is under way: hand back every slice, and stop.
+    /// The last step, once no request is under way: see the shares back, and stop.
     pub async fn close(&self) {
-        self.slices.retire(&self.ledger).await;
+        self.reporter.retire(HAND_BACK_PATIENCE).await;
         self.ledger.consensus.shutdown().await;
     }
 }
@@ -180,8 +182,8 @@ pub struct Status {
     pub policy_version: u64,
     pub records: Records,
     pub max_records: u64,
-    /// Those from which this node has spent more than the ledger shows yet.
-    pub slices: usize,
+    /// Those from which this node has admitted more than the ledger shows yet.
+    pub unshown_counters: usize,
     pub waiting: usize,
     /// With the time that it was undone, if it was.
     pub leap: Option<(Leap, Option<Time>)>,

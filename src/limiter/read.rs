@@ -8,7 +8,7 @@ use super::Error;
 use super::bounds::short_text;
 use super::handle::{LedgerHandle, deadline};
 use super::keys::{self, counter_keys, read_keys};
-use super::slices::Slices;
+use super::reporter::Reporter;
 use crate::ledger::{
     Account, Demand, Keys, Ledger, Rejection, Reservation, ReservationId, Settled, Time, Usage,
     limit_index, operation,
@@ -43,7 +43,7 @@ impl<T> Page<T> {
 
 pub struct Reads {
     pub(super) ledger: Arc<LedgerHandle>,
-    pub(super) slices: Arc<Slices>,
+    pub(super) reporter: Arc<Reporter>,
 }
 
 impl Reads {
@@ -65,7 +65,7 @@ impl Reads {
         let mut usage = ledger.usage(name, keys, now)?;
         let (index, key) = (usage.standing.limit, usage.standing.key.clone());
         let demand = Demand::new(ledger.rules(), index, key, usage.account.as_deref(), 0);
-        usage.standing = self.slices.burst.lock().standing(ledger, &demand, now);
+        usage.standing = self.reporter.burst.lock().standing(ledger, &demand, now);
         Ok(usage)
     }
 
@@ -77,7 +77,9 @@ impl Reads {
         cursor: Option<u128>,
         size: usize,
     ) -> Result<Page<Usage>, Error> {
-        let now = self.ledger.catch_up(deadline()).await?;
+        let deadline = deadline();
+        self.reporter.flush(deadline).await;
+        let now = self.ledger.catch_up(deadline).await?;
         let counters = {
             let ledger = self.ledger.read()?;
             let limit = &ledger.policy().limits[limit_index(ledger.policy(), name)?];

@@ -8,6 +8,7 @@
 
 #[cfg(feature = "server")]
 mod admin;
+mod batch;
 mod decision;
 mod error;
 #[cfg(feature = "server")]
@@ -18,6 +19,9 @@ pub mod overrides;
 mod request_id;
 pub mod whole;
 
+pub use self::batch::{
+    Answers, BatchAnswer, BatchBody, BatchCall, MAX_BATCH_BYTES, MAX_BATCH_CALLS,
+};
 pub use self::decision::{
     CheckBody, ConfirmBody, Decider, Decision, ExtendBody, LimitState, Place, ReleaseBody,
     Reservation, ReservationHandle,
@@ -28,7 +32,7 @@ pub use self::request_id::request_id;
 #[cfg(feature = "server")]
 pub use self::{admin::*, event::*};
 
-/// The most bytes in a request's body, a policy aside.
+/// The most bytes in a request's body, a policy and a batch aside.
 pub const MAX_BODY_BYTES: usize = 64 << 10;
 /// The most JSON in a confirm's `result`.
 pub const MAX_RESULT_BYTES: usize = 4096;

@@ -8,6 +8,7 @@ pub mod support;
 #[path = "../../examples/metered.rs"]
 mod metered;
 
+mod batches;
 mod common;
 mod decisions;
 mod example;

@@ -1,4 +1,4 @@
-//! Short windows, decided at each node out of a lent slice.
+//! Short windows, decided at each node out of its shares.
 
 use std::thread;
 use std::time::Duration;

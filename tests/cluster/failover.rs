@@ -79,7 +79,7 @@ fn each_caller_gets_its_own_answer_through_a_leader_change() {
 }
 
 #[test]
-fn two_of_five_refuse_even_what_a_slice_covers_and_recover() {
+fn two_of_five_refuse_even_what_a_share_covers_and_recover() {
     let cluster = Cluster::start_alone(5, POLICY);
     let (leader, followers) = cluster.roles();
     let (minority, burst) = ([leader, followers[0]], request("burst", "a"));
@@ -105,7 +105,8 @@ fn two_of_five_refuse_even_what_a_slice_covers_and_recover() {
     followers[1].spawn();
     cluster.running().for_each(|node| node.wait_ready());
     cluster.leader();
-    assert_eq!(use_up(&minority, &burst), 116);
+    // Each of the three that died had a share of 6.
+    assert!((98..=116).contains(&use_up(&minority, &burst)));
     leader.usage("units?account=a").has(json!({"used": 0}));
 }
 
@@ -126,7 +127,7 @@ fn sigterm_hands_over_the_lead() {
 }
 
 #[test]
-fn sigterm_hands_back_the_slices() {
+fn sigterm_hands_back_the_shares() {
     let cluster = Cluster::start_alone(3, POLICY);
     for (account, stop_leader) in [("a", false), ("b", true)] {
         let (leader, followers) = cluster.roles();

@@ -131,14 +131,13 @@ fn a_cluster_that_was_off_for_a_month_starts_in_the_new_one_and_stays_there() {
 
 /// The follower is paused, so that it hears of nothing while its proof lives on.
 #[test]
-fn a_cost_of_0_does_not_open_the_next_window_under_a_slice_that_may_be_spent() {
+fn a_node_that_has_missed_a_jump_does_not_take_the_next_window_over() {
     let _turn = crate::support::machine::Turn::alone();
     let travellers = Travellers::start_at(3, POLICY, TODAY);
     let (leader, followers) = travellers.cluster.roles();
-    followers[0].check(&call("burst", 6)).is(200);
-    followers[0]
-        .check(&call("burst", 1))
-        .has(json!({"decided": "local"}));
+    for _ in 0..2 {
+        followers[0].check(&call("burst", 6)).is(200);
+    }
     let before = now_at(leader);
     followers[0].signal(Signal::STOP);
     for node in &travellers.cluster.nodes {
@@ -147,9 +146,10 @@ fn a_cost_of_0_does_not_open_the_next_window_under_a_slice_that_may_be_spent() {
     wait_until("the jump", || {
         now_at(leader) > before + SignedDuration::from_secs(20)
     });
-    leader.reserve(&call("burst", 0));
-    let admitted = leader.check(&call("burst", 90)).status == 200;
+    let at_leader = (0..7)
+        .filter(|_| leader.check(&call("burst", 10)).status == 200)
+        .count();
     followers[0].signal(Signal::CONT);
-    let spent = (0..28).filter(|_| followers[0].check(&call("burst", 1)).status == 200);
-    assert!(spent.count() == 0 || !admitted);
+    let at_follower = (0..60).filter(|_| followers[0].check(&call("burst", 1)).status == 200);
+    assert!(10 * at_leader + at_follower.count() <= 90);
 }

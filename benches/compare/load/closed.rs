@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::{Answer, Load, PATIENCE, Tally};
+use super::{Load, PATIENCE, Tally};
 
 impl Load {
     /// Sends for one turn, and gives the decisions a second. Those that come after its end are left
@@ -43,14 +43,13 @@ impl Load {
                 let (mut tally, mut timely, mut undecided) = (Tally::default(), 0, None);
                 while undecided.is_some() || next.get() < most {
                     let number = undecided.unwrap_or_else(|| next.replace(next.get() + 1));
-                    let answer = connection.call(&requests, number).await?;
-                    tally.note(answer);
+                    let answers = connection.call_many(&requests, number).await?;
+                    tally += answers;
                     if started.elapsed() >= turn {
                         break;
                     }
-                    let is_decided = matches!(answer, Answer::Admitted | Answer::Refused);
-                    timely += u64::from(is_decided);
-                    undecided = (!is_decided).then_some(number);
+                    timely += answers.admitted + answers.refused;
+                    undecided = (answers.undecided() > 0).then_some(number);
                 }
                 anyhow::Ok((tally, timely))
             });

@@ -3,9 +3,11 @@
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result, bail, ensure};
+use memchr::memmem;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use super::Tally;
 use super::grpc::Method;
 use super::requests::{Requests, post};
 
@@ -14,7 +16,11 @@ pub enum Protocol {
     Http,
     /// A reserve, and then the confirm of what it answered.
     ReserveAndConfirm,
+    /// `/v1/batch`.
+    Batch,
     Redis,
+    /// So many `INCREX` in a pipeline.
+    Increx(usize),
     /// So many commands in a pipeline: a charge first, and `WAITAOF` last.
     RedisAndWait(usize),
     Grpc(&'static str),
@@ -52,6 +58,37 @@ impl Connection {
         })
     }
 
+    /// For a request that may hold many calls.
+    pub async fn call_many(&mut self, requests: &Requests, number: u64) -> Result<Tally> {
+        let (mut tally, request) = (Tally::default(), &mut self.request);
+        let (reply, admits, refuses) = match &mut self.transport {
+            Transport::Plain(Protocol::Batch, socket) => {
+                requests.write(number, request);
+                (
+                    socket.http(request).await?,
+                    r#"{"status":200"#,
+                    r#"{"status":429"#,
+                )
+            }
+            // Each reply ends in how much was added.
+            Transport::Plain(Protocol::Increx(commands), socket) => {
+                requests.write(number, request);
+                (socket.redis(request, *commands).await?, "*2", "\n:0\r")
+            }
+            _ => {
+                tally.note(self.call(requests, number).await?);
+                return Ok(tally);
+            }
+        };
+        let count = |part: &str| memmem::find_iter(reply, part).count() as u64;
+        tally.refused = count(refuses);
+        tally.admitted = count(admits) - if admits == "*2" { tally.refused } else { 0 };
+        match tally.admitted + tally.refused == requests.calls() {
+            true => Ok(tally),
+            false => unexpected(reply).map(|_| tally),
+        }
+    }
+
     pub async fn call(&mut self, requests: &Requests, number: u64) -> Result<Answer> {
         requests.write(number, &mut self.request);
         let request = &self.request;
@@ -61,6 +98,13 @@ impl Connection {
                 b":1\r\n" => Ok(Answer::Admitted),
                 reply => unexpected(reply),
             },
+            Transport::Plain(Protocol::Increx(_), socket) => {
+                match socket.redis(request, 1).await? {
+                    reply if reply.ends_with(b":1\r\n") => Ok(Answer::Admitted),
+                    reply if reply.ends_with(b":0\r\n") => Ok(Answer::Refused),
+                    reply => unexpected(reply),
+                }
+            }
             Transport::Plain(Protocol::RedisAndWait(commands), socket) => {
                 let reply = socket.redis(request, *commands).await?;
                 let majorities = [b"*2\r\n:1\r\n:1\r\n", b"*2\r\n:1\r\n:2\r\n"];

@@ -1,6 +1,10 @@
 //! Requests as ready-made bytes with holes for a key, so that one costs the same in any protocol.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 
 /// Stands for a key in a template. Every key has this length, 25 bytes.
 pub const KEY: &str = "account-#################";
@@ -31,6 +35,21 @@ impl Keys {
     }
 }
 
+/// Ranks among a million, drawn so that the nth is 1/n as likely as the first.
+static ZIPF: LazyLock<Vec<u32>> = LazyLock::new(|| {
+    let weights = (1..=1_000_000).scan(0.0, |sum, rank| {
+        *sum += 1.0 / f64::from(rank);
+        Some(*sum)
+    });
+    let (sums, mut random) = (Vec::from_iter(weights), StdRng::seed_from_u64(0));
+    let draw = |_| {
+        let point = random.random_range(0.0..sums[sums.len() - 1]);
+        sums.partition_point(|sum| *sum < point) as u32
+    };
+    (0..1 << 23).map(draw).collect()
+});
+
+#[derive(Clone)]
 struct Template {
     bytes: Vec<u8>,
     /// Where each key ends.
@@ -38,9 +57,13 @@ struct Template {
 }
 
 /// Every template with every key, in a fixed, scattered order that repeats.
+#[derive(Clone)]
 pub struct Requests {
     templates: Vec<Template>,
     keys: Keys,
+    is_zipf: bool,
+    /// Each hole is another call's, and has a key of its own.
+    is_batched: bool,
 }
 
 impl Requests {
@@ -56,6 +79,36 @@ impl Requests {
         Requests {
             templates: templates.collect(),
             keys,
+            is_zipf: false,
+            is_batched: false,
+        }
+    }
+
+    pub fn again(&self, keys: Keys) -> Requests {
+        Requests {
+            keys,
+            ..self.clone()
+        }
+    }
+
+    /// Draws from the first million keys instead.
+    pub fn zipf(mut self) -> Requests {
+        LazyLock::force(&ZIPF);
+        self.is_zipf = true;
+        self
+    }
+
+    pub fn batched(mut self) -> Requests {
+        self.is_batched = true;
+        self
+    }
+
+    /// How many each request holds.
+    pub fn calls(&self) -> u64 {
+        if self.is_batched {
+            self.templates[0].holes.len() as u64
+        } else {
+            1
         }
     }
 
@@ -66,20 +119,27 @@ impl Requests {
 
     /// The positions of the template and the key of a request.
     pub fn place(&self, number: u64) -> (usize, u64) {
+        if self.is_zipf {
+            let number = number as usize;
+            return (
+                number % self.templates.len(),
+                ZIPF[number % ZIPF.len()].into(),
+            );
+        }
         let index = number * STRIDE % self.cycle();
         ((index / self.keys.count) as usize, index % self.keys.count)
     }
 
     pub fn write(&self, number: u64, request: &mut Vec<u8>) {
-        let (template, key) = self.place(number);
-        let (template, mut key) = (&self.templates[template], self.keys.first + key);
-        let mut digits = [0; DIGITS];
-        for digit in digits.iter_mut().rev() {
-            (*digit, key) = (b'0' + (key % 10) as u8, key / 10);
-        }
+        let mut call = number * self.calls();
+        let template = &self.templates[self.place(call).0];
         request.clone_from(&template.bytes);
         for &end in &template.holes {
-            request[end - DIGITS..end].copy_from_slice(&digits);
+            let mut key = self.keys.first + self.place(call).1;
+            for digit in request[end - DIGITS..end].iter_mut().rev() {
+                (*digit, key) = (b'0' + (key % 10) as u8, key / 10);
+            }
+            call += u64::from(self.is_batched);
         }
     }
 }

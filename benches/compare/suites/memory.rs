@@ -9,18 +9,12 @@ use crate::report::Bound::AtMost;
 use crate::report::{Report, Unit, table};
 use crate::systems::redis::{Durability, Redis};
 
-/// Only windows of up to a minute are lent.
-pub const KINDS: [(&str, &str, &str); 3] = [
+pub const KINDS: [(&str, &str, &str); 2] = [
     ("quota", "a quota counter", QUOTA),
     (
         "window",
-        "a fixed window, none of it lent",
+        "a fixed window",
         r#"kind = "rate", window = "1h""#,
-    ),
-    (
-        "lent",
-        "a fixed window with a slice lent",
-        r#"kind = "rate", window = "60s""#,
     ),
 ];
 
@@ -49,7 +43,7 @@ pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
             peak.show(Unit::Bytes),
         ]);
         let what = format!("Memory of {name}, to Redis");
-        let target = report.ratio(&what, Unit::Bytes, [now.most(), redis], AtMost(1.5));
+        let target = report.ratio(&what, Unit::Bytes, [now.most(), redis], AtMost(1.2));
         target.aim(0.75);
     }
     let title = format!("Memory, with {} keys of 25 bytes", options.counters);

@@ -11,6 +11,7 @@ mod overload;
 mod scale;
 mod state;
 mod throughput;
+mod traffic;
 
 use anyhow::{Result, ensure};
 
@@ -23,7 +24,9 @@ const QUICK_S: f64 = 0.1;
 
 #[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Suite {
-    /// Requests a second, beside axum, nginx, Redis and etcd
+    /// Zipf over a million cold keys at real limits, and batches, beside nginx and Redis
+    Traffic,
+    /// Requests a second for warm keys, beside axum, nginx, Redis and etcd
     Throughput,
     /// p50 and p99 at a fixed arrival rate, beside the same
     Latency,
@@ -49,6 +52,7 @@ impl Suite {
     /// The names that `--only` chooses from.
     pub fn loads(self, options: &Options) -> Vec<String> {
         match self {
+            Suite::Traffic => traffic::loads(),
             Suite::Throughput => throughput::loads(options),
             Suite::Latency => latency::LOADS.map(|it| it.0.name().into()).into(),
             Suite::Memory => memory::KINDS.map(|it| it.0.into()).into(),
@@ -62,6 +66,7 @@ impl Suite {
     pub fn programs(self) -> &'static [&'static str] {
         match self {
             Suite::Throughput | Suite::Latency => &["nginx", "redis-server", "etcd"],
+            Suite::Traffic => &["nginx", "redis-server"],
             Suite::Failover => &["etcd"],
             Suite::Memory => &["redis-server"],
             Suite::Overload => &["taskset"],
@@ -71,6 +76,7 @@ impl Suite {
 
     pub async fn run(self, options: &Options, report: &mut Report) -> Result<()> {
         match self {
+            Suite::Traffic => traffic::run(options, report).await,
             Suite::Throughput => throughput::run(options, report).await,
             Suite::Latency => latency::run(options).await,
             Suite::Checkpoint => checkpoint::run(options, report).await,

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use crate::load::{KEY, Keys, Load, Protocol, post};
 use crate::options::Options;
-use crate::process::within;
+use crate::process::{eventually, within};
 use crate::report::Series;
 use crate::systems::quorate::{Cluster, POLICY, SLOW};
 
@@ -82,7 +82,7 @@ impl State {
         cluster.settle().await?;
         let counters = self.counters();
         eprintln!("made {counters} counters in {:.1?}", started.elapsed());
-        self.expect_live().await
+        eventually(async || self.expect_live().await).await
     }
 
     pub async fn expect_live(&self) -> Result<()> {

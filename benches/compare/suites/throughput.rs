@@ -31,8 +31,8 @@ const LOADS: &[(Subject, Spread, &[usize])] = &[
 /// Two loads, the least that their ratio must be, and the aim.
 #[rustfmt::skip]
 const TARGETS: &[(&str, [&str; 2], f64, f64)] = &[
-    ("Local checks at one node, to nginx", ["local/many/64", "nginx/many/64"], 0.7, 1.0),
-    ("Local checks at all nodes, to nginx", ["spread/many/64", "nginx/many/64"], 0.7, 1.0),
+    ("Warm keys at one node, to nginx", ["local/many/64", "nginx/many/64"], 0.75, 0.9),
+    ("Warm keys at all nodes, to nginx", ["spread/many/64", "nginx/many/64"], 0.75, 0.9),
     ("Refusals of a spent window, to nginx", ["refusal/many/64", "nginx-refusal/many/64"], 0.7, 1.0),
     ("Durable checks, to three Redis that also `WAIT`", ["leader/many/256", "redis3-wait/many/256"], 1.0, 1.5),
     ("Durable checks, to three Redis", ["leader/many/256", "redis3/many/256"], 1.0, 1.5),

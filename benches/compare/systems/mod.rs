@@ -3,7 +3,7 @@
 pub mod bare;
 pub mod etcd;
 mod link;
-mod nginx;
+pub mod nginx;
 pub mod quorate;
 pub mod redis;
 
@@ -22,7 +22,7 @@ use crate::load::{KEY, Keys, Load, Protocol, Tally, get, post};
 use crate::options::Options;
 use crate::process::eventually;
 
-const SEATS: &str = include_str!("../../../cluster/policies/seats.toml");
+pub const SEATS: &str = include_str!("../../../cluster/policies/seats.toml");
 
 /// A system, and the kind of request that it is sent.
 #[derive(Clone, Copy, PartialEq)]
@@ -125,8 +125,7 @@ impl<'a> Systems<'a> {
 
     /// Runs `drive` on fresh keys, and fails unless the system counted what it admitted.
     ///
-    /// Each key is first used once at each address. A slice is borrowed once in a window, so a turn
-    /// far shorter than a window would otherwise hold far more than its share of those trips.
+    /// Each key is first used once at each address, so that it is warm.
     pub async fn turn<T>(
         &self,
         subject: Subject,

@@ -30,10 +30,16 @@ impl Nginx {
                 uwsgi_temp_path uwsgi; scgi_temp_path scgi;
                 limit_req_zone $arg_key zone=wide:16m rate=1000000r/s;
                 limit_req_zone $arg_key zone=tight:16m rate=1r/m;
+                limit_req_zone $arg_key zone=second:256m rate=5r/s;
+                limit_req_zone $arg_key zone=minute:256m rate=100r/m;
+                limit_req_zone $arg_key zone=hour:256m rate=17r/m;
                 server {{
                     listen {address} reuseport;
                     location /wide {{ limit_req zone=wide burst=1000000 nodelay; empty_gif; }}
                     location /tight {{ limit_req zone=tight; empty_gif; }}
+                    location /second {{ limit_req zone=second burst=4 nodelay; empty_gif; }}
+                    location /minute {{ limit_req zone=minute burst=99 nodelay; empty_gif; }}
+                    location /hour {{ limit_req zone=hour burst=999 nodelay; empty_gif; }}
                 }}
             }}"
         );
@@ -60,7 +66,8 @@ impl Nginx {
         })
     }
 
-    /// `wide` admits everything, and `tight` one request of a key in a minute.
+    /// `wide` admits everything, and `tight` one request of a key in a minute. `second`, `minute` and
+    /// `hour` admit 5, 100 and about 1,000 in that time.
     pub fn load(&self, location: &str, keys: Keys) -> Load {
         let request = get(&format!("/{location}?key={KEY}"), "");
         Load::new(Protocol::Http, &[self.address], [request], keys)

@@ -219,7 +219,22 @@ impl Cluster {
         self.used((0..keys.count).map(counter)).await
     }
 
-    /// What was spent of slices shows once it is reported, so this waits for the counts to agree.
+    /// The sum over the nodes of `quorate_decisions_total`, where it has this label.
+    pub async fn decisions(&self, label: &str) -> Result<u64> {
+        let mut sum = 0;
+        for node in 0..3 {
+            let text = self.get(node, "/metrics").await?.text().await?;
+            let lines = text
+                .lines()
+                .filter(|it| it.starts_with("quorate_decisions_total"));
+            for line in lines.filter(|line| line.contains(label)) {
+                sum += line.rsplit(' ').next().unwrap_or_default().parse::<u64>()?;
+            }
+        }
+        Ok(sum)
+    }
+
+    /// What a node admitted alone shows once it is reported, so this waits for the counts to agree.
     pub async fn audit(&self, limit: &str, keys: Keys, tally: Tally) -> Result<()> {
         eventually(async || tally.audit(self.counted(limit, keys).await?)).await
     }

@@ -1,4 +1,4 @@
-//! Redis with a Lua counter that has a limit and an expiry.
+//! Redis with a Lua counter that has a limit and an expiry, or with its own limiter.
 
 use std::net::SocketAddr;
 use std::process::Command;
@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
-use crate::load::{KEY, Keys, Load, Protocol, Socket};
+use crate::load::{KEY, Keys, Load, Protocol, Requests, Socket};
 use crate::options::Options;
 use crate::process::{Server, eventually, free_addresses};
 
@@ -117,6 +117,21 @@ impl Redis {
             _ => (Protocol::Redis, charge),
         };
         Load::new(protocol, &self.addresses[..1], [request], keys)
+    }
+
+    /// Redis 8.8's fixed window, so many to a pipeline.
+    pub fn increx(&self, limit: u64, seconds: u64, pipelined: usize) -> Load {
+        let (limit, seconds) = (limit.to_string(), seconds.to_string());
+        let charge = command(&[
+            "INCREX", KEY, "BYINT", "1", "UBOUND", &limit, "EX", &seconds, "ENX",
+        ]);
+        Load {
+            protocol: Protocol::Increx(pipelined),
+            addresses: self.addresses[..1].to_vec(),
+            requests: Requests::new([charge.repeat(pipelined)], Keys::fresh(1))
+                .batched()
+                .into(),
+        }
     }
 
     /// By the last node, which is a replica if there are any.

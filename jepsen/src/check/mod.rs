@@ -4,6 +4,7 @@
 //! counts only where the [`timeline`] shows that neither the host nor a fault held the node up.
 
 mod availability;
+mod clock;
 mod conservation;
 mod formats;
 mod model;
@@ -19,6 +20,7 @@ mod windows;
 use std::collections::BTreeMap;
 
 pub use self::availability::RECOVERY_US;
+use self::clock::Clock;
 use self::timeline::Timeline;
 use crate::history::{Answer, Call, History, Request};
 use crate::workload::{self, Limit, Workload};
@@ -106,8 +108,9 @@ pub fn check(history: &History) -> Findings {
     findings.count("subjects that lived through a leap", leapt);
     replay::check(history, &timed, &mut findings);
     conservation::check(history, &subjects, &timeline, &mut findings);
-    windows::check(history, &timed, &timeline, &mut findings);
-    pace::check(history, &timed, &timeline, &mut findings);
+    let clock = Clock::of(history, &timeline);
+    windows::check(history, &timed, &timeline, &clock, &mut findings);
+    pace::check(&timed, &timeline, &clock, &mut findings);
     availability::check(history, &timeline, &mut findings);
     service::check(history, &timeline, &mut findings);
     formats::check(history, &timeline, &mut findings);
@@ -132,7 +135,9 @@ fn protocol(history: &History, findings: &mut Findings) {
                 "A decision names no limit."
             }
             _ if call.place.is_some() => continue,
-            Answer::Admitted { .. } if call.workload.is_sliced() => continue,
+            Answer::Admitted {
+                reservation: None, ..
+            } if call.workload.is_rate() => continue,
             Answer::Refused { by } if named(by).is_some_and(may_refuse_alone) => continue,
             Answer::Admitted { .. }
             | Answer::Refused { .. }

@@ -21,11 +21,7 @@ pub fn check(history: &History, timeline: &Timeline, findings: &mut Findings) {
             findings.violation("clock", message, &[call]);
         }
         if let Some(&(earlier_place, earlier)) = log[..number].last() {
-            // The checks that waited for one slice are decided by one command.
-            let together = call.workload.is_sliced()
-                && (call.node, call.subject) == (earlier.node, earlier.subject)
-                && place == earlier_place;
-            if position(place) == position(earlier_place) && !together {
+            if position(place) == position(earlier_place) {
                 let message = "Two decisions have the same place in the log, so one was lost.";
                 findings.violation("order", message.into(), &[earlier, call]);
             } else if place.at_ms < earlier_place.at_ms && !timeline.leaps_among(&[earlier]) {

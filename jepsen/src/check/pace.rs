@@ -1,17 +1,19 @@
 //! A sliding window, a token bucket or a window that delays admits each request at the first moment
 //! at which it fits, and refuses it only if that is too far off.
 //!
-//! The leader decides every admission of the first two, so each has a time. Unknown calls leave that moment between
-//! two bounds: the one if none of them took effect, and the one if all did just now. A window is also
-//! spent out of slices, so there the admissions are counted by the window that they fall in.
+//! An admission that a node decided alone has only bounds for its time. Too many must not
+//! surely lie in one span. A refusal or a delay is judged with all of them as late as they
+//! can have been, and behind every unknown call. A window's admissions are counted by their window.
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{Findings, Subjects, Timeline};
-use crate::history::{Answer, Call, Handle, History, Request};
+use super::{Clock, Findings, Subjects, Timeline};
+use crate::history::{Answer, Call, Handle, Request};
 use crate::workload::{Algorithm, BUCKET_BURST, Limit, PACE, PACE_MS};
 
 const REFILL_MS: u64 = PACE_MS / PACE;
+/// How much later than it was a node may count its own admission: the round trip of a proof.
+const DOUBT_MS: u64 = 100;
 
 #[derive(Clone)]
 struct Pace {
@@ -62,20 +64,58 @@ impl Pace {
     }
 }
 
-pub fn check(history: &History, subjects: &Subjects, timeline: &Timeline, findings: &mut Findings) {
-    let clock = Clock::of(history, timeline);
+pub fn check(subjects: &Subjects, timeline: &Timeline, clock: &Clock, findings: &mut Findings) {
     for ((workload, _), calls) in subjects {
         match workload.limits()[0].1 {
-            Limit::PacedUnits(algorithm) => check_units(calls, algorithm, findings),
+            Limit::PacedUnits(algorithm) => check_units(calls, algorithm, clock, findings),
             Limit::Paced {
                 algorithm: Algorithm::Aligned,
                 max_delay_ms,
-            } => check_windows(calls, max_delay_ms, &clock, timeline, findings),
+            } => check_windows(calls, max_delay_ms, clock, timeline, findings),
             Limit::Paced {
                 algorithm,
                 max_delay_ms,
-            } => check_times(calls, algorithm, max_delay_ms, &clock, timeline, findings),
+            } => check_times(calls, algorithm, max_delay_ms, clock, timeline, findings),
             _ => {}
+        }
+    }
+}
+
+/// No span of time may surely hold more units than fit in one of its length.
+fn check_fit(
+    admitted: &[(&Call, u64)],
+    algorithm: Algorithm,
+    clock: &Clock,
+    findings: &mut Findings,
+) {
+    let timed = admitted.iter().map(|&(call, cost)| {
+        let (time, delay_ms) = (clock.decided_ms(call), call.delay_ms.unwrap_or(0));
+        (
+            time.start() + delay_ms,
+            time.end().saturating_add(delay_ms),
+            call,
+            cost,
+        )
+    });
+    let mut timed = Vec::from_iter(timed.filter(|(_, latest, ..)| *latest < u64::MAX));
+    timed.sort_by_key(|(_, latest, ..)| *latest);
+    findings.count("admissions timed", timed.len());
+    for &(from, ..) in &timed {
+        let (mut units, mut inside) = (0, Vec::new());
+        for &(_, to, call, cost) in timed.iter().filter(|it| it.0 >= from) {
+            units += cost;
+            inside.push(call);
+            let length_ms = to.saturating_sub(from);
+            let room = match algorithm {
+                Algorithm::Bucket => BUCKET_BURST + length_ms / REFILL_MS,
+                _ => PACE * (length_ms / PACE_MS + 1),
+            };
+            if units > room {
+                let message =
+                    format!("{units} were admitted within {length_ms} ms, where {room} fit.");
+                let shown = &inside[inside.len().saturating_sub(PACE as usize + 1)..];
+                return findings.violation("over", message, shown);
+            }
         }
     }
 }
@@ -88,56 +128,56 @@ fn check_times(
     timeline: &Timeline,
     findings: &mut Findings,
 ) {
-    let unknown = Vec::from_iter(calls.iter().filter(|call| call.is_unknown()));
-    let unknown_by = |call: &Call| unknown.partition_point(|it| it.sent_us <= call.answered_us);
-    let admitted = calls.iter().copied().filter(|call| call.is_admitted());
-    let mut log = Vec::from_iter(admitted.filter_map(|call| Some((call.place?, call))));
-    log.sort_by_key(|(place, _)| *place);
-    findings.count("admissions timed", log.len());
-    let mut pace = Pace::new(algorithm);
-    // Before each admission, and after the last.
-    let mut states = vec![pace.clone()];
-    for (number, &(place, call)) in log.iter().enumerate() {
-        let (now, delay_ms) = (place.at_ms, call.delay_ms.unwrap_or(0));
-        let (least, most) = (
-            pace.first_fit(now) - now,
-            pace.fit_behind(unknown_by(call), now) - now,
-        );
-        if !(least..=most.min(max_delay_ms)).contains(&delay_ms) {
-            let message = format!(
-                "The last call got a delay of {delay_ms} ms, and first fits after {least} to {most}."
-            );
-            let shown = log[number.saturating_sub(PACE as usize)..=number].iter();
-            let checker = if delay_ms < least { "over" } else { "under" };
-            findings.violation(checker, message, &Vec::from_iter(shown.map(|it| it.1)));
-        }
-        pace.admit(now + delay_ms);
-        states.push(pace.clone());
-    }
-    for &call in calls
-        .iter()
-        .filter(|it| matches!(it.answer, Answer::Refused { .. }))
-    {
-        let (seen, now) = match call.place {
-            Some(place) => (log.partition_point(|it| it.0 < place), place.at_ms),
-            None if timeline.healthy(
-                call.sent_us.saturating_sub(PACE_MS * 1000),
-                call.answered_us,
-            ) =>
-            {
-                let last = log.iter().rposition(|it| it.1.sent_us <= call.answered_us);
-                (
-                    last.map_or(0, |last| last + 1),
-                    clock.reached_ms(call.sent_us),
-                )
+    let admitted = Vec::from_iter(
+        calls
+            .iter()
+            .filter(|it| it.is_admitted())
+            .map(|it| (*it, 1)),
+    );
+    check_fit(&admitted, algorithm, clock, findings);
+    let latest_ms = |call: &Call| match call.place {
+        Some(place) => place.at_ms + call.delay_ms.unwrap_or(0),
+        None => clock.decided_ms(call).end().saturating_add(DOUBT_MS),
+    };
+    let mut log = Vec::from_iter(admitted.iter().map(|(call, _)| (latest_ms(call), *call)));
+    log.sort_by_key(|(at_ms, call)| (*at_ms, call.place));
+    for &call in calls {
+        let waited_ms = match (&call.answer, call.delay_ms) {
+            (Answer::Refused { .. }, _) => max_delay_ms + 1,
+            (_, Some(delay_ms)) if delay_ms > max_delay_ms => {
+                findings.violation("under", "Its delay is too long.".into(), &[call]);
+                continue;
             }
-            None => continue,
+            (_, Some(delay_ms @ 1..)) => delay_ms,
+            _ => continue,
+        };
+        // A bucket keeps the charge for a lost share, and a queue its length, for as long as they are busy.
+        let from_us = calls[0].sent_us.saturating_sub(PACE_MS * 1000);
+        let may_precede = |other: &Call| match other.place.zip(call.place) {
+            Some((theirs, own)) => theirs < own,
+            None => other.sent_us <= call.answered_us,
+        };
+        let before = Vec::from_iter(log.iter().filter(|it| may_precede(it.1)));
+        let is_timed = before.last().is_none_or(|it| it.0 < u64::MAX);
+        let now = *clock.decided_ms(call).start();
+        let Some(lost) = timeline
+            .lost_shares(from_us, call)
+            .filter(|_| is_timed && now > 0)
+        else {
+            continue;
         };
         findings.count("refusals and delays timed", 1);
-        let wait_ms = states[seen].fit_behind(unknown_by(call), now) - now;
-        if wait_ms <= max_delay_ms {
-            let message = format!("The last call was refused, though it fits after {wait_ms} ms.");
-            let shown = log[seen.saturating_sub(PACE as usize)..seen]
+        let mut pace = Pace::new(algorithm);
+        before.iter().for_each(|it| pace.admit(it.0));
+        let unknown = calls
+            .iter()
+            .filter(|it| it.is_unknown() && may_precede(it))
+            .count();
+        let fits_ms = pace.fit_behind(unknown + lost * (PACE as usize / 3), now) - now;
+        if fits_ms < waited_ms {
+            let message =
+                format!("The last call was refused or delayed, though it fits after {fits_ms} ms.");
+            let shown = before[before.len().saturating_sub(PACE as usize)..]
                 .iter()
                 .map(|it| it.1);
             findings.violation("under", message, &Vec::from_iter(shown.chain([call])));
@@ -146,7 +186,7 @@ fn check_times(
 }
 
 /// Whatever was given back meanwhile, the units that were surely held from their admission on fit.
-fn check_units(calls: &[&Call], algorithm: Algorithm, findings: &mut Findings) {
+fn check_units(calls: &[&Call], algorithm: Algorithm, clock: &Clock, findings: &mut Findings) {
     let is_kept = |handle: &Handle| {
         let mut is_confirmed = false;
         for call in calls {
@@ -163,25 +203,13 @@ fn check_units(calls: &[&Call], algorithm: Algorithm, findings: &mut Findings) {
         }
         is_confirmed
     };
-    let mut log = Vec::from_iter(calls.iter().filter_map(|&call| match &call.answer {
+    let kept = calls.iter().filter_map(|&call| match &call.answer {
         Answer::Admitted {
             cost, reservation, ..
-        } if reservation.as_ref().is_none_or(is_kept) => Some((call.place?, *cost, call)),
+        } if reservation.as_ref().is_none_or(is_kept) => Some((call, *cost)),
         _ => None,
-    }));
-    log.sort_by_key(|(place, ..)| *place);
-    findings.count("admissions timed", log.len());
-    let mut pace = Pace::new(algorithm);
-    for (number, &(place, cost, _)) in log.iter().enumerate() {
-        for _ in 0..cost {
-            if pace.first_fit(place.at_ms) > place.at_ms {
-                let message = "The units of the last call do not fit after those of the others.";
-                let shown = log[number.saturating_sub(5)..=number].iter().map(|it| it.2);
-                return findings.violation("over", message.into(), &Vec::from_iter(shown));
-            }
-            pace.admit(place.at_ms);
-        }
-    }
+    });
+    check_fit(&Vec::from_iter(kept), algorithm, clock, findings);
 }
 
 fn check_windows(
@@ -209,9 +237,7 @@ fn check_windows(
         findings.violation("over", message, admitted);
     }
     for &call in calls {
-        let now = call
-            .place
-            .map_or(clock.reached_ms(call.sent_us), |it| it.at_ms);
+        let now = *clock.decided_ms(call).start();
         // The last window that it was kept out of.
         let full = match call.delay_ms {
             _ if matches!(call.answer, Answer::Refused { .. }) => (now + max_delay_ms) / PACE_MS,
@@ -225,8 +251,8 @@ fn check_windows(
             }
             _ => continue,
         };
-        let from_us = (call.sent_us).saturating_sub((max_delay_ms + 2 * PACE_MS) * 1000);
-        if now > 0 && timeline.healthy(from_us, call.answered_us) {
+        let from_us = (call.sent_us).saturating_sub((max_delay_ms + PACE_MS) * 1000);
+        if now > 0 && timeline.lost_shares(from_us, call) == Some(0) {
             findings.count("refusals and delays timed", 1);
             let admitted = windows.get(&full).map_or(&[][..], Vec::as_slice);
             let count = admitted.partition_point(|it| it.sent_us <= call.answered_us);
@@ -236,31 +262,5 @@ fn check_windows(
                 findings.violation("under", message, &[&admitted[..count], &[call]].concat());
             }
         }
-    }
-}
-
-/// When answers came, and the latest cluster time that they had shown by then.
-struct Clock(Vec<(u64, u64)>);
-
-impl Clock {
-    fn of(history: &History, timeline: &Timeline) -> Clock {
-        let calls = history
-            .calls
-            .iter()
-            .filter(|call| !timeline.leaps_among(&[call]));
-        let mut seen =
-            Vec::from_iter(calls.filter_map(|it| Some((it.answered_us, it.place?.at_ms))));
-        seen.sort_unstable();
-        let mut latest = 0;
-        for (_, at_ms) in &mut seen {
-            latest = latest.max(*at_ms);
-            *at_ms = latest;
-        }
-        Clock(seen)
-    }
-
-    fn reached_ms(&self, at_us: u64) -> u64 {
-        let before = &self.0[..self.0.partition_point(|it| it.0 < at_us)];
-        before.last().map_or(0, |it| it.1)
     }
 }

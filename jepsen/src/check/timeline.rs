@@ -8,8 +8,11 @@ use crate::history::{Call, History, Injection, Request};
 
 /// A node that is silent for longer may be taken for dead by the others.
 const SILENCE_US: u64 = 350_000;
-/// How long a call waits for the slice of a node that is gone.
+/// How long a call waits for the share of a node that is gone.
 const RECALL_US: u64 = 400_000;
+/// How long a lost node's shares are left unused, beyond a window: until it is missed, and its proof
+/// has lapsed.
+const LAPSE_US: u64 = 2_200_000;
 /// How far cluster time may be from a right clock, for the time that messages take.
 const CLOCK_SLACK_MS: u64 = 1000;
 
@@ -76,7 +79,7 @@ impl Timeline {
             ailing.extend(gaps);
             trouble.extend(&ailing);
             for call in history.calls.iter().filter(|call| call.node == node) {
-                let recall_us = if call.workload.is_sliced() {
+                let recall_us = if call.workload.is_rate() {
                     RECALL_US
                 } else {
                     0
@@ -133,8 +136,19 @@ impl Timeline {
         !self.trouble.touch(from_us, to_us) && self.clocks_right(to_us)
     }
 
+    /// How many nodes' shares of a rate may be lost to a call, if that is known. The rate counts what
+    /// was admitted from `from_us` on.
+    pub fn lost_shares(&self, from_us: u64, call: &Call) -> Option<usize> {
+        let (from_us, to_us) = (from_us.saturating_sub(LAPSE_US), call.answered_us);
+        if self.healthy(from_us, to_us) {
+            return Some(0);
+        }
+        let lost = self.only_lost(from_us, to_us)?;
+        (!lost.contains(&call.node)).then_some(lost.len())
+    }
+
     /// The nodes that one fault took away, if it lasted to the end and all else was well.
-    pub fn only_lost(&self, from_us: u64, to_us: u64) -> Option<&[usize]> {
+    fn only_lost(&self, from_us: u64, to_us: u64) -> Option<&[usize]> {
         use Fault::{Halves, IsolateLeader, Kill, Pause};
         let mut faults = (self.injections.iter()).filter(|it| it.touches(from_us, to_us));
         let (Some(only), None) = (faults.next(), faults.next()) else {

@@ -1,14 +1,15 @@
 //! No window admits more than its limit over all nodes, and while the cluster is healthy none
-//! refuses before it is used up. A process that is lost forfeits a third of the limit at most.
+//! refuses before it is used up. A process that is lost costs a third of the limit at most, or 2% of a
+//! long window's.
 //!
-//! An answer names its window by the window's end. So that a node cannot hide behind that name,
-//! windows must also lie apart and follow each other in real time, and each admission must fall
-//! within the one that it names.
+//! An answer names its window by the window's end. The ledger's answers name it truly. Nodes that each
+//! open one for a new key name it a moment apart, so an admission also counts in the window that it was
+//! surely made in, whatever it names.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use super::{Findings, Subjects, Timeline};
+use super::{Clock, Findings, Subjects, Timeline};
 use crate::history::{Answer, Call, History, Request};
 use crate::workload::{Limit, MAX_SEATS};
 
@@ -16,7 +17,13 @@ use crate::workload::{Limit, MAX_SEATS};
 const CHANGE_US: u64 = 1_000_000;
 const JUDGED: &str = "refusals judged while healthy";
 
-pub fn check(history: &History, subjects: &Subjects, timeline: &Timeline, findings: &mut Findings) {
+pub fn check(
+    history: &History,
+    subjects: &Subjects,
+    timeline: &Timeline,
+    clock: &Clock,
+    findings: &mut Findings,
+) {
     for ((workload, _), calls) in subjects {
         for &(name, limit) in workload.limits() {
             let (per_seat, most_seats, window_ms) = match limit {
@@ -37,6 +44,7 @@ pub fn check(history: &History, subjects: &Subjects, timeline: &Timeline, findin
                 window_ms,
                 changes,
                 timeline,
+                clock,
             };
             rate.check(&checks, findings);
         }
@@ -49,21 +57,6 @@ pub fn check(history: &History, subjects: &Subjects, timeline: &Timeline, findin
     }
 }
 
-/// A slice that is spent after its window has been replaced escapes the count of the new one.
-fn in_order(windows: &BTreeMap<u64, Vec<&Call>>, findings: &mut Findings) {
-    let mut first_of_later: Option<&Call> = None;
-    for admitted in windows.values().rev() {
-        if let (Some(later), Some(last)) = (first_of_later, admitted.last())
-            && last.sent_us > later.answered_us
-        {
-            let message = "The second was admitted in a window that the first shows to be over.";
-            findings.violation("over", message.into(), &[later, last]);
-        }
-        let so_far = admitted.iter().copied().chain(first_of_later);
-        first_of_later = so_far.min_by_key(|call| call.answered_us);
-    }
-}
-
 struct Rate<'a> {
     name: &'a str,
     per_seat: usize,
@@ -73,6 +66,7 @@ struct Rate<'a> {
     /// Of the account's seats, which start as one.
     changes: Vec<&'a Call>,
     timeline: &'a Timeline,
+    clock: &'a Clock,
 }
 
 impl Rate<'_> {
@@ -90,26 +84,47 @@ impl Rate<'_> {
             }
         }
         findings.count("windows counted", windows.len());
-        in_order(&windows, findings);
-        for (&end_ms, admitted) in &windows {
+        let by_ledger = calls
+            .iter()
+            .filter(|it| it.place.is_some() && it.is_admitted());
+        let true_ends =
+            BTreeMap::from_iter(by_ledger.filter_map(|it| Some((self.end_ms(it)?, *it))));
+        let unknown = Vec::from_iter(calls.iter().copied().filter(|call| call.is_unknown()));
+        for (&end_ms, named) in &windows {
+            let start_ms = end_ms.saturating_sub(self.window_ms);
+            // If nothing can have been open before it, its first admission began a window.
+            let is_first = windows.range(start_ms + 1..end_ms).next().is_none()
+                && unknown
+                    .first()
+                    .is_none_or(|it| it.sent_us > named[0].answered_us);
+            let is_true = is_first || true_ends.contains_key(&end_ms);
+            let is_inside = |call: &Call| {
+                let time = self.clock.decided_ms(call);
+                is_true && start_ms <= *time.start() && *time.end() < end_ms
+            };
+            let admitted = calls.iter().copied().filter(|it| it.is_admitted());
+            let admitted = Vec::from_iter(
+                admitted.filter(|it| self.end_ms(it) == Some(end_ms) || is_inside(it)),
+            );
             if admitted.len() > self.limit {
                 let (name, limit, count) = (self.name, self.limit, admitted.len());
                 let message =
                     format!("A window of {name} admitted {count} with a limit of {limit}.");
                 findings.violation("over", message, &admitted[count.saturating_sub(6)..]);
             }
-            self.check_changes(admitted, findings);
-            if let Some((_, next)) = windows.range(end_ms + 1..end_ms + self.window_ms).next() {
+            self.check_changes(&admitted, findings);
+        }
+        for (&end_ms, &call) in &true_ends {
+            if let Some((_, next)) = true_ends.range(end_ms + 1..end_ms + self.window_ms).next() {
                 let message = "A window opened before the last had ended.";
-                findings.violation("over", message.into(), &[admitted[0], next[0]]);
+                findings.violation("over", message.into(), &[call, next]);
             }
         }
-        let unknown = Vec::from_iter(calls.iter().copied().filter(|call| call.is_unknown()));
         for &call in calls {
             if matches!(&call.answer, Answer::Refused { by } if by == self.name) {
-                let admitted = self.end_ms(call).and_then(|end_ms| windows.get(&end_ms));
-                let admitted = admitted.map_or(&[][..], Vec::as_slice);
-                self.check_refusal(call, admitted, &unknown, findings);
+                let (end_ms, near_ms) = (self.end_ms(call).unwrap_or(0), self.window_ms / 2);
+                let near = windows.range(end_ms.saturating_sub(near_ms)..end_ms + near_ms);
+                self.check_refusal(call, near.flat_map(|it| it.1).copied(), &unknown, findings);
             }
         }
     }
@@ -155,32 +170,34 @@ impl Rate<'_> {
         }
     }
 
-    fn check_refusal(
+    fn check_refusal<'c>(
         &self,
-        refusal: &Call,
-        admitted: &[&Call],
+        refusal: &'c Call,
+        admitted: impl Iterator<Item = &'c Call>,
         unknown: &[&Call],
         findings: &mut Findings,
     ) {
-        // From a second before the window can have opened, which leaves no unknown call in it.
-        let from_us = (refusal.sent_us).saturating_sub((self.window_ms + 1000) * 1000);
-        let to_us = refusal.answered_us;
-        let (cluster, unaccounted) = if self.timeline.healthy(from_us, to_us) {
-            findings.count(JUDGED, 1);
-            ("A healthy cluster".into(), 0)
-        } else if let Some(lost) = self.timeline.only_lost(from_us, to_us)
-            && !lost.contains(&refusal.node)
-        {
-            findings.count("refusals judged after a loss", 1);
-            let forfeit = lost.len() * (self.limit / 3);
-            let unknown = unknown.partition_point(|call| call.sent_us <= to_us);
-            let cluster =
-                format!("A cluster that may forfeit {forfeit}, with {unknown} calls unknown,");
-            (cluster, forfeit + unknown)
-        } else {
-            return;
+        let (from_us, to_us) = (
+            refusal.sent_us.saturating_sub(self.window_ms * 1000),
+            refusal.answered_us,
+        );
+        let (cluster, unaccounted) = match self.timeline.lost_shares(from_us, refusal) {
+            None => return,
+            Some(0) => {
+                findings.count(JUDGED, 1);
+                ("A healthy cluster".into(), 0)
+            }
+            Some(lost) => {
+                findings.count("refusals judged after a loss", 1);
+                let forfeit = lost * (self.limit / if self.window_ms > 60_000 { 50 } else { 3 });
+                let unknown = unknown.partition_point(|call| call.sent_us <= to_us);
+                let cluster =
+                    format!("A cluster that may forfeit {forfeit}, with {unknown} calls unknown,");
+                (cluster, forfeit + unknown)
+            }
         };
-        let count = admitted.partition_point(|call| call.sent_us <= to_us);
+        let admitted = Vec::from_iter(admitted.filter(|call| call.sent_us <= to_us));
+        let count = admitted.len();
         let (name, limit) = (self.name, *self.limits(refusal).start());
         if count + unaccounted < limit {
             let message = format!(

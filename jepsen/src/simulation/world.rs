@@ -265,7 +265,7 @@ impl Testbed for Cluster {
                 nodes = &nodes[1..];
                 (Some(landmark::VOTE_CAST), 16)
             }
-            Fault::CrashRecall => (Some(landmark::SLICE_RECALLED), 10),
+            Fault::CrashRecall => (Some(landmark::SHARES_RECALLED), 10),
             _ => (None, 60),
         };
         for &node in nodes {

@@ -60,7 +60,7 @@ pub async fn decide(
     Ok(respond(&decision, id, body.dry_run, headers))
 }
 
-fn request<'p, 'c>(
+pub(super) fn request<'p, 'c>(
     policy: &'p Policy,
     body: &'c CheckBody,
     reserves: bool,
@@ -130,7 +130,11 @@ fn respond(decision: &Decision, id: &RequestId, dry_run: bool, mut headers: Head
     response
 }
 
-fn describe(decision: &Decision, request_id: &str, dry_run: bool) -> (StatusCode, wire::Decision) {
+pub(super) fn describe(
+    decision: &Decision,
+    request_id: &str,
+    dry_run: bool,
+) -> (StatusCode, wire::Decision) {
     let explain = |refusal| decision::explain(decision, refusal, request_id);
     let (status, error) = decision.refusal().map(explain).unzip();
     let (operation, cost) = decision.parts[0].clone();

@@ -1,6 +1,7 @@
 //! The JSON API. Each file opens with its routes, and their handlers follow.
 
 pub mod accounts;
+pub mod batch;
 pub mod check;
 pub mod counters;
 pub mod members;

@@ -8,12 +8,12 @@ use utoipa::ToSchema;
 
 use crate::api::access::Role::{Admin, Check};
 use crate::api::failure::Failure;
-use crate::api::json::{Json, merge};
+use crate::api::json::{Json, merge, parse};
 use crate::api::route::examples::{EXPIRY, RESERVATION_ID, ended, open_reservation};
 use crate::api::route::{Body, Params, Reply, Route, Segment, Shared};
 use crate::api::text;
 use crate::ledger::{self, ReservationId, Settled, Settlement};
-use crate::limiter::Limiter;
+use crate::limiter::{Decisions, Limiter};
 use crate::wire::{Code::*, ConfirmBody, ExtendBody, ReleaseBody, Reservation, Reservations};
 
 pub fn routes() -> Vec<Route> {
@@ -36,7 +36,7 @@ pub fn routes() -> Vec<Route> {
         Route::new(Check, "POST /v1/reservations/{id}/release", release)
             .summary("Give a reservation back")
             .note(
-                "Units and slots return; rates keep their count. For 5 minutes a repeat is a 200.",
+                "Units and slots return; a rate of requests keeps its count. For 5 minutes a repeat is a 200.",
             )
             .takes(json!({}))
             .gives("Released.", ended("released", 0))
@@ -64,28 +64,67 @@ async fn get_reservation(limiter: Shared, id: Segment) -> Reply<Reservation> {
     Ok(Json(reservation))
 }
 
+impl From<ConfirmBody> for Settlement {
+    fn from(ConfirmBody { units, result }: ConfirmBody) -> Settlement {
+        let result = result.map(|result| result.get().into());
+        Settlement::Confirm { units, result }
+    }
+}
+
+impl From<ReleaseBody> for Settlement {
+    fn from(body: ReleaseBody) -> Settlement {
+        let strike = body.strike.unwrap_or(true);
+        Settlement::Release { strike }
+    }
+}
+
+impl From<ExtendBody> for Settlement {
+    fn from(ExtendBody { ttl_ms }: ExtendBody) -> Settlement {
+        Settlement::Extend { ttl_ms }
+    }
+}
+
 async fn confirm(limiter: Shared, id: Segment, body: Body<ConfirmBody>) -> Reply<Reservation> {
-    let Json(ConfirmBody { units, result }) = body?;
-    let result = result.map(|result| result.get().into());
-    settle(&limiter, id, Settlement::Confirm { units, result }).await
+    let settlement = body?.0.into();
+    settle(&limiter.decisions, &id?, settlement).await.map(Json)
 }
 
 async fn release(limiter: Shared, id: Segment, body: Body<ReleaseBody>) -> Reply<Reservation> {
-    let strike = body?.0.strike.unwrap_or(true);
-    settle(&limiter, id, Settlement::Release { strike }).await
+    let settlement = body?.0.into();
+    settle(&limiter.decisions, &id?, settlement).await.map(Json)
 }
 
 async fn extend(limiter: Shared, id: Segment, body: Body<ExtendBody>) -> Reply<Reservation> {
-    let Json(ExtendBody { ttl_ms }) = body?;
-    settle(&limiter, id, Settlement::Extend { ttl_ms }).await
+    let settlement = body?.0.into();
+    settle(&limiter.decisions, &id?, settlement).await.map(Json)
 }
 
-async fn settle(limiter: &Limiter, id: Segment, settlement: Settlement) -> Reply<Reservation> {
-    let id = text::parse_reservation_id(&id?)?;
-    let (settled, place) = limiter.decisions.settle(id, settlement).await?;
+/// A call in a batch. `None` if the path is not a settlement's.
+pub async fn settle_at(
+    decisions: &Decisions,
+    path: &str,
+    body: &[u8],
+) -> Option<Result<Reservation, Failure>> {
+    let (id, verb) = path.strip_prefix("/v1/reservations/")?.split_once('/')?;
+    let settlement = match verb {
+        "confirm" => parse::<ConfirmBody>(body).map(Settlement::from),
+        "release" => parse::<ReleaseBody>(body).map(Settlement::from),
+        "extend" => parse::<ExtendBody>(body).map(Settlement::from),
+        _ => return None,
+    };
+    Some(async { settle(decisions, id, settlement?).await }.await)
+}
+
+async fn settle(
+    decisions: &Decisions,
+    id: &str,
+    settlement: Settlement,
+) -> Result<Reservation, Failure> {
+    let id = text::parse_reservation_id(id)?;
+    let (settled, place) = decisions.settle(id, settlement).await?;
     let mut reservation = describe(id, settled, None);
     reservation.place = Some(text::place(place));
-    Ok(Json(reservation))
+    Ok(reservation)
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -10,6 +10,7 @@ use crate::policy::{
     KINDS, MAX_ACCOUNT_TYPE_BYTES, MAX_COUNT, MAX_KEY_BYTES, MAX_KEYS, MAX_SECRET_BYTES,
     MAX_TTL_MS, MAX_WAIT_MS,
 };
+use crate::wire::MAX_BATCH_CALLS;
 use crate::wire::names::{MAX_ADDRESS_BYTES, MAX_NAME_BYTES};
 
 pub const METHOD_PATTERN: &str = "^[A-Za-z0-9_-]+$";
@@ -83,6 +84,7 @@ fn narrowings() -> Value {
             "path": {"pattern": "^/"}, "cost": count, "size": count, "idempotency_key": key,
             "fingerprint": short, "ttl_ms": ttl, "wait_ms": {"maximum": MAX_WAIT_MS},
         },
+        "BatchBody": {"calls": {"maxItems": MAX_BATCH_CALLS}},
         "ConfirmBody": {"units": count},
         "ExtendBody": {"ttl_ms": ttl},
         "AdjustBody": {"name": short, "units": count, "at": time, "idempotency_key": key},

@@ -46,6 +46,7 @@ impl Call {
     pub fn post<'a>(&self, path: &[&'a str]) -> transport::Request<'a> {
         let mut request = transport::Request::new(Method::POST, path);
         (request.timeout, request.deadline) = (ATTEMPT_TIMEOUT, Some(self.deadline));
+        request.is_batchable = true;
         request
     }
 

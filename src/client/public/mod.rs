@@ -32,7 +32,8 @@ const DEFAULT_DEADLINE: Duration = Duration::from_secs(10);
 ///
 /// A call goes to the node that answered last, and on to the others if that fails. When all have
 /// failed, it backs off for 1, 2, 4, 8, 16 and then 30 s, with jitter, within its
-/// [deadline](ClientBuilder::deadline). Calls need a Tokio runtime with I/O and time enabled.
+/// [deadline](ClientBuilder::deadline). Calls that are made at the same time share one request.
+/// Calls need a Tokio runtime with I/O and time enabled.
 ///
 /// ```no_run
 /// # async fn export() -> Result<(), quorate::Error> { Ok(()) }

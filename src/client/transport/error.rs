@@ -4,7 +4,7 @@ use reqwest::StatusCode;
 
 use crate::wire::{Code, Failure};
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
     /// Nothing could be sent.
     #[error("{0}")]

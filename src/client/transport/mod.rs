@@ -3,8 +3,10 @@
 //! A request moves on to the next node only when that cannot apply it twice: it never left, the
 //! node said that it was not applied, or a repeat does no harm.
 
+mod batch;
 mod error;
 mod node;
+mod reply;
 #[cfg(feature = "server")]
 mod routes;
 
@@ -13,17 +15,21 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
-use reqwest::{Certificate, Method, StatusCode};
+use reqwest::{Certificate, Method};
 use serde::Serialize;
+use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout};
+use ulid::Ulid;
 
 pub use self::error::Error;
 use self::node::{Node, parse_proxy};
+pub(super) use self::reply::Reply;
 #[cfg(feature = "server")]
 pub use self::{
     node::is_loopback_host,
     routes::{Answer, Page},
 };
+use crate::wire;
 
 /// For the commands, which may be far from the cluster. A running node answers within 2 s.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -48,6 +54,8 @@ pub(super) struct Request<'a> {
     pub request_id: Option<HeaderValue>,
     /// Whether it may be sent again when it may already have been applied.
     pub is_repeatable: bool,
+    /// Whether it may share a batch with others.
+    pub is_batchable: bool,
     /// For each node.
     pub timeout: Duration,
     /// For all nodes together.
@@ -63,6 +71,7 @@ impl<'a> Request<'a> {
             query: Vec::new(),
             body: None,
             may_queue: false,
+            is_batchable: false,
             request_id: None,
             timeout: ANSWER_TIMEOUT,
             deadline: None,
@@ -77,6 +86,7 @@ impl<'a> Request<'a> {
 
     /// With no `wait_ms`, the operation's own applies, which only the cluster knows.
     pub fn allow_wait(&mut self, wait_ms: Option<u64>) {
+        self.is_batchable &= wait_ms.is_none_or(|ms| ms == 0);
         let wait_ms = wait_ms.unwrap_or(MAX_WAIT_MS);
         self.may_queue = wait_ms > 0;
         self.timeout += Duration::from_millis(wait_ms);
@@ -85,19 +95,6 @@ impl<'a> Request<'a> {
     fn time_left(&self) -> Duration {
         let left = self.deadline.map(|at| at.duration_since(Instant::now()));
         left.map_or(self.timeout, |left| left.min(self.timeout))
-    }
-}
-
-pub(super) struct Reply {
-    url: String,
-    pub status: StatusCode,
-    pub headers: HeaderMap,
-    pub body: String,
-}
-
-impl Reply {
-    pub fn into_error(self) -> Error {
-        Error::answered(self.url, self.status, self.body)
     }
 }
 
@@ -190,6 +187,39 @@ async fn attempt(node: &Node, request: &Request<'_>) -> Result<Reply, Error> {
 }
 
 async fn exchange(node: &Node, request: &Request<'_>) -> Result<Reply, Error> {
+    let turn = request.is_batchable.then(|| node.batcher.begin());
+    let batched = match &turn {
+        Some(turn) if !turn.is_alone => in_batch(node, request).await,
+        _ => None,
+    };
+    let reply = match batched {
+        Some(reply) => reply?,
+        None => alone(node, request).await?,
+    };
+    node.note_answer();
+    match reply.status.is_server_error() {
+        true => Err(reply.into_error()),
+        false => Ok(reply),
+    }
+}
+
+async fn in_batch(node: &Node, request: &Request<'_>) -> batch::Answer {
+    let (_, body) = request.body.as_ref()?;
+    let id = wire::request_id(request.request_id.as_ref(), Ulid::generate);
+    let call = batch::Call {
+        path: format!("/{}", request.path.join("/")),
+        body: RawValue::from_string(body.clone()).ok()?,
+        request_id: id.to_str().ok()?.to_owned(),
+        timeout: request.time_left(),
+    };
+    let answer = node.batcher.join(call, node.url(), || node.post_batch());
+    match timeout(request.time_left(), answer).await {
+        Ok(Ok(answer)) => answer,
+        _ => Some(Err(Error::timed_out(node.url()))),
+    }
+}
+
+async fn alone(node: &Node, request: &Request<'_>) -> Result<Reply, Error> {
     let mut builder = node
         .request(request.method.clone(), &request.path)?
         .query(&request.query)
@@ -202,17 +232,5 @@ async fn exchange(node: &Node, request: &Request<'_>) -> Result<Reply, Error> {
     if let Some(id) = &request.request_id {
         builder = builder.header("x-request-id", id);
     }
-    let lost = |error| Error::transport(node.url(), error);
-    let mut response = builder.send().await.map_err(lost)?;
-    node.note_answer();
-    let reply = Reply {
-        url: node.url().to_owned(),
-        status: response.status(),
-        headers: std::mem::take(response.headers_mut()),
-        body: response.text().await.map_err(lost)?,
-    };
-    if reply.status.is_server_error() {
-        return Err(reply.into_error());
-    }
-    Ok(reply)
+    Reply::to(builder, node.url()).await
 }

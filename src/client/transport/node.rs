@@ -8,6 +8,7 @@ use reqwest::header::HeaderMap;
 use reqwest::{Certificate, Method, Proxy, RequestBuilder, Url, redirect};
 
 use super::Error;
+use super::batch::Batcher;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -19,6 +20,7 @@ pub(super) struct Node {
     url: Url,
     http: reqwest::Client,
     answered_at: Mutex<Option<Instant>>,
+    pub batcher: Batcher,
 }
 
 impl Node {
@@ -56,6 +58,7 @@ impl Node {
             url,
             http,
             answered_at: Mutex::default(),
+            batcher: Batcher::default(),
         })
     }
 
@@ -74,6 +77,10 @@ impl Node {
             url.extend(utf8_percent_encode(segment, ESCAPED));
         }
         Ok(self.http.request(method, url))
+    }
+
+    pub fn post_batch(&self) -> RequestBuilder {
+        self.http.post(format!("{}/v1/batch", self.url()))
     }
 
     pub fn note_answer(&self) {

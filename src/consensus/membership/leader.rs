@@ -30,7 +30,7 @@ const TEND_EVERY: Duration = Duration::from_millis(100);
 const TURN_TIMEOUT: Duration = Duration::from_secs(1);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(3);
-/// A node that is told to leave finishes its requests and hands back its slices within this.
+/// A node that is told to leave finishes its requests and hands back its shares within this.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
 const LEAVE_POLL: Duration = Duration::from_millis(10);
 
@@ -282,7 +282,7 @@ impl Coordinator {
             ];
             self.commit(ChangeMembers::Batch(steps)).await?;
         }
-        // As a learner it still gets the log, so its callers see a clean stop and no slice is lost.
+        // As a learner it still gets the log, so its callers see a clean stop and no share is lost.
         if let Some((peer, vote)) = self.peers.by_node(node).zip(self.votes.own())
             && let Ok(Reply::Done) = peer.call(&Rpc::Leave(vote), PROBE_TIMEOUT).await
         {

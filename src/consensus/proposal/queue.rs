@@ -48,7 +48,7 @@ pub struct Queued {
 
 impl Queued {
     fn is_report(&self) -> bool {
-        matches!(&self.command, Command::Report(reports) if !reports.is_empty())
+        matches!(self.command, Command::Report(_))
     }
 }
 
@@ -56,6 +56,7 @@ impl Queued {
 pub struct Queue {
     items: VecDeque<Queued>,
     bytes: usize,
+    reports: usize,
     pub shedding: Shedding,
 }
 
@@ -83,13 +84,16 @@ impl Queue {
         {
             return Err(Unavailable::Overloaded);
         }
+        // Other nodes wait for a report, so it passes all but the reports before it. Their sender
+        // bounds them, so they cannot starve the decisions.
+        let is_first =
+            |items: &VecDeque<Queued>| items.iter().take(self.reports).all(Queued::is_report);
+        let place = match queued.is_report() && is_first(&self.items) {
+            true => self.reports,
+            false => length,
+        };
         self.enter(&queued);
-        // Other nodes wait for a report, and its totals hold in any order. Only one goes first, so
-        // that many cannot starve the decisions.
-        match queued.is_report() && !self.items.front().is_some_and(Queued::is_report) {
-            true => self.items.push_front(queued),
-            false => self.items.push_back(queued),
-        }
+        self.items.insert(place, queued);
         Ok(())
     }
 
@@ -104,6 +108,7 @@ impl Queue {
     pub fn pop_if(&mut self, now: Instant, fits: impl FnOnce(usize) -> bool) -> Option<Queued> {
         let mut queued = self.items.pop_front_if(|next| fits(next.weight))?;
         self.bytes -= queued.weight;
+        self.reports -= usize::from(queued.is_report());
         self.shedding.leave(queued.lane);
         let waited = now - queued.caller.asked;
         if (queued.lane).is_some_and(|lane| self.shedding.sheds_late(lane, waited)) {
@@ -117,6 +122,7 @@ impl Queue {
             let stays = stays(&mut queued.caller);
             if !stays {
                 self.bytes -= queued.weight;
+                self.reports -= usize::from(queued.is_report());
                 self.shedding.leave(queued.lane);
             }
             stays
@@ -134,6 +140,7 @@ impl Queue {
 
     fn enter(&mut self, queued: &Queued) {
         self.bytes += queued.weight;
+        self.reports += usize::from(queued.is_report());
         self.shedding.enter(queued.lane);
     }
 }

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::machine::{Raft, membership};
+use super::pacing::Pacing;
 use super::replica::Replica;
 use crate::consensus::proposal::Inbox;
 use crate::consensus::settings::Timeouts;
@@ -21,7 +22,7 @@ use crate::consensus::time::{self, ClockReading, LeaderClock, PROOF_LIFE};
 use crate::consensus::transport::Peers;
 use crate::consensus::transport::message::{Build, Reply, Rpc};
 use crate::consensus::votes::Votes;
-use crate::env::clock::{Instant, Moment, sleep, timeout, timeout_at};
+use crate::env::clock::{Instant, Moment, sleep, sleep_until, timeout, timeout_at};
 use crate::ledger::{Batch, Format, Stamp, Zones};
 use crate::storage::{EncodedBatch, NodeId, Types, Vote};
 
@@ -263,7 +264,7 @@ impl Leader {
     }
 
     async fn commit_batches(&self, state: &LeaderState) {
-        let mut sweep_check = Instant::now();
+        let (mut sweep_check, mut pacing) = (Instant::now(), Pacing::default());
         loop {
             let mut sweep = false;
             if Instant::now() >= sweep_check {
@@ -293,10 +294,14 @@ impl Leader {
                 ..Batch::default()
             };
             let started = Instant::now();
+            let next = pacing.next_after(&batch.proposals, started);
             self.commit(state, batch).await;
             // A sweep does a bounded amount of work, so another may be due. Decisions get a turn first.
             if sweep {
                 sweep_check = Instant::now() + started.elapsed().min(SWEEP_CHECK_EVERY);
+            }
+            if Instant::now() < next {
+                sleep_until(next).await;
             }
         }
     }

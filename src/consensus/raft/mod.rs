@@ -10,6 +10,7 @@ mod election;
 mod leader;
 mod machine;
 mod network;
+mod pacing;
 mod replica;
 mod retention;
 mod rpc;

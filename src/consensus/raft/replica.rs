@@ -14,18 +14,18 @@ use crate::consensus::proposal::Submissions;
 use crate::consensus::time::{LastStamp, Proofs};
 use crate::env::clock::Moment;
 use crate::env::landmark;
-use crate::ledger::{Batch, Command, Format, Frozen, Incarnation, Ledger, Recall, Zones, codec};
+use crate::ledger::{Applied, Batch, Command, Format, Frozen, Incarnation, Ledger, Zones, codec};
 use crate::storage::{self, Checkpoint, Entry, Membership, Payload, SnapshotMeta};
 
 /// A few hundred decisions.
 const QUICK_BYTES: usize = 16 << 10;
 
-/// Called with the ledger still locked, so that no request sees the change before it is heeded.
-pub type OnNotice = Box<dyn Fn(&Ledger, Notice) + Send + Sync>;
+pub type OnNotice = Box<dyn Fn(Notice) + Send + Sync>;
 
 #[derive(Debug)]
 pub enum Notice {
-    Recalls(Vec<Recall>),
+    /// An entry has made this many recalls.
+    Recalls(u64),
     /// A snapshot replaced the ledger, and any recall in the entries that it skipped was missed.
     Replaced,
 }
@@ -85,7 +85,7 @@ fn is_everyday(batch: &Batch) -> bool {
         && commands.all(|it| {
             matches!(
                 it,
-                Command::Decide(_) | Command::Settle(..) | Command::Report(_)
+                Command::Decide(_) | Command::Settle(..) | Command::Report(_) | Command::Tallies(_)
             )
         })
 }
@@ -191,22 +191,21 @@ impl Replica {
 
     fn apply_to(&self, mut ledger: RwLockWriteGuard<Ledger>, entry: &Entry, batch: Option<Batch>) {
         let index = entry.log_id.index;
-        let mut answers = Vec::new();
         self.index.store(index, Ordering::Relaxed);
-        if let Some(batch) = &batch {
+        let applied = batch.as_ref().map_or_else(Applied::default, |batch| {
             let applied = ledger.apply(index, batch, self.incarnation);
             self.follow(&ledger);
-            if !applied.recalls.is_empty() {
-                (self.notice)(&ledger, Notice::Recalls(applied.recalls));
-            }
-            answers = applied.answers;
-        }
+            applied
+        });
         drop(ledger);
+        if applied.recalls > 0 {
+            (self.notice)(Notice::Recalls(applied.recalls));
+        }
         for bytes in [&self.growth_bytes, &self.logged_bytes] {
             bytes.fetch_add(entry.weight() as u64, Ordering::Relaxed);
         }
         self.applied.send_replace(index);
-        self.submissions.settle(answers);
+        self.submissions.settle(applied.answers);
     }
 
     /// Called with the ledger locked, so that no request sees it with a time that it has left.
@@ -252,11 +251,11 @@ impl Replica {
         *ledger = new;
         self.index.store(index, Ordering::Relaxed);
         self.follow(&ledger);
-        (self.notice)(&ledger, Notice::Replaced);
         drop(ledger);
         self.growth_bytes.store(0, Ordering::Relaxed);
         self.submissions.fail_pending();
         self.proofs.release();
+        (self.notice)(Notice::Replaced);
         self.applied.send_replace(index);
         Ok(())
     }

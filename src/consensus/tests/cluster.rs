@@ -167,7 +167,7 @@ impl Cluster {
             ..Settings::new(node.directory.clone())
         };
         let (noticed, halted) = (node.events.clone(), node.events.clone());
-        let notice = Box::new(move |_: &_, notice| {
+        let notice = Box::new(move |notice| {
             noticed.lock().snapshots += usize::from(matches!(notice, Notice::Replaced));
         });
         let halt = Box::new(move |reason| halted.lock().halted = Some(reason));

@@ -28,7 +28,7 @@ impl StoreBuilder<Types, Store, Machine, TempDir> for Fresh {
             Default::default(),
             &Default::default(),
             Incarnation(0),
-            Box::new(|_, _| {}),
+            Box::new(|_| {}),
         );
         let machine = Machine::new(Arc::new(replica), store.clone(), directory);
         Ok((root, store, machine))

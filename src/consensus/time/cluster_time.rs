@@ -4,7 +4,7 @@
 //! a jump, to a time that a majority has reached, or back by running slow. The one exception
 //! is a leap, a jump of over an hour, which the ledger can undo when a majority of clocks come back.
 //!
-//! Slices rest on one invariant: every live proof's [`Now::latest`] has reached every
+//! Shares rest on one invariant: every live proof's [`Now::latest`] has reached every
 //! [`Stamp::known`]. `latest` runs at least as fast as the leader's clock, so only jumps can break
 //! it, and `known` leaves those out for as long as an older proof may live. Across leaders it holds
 //! because each commits a stamp before it gives a proof, and the next one starts from that stamp.
@@ -13,13 +13,12 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::env::clock::Moment;
-use crate::ledger::{LEAP_MS, Now, Stamp, Time, Undoable};
+use crate::ledger::{LEAP_MS, Now, PROOFS_GONE_MS, Stamp, Time, Undoable};
 
 /// Counted from when the proof was asked for.
 pub const PROOF_LIFE: Duration = Duration::from_secs(1);
 
-/// After this long by the leader's clock, no earlier proof is alive by its holder's.
-const PROOFS_GONE: Duration = Duration::from_millis(1100);
+const PROOFS_GONE: Duration = Duration::from_millis(PROOFS_GONE_MS);
 
 /// How far two monotonic clocks' rates may differ.
 const DRIFT_PERCENT: u32 = 1;

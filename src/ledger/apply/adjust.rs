@@ -61,8 +61,8 @@ impl Ledger {
                 self.edit_counter(index, &demand.key, |counter| {
                     counter.periods().top_up(&demand, now, units)
                 });
-                if keys.get(ACCOUNT_KEY).is_some() {
-                    self.note_owner(&demand, keys);
+                if let Some(id) = keys.get(ACCOUNT_KEY) {
+                    self.note_owner(&demand, Some(id));
                 }
                 units
             }
@@ -87,10 +87,11 @@ impl Ledger {
         adjusted(self, units, false)
     }
 
-    /// Clears a counter and says how much that freed, unless slices have to come back first.
+    /// Clears a counter and says how much that freed, unless shares have to come back first.
     fn reset(&mut self, demand: &Demand) -> Option<u64> {
-        let (found, stamp) = (self.find(demand), self.stamp);
-        if found.window().is_some_and(|it| it.awaits_slices(stamp)) {
+        let (found, stamp) = (self.find_with_shares(demand), self.stamp);
+        let awaits_slices = found.window().is_some_and(|it| it.awaits_slices(stamp));
+        if awaits_slices || found.lent.units > found.lent.lost {
             self.recall(demand);
             return None;
         }
@@ -103,6 +104,7 @@ impl Ledger {
             Counter::Quota(periods) => freed = periods.refund(u64::MAX, stamp.now),
             _ => *counter = Counter::blank(&demand.limit.kind),
         });
+        self.reopen_shares(demand);
         Some(freed)
     }
 

@@ -11,7 +11,7 @@ use crate::ledger::{
     Reservation, Reserve, ResolvedRequest, Standing, Time, Verdict, check_new_counters, demands,
     evaluate, operation,
 };
-use crate::policy::Kind;
+use crate::policy::{ACCOUNT_KEY, Kind};
 
 impl Ledger {
     /// Every replica charges, and only the asker's (`is_mine`) builds the answer.
@@ -21,7 +21,7 @@ impl Ledger {
         asker: Incarnation,
         is_mine: bool,
     ) -> Result<Outcome, Rejection> {
-        self.take_reports(&request.reports);
+        self.take_tallies(&request.tallies);
         if request.policy_version != self.policy_version {
             return Err(Rejection::Outdated);
         }
@@ -33,9 +33,6 @@ impl Ledger {
             (self.tables).change(probe.index, |table| table.meta.is_probed = true);
         }
         demands.retain(|demand| !demand.is_unshared());
-        if self.recall_held_over(demands.iter()) {
-            return Ok(Outcome::Recalled);
-        }
         let first = self.first_request(request.idempotency)?;
         let replay = first.map(IdempotencyRecord::replay);
         let is_first = replay.is_none();
@@ -43,7 +40,7 @@ impl Ledger {
         // Nobody would settle a reservation for work that is over.
         let reserve = request.reserve.filter(|_| is_first && !is_late);
 
-        let found: SmallVec<[_; 4]> = demands.iter().map(|it| self.find(it)).collect();
+        let found: SmallVec<[_; 4]> = demands.iter().map(|it| self.find_with_shares(it)).collect();
         let binding = found.iter().filter(|it| binds(it.demand));
         let earliest = now.plus(request.min_delay_ms);
         let (start, refusal) = match evaluate(binding.clone(), self.stamp, earliest) {
@@ -80,6 +77,9 @@ impl Ledger {
                 debug_assert!(is_late || start > now || !is_over(demand, standing.level));
                 standings.extend(is_mine.then_some(standing));
                 holds.extend(hold);
+                if refusal.is_some() {
+                    self.recall_if_overdrawn(demand);
+                }
             }
         }
         if request.borrow && refusal.is_none() {
@@ -126,8 +126,10 @@ impl Ledger {
         let is_held = demand.part == 0 && (!demand.is_rate() || demand.counts_units());
         let id = reserve.filter(|_| is_held).map(|reserve| reserve.id);
         // The limits that may refuse have had their room checked.
-        let room = || (demand.check_keys(self.tables[index].keys() + 1)).and(self.check_room(1));
-        let has_room = !demand.limit.shadow || room().is_ok();
+        let has_room = !demand.limit.shadow || self.has_room_for(demand, 1);
+        if has_room && !demand.dry_run {
+            self.charge_lost_shares(demand, stamp.now);
+        }
         let charged = self.write(index, &demand.key, |access, counters| {
             access.charge(counters, has_room, demand, stamp, start, id)
         });
@@ -137,7 +139,7 @@ impl Ledger {
         if let Some(part) = request.parts().nth(demand.part)
             && charged.is_written
         {
-            self.note_owner(demand, &part.keys);
+            self.note_owner(demand, part.keys.get(ACCOUNT_KEY));
         }
         if charged.held.is_some() && demand.is_rate() {
             (self.tables).change(index, |table| table.meta.is_corrected = true);

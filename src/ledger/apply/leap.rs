@@ -10,10 +10,11 @@ use std::sync::Arc;
 use crate::ledger::counter::{ChargedSpan, Counter, Ending, HeldAmount};
 use crate::ledger::state::idempotency::IdempotencyRecord;
 use crate::ledger::state::leap::{Kept, KeptId, KeptTable, MAX_LEAPS};
+use crate::ledger::state::loans::Loan;
 use crate::ledger::{
     Demand, Digest, Key, LEAP_MS, Leap, Ledger, Reservation, ReservationId, Stamp, Time,
 };
-use crate::policy::{Kind, MAX_TTL_MS};
+use crate::policy::{ACCOUNT_KEY, Kind, MAX_TTL_MS};
 
 /// Whether a leap would end its counters, which are therefore kept. A quota's periods stay anyway.
 fn is_kept(kind: &Kind) -> bool {
@@ -122,6 +123,7 @@ impl Ledger {
         };
 
         self.turn_back_edits_and_quotas(turn);
+        self.turn_back_lending(now);
         self.turn_back_reservations(turn);
         self.turn_back_idempotency(turn, &kept);
         for record in kept.view().iter() {
@@ -180,6 +182,12 @@ impl Ledger {
         }
     }
 
+    fn turn_back_lending(&mut self, now: Time) {
+        self.lending.holders.turn_back(now);
+        let end = |_: &_, loan: &mut Loan| (loan.until, loan.awaited) = (now, (0, now));
+        self.lending.loans.edit_where(|_| true, end);
+    }
+
     fn turn_back_reservations(&mut self, turn: Turn) {
         for id in self.open.keys_where(|_, _| true) {
             let open = self.open.get(&id).map(|it| self.turned_back(it, turn));
@@ -231,7 +239,7 @@ impl Ledger {
                 Counter::Slots(_) => drop(it.charge(&demand, turn.now.into(), turn.now, Some(id))),
                 _ => {}
             });
-            self.note_owner(&demand, &open.keys);
+            self.note_owner(&demand, open.keys.get(ACCOUNT_KEY));
         }
         self.ended.remove(&id);
         self.open.insert(&id, self.turned_back(open, turn));
@@ -294,11 +302,7 @@ fn rejoin(
     mut demand: Demand,
     turn: Turn,
 ) {
-    let mut live = mem::replace(counter, old);
-    if let (Counter::Window(old), Counter::Window(live)) = (&mut *counter, &mut live) {
-        old.forfeit_slices();
-        live.forfeit_slices();
-    }
+    let live = mem::replace(counter, old);
     let (mut lapsed, leapt) = (counter.clone(), turn.now.plus(turn.back_ms));
     for &(held, amount, ending) in expiries {
         demand.amount = amount;

@@ -9,6 +9,7 @@ mod settle;
 
 use std::sync::Arc;
 
+use super::lending::REPORT_GRACE_MS;
 use super::{
     Answer, Applied, Batch, Command, Executed, Incarnation, Ledger, Outcome, Place, Rejection,
     Stamp, Time,
@@ -22,6 +23,7 @@ impl Ledger {
     /// Applies the log entry at `index`, and says what it means for the node that is running as `me`.
     pub fn apply(&mut self, index: u64, batch: &Batch, me: Incarnation) -> Applied {
         let (before, leapt_ms) = (self.stamp.now, self.leaps.leapt_ms);
+        let recalls = self.holders().recalls;
         self.follow_leader(batch);
         self.advance(batch.stamp, batch.sweep);
         let at = self.stamp.now;
@@ -39,11 +41,13 @@ impl Ledger {
             let commands = proposal.commands.iter().filter(|_| is_timely);
             let mut outcomes = Vec::new();
             for (command, offset) in commands.zip(&mut offsets) {
+                let recalls = self.holders().recalls;
                 let outcome = self.execute(command, proposal.incarnation, is_mine);
                 if is_mine {
                     outcomes.push(Executed {
                         outcome: outcome.unwrap_or_else(Outcome::Rejected),
                         place: Place { index, offset, at },
+                        has_recalled: recalls < self.holders().recalls,
                     });
                 }
             }
@@ -55,8 +59,7 @@ impl Ledger {
             }
         }
         self.follow_new_calendars_v1();
-        let mine = self.recalls.drain(..).filter(|(holder, _)| *holder == me);
-        let recalls = mine.map(|(_, recall)| recall).collect();
+        let recalls = self.holders().recalls - recalls;
         Applied { answers, recalls }
     }
 
@@ -71,8 +74,16 @@ impl Ledger {
             Command::Seed { policy, salt } => self.seed(policy, *salt),
             Command::Decide(request) => self.decide(request, asker, is_mine),
             Command::Settle(id, settlement) => self.settle(*id, settlement),
-            Command::Report(reports) => {
-                self.take_reports(reports);
+            Command::Tallies(tallies) => {
+                self.take_tallies(tallies);
+                Ok(Outcome::Done)
+            }
+            Command::Report(report) => {
+                self.take_report(report, asker);
+                Ok(Outcome::Done)
+            }
+            Command::Revoke(holder) => {
+                (self.lending.holders).revoke(|it| it.incarnation == *holder);
                 Ok(Outcome::Done)
             }
             Command::SetPolicy { text, force } => self.set_policy(text.policy(), *force),
@@ -119,6 +130,7 @@ impl Ledger {
         let now = self.stamp.now.max(stamp.now);
         let known = self.stamp.known.max(stamp.known).min(now);
         self.stamp = Stamp { now, known };
+        self.lending.holders.note_time(self.stamp);
         // A copy of a proposal would be timely again if a leap were undone.
         let steady = now.minus(self.rules().undoable_ms);
         self.watermarks.forget_before(steady);
@@ -134,12 +146,18 @@ impl Ledger {
         let mut budget = STEP;
         self.ended.sweep(now, &mut budget);
         self.idempotency.sweep(now, &mut budget);
-        // A window has to stay for as long as a slice of it may be spent.
-        self.sweep_counters(known, &mut budget);
+        self.end_loans(&mut budget);
+        self.lending.lowered.sweep(steady, &mut budget);
+        // A counter has to stay for as long as a holder may add to it.
+        self.sweep_counters(known.minus(self.report_grace_ms()), &mut budget);
         self.settings.billing.sweep(steady, &mut budget);
         for (leap, kept) in self.leaps.pending.iter().zip(&mut self.kept) {
             kept.sweep(now.minus(leap.ahead_ms), &mut budget);
         }
+    }
+
+    fn report_grace_ms(&self) -> u64 {
+        REPORT_GRACE_MS * u64::from(!self.holders().is_empty())
     }
 
     fn sweep_counters(&mut self, now: Time, budget: &mut usize) {
@@ -159,13 +177,15 @@ impl Ledger {
     /// When a batch with `sweep` set next has work to do.
     pub fn next_due(&self) -> Option<Time> {
         let Stamp { now, known } = self.stamp;
-        let counters = match self.tables.next_due() {
+        let counters = match self.tables.next_due().plus(self.report_grace_ms()) {
             // The last sweep had to leave it, and another at once would too.
             due if known < due && due <= now => now.plus(now.since(known).min(100)),
             due => due,
         };
         let due = [
             counters,
+            self.lending.loans.next_due(),
+            (self.lending.lowered.next_due()).plus(self.rules().undoable_ms),
             self.open.next_due(),
             self.ended.next_due(),
             self.idempotency.next_due(),

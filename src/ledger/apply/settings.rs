@@ -66,6 +66,7 @@ impl Ledger {
         }
         let (old, follows_edits) = (self.policy().clone(), self.format().follows_edits());
         self.settings.revision += u64::from(follows_edits);
+        let old_tables = Vec::from_iter(self.tables.iter().map(|table| table.meta.id));
         let tables = mem::take(&mut self.tables).into_vec().into_iter();
         let mut kept: Vec<_> = (tables.zip(&old.limits))
             .map(|(table, limit)| counts_alike(self.rules(), limit, new).then_some(table))
@@ -93,6 +94,7 @@ impl Ledger {
         }
         Arc::make_mut(&mut self.settings.rules).policy = new.clone();
         self.policy_version += 1;
+        self.note_lowered_policy(&old, &old_tables);
         Ok(Outcome::PolicySet(old))
     }
 
@@ -125,6 +127,7 @@ impl Ledger {
         old.iter().for_each(|old| settings.census.count(old, -1));
         account.iter().for_each(|new| settings.census.count(new, 1));
         settings.accounts.edit(id, |slot| *slot = account.cloned());
+        self.note_lowered_account(id, old.as_deref());
         Ok(Outcome::AccountSet(old))
     }
 

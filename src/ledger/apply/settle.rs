@@ -15,7 +15,7 @@ use crate::ledger::{
     Account, Demand, Ledger, News, Outcome, Rejection, Reservation, ReservationId, Rules,
     Settlement, State, Time,
 };
-use crate::policy::Kind;
+use crate::policy::{ACCOUNT_KEY, Kind};
 
 /// How long an ending is remembered.
 const ENDED_MS: u64 = 5 * 60_000;
@@ -72,7 +72,7 @@ impl Ledger {
         self.reservation(id).map(Outcome::Settled)
     }
 
-    /// Whether slices must come back before the reservation can end with `units`; it recalls those.
+    /// Whether format 1's slices must come back before the reservation can end with `units`; it recalls those.
     /// Units beyond its estimate must fit a quota that refuses overage, or else the estimate is charged.
     fn must_wait_to_end(
         &mut self,
@@ -82,9 +82,6 @@ impl Ledger {
     ) -> Result<bool, Rejection> {
         let (rules, account) = (self.rules().clone(), self.account_of(&open.keys).cloned());
         let demands = self.demands_of(&rules, account.as_deref(), open, units);
-        if self.recall_held_over(demands.iter().map(|(demand, _)| demand)) {
-            return Ok(true);
-        }
         let (charges_all, mut lent) = (rules.format.charges_all_work(), Vec::new());
         for (mut demand, hold) in demands {
             demand.amount = demand.amount.saturating_sub(hold.held.amount);
@@ -180,6 +177,7 @@ impl Ledger {
             let mut held = HeldAmount { mark, ..hold.held };
             let is_watched = ending == Ending::Used && demand.is_quota() && demand.is_watched();
             let before = is_watched.then(|| self.standing(&demand, now).level);
+            self.charge_lost_shares(&demand, now);
             let new_lock = self.edit_counter(demand.index, &demand.key, |counter| {
                 let was_locked_until = counter.locked_until().max(now);
                 (held.amount, held.open) = (counter.settle(&demand, stamp, held, ending), false);
@@ -192,7 +190,8 @@ impl Ledger {
                 });
             }
             if ending == Ending::Used && held.amount > hold.held.amount {
-                self.note_owner(&demand, &open.keys);
+                self.note_owner(&demand, open.keys.get(ACCOUNT_KEY));
+                self.recall_if_overdrawn(&demand);
             }
             if let Some(before) = before {
                 self.watch_quota(&demand, before, self.standing(&demand, now).level, false);

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Command;
 use super::outcome::{Outcome, Place};
-use crate::ledger::{CounterId, Format, Incarnation, SliceId, Stamp, Time, Zones};
+use crate::ledger::{Format, Incarnation, Stamp, Time, Zones};
 
 /// One log entry: the proposals that reached the leader while the entry before was committing.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -56,7 +56,8 @@ pub struct Proposal {
 #[derive(Debug, Default)]
 pub struct Applied {
     pub answers: Vec<Answer>,
-    pub recalls: Vec<Recall>,
+    /// How many recalls it made. The ledger's state has them too, so they may be missed.
+    pub recalls: u64,
 }
 
 /// The fate of one of this node's proposals. No lower `sequence` can be applied after it.
@@ -71,13 +72,8 @@ pub struct Answer {
 pub struct Executed {
     pub outcome: Outcome,
     pub place: Place,
-}
-
-/// Wakes a slice's holder to hand it back. The ledger's state has the recall too, so it may be missed.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Recall {
-    pub counter: CounterId,
-    pub slice: SliceId,
+    /// Holders may go by what was before it until they have answered a recall.
+    pub has_recalled: bool,
 }
 
 /// The last proposal seen from each incarnation that may still have one under way.

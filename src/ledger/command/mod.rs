@@ -4,14 +4,14 @@
 
 pub mod batch;
 pub mod outcome;
+pub mod report;
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::{
-    Account, CounterId, Digest, Keys, PolicyText, ReservationId, SliceId, Time, codec,
-};
+use self::report::{Report, Tally};
+use crate::ledger::{Account, Digest, Incarnation, Keys, PolicyText, ReservationId, Time, codec};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Command {
@@ -22,7 +22,7 @@ pub enum Command {
     },
     Decide(ResolvedRequest),
     Settle(ReservationId, Settlement),
-    Report(Vec<Report>),
+    Tallies(Vec<Tally>),
     SetPolicy {
         text: PolicyText,
         force: bool,
@@ -41,12 +41,18 @@ pub enum Command {
         idempotency: Option<Idempotency>,
     },
     Delivery(Delivery),
+    Report(Arc<Report>),
+    /// Stops waiting for a holder that the leader does not hear from.
+    Revoke(Incarnation),
 }
 
 impl Command {
+    /// It only makes the leader write an entry, which moves the ledger's time on.
+    pub const NOTHING: Command = Command::Tallies(Vec::new());
+
     /// Roughly the bytes that this takes in the log.
     pub fn weight(&self) -> usize {
-        let reports = |reports: &[Report]| reports.iter().map(Report::weight).sum::<usize>();
+        let tallies = |tallies: &[Tally]| tallies.iter().map(Tally::weight).sum::<usize>();
         64 + match self {
             Command::Seed { policy: text, .. } | Command::SetPolicy { text, .. } => {
                 text.as_str().len()
@@ -55,13 +61,14 @@ impl Command {
                 let parts = request
                     .parts()
                     .map(|part| part.operation.len() + part.keys.size());
-                parts.sum::<usize>() + reports(&request.reports)
+                parts.sum::<usize>() + tallies(&request.tallies)
             }
             Command::Settle(_, Settlement::Confirm { result, .. }) => {
                 result.as_deref().map_or(0, str::len)
             }
-            Command::Settle(..) | Command::Delivery(_) => 0,
-            Command::Report(list) => reports(list),
+            Command::Settle(..) | Command::Delivery(_) | Command::Revoke(_) => 0,
+            Command::Tallies(list) => tallies(list),
+            Command::Report(report) => report.weight(),
             Command::SetAccount { .. } => codec::encode(self).len(),
             Command::Adjust { keys, .. } => keys.size(),
         }
@@ -79,10 +86,10 @@ pub struct ResolvedRequest {
     pub idempotency: Option<Idempotency>,
     /// A delay that the asking node's own limits have already set.
     pub min_delay_ms: u64,
-    /// Asks for a slice of each window, if the request is admitted.
+    /// The node would have decided it alone with larger shares, and asks for slices.
     pub borrow: bool,
-    /// What the asking node has spent of these windows, counted before the request is.
-    pub reports: Vec<Report>,
+    /// In format 1, what the asking node has spent of these windows.
+    pub tallies: Vec<Tally>,
     /// Nobody would wait out a delay, so a limit that would set one refuses.
     pub is_immediate: bool,
     /// Further operations that stand or fall with the first. They are never reserved.
@@ -164,22 +171,6 @@ impl State {
             State::Released => "released",
             State::Expired => "expired",
         }
-    }
-}
-
-/// A holder's account of a slice. `spent` is a running total, so a report may be lost or repeated.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Report {
-    pub counter: CounterId,
-    pub slice: SliceId,
-    pub spent: u64,
-    /// The holder will spend no more, and the rest goes back to the window.
-    pub hand_back: bool,
-}
-
-impl Report {
-    pub fn weight(&self) -> usize {
-        24 + self.counter.key.size()
     }
 }
 

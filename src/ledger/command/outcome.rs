@@ -22,7 +22,7 @@ pub enum Outcome {
     PolicySet(Arc<Policy>),
     /// Holds the account that was replaced.
     AccountSet(Option<Arc<Account>>),
-    /// The answer depends on what other nodes hold. Their slices are recalled, nothing else has
+    /// The answer depends on what other nodes hold. Their shares are recalled, nothing else has
     /// changed, and the command is to be sent again shortly.
     Recalled,
     Rejected(Rejection),

@@ -128,6 +128,19 @@ impl Bucket {
         }
     }
 
+    /// Takes units that were admitted at `at`. The bucket does not know its past, so that is no
+    /// earlier than its last charge.
+    pub(super) fn count(&mut self, demand: &Demand, at: Time, units: u64) {
+        let terms = Terms::of(demand);
+        self.refill(&terms, at.max(self.at));
+        self.set_debt(demand, &terms, self.debt + u128::from(units) * terms.token);
+    }
+
+    pub(super) fn without_holds(&self) -> Bucket {
+        let holds = Vec::new();
+        Bucket { holds, ..*self }
+    }
+
     pub(super) fn correct(
         &mut self,
         demand: &Demand,

@@ -22,10 +22,10 @@ pub use self::quota::{NewCalendar, Periods, Unpacked};
 pub use self::sliding::Sliding;
 pub use self::types::{ChargedSpan, Ending, Fit, HeldAmount};
 use self::types::{MAX_PARTS, UNCERTAIN_WAIT_MS};
-pub use self::window::{Booked, Loans, Run, Slice, SlicesAndBookings, Span, Window};
+pub use self::window::{Booked, Loans, Run, SlicesAndBookings, Span, Window, WindowSlice};
 use super::demand::SAME_KIND;
 use super::table::Record;
-use super::{Demand, Level, ReservationId, Stamp, Standing, Time};
+use super::{Demand, Level, ReservationId, Spend, Stamp, Standing, Time};
 use crate::policy::{Algorithm, Kind};
 
 /// Every record is as large as the largest kind, so what is large or rare is boxed.
@@ -105,13 +105,7 @@ impl Counter {
     pub fn standing(counter: Option<&Counter>, demand: &Demand, now: Time) -> Standing {
         let level = Counter::level(counter, demand, now);
         debug_assert!(level.reserved <= level.used, "reserved is part of used");
-        Standing {
-            limit: demand.index,
-            part: demand.part,
-            key: demand.key.clone(),
-            level,
-            would_refuse: false,
-        }
+        demand.standing(level)
     }
 
     /// Counts an admitted demand, whose work starts at `start`. With an `id` it is held for that
@@ -141,6 +135,41 @@ impl Counter {
         let mut standing = Counter::standing(Some(self), demand, now);
         standing.would_refuse = would_refuse;
         (standing, mark)
+    }
+
+    /// Counts what a holder of a rate has admitted, whether it fits or not.
+    pub(super) fn count(&mut self, demand: &Demand, spend: Spend) {
+        match self {
+            Counter::Window(window) => window.count(demand, spend),
+            Counter::Sliding(sliding) => sliding.count(demand, spend),
+            Counter::Bucket(bucket) => bucket.count(demand, spend.latest(), spend.units),
+            _ => unreachable!("{SAME_KIND}"),
+        }
+    }
+
+    /// A rate's level once these spends are counted too.
+    pub fn level_with(
+        counter: Option<&Counter>,
+        demand: &Demand,
+        now: Time,
+        spends: impl Iterator<Item = Spend>,
+    ) -> Level {
+        if let Algorithm::TokenBucket { .. } = demand.rate().algorithm {
+            let mut bucket = match counter {
+                Some(Counter::Bucket(bucket)) => bucket.without_holds(),
+                _ => Bucket::default(),
+            };
+            spends.for_each(|spend| bucket.count(demand, spend.at, spend.units));
+            return bucket.level(demand, now);
+        }
+        let mut level = Counter::level(counter, demand, now);
+        for spend in spends.filter(|spend| now < spend.until()) {
+            if level.used == 0 {
+                level.reset_at = level.reset_at.and(Some(spend.until()));
+            }
+            level.add(spend.units);
+        }
+        level
     }
 
     /// Whether what is held at `mark` can grow by the demand's amount. `Fit::At(now)` is yes.

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use super::types::{ChargedSpan, Fit, HeldAmount, MAX_BOOKINGS, MAX_PARTS};
-use crate::ledger::{Demand, Level, Time};
+use crate::ledger::{Demand, Level, Spend, Time};
 use crate::policy::MAX_COUNT;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -54,6 +54,11 @@ impl Sliding {
             self.put(end, demand.amount);
         }
         ChargedSpan { start, end }
+    }
+
+    pub(super) fn count(&mut self, demand: &Demand, spend: Spend) {
+        self.drop_ended(spend.at);
+        self.put(spend.latest().plus(demand.rate().window_ms), spend.units);
     }
 
     fn drop_ended(&mut self, now: Time) {

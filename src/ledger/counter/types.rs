@@ -17,7 +17,7 @@ pub const UNCERTAIN_WAIT_MS: u64 = 1000;
 pub enum Fit {
     /// The first time, from the one asked about, at which there is room. May be [`Time::NEVER`].
     At(Time),
-    /// There is room only if nodes hand their slices back.
+    /// There is room only if nodes hand their shares back.
     Lent,
     /// The counter can hold no more parts.
     Full,

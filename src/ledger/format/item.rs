@@ -9,12 +9,14 @@ use serde::{Deserialize, Serialize};
 use crate::ledger::counter::Stored;
 use crate::ledger::state::counters::{Announced, Owner, TableMeta};
 use crate::ledger::state::edits::{Billing, Edits};
+use crate::ledger::state::holders::Holders;
 use crate::ledger::state::idempotency::IdempotencyRecord;
 use crate::ledger::state::leap::{Kept, KeptId, Leaps};
+use crate::ledger::state::loans::{Loan, Lowered};
 use crate::ledger::state::reservation::Ended;
 use crate::ledger::{
-    Account, Digest, Event, Incarnation, Key, ReceiverHealth, Reservation, ReservationId, Stamp,
-    TableId, Time, Zones,
+    Account, CounterId, Digest, Event, Incarnation, Key, ReceiverHealth, Reservation,
+    ReservationId, Stamp, TableId, Time, Zones,
 };
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -33,6 +35,7 @@ pub struct Head {
     pub revision: u64,
     pub expired: u64,
     pub leaps: Leaps,
+    pub holders: Holders,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,6 +54,8 @@ pub enum Item<'a> {
     Billing(Cow<'a, Arc<str>>, Cow<'a, Edits<Billing>>),
     /// With the position of its leap.
     Kept(usize, Cow<'a, KeptId>, Cow<'a, Kept>),
+    Loan(Cow<'a, CounterId>, Cow<'a, Loan>),
+    Lowered(Cow<'a, CounterId>, Lowered),
 }
 
 impl Item<'_> {
@@ -63,6 +68,8 @@ impl Item<'_> {
                 | Item::Owner(..)
                 | Item::Billing(..)
                 | Item::Kept(..)
+                | Item::Loan(..)
+                | Item::Lowered(..)
         )
     }
 }

@@ -122,6 +122,12 @@ impl Ledger {
                 Item::Kept(leap, Borrowed(id), Borrowed(it))
             });
         }
+        frozen.add_table(&self.lending.loans, |id, it| {
+            Item::Loan(Borrowed(id), Borrowed(it))
+        });
+        frozen.add_table(&self.lending.lowered, |id, it| {
+            Item::Lowered(Borrowed(id), *it)
+        });
 
         for (id, table) in tables() {
             frozen.add_table(&table.counters, move |key, it| {
@@ -165,6 +171,7 @@ impl Ledger {
             revision: self.settings.revision,
             expired: self.expired,
             leaps: self.leaps.clone(),
+            holders: self.holders().clone(),
         }
     }
 }
@@ -214,6 +221,8 @@ impl Loader {
                     let kept = kept.ok_or_else(|| inconsistent("a record belongs to no leap"))?;
                     kept.load(id.into_owned(), it.into_owned());
                 }
+                Item::Loan(id, it) => ledger.lending.loans.load(id.into_owned(), it.into_owned()),
+                Item::Lowered(id, it) => ledger.lending.lowered.load(id.into_owned(), it),
                 Item::Event(number, it) => drop(ledger.outbox.events.insert(number, it)),
                 Item::ReceiverHealth(it) => ledger.outbox.health = it.into_owned(),
             }
@@ -241,6 +250,7 @@ impl Loader {
             leaps: head.leaps,
             ..Ledger::default()
         };
+        self.ledger.lending.holders = head.holders;
         self.ledger.settings.revision = head.revision;
         self.ledger.settings.rules = Arc::new(Rules {
             format: self.format,
@@ -261,6 +271,8 @@ impl Loader {
         ledger.tables.finish_loading();
         ledger.settings.accounts.finish_loading();
         ledger.settings.billing.finish_loading();
+        ledger.lending.loans.finish_loading();
+        ledger.lending.lowered.finish_loading();
         ledger.open.finish_loading();
         ledger.ended.finish_loading();
         ledger.idempotency.finish_loading();

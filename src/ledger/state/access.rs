@@ -51,6 +51,12 @@ impl<'a> Access<'a> {
         self.accounts.get(self.account_id(key)?)
     }
 
+    /// The same, if the counter's key names it.
+    pub fn account_in(&self, key: &Key) -> Option<&'a Arc<Account>> {
+        let position = self.limit().per.iter().position(|it| it == ACCOUNT_KEY)?;
+        self.accounts.get(key.parts().nth(position)?)
+    }
+
     /// The demand of nothing that this account would make of the counter.
     pub fn demand(&self, key: &Key) -> Demand<'a> {
         let account = self.account(key).map(Arc::as_ref);

@@ -1,7 +1,7 @@
 //! The counters of every limit, in one table a limit.
 //!
 //! A table outlives changes of policy for as long as its limit keeps its name and its way of
-//! counting. Reservations and slices name it by an id that is never used again, so what they
+//! counting. Reservations and reports name it by an id that is never used again, so what they
 //! settle can never land in a successor's counters.
 
 use std::collections::HashMap;

@@ -3,8 +3,10 @@
 pub mod access;
 pub mod counters;
 pub mod edits;
+pub mod holders;
 pub mod idempotency;
 pub mod leap;
+pub mod loans;
 pub mod outbox;
 pub mod reservation;
 mod settings;
@@ -15,8 +17,10 @@ use std::sync::Arc;
 
 use self::access::Access;
 use self::counters::{CounterTables, Counters, Owner};
+use self::holders::Holders;
 use self::idempotency::IdempotencyRecord;
 use self::leap::{KeptTable, Leaps};
+use self::loans::Lending;
 use self::outbox::Outbox;
 use self::reservation::{Ended, Reservation};
 use self::settings::Settings;
@@ -24,8 +28,8 @@ use super::command::batch::Watermarks;
 use super::counter::Counter;
 use super::table::Table;
 use super::{
-    Account, Accounts, CounterId, Demand, Digest, Format, Found, Idempotency, Incarnation, Key,
-    Keys, Recall, Rejection, ReservationId, ResolvedRequest, Rules, Stamp, Standing, TableId, Time,
+    Account, Accounts, CounterId, Demand, Digest, Format, Found, Idempotency, Key, Keys, Rejection,
+    ReservationId, ResolvedRequest, Rules, Stamp, Standing, TableId, Time,
 };
 use crate::policy::{ACCOUNT_KEY, Kind, Policy};
 
@@ -44,7 +48,8 @@ pub struct Ledger {
     pub(super) expired: u64,
     pub(super) idempotency: Table<Digest, IdempotencyRecord>,
     pub(super) outbox: Outbox,
-    /// The source of table and slice ids.
+    pub(super) lending: Lending,
+    /// The source of the ids of tables, and of format 1's slices.
     pub(super) next_id: u64,
     pub(super) watermarks: Watermarks,
     pub(super) leaps: Leaps,
@@ -52,7 +57,6 @@ pub struct Ledger {
     pub(super) kept: Vec<KeptTable>,
 
     // These are not stored, and mean nothing between batches.
-    pub(super) recalls: Vec<(Incarnation, Recall)>,
     /// In format 1, the accounts whose zone or billing day has changed.
     pub(super) new_calendars: BTreeSet<Arc<str>>,
     /// Counts the writes to counters, so that a refusal can assert that it made none.
@@ -116,6 +120,10 @@ impl Ledger {
 
     pub fn leaps(&self) -> &Leaps {
         &self.leaps
+    }
+
+    pub fn holders(&self) -> &Holders {
+        &self.lending.holders
     }
 
     pub fn account(&self, id: &str) -> Option<&Arc<Account>> {
@@ -218,8 +226,13 @@ impl Ledger {
     }
 
     pub fn find<'a>(&'a self, demand: &'a Demand<'a>) -> Found<'a> {
-        let counter = self.counter(demand);
-        Found { demand, counter }
+        Found::new(demand, self.counter(demand))
+    }
+
+    /// Whether the demand's limit, and the ledger, have room for this many more counters.
+    pub fn has_room_for(&self, demand: &Demand, counters: usize) -> bool {
+        let keys = self.tables[demand.index].keys() + counters;
+        demand.check_keys(keys).is_ok() && self.check_room(counters).is_ok()
     }
 
     pub fn standing(&self, demand: &Demand, now: Time) -> Standing {
@@ -256,14 +269,14 @@ impl Ledger {
 
     /// Remembers whose plan a counter went by, so that a list can show the value that was used. A
     /// quota's counter lives long enough for an account to be stored later.
-    pub(super) fn note_owner(&mut self, demand: &Demand, keys: &Keys) {
+    pub(super) fn note_owner(&mut self, demand: &Demand, account: Option<&str>) {
         let (per, key) = (&demand.limit.per, &demand.key);
         let needs_none = per.is_empty() || per.iter().any(|name| name == ACCOUNT_KEY);
         if needs_none || !self.format().keeps_whole_history() {
             return;
         }
         let matters = demand.account.is_some() || demand.is_quota();
-        let id = keys.get(ACCOUNT_KEY).filter(|_| matters);
+        let id = account.filter(|_| matters);
         self.tables.change(demand.index, |table| {
             if id.is_none() && table.owners.len() == 0 {
                 return;

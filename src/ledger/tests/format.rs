@@ -87,7 +87,7 @@ fn format_1_is_unchanged() {
             }],
             ..scene.request(1).with(|part| part.size = Some(1))
         }),
-        Command::Report(vec![Report {
+        Command::Tallies(vec![Tally {
             counter,
             slice: SliceId(6),
             spent: 2,

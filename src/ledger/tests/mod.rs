@@ -138,7 +138,7 @@ impl Scene {
     pub fn leap(&mut self, ms: i64) -> &mut Scene {
         self.now = Time(self.now.0.strict_add_signed(ms));
         self.leapt_ms += ms;
-        self.run(Command::Report(Vec::new())).unwrap();
+        self.run(Command::NOTHING).unwrap();
         self.sweep();
         self
     }

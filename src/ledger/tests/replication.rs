@@ -201,11 +201,8 @@ fn equal_commands_give_equal_state_across_snapshots_formats_and_leaps() {
             };
             if step == moves_at {
                 (steady.format, restarting.format) = (Format::TWO, Format::TWO);
-                steady.run(Command::Report(Vec::new())).unwrap();
-                restarting
-                    .restart()
-                    .run(Command::Report(Vec::new()))
-                    .unwrap();
+                steady.run(Command::NOTHING).unwrap();
+                restarting.restart().run(Command::NOTHING).unwrap();
             }
             if step > moves_at && random.random_ratio(1, 30) {
                 let ms = match ahead_ms > 0 && random.random() {

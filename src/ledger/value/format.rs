@@ -54,8 +54,8 @@ impl Format {
         self >= Format::TWO
     }
 
-    /// Nothing replaces a window whose slices may still be spent. Before, a cost of 0 did.
-    pub fn guards_lent_windows(self) -> bool {
+    /// Nodes have standing shares of every rate. Before, they borrowed parts of short fixed windows.
+    pub fn lends_shares(self) -> bool {
         self >= Format::TWO
     }
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::key::Key;
 
-/// One start of one node, drawn at random. Slices and proposals belong to it.
+/// One start of one node, drawn at random. Shares and proposals belong to it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Incarnation(pub u64);
 
@@ -18,7 +18,7 @@ pub struct CounterId {
     pub key: Key,
 }
 
-/// Never used twice in one cluster.
+/// Of a slice in format 1. Never used twice in one cluster.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SliceId(pub u64);
 

@@ -7,6 +7,7 @@ pub mod format;
 pub mod id;
 pub mod key;
 pub mod rules;
+pub mod spend;
 pub mod time;
 pub mod usage;
 pub mod zones;

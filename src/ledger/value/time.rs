@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// After this long by the leader's clock, no earlier quorum proof is alive by its holder's.
+pub const PROOFS_GONE_MS: u64 = 1100;
+
 /// Milliseconds of cluster time since the Unix epoch.
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
@@ -44,9 +47,8 @@ impl From<jiff::Timestamp> for Time {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stamp {
     pub now: Time,
-    /// A time that [`Now::latest`] has reached on every node that still holds a quorum proof, so
-    /// that no slice of a window ending by then can be spent. It is `now`, except for as long as
-    /// proofs from before a jump of cluster time may be alive.
+    /// A time that [`Now::latest`] has reached on every node that still holds a quorum proof. It is
+    /// `now`, except for as long as proofs from before a jump of cluster time may be alive.
     pub known: Time,
 }
 

@@ -22,7 +22,7 @@ pub use self::request::{Charging, Part, Request};
 use super::Error;
 use super::handle::{LedgerHandle, PATIENCE, unexpected};
 use super::overview::Activity;
-use super::slices::Slices;
+use super::reporter::Reporter;
 use crate::burst::{Spent, Step, Tentative};
 use crate::consensus::Unavailable;
 use crate::env::clock::Instant;
@@ -31,7 +31,7 @@ use crate::policy::Policy;
 
 pub struct Decisions {
     ledger: Arc<LedgerHandle>,
-    slices: Arc<Slices>,
+    reporter: Arc<Reporter>,
     activity: Arc<Activity>,
     lines: Lines,
 }
@@ -46,14 +46,14 @@ enum Begun {
 impl Decisions {
     pub(super) fn new(
         ledger: Arc<LedgerHandle>,
-        slices: Arc<Slices>,
+        reporter: Arc<Reporter>,
         activity: Arc<Activity>,
     ) -> Decisions {
         counter!("quorate_unmatched_total").increment(0);
         let lines = Lines::default();
         Decisions {
             ledger,
-            slices,
+            reporter,
             activity,
             lines,
         }
@@ -85,17 +85,10 @@ impl Decisions {
                 if wait_ms > 0 && !is_dry {
                     return Ok(Begun::Wait(request, Duration::from_millis(wait_ms)));
                 }
-                Ok(
-                    match self
-                        .slices
-                        .burst
-                        .lock()
-                        .decide(&ledger, &mut request, now)?
-                    {
-                        Step::Decided(decision) => Begun::Decided(decision),
-                        Step::Ask(tentative) => Begun::Ask(request, tentative),
-                    },
-                )
+                Ok(match self.reporter.decide(&ledger, &mut request, now)? {
+                    Step::Decided(decision) => Begun::Decided(decision),
+                    Step::Ask(tentative) => Begun::Ask(request, tentative),
+                })
             });
             // Boxed, so that a local decision does not carry the room for the others around.
             let result = match begun {
@@ -159,10 +152,10 @@ impl Decisions {
             return propose(&self.ledger, request, deadline).await;
         }
         // In a task of its own, so that a caller who hangs up leaves no charge undecided.
-        let (ledger, slices) = (self.ledger.clone(), self.slices.clone());
+        let (ledger, reporter) = (self.ledger.clone(), self.reporter.clone());
         let asked = tokio::spawn(async move {
             let result = propose(&ledger, request, deadline).await;
-            finish(&ledger.consensus.ledger(), &slices, tentative, result)
+            finish(&ledger.consensus.ledger(), &reporter, tentative, result)
         });
         asked.await.map_err(|_| Unavailable::Unknown)?
     }
@@ -185,7 +178,7 @@ async fn propose(
 /// Keeps or takes back what this node has charged its own limits, and adds those to the answer.
 fn finish(
     ledger: &Ledger,
-    slices: &Slices,
+    reporter: &Reporter,
     tentative: Tentative,
     result: Result<Decision, Error>,
 ) -> Result<Decision, Error> {
@@ -196,7 +189,7 @@ fn finish(
         Ok(_) | Err(_) => Spent::Nothing,
     };
     let refusal = tentative.refusal;
-    let unshared = slices.burst.lock().finish(ledger, tentative, spent);
+    let unshared = reporter.burst.lock().finish(ledger, tentative, spent);
     let mut decision = result?;
     let Decision {
         policy,

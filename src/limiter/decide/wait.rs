@@ -91,10 +91,7 @@ impl Decisions {
     ) -> Result<Decision, Error> {
         let step = {
             let (ledger, now) = self.ledger_for(&request)?;
-            self.slices
-                .burst
-                .lock()
-                .decide(&ledger, &mut request, now)?
+            self.reporter.decide(&ledger, &mut request, now)?
         };
         match step {
             Step::Decided(decision) => Ok(decision),
@@ -126,7 +123,7 @@ impl Decisions {
             wait_ms,
         };
 
-        let mut burst = self.slices.burst.lock();
+        let mut burst = self.reporter.burst.lock();
         let refusal = burst.foresee(&ledger, &demands, now);
         let now = burst.clock();
         let Some(refusal) = refusal else {

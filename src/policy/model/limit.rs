@@ -49,6 +49,9 @@ pub struct Limit {
     pub max_keys: u64,
     /// The least that any operation asks of it by default, and at least 1.
     pub least_cost: u64,
+    /// Of a shared rate that some operation has beside nothing that only the ledger decides: the least
+    /// and the largest number, other than 0, that the limit or a plan gives one seat.
+    pub local_allowances: Option<(u64, u64)>,
     /// The `[errors]` table that it names.
     pub(in crate::policy) error: Option<String>,
 }

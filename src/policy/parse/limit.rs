@@ -112,6 +112,7 @@ pub fn read_limit(report: &mut Report, entry: &Entry, errors: &Names) -> Option<
         status,
         max_keys,
         least_cost: 1,
+        local_allowances: None,
         error,
     })
 }

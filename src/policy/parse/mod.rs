@@ -23,7 +23,7 @@ use self::operation::read_operation;
 use self::settings::{read_gateway, read_notify, read_responses, read_template};
 use self::value::positive_count;
 use super::problem::{Fault, Report};
-use super::{Allowance, Counts, Policy};
+use super::{Allowance, Counts, Kind, Limit, Policy};
 
 const SECTIONS: [&str; 9] = [
     "limits",
@@ -96,6 +96,7 @@ pub fn read_sections<'a>(report: &mut Report, toml: &'a DeTable<'a>) -> (Policy,
         }
     }
     note_least_costs(&mut policy);
+    note_local_allowances(&mut policy);
     if let Some(entry) = root.entry("gateway") {
         read_gateway(root.report, &entry, &operations, &mut policy);
     }
@@ -124,6 +125,38 @@ fn note_least_costs(policy: &mut Policy) {
         limit.least_cost = cost
             .filter(|_| limit.counts() == Counts::Units)
             .unwrap_or(1);
+    }
+}
+
+fn note_local_allowances(policy: &mut Policy) {
+    let limits = &mut policy.limits;
+    let mut is_local = vec![false; limits.len()];
+    for operation in policy.operations.values() {
+        let may_be_local =
+            |it: &Limit| matches!(it.kind, Kind::Rate(_) | Kind::Size) || it.optional || it.shadow;
+        if operation.limits.iter().all(|it| may_be_local(&limits[*it])) {
+            operation.limits.iter().for_each(|it| is_local[*it] = true);
+        }
+    }
+    let own = Vec::from_iter(limits.iter().map(|limit| limit.allowance).enumerate());
+    let planned = policy
+        .plans
+        .values()
+        .flatten()
+        .map(|(index, it)| (*index, *it));
+    for (index, allowance) in own.into_iter().chain(planned) {
+        let limit = &mut limits[index];
+        if is_local[index] && matches!(&limit.kind, Kind::Rate(rate) if rate.shared) {
+            let (least, largest) = limit.local_allowances.get_or_insert((0, 0));
+            if let Some(count @ 1..) = allowance.for_seats(1) {
+                *least = if *least == 0 {
+                    count
+                } else {
+                    count.min(*least)
+                };
+                *largest = count.max(*largest);
+            }
+        }
     }
 }
 

@@ -519,9 +519,10 @@ fn admit_locally(script: &mut Script, count: usize) {
 
 #[test]
 fn no_window_is_over() {
-    let admits = |count, last_end_ms| {
+    let admits = |count, last_end_ms: u64| {
         objections(Workload::Burst, |script| {
             admit_locally(script, count);
+            script.now_ms = script.now_ms.max((last_end_ms - 1000).min(1010));
             script.admit(check_of(1), &[1]).limits[0].reset_ms = Some(CLOCK_MS + last_end_ms);
         })
     };
@@ -533,17 +534,21 @@ fn no_window_is_over() {
 }
 
 #[test]
-fn no_slice_is_spent_once_the_next_window_has_admitted() {
-    let spends_at = |sent_us| {
-        objections(Workload::Burst, |script| {
+fn an_admission_counts_in_the_window_that_it_was_made_in() {
+    let admits = |at_ms, end_ms| {
+        objections(Workload::Cold, |script| {
             script.now_ms = 1010;
-            script.admit(check_of(1), &[1]).limits[0].reset_ms = Some(CLOCK_MS + 2010);
+            for used in 1..=5 {
+                script.admit(check_of(1), &[used]).limits[0].reset_ms = Some(CLOCK_MS + 2010);
+            }
+            script.refuse(check_of(1), 0, &[5]).limits[0].reset_ms = Some(CLOCK_MS + 2010);
+            script.now_ms = at_ms;
             admit_locally(script, 1);
-            script.history.calls[1].sent_us = sent_us;
+            script.history.calls[6].limits[0].reset_ms = Some(CLOCK_MS + end_ms);
         })
     };
-    assert_eq!(spends_at(1_010_500), CLEAN);
-    assert_eq!(spends_at(1_011_500), ["over"]);
+    assert_eq!(admits(1009, 1010), CLEAN);
+    assert_eq!([admits(1015, 1010), admits(1015, 2015)], [["over"]; 2]);
 }
 
 #[test]

@@ -51,16 +51,32 @@ fn a_delay_is_just_long_enough() {
 }
 
 #[test]
-fn an_unknown_call_excuses_a_refusal_for_one_place() {
+fn a_lost_node_excuses_a_refusal_for_a_third_and_an_unknown_call_for_one_place() {
     let refused_after = |count| {
         objections(Workload::Sliding, |script| {
+            script.fault(Fault::Kill, 1, 1000);
             script.lose(check_of(1));
             fill(script, count);
-            script.refuse(check_of(1), 0, &[10]);
+            script.refuse(check_of(1), 0, &[10]).node = 1;
+            script.serve_everywhere(3000);
         })
     };
-    assert_eq!(refused_after(9), CLEAN);
-    assert_eq!(refused_after(8), ["under"]);
+    assert_eq!(refused_after(6), CLEAN);
+    assert_eq!(refused_after(5), ["under"]);
+}
+
+#[test]
+fn a_local_admission_must_fit_between_the_ledgers_answers_around_it() {
+    let next_answer_at = |at_ms| {
+        objections(Workload::Bucket, |script| {
+            fill(script, 6);
+            admit_locally(script, 1);
+            script.now_ms = at_ms;
+            script.refuse(check_of(1), 0, &[6]);
+        })
+    };
+    assert_eq!(next_answer_at(110), CLEAN);
+    assert_eq!(next_answer_at(109), ["over"]);
 }
 
 #[test]

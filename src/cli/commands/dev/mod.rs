@@ -66,7 +66,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         () = stop_signal => Ok(()),
         failure = supervise(args, &policy, &layout, &mut nodes) => failure,
     };
-    // Data that is kept deserves a clean stop, at which each node hands its slices back.
+    // Data that is kept deserves a clean stop, at which each node hands its shares back.
     if args.data_dir.is_some() {
         nodes.terminate().await;
     }

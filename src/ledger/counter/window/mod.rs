@@ -1,7 +1,4 @@
-//! A fixed window, the slices lent out of it, and the places booked in the windows after it.
-//!
-//! Nothing fits unless it would with every slice spent in full. [`crate::ledger::lending`] has how
-//! slices come and go.
+//! A fixed window, the places booked in the windows after it, and the slices that format 1 lends of it.
 
 mod slices_and_bookings;
 
@@ -10,16 +7,14 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 
 use self::slices_and_bookings::Original;
-pub use self::slices_and_bookings::{Booked, Loans, Run, Slice, SlicesAndBookings, Span};
+pub use self::slices_and_bookings::{Booked, Loans, Run, SlicesAndBookings, Span, WindowSlice};
 use super::types::{ChargedSpan, Fit, HeldAmount, MAX_BOOKINGS};
-use crate::env::landmark;
 use crate::ledger::value::usage::add;
-use crate::ledger::{Demand, Incarnation, Level, Stamp, Time};
+use crate::ledger::{Demand, Level, Spend, Stamp, Time};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Window {
     pub end: Time,
-    /// Charged by the ledger, or reported spent out of a slice.
     pub(in crate::ledger) used: u64,
     pub(in crate::ledger) promised: SlicesAndBookings,
 }
@@ -58,23 +53,14 @@ impl Window {
         stamp.known < self.end && self.end <= stamp.now && !self.slices().is_empty()
     }
 
-    /// Whether nothing may open the next window yet, because this one is held over.
-    pub(in crate::ledger) fn must_stay(&self, demand: &Demand, stamp: Stamp) -> bool {
-        self.is_held_over(stamp) && demand.rules.format.guards_lent_windows()
-    }
-
-    pub(in crate::ledger) fn slices(&self) -> &[Slice] {
-        self.promised.slices()
-    }
-
-    pub fn slice_of(&self, holder: Incarnation) -> Option<&Slice> {
-        self.slices().iter().find(|slice| slice.holder == holder)
+    pub(in crate::ledger) fn slices(&self) -> &[WindowSlice] {
+        self.promised.loans().map_or(&[], |loans| &loans.slices)
     }
 
     /// What is used, and what the slices picked by `counts` may yet add to it.
-    pub(in crate::ledger) fn committed(&self, counts: impl Fn(&Slice) -> bool) -> u64 {
+    pub(in crate::ledger) fn committed(&self, counts: impl Fn(&WindowSlice) -> bool) -> u64 {
         let slices = self.slices().iter().filter(|slice| counts(slice));
-        self.used + slices.map(Slice::unspent).sum::<u64>()
+        self.used + slices.map(WindowSlice::unspent).sum::<u64>()
     }
 
     pub(super) fn fit(&self, amount: u64, allowance: u64, stamp: Stamp, from: Time) -> Fit {
@@ -88,9 +74,6 @@ impl Window {
             }
             if open.committed(|slice| slice.is_forfeit(stamp.now)) + amount <= allowance {
                 return Fit::Lent;
-            }
-            if open.slices().iter().any(|it| it.is_forfeit(stamp.now)) {
-                landmark::reached(landmark::RECALL_RAN_OUT);
             }
         }
         let mut start = open.end;
@@ -120,13 +103,29 @@ impl Window {
     }
 
     pub(super) fn charge(&mut self, demand: &Demand, stamp: Stamp, start: Time) -> ChargedSpan {
-        debug_assert!(!self.must_stay(demand, stamp), "its slices may be spent");
         self.roll(stamp.now);
         if self.end <= stamp.now {
             self.end = Window::end_from(demand, stamp.now);
         }
         let end = self.change(demand, start, |used| add(used, demand.amount));
         ChargedSpan { start, end }
+    }
+
+    /// Two nodes may each open a window for a new key. The first to report it sets the end for both.
+    pub(super) fn count(&mut self, demand: &Demand, spend: Spend) {
+        let (span, latest) = (Span::of(demand.rate()), spend.latest());
+        if spend.until() <= self.end.minus(span.window_ms) {
+            // Its window was over before this one opened.
+            return;
+        }
+        let opens = spend.at.max(self.end);
+        self.roll(latest);
+        for start in [opens, latest] {
+            if self.end <= latest {
+                self.end = span.end_from(start);
+            }
+        }
+        self.used = add(self.used, spend.units);
     }
 
     /// Changes the use of the open or booked window that holds `at`, and gives that window's end.
@@ -155,7 +154,7 @@ impl Window {
     ) -> u64 {
         let (format, now, mark) = (demand.rules.format, stamp.now, held.mark);
         let has_ended = mark.end <= now && !format.charges_all_work();
-        if amount == held.amount || has_ended || self.must_stay(demand, stamp) {
+        if amount == held.amount || has_ended {
             return held.amount;
         }
         self.roll(now);

@@ -1,9 +1,7 @@
-//! What a fixed window has promised: slices to nodes, and places in later windows to delayed requests.
+//! What a fixed window has promised: places in later windows to delayed requests, and in format 1
+//! slices to nodes.
 
-use std::borrow::Cow;
-use std::slice;
-
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use crate::ledger::{Incarnation, SliceId, Time};
 use crate::policy::{Algorithm, Rate};
@@ -11,9 +9,9 @@ use crate::policy::{Algorithm, Rate};
 /// How long requests wait for a recalled slice. After that it counts as spent, until it comes back.
 const RECALL_WAIT_MS: u64 = 400;
 
-/// Units of a window that one node may admit without asking.
+/// Units of a window that one node of the last release may admit without asking.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Slice {
+pub struct WindowSlice {
     pub id: SliceId,
     pub holder: Incarnation,
     pub units: u64,
@@ -22,7 +20,7 @@ pub struct Slice {
     pub recalled_at: Option<Time>,
 }
 
-impl Slice {
+impl WindowSlice {
     pub fn unspent(&self) -> u64 {
         debug_assert!(self.spent <= self.units, "a slice is never overspent");
         self.units - self.spent
@@ -131,27 +129,13 @@ impl Booked {
     }
 }
 
-/// It takes no memory while it is empty, and one small allocation for one slice. The form is not
-/// part of the encoding, which is always that of [`Full`].
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(from = "Full")]
-pub struct SlicesAndBookings(Option<Box<Form>>);
-
-#[derive(Debug, Clone)]
-enum Form {
-    /// Lending has never been paused, and nothing is booked.
-    OneSlice(Slice),
-    Full(Full),
-}
+/// It takes no memory while it is empty.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct SlicesAndBookings(Option<Box<Promised>>);
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-struct Full {
+struct Promised {
     loans: Option<Loans>,
-    rare: Option<Box<Rare>>,
-}
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-struct Rare {
     booked: Option<Booked>,
     original: Option<Original>,
 }
@@ -159,181 +143,42 @@ struct Rare {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Loans {
     /// At most one for each incarnation.
-    pub slices: Vec<Slice>,
+    pub slices: Vec<WindowSlice>,
     pub paused_until: Time,
 }
 
 impl SlicesAndBookings {
     pub fn new(loans: Option<Loans>, booked: Option<Booked>, original: Option<Original>) -> Self {
-        let is_rare = booked.is_some() || original.is_some();
-        let rare = is_rare.then(|| Box::new(Rare { booked, original }));
-        Full { loans, rare }.into()
+        let is_empty = loans.is_none() && booked.is_none() && original.is_none();
+        let promised = Promised {
+            loans,
+            booked,
+            original,
+        };
+        SlicesAndBookings((!is_empty).then(|| Box::new(promised)))
     }
 
-    pub fn loans(&self) -> Option<Cow<'_, Loans>> {
-        match self.0.as_deref()? {
-            Form::OneSlice(slice) => Some(Cow::Owned(Loans {
-                slices: vec![slice.clone()],
-                paused_until: Time(0),
-            })),
-            Form::Full(full) => full.loans.as_ref().map(Cow::Borrowed),
-        }
+    pub fn loans(&self) -> Option<&Loans> {
+        self.0.as_ref()?.loans.as_ref()
     }
 
-    fn rare(&self) -> Option<&Rare> {
-        self.full()?.rare.as_deref()
-    }
-
-    fn rare_mut(&mut self) -> &mut Rare {
-        self.make_full().rare.get_or_insert_default()
-    }
-
-    fn full(&self) -> Option<&Full> {
-        match self.0.as_deref()? {
-            Form::OneSlice(_) => None,
-            Form::Full(full) => Some(full),
-        }
-    }
-
-    fn make_full(&mut self) -> &mut Full {
-        if self.full().is_none() {
-            let loans = self.loans().map(Cow::into_owned);
-            self.0 = Some(Box::new(Form::Full(Full { loans, rare: None })));
-        }
-        match self.0.as_deref_mut() {
-            Some(Form::Full(full)) => full,
-            _ => unreachable!("it was just made full"),
-        }
-    }
-
-    fn loans_mut(&mut self) -> &mut Loans {
-        self.make_full().loans.get_or_insert_default()
-    }
-
-    pub fn slices(&self) -> &[Slice] {
-        match self.0.as_deref() {
-            Some(Form::OneSlice(slice)) => slice::from_ref(slice),
-            Some(Form::Full(full)) => full.loans.as_ref().map_or(&[], |loans| &loans.slices),
-            None => &[],
-        }
-    }
-
-    pub fn slices_mut(&mut self) -> &mut [Slice] {
-        match self.0.as_deref_mut() {
-            Some(Form::OneSlice(slice)) => slice::from_mut(slice),
-            Some(Form::Full(Full {
-                loans: Some(loans), ..
-            })) => &mut loans.slices,
-            _ => &mut [],
-        }
-    }
-
-    pub fn add_slice(&mut self, slice: Slice) {
-        if self.slices().is_empty() && self.paused_until() == Time(0) && self.rare().is_none() {
-            self.0 = Some(Box::new(Form::OneSlice(slice)));
-            return;
-        }
-        let slices = &mut self.loans_mut().slices;
-        slices.reserve_exact(1);
-        slices.push(slice);
-    }
-
-    pub fn remove_slice(&mut self, index: usize) {
-        let slices = &mut self.loans_mut().slices;
-        slices.remove(index);
-        slices.shrink_to_fit();
-    }
-
-    pub fn paused_until(&self) -> Time {
-        let loans = self.full().and_then(|full| full.loans.as_ref());
-        loans.map_or(Time(0), |loans| loans.paused_until)
-    }
-
-    pub fn pause_until(&mut self, until: Time) {
-        self.loans_mut().paused_until = until;
+    pub fn loans_mut(&mut self) -> &mut Loans {
+        (self.0.get_or_insert_default().loans).get_or_insert_default()
     }
 
     pub fn booked(&self) -> Option<&Booked> {
-        self.rare()?.booked.as_ref()
+        self.0.as_ref()?.booked.as_ref()
     }
 
     pub(super) fn booked_mut(&mut self) -> &mut Option<Booked> {
-        &mut self.rare_mut().booked
+        &mut self.0.get_or_insert_default().booked
     }
 
     pub(super) fn original(&self) -> Option<Original> {
-        self.rare()?.original
+        self.0.as_ref()?.original
     }
 
     pub(super) fn original_mut(&mut self) -> &mut Option<Original> {
-        &mut self.rare_mut().original
-    }
-}
-
-impl From<Full> for SlicesAndBookings {
-    fn from(mut full: Full) -> SlicesAndBookings {
-        let form = match (&mut full.loans, &full.rare) {
-            (None, None) => return SlicesAndBookings(None),
-            (Some(loans), None) if loans.slices.len() == 1 && loans.paused_until == Time(0) => {
-                Form::OneSlice(loans.slices.remove(0))
-            }
-            _ => Form::Full(full),
-        };
-        SlicesAndBookings(Some(Box::new(form)))
-    }
-}
-
-impl Serialize for SlicesAndBookings {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self.0.as_deref() {
-            None => Full::default().serialize(serializer),
-            Some(Form::Full(full)) => full.serialize(serializer),
-            Some(Form::OneSlice(_)) => {
-                (Some((self.slices(), Time(0))), None::<Rare>).serialize(serializer)
-            }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::ledger::codec;
-
-    fn slice() -> Slice {
-        Slice {
-            id: SliceId(1),
-            holder: Incarnation(2),
-            units: 4,
-            spent: 3,
-            recalled_at: None,
-        }
-    }
-
-    #[test]
-    fn one_slice_takes_48_bytes_and_is_encoded_as_the_full_form() {
-        assert_eq!(size_of::<Form>(), 48);
-        let mut promised = SlicesAndBookings::default();
-        promised.add_slice(slice());
-        let bytes = codec::encode(&promised);
-        let decoded: SlicesAndBookings = codec::decode(&bytes).unwrap();
-        for mut promised in [promised, decoded] {
-            assert!(matches!(promised.0.as_deref(), Some(Form::OneSlice(_))));
-            assert_eq!(codec::encode(promised.make_full()), bytes);
-        }
-    }
-
-    #[test]
-    fn a_pause_outlasts_the_slices_and_a_reload() {
-        let mut promised = SlicesAndBookings::default();
-        promised.add_slice(slice());
-        promised.pause_until(Time(7));
-        promised.remove_slice(0);
-        promised.add_slice(slice());
-        let promised: SlicesAndBookings = codec::decode(&codec::encode(&promised)).unwrap();
-        assert_eq!(
-            (promised.slices().len(), promised.paused_until()),
-            (1, Time(7))
-        );
+        &mut self.0.get_or_insert_default().original
     }
 }

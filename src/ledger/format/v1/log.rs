@@ -38,7 +38,7 @@ frozen_structs! {
         idempotency: Option<Idempotency>,
         min_delay_ms: u64,
         borrow: bool,
-        reports: Vec<Report>,
+        tallies: Vec<Tally>,
         is_immediate: bool,
         others: Vec<ResolvedPart>,
     } + { may_be_late }
@@ -60,7 +60,7 @@ frozen_structs! {
         is_cost_stated: bool,
     }
 
-    Report = live::Report {
+    Tally = live::Tally {
         counter: CounterId,
         slice: SliceId,
         spent: u64,
@@ -87,12 +87,12 @@ frozen_enums! {
         Seed { policy: String, salt: [u8; 32] },
         Decide(request: ResolvedRequest),
         Settle(id: ReservationId, settlement: Settlement),
-        Report(reports: Vec<Report>),
+        Tallies(tallies: Vec<Tally>),
         SetPolicy { text: String, force: bool },
         SetAccount { id: Arc<str>, account: Option<Box<Account>>, only_if: Option<Option<Box<Account>>> },
         Adjust { limit: String, keys: Keys, adjustment: Adjustment, idempotency: Option<Idempotency> },
         Delivery(delivery: Delivery),
-    }
+    } + { live::Command::Report(_) | live::Command::Revoke(_) => unreachable!("format 1 has no holders") }
 
     Settlement = live::Settlement {
         Confirm { units: Option<u64>, result: Option<Arc<str>> },

@@ -37,7 +37,7 @@ frozen_structs! {
         next_id: u64,
         watermarks: Vec<(Incarnation, (u64, Time))>,
         records: u64,
-    } + { zones, history_from, revision, expired, leaps }
+    } + { zones, history_from, revision, expired, leaps, holders }
 
     TableMeta = counters::TableMeta {
         id: TableId,
@@ -55,7 +55,7 @@ frozen_structs! {
         paused_until: Time,
     }
 
-    Slice = counter::Slice {
+    Slice = counter::WindowSlice {
         id: SliceId,
         holder: Incarnation,
         units: u64,
@@ -210,7 +210,7 @@ pub struct SlicesAndBookings {
 impl Twin<counter::SlicesAndBookings> for SlicesAndBookings {
     fn from_live(live: &counter::SlicesAndBookings) -> SlicesAndBookings {
         SlicesAndBookings {
-            loans: live.loans().as_deref().map(Loans::from_live),
+            loans: live.loans().map(Loans::from_live),
             booked: live.booked().map(Booked::from_live),
         }
     }
@@ -260,7 +260,11 @@ pub fn append_item(bytes: &mut Vec<u8>, live: &item::Item) {
         }
         Live::Event(number, it) => Item::Event(*number, Twin::from_live(it)),
         Live::ReceiverHealth(it) => Item::ReceiverHealth(Twin::from_live(&**it)),
-        Live::Owner(..) | Live::Billing(..) | Live::Kept(..) => {
+        Live::Owner(..)
+        | Live::Billing(..)
+        | Live::Kept(..)
+        | Live::Loan(..)
+        | Live::Lowered(..) => {
             unreachable!("format 1's rules make no such record")
         }
     };

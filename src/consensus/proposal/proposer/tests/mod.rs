@@ -52,6 +52,7 @@ impl Bench {
 
     fn settle_at(&mut self, ms: u64, sequence: u64, commands: Option<u32>) {
         let decided = |offset| Executed {
+            has_recalled: false,
             outcome: Outcome::Done,
             place: Place {
                 index: sequence,

@@ -1,7 +1,9 @@
 //! Shedding, against a model of the log.
 
 use super::*;
-use crate::ledger::{CounterId, Keys, Report, ResolvedPart, ResolvedRequest, SliceId, TableId};
+use crate::ledger::{
+    Admitted, CounterId, Keys, Report, ResolvedPart, ResolvedRequest, Spend, TableId,
+};
 
 fn part(name: &str, value: u32) -> ResolvedPart {
     ResolvedPart {
@@ -18,17 +20,20 @@ fn decision_of(first: ResolvedPart, others: Vec<ResolvedPart>) -> Command {
     })
 }
 
-fn report_of(slice: u64, tallies: usize) -> Command {
-    let report = Report {
+fn report_of(number: u64, admissions: usize) -> Command {
+    let admitted = Admitted {
         counter: CounterId {
             table: TableId(1),
             key: ["a"].into_iter().collect(),
         },
-        slice: SliceId(slice),
-        spent: 1,
-        hand_back: true,
+        account: None,
+        spend: Spend::default(),
     };
-    Command::Report(vec![report; tallies])
+    Command::Report(Arc::new(Report {
+        number,
+        admitted: vec![admitted; admissions],
+        ..Report::default()
+    }))
 }
 
 /// A log that takes `entry_ms` for an entry and 0.2 ms more for each command: under 5 a millisecond.
@@ -188,16 +193,15 @@ fn a_change_of_leader_does_not_pass_for_a_slow_disk() {
 }
 
 #[test]
-fn one_report_goes_ahead_of_a_flood() {
+fn reports_go_ahead_of_a_flood_in_their_order() {
     let mut log = Log::new();
     log.run(300, [14, 0], false);
-    let report = |slice| report_of(slice, 1);
+    let report = |number| report_of(number, 1);
     let (now, deadline) = (log.bench.at(300), log.bench.at(2000));
     let proposer = &mut log.bench.proposer;
-    let _receipts = [1, 2].map(|slice| proposer.push(report(slice), now, deadline).unwrap());
+    let _receipts = [1, 2].map(|it| proposer.push(report(it), now, deadline).unwrap());
     let proposal = proposer.next_after(0, now, Time(300)).unwrap();
-    assert_eq!(proposal.commands[0], report(1));
-    assert!(!proposal.commands.contains(&report(2)));
+    assert_eq!(proposal.commands[..2], [report(1), report(2)]);
 }
 
 #[test]
@@ -216,7 +220,7 @@ fn a_report_that_travels_alone_does_not_put_shedding_off() {
     for ms in [300, 500, 850] {
         let now = bench.at(ms);
         fill(&mut bench.proposer, now);
-        let report = (ms == 500).then(|| report_of(1, MAX_PROPOSAL_BYTES / 24));
+        let report = (ms == 500).then(|| report_of(1, MAX_PROPOSAL_BYTES / 20));
         let receipt = report.map(|report| bench.proposer.push(report, now, deadline).unwrap());
         let proposal = bench.proposer.next_after(0, now, Time(ms)).unwrap();
         assert_eq!(proposal.commands.len() == 1, receipt.is_some());

@@ -1,7 +1,7 @@
-//! `Burst::decide` where it needs no other node: spending from a slice, and refusing a spent window.
+//! `Burst::decide` where it needs no other node: spending a share, and refusing a spent window.
 
 use criterion::Criterion;
-use quorate::internals::{Burst, Command, Now, ResolvedRequest, Step, Verdict};
+use quorate::internals::{Burst, Command, Now, Step, Verdict};
 
 use crate::replica::{ME, NOW, Replica, batch};
 
@@ -15,16 +15,14 @@ pub fn bench(criterion: &mut Criterion) {
         ("spend", "window", 1000, true),
         ("refuse", "tight", 1000, false),
     ] {
-        let (mut replica, mut burst) = (Replica::seeded(), Burst::new(ME));
+        let (mut replica, mut burst) = (Replica::seeded(), Burst::new(ME, 1));
         let requests = (0..keys).map(|key| replica.request(operation, key));
         let mut requests: Vec<_> = requests.collect();
-        let borrows = requests.iter().map(|request| ResolvedRequest {
-            borrow: true,
-            ..request.clone()
-        });
-        replica.admit(&mut batch(borrows.map(Command::Decide)));
+        replica.admit(&mut batch(requests.iter().cloned().map(Command::Decide)));
+        let joins = burst.report(&replica.ledger).map(Command::Report);
+        replica.apply(&mut batch(joins));
         let mut next = 0;
-        criterion.bench_function(&format!("slices/{name}/{keys} keys"), |bencher| {
+        criterion.bench_function(&format!("shares/{name}/{keys} keys"), |bencher| {
             bencher.iter(|| {
                 next = (next + 1) % keys;
                 let step = burst.decide(&replica.ledger, &mut requests[next], now);

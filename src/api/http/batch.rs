@@ -1,0 +1,193 @@
+//! Batches: calls that share a request, and are each decided alone.
+
+use std::future::poll_fn;
+use std::io::Write;
+use std::pin::Pin;
+use std::task::Poll;
+
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use serde::{Serialize, Serializer};
+use serde_json::json;
+
+use super::check::{self, CHECK, RESERVE};
+use super::reservations;
+use crate::api::access::{RequestId, Role, X_REQUEST_ID};
+use crate::api::failure::Failure;
+use crate::api::route::{JSON, Route, examples, schemas};
+use crate::api::{decision, json};
+use crate::env::random;
+use crate::ledger::Decision;
+use crate::limiter::{Decisions, Error};
+use crate::wire::{self, BatchBody, BatchCall, CheckBody, Code, MAX_BATCH_BYTES, MAX_BATCH_CALLS};
+
+pub const BATCH: &str = "/v1/batch";
+
+/// A little over what the answer to a check with one limit takes.
+const ANSWER_BYTES: usize = 320;
+
+pub fn route() -> Route {
+    let call = json!({"path": CHECK, "body": {"operation": "search", "keys": {"account": "acme"}}});
+    let answer = json!({"status": 200, "body": examples::admission("search", 1)});
+    Route::direct("POST", BATCH, "batch")
+        .needs(Role::Check)
+        .without_quorum()
+        .summary("Make up to 1,000 calls at once")
+        .note("Each is decided on its own, and none may wait. Whatever becomes of them, the batch is a 200.")
+        .takes_json::<BatchBody>(true)
+        .takes(json!({"calls": [call]}))
+        .with_schema::<wire::Answers>()
+        .with_body(200, JSON, schemas::named("Answers"))
+        .gives("Each call has its own status.", json!({"answers": [answer]}))
+}
+
+enum Answer {
+    Decided { decision: Decision, dry_run: bool },
+    Settled(wire::Reservation),
+}
+
+pub async fn decide(
+    decisions: &Decisions,
+    id: &RequestId,
+    body: impl json::Source,
+) -> Result<Response, Failure> {
+    let bytes = json::read_bytes(body, MAX_BATCH_BYTES).await?;
+    let batch: BatchBody = json::parse(&bytes)?;
+    if batch.calls.len() > MAX_BATCH_CALLS {
+        let message = format!("calls: more than {MAX_BATCH_CALLS} calls");
+        return Err(Failure::invalid(message));
+    }
+    let calls = batch.calls.iter();
+    let answers =
+        join_in_order(calls.map(|call| answer(decisions, call, batch.return_waits))).await;
+
+    let mut text = Vec::with_capacity(ANSWER_BYTES * batch.calls.len() + 16);
+    let mut headers = batch.headers.then(HeaderMap::new);
+    text.extend(br#"{"answers":["#);
+    for (number, (call, answer)) in batch.calls.iter().zip(answers).enumerate() {
+        text.extend((number > 0).then_some(b','));
+        let given = (call.request_id.as_deref()).map(|it| HeaderValue::try_from(it).ok());
+        let own = given.map(|it| RequestId(wire::request_id(it.as_ref(), random::ulid)));
+        write(
+            &mut text,
+            answer,
+            own.as_ref().unwrap_or(id),
+            headers.as_mut(),
+        );
+    }
+    text.extend(b"]}\n");
+    Ok(([(CONTENT_TYPE, json::MEDIA_TYPE)], text).into_response())
+}
+
+/// Unlike `join_all`, this polls in order, so that calls reach the ledger in order, and again after a
+/// recall. One that is done at once keeps no room.
+async fn join_in_order<F: Future>(
+    futures: impl Iterator<Item = F>,
+) -> impl Iterator<Item = F::Output> {
+    let mut new = futures.map(Box::pin).enumerate();
+    let (mut outputs, mut running) = (Vec::with_capacity(new.size_hint().0), Vec::new());
+    let done = poll_fn(|context| {
+        let mut is_pending = |(number, future): &mut (usize, Pin<Box<F>>)| {
+            outputs.resize_with(outputs.len().max(*number + 1), || None);
+            let polled = future.as_mut().poll(context);
+            polled
+                .map(|output| outputs[*number] = Some(output))
+                .is_pending()
+        };
+        running.retain_mut(&mut is_pending);
+        running.extend((&mut new).filter_map(|mut it| is_pending(&mut it).then_some(it)));
+        match running.is_empty() {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
+        }
+    });
+    tokio::task::unconstrained(done).await;
+    outputs.into_iter().flatten()
+}
+
+async fn answer(
+    decisions: &Decisions,
+    call: &BatchCall<'_>,
+    return_waits: bool,
+) -> Result<Answer, Failure> {
+    let body = call.body.map_or(&[][..], |body| body.get().as_bytes());
+    if body.len() > wire::MAX_BODY_BYTES {
+        return Err(json::too_large(wire::MAX_BODY_BYTES));
+    }
+    if call.path != CHECK && call.path != RESERVE {
+        let settled = Box::pin(reservations::settle_at(decisions, &call.path, body)).await;
+        let message = "path: a batch takes /v1/check, /v1/reserve, and a reservation's confirm, release and extend";
+        let settled = settled.unwrap_or_else(|| Err(Failure::new(Code::NotFound, message)));
+        return settled.map(Answer::Settled);
+    }
+    let body: CheckBody = json::parse(body)?;
+    let decided = decisions.decide(|policy| {
+        let mut request = check::request(policy, &body, call.path == RESERVE)?;
+        let by_default = || u64::from(return_waits) * request.parts[0].operation.wait_ms;
+        if request.wait_ms.unwrap_or_else(by_default) > 0 {
+            return Err(Error::WouldWait);
+        }
+        request.wait_ms = Some(0);
+        Ok(request)
+    });
+    let (decision, dry_run) = (decided.await?, body.dry_run);
+    Ok(Answer::Decided { decision, dry_run })
+}
+
+/// Adds a [`wire::BatchAnswer`]. With a map to make them in, it has headers.
+fn write(
+    text: &mut Vec<u8>,
+    answer: Result<Answer, Failure>,
+    id: &RequestId,
+    mut headers: Option<&mut HeaderMap>,
+) {
+    fn begin(text: &mut Vec<u8>, status: StatusCode, body: &impl Serialize) {
+        for part in [r#"{"status":"#, status.as_str(), r#","body":"#] {
+            text.extend(part.as_bytes());
+        }
+        json::append(text, body);
+    }
+    match answer {
+        Ok(Answer::Decided { decision, dry_run }) => {
+            decision::log(&decision, id);
+            let (status, body) = check::describe(&decision, id.as_str(), dry_run);
+            begin(text, status, &body);
+            if let Some(headers) = &mut headers {
+                decision::write_headers(headers, &decision, usize::MAX);
+            }
+        }
+        Ok(Answer::Settled(body)) => begin(text, StatusCode::OK, &body),
+        Err(failure) => {
+            headers
+                .iter_mut()
+                .for_each(|it| it.extend(failure.headers()));
+            begin(text, failure.status, &failure.body(id.as_str()));
+        }
+    }
+    if let Some(headers) = headers {
+        headers.insert(X_REQUEST_ID, id.0.clone());
+        text.extend(br#","headers":"#);
+        let pairs = headers
+            .iter()
+            .map(|(name, value)| (spelt(name), value.to_str().ok()));
+        let written = serde_json::Serializer::new(text.by_ref()).collect_map(pairs);
+        written.expect("names are text");
+        headers.clear();
+    }
+    text.push(b'}');
+}
+
+/// As the manual writes it, since a name in JSON is found only by its exact spelling.
+fn spelt(name: &HeaderName) -> String {
+    let mut spelt = String::with_capacity(name.as_str().len());
+    for word in name.as_str().split_inclusive('-') {
+        let start = spelt.len();
+        spelt.push_str(word);
+        spelt[start..=start].make_ascii_uppercase();
+        if word.starts_with("ratelimit") {
+            spelt[start + "rate".len()..][..1].make_ascii_uppercase();
+        }
+    }
+    spelt
+}

@@ -1,0 +1,90 @@
+//! Counting what holders have admitted, or may have.
+
+use super::terms::Terms;
+use crate::env::landmark;
+use crate::ledger::{Admitted, Demand, Incarnation, Ledger, Report, Spend, Time};
+use crate::policy::Algorithm;
+
+/// A counter is kept this long past its end, so that a report still finds what it adds to. An older
+/// admission is counted as if it had been made this long ago.
+pub const REPORT_GRACE_MS: u64 = 500;
+
+impl Ledger {
+    pub(in crate::ledger) fn take_report(&mut self, report: &Report, from: Incarnation) {
+        if let Some(node) = report.joins_as
+            && self.holders().get(from).is_none()
+        {
+            let longest_ms = self.policy().limits.iter().map(Terms::longest_ms).max();
+            let steady = self.stamp.known.minus(self.rules().undoable_ms);
+            let forgotten = steady.minus(longest_ms.unwrap_or(0)).minus(REPORT_GRACE_MS);
+            (self.lending.holders).join(from, node, report.number.saturating_sub(1), forgotten);
+        }
+        let holder = self.holders().get(from);
+        let Some(holder) = holder.filter(|it| it.reported + 1 == report.number) else {
+            return landmark::reached(landmark::REPORT_DROPPED);
+        };
+        let (stopped_by, rules) = (holder.stopped_by(), self.rules().clone());
+        if stopped_by != Time::NEVER {
+            landmark::reached(landmark::LOST_HOLDER_RETURNED);
+        }
+        for admitted in &report.admitted {
+            let Some(index) = self.limit_of(admitted.counter.table) else {
+                continue;
+            };
+            let key = admitted.counter.key.clone();
+            let account = match &admitted.account {
+                Some(id) => self.account(id),
+                None => self.access(index).account_in(&key),
+            };
+            let account = account.cloned();
+            let demand = Demand::new(&rules, index, key, account.as_deref(), 0);
+            // Its share was left unused for as long as this would have counted.
+            let lasts_ms = || Terms::of(demand.limit, demand.allowance).lasts_ms;
+            if stopped_by == Time::NEVER || self.stamp.known < stopped_by.plus(lasts_ms()) {
+                self.count(&demand, admitted);
+            }
+        }
+        self.lending
+            .holders
+            .hear(from, report.answers, self.stamp.now);
+        if report.leaves {
+            self.lending.holders.remove(from);
+        }
+    }
+
+    fn count(&mut self, demand: &Demand, admitted: &Admitted) {
+        let now = self.stamp.now;
+        let oldest = (now.minus(REPORT_GRACE_MS)).max(self.holders().doubted_until.min(now));
+        let spend = admitted.spend.within(oldest, now);
+        self.charge_lost_shares(demand, spend.latest());
+        self.edit_counter(demand.index, &demand.key, |it| it.count(demand, spend));
+        self.note_owner(demand, admitted.account.as_deref());
+    }
+
+    /// Comes before a counter is written at `at`. A bucket takes on what lost holders may have spent.
+    pub(in crate::ledger) fn charge_lost_shares(&mut self, demand: &Demand, at: Time) {
+        if !demand.is_shared_rate() {
+            return;
+        }
+        let is_bucket = matches!(demand.rate().algorithm, Algorithm::TokenBucket { .. });
+        if !is_bucket
+            || self
+                .holders()
+                .since(Time(0))
+                .all(|it| at <= it.stopped_by())
+        {
+            return;
+        }
+        let shares = self.shares(&self.find(demand), self.stamp.known.min(at));
+        let units = shares.map_or(0, |it| it.out(|holder| holder.stopped_by() < at));
+        if units > 0 {
+            landmark::reached(landmark::LOST_SHARE_CHARGED);
+            let spend = Spend {
+                at,
+                units,
+                ..Spend::default()
+            };
+            self.edit_counter(demand.index, &demand.key, |it| it.count(demand, spend));
+        }
+    }
+}
