@@ -48,7 +48,6 @@ pub use self::unshared::{Spent, Tentative};
 use crate::ledger::{
     Admission, Admitted, Decision, Demand, Evaluation, Found, Incarnation, Ledger, Lent, Now,
     Refusal, Rejection, Report, ResolvedRequest, Spend, Standing, Time, Verdict, demands, evaluate,
-    is_lendable,
 };
 use crate::policy::{ACCOUNT_KEY, Algorithm, Kind, Rate};
 
@@ -140,7 +139,7 @@ impl Burst {
             && ledger.format().lends_shares()
             && request.reserve.is_none()
             && request.idempotency.is_none()
-            && (demands.iter()).all(|it| is_decided_here(it) || is_lendable(it));
+            && (demands.iter()).all(|it| is_decided_here(it) || it.is_lendable());
         // Envoy may probe with a cost of 0 and charge after the work. The ledger must see a limit's
         // first probe, so as to take such a late charge even when it does not fit.
         let charges_late = ledger.format().charges_all_work();

@@ -207,7 +207,8 @@ fn remaining_and_the_windows_end_are_exact_at_one_node_whenever_it_reports() {
 #[test]
 fn a_hot_key_borrows_a_slice_and_gives_it_back_when_it_has_cooled() {
     for algorithm in ALGORITHMS {
-        let mut cluster = Cluster::of(3, &[&rate(algorithm, 1000, "1m")]);
+        let limit = format!("{}, counts = 'units'", rate(algorithm, 1000, "1m"));
+        let mut cluster = Cluster::of(3, &[&limit]);
         let over_a_share = cluster.scene.request(60);
         let answers = [0, 0, 0, 1].map(|node| cluster.ask(node, &over_a_share));
         use Got::{Leader, Local};
@@ -310,6 +311,31 @@ fn a_lowered_limit_leaves_room_for_the_share_that_a_lost_holder_had() {
 }
 
 #[test]
+fn an_edit_of_a_large_plan_costs_a_small_one_nothing_more() {
+    let policy = |large: u64| format!("{}[plans.large]\na = {large}\n", policy_of(&[WINDOW]));
+    let mut cluster = Cluster::on(3, Scene::new(&policy(100_000)));
+    cluster.lose(2, 0);
+    let (text, force) = (policy(90_000).into(), false);
+    cluster
+        .scene
+        .run(Command::SetPolicy { text, force })
+        .unwrap();
+    assert_eq!(cluster.drain(&[0, 1]), 95);
+}
+
+#[test]
+fn a_bucket_counts_a_holder_that_returns_once() {
+    let mut cluster = Cluster::of(3, &[&rate("token_bucket", 1000, "1d")]);
+    cluster.lose(2, 7);
+    cluster.revoke(2);
+    cluster.scene.wait(2 * SECOND);
+    cluster.check(0);
+    cluster.nodes[2].is_silent = false;
+    cluster.report();
+    assert_eq!(cluster.drain(&[0, 2]), 1000 - 10 - 1);
+}
+
+#[test]
 fn a_lowered_limit_stops_the_spending_of_slices() {
     let mut cluster = Cluster::of(3, &[WINDOW]);
     cluster.scene.set_account(Account {
@@ -334,7 +360,8 @@ fn a_reset_waits_for_what_holders_have_admitted() {
     };
     assert!(matches!(cluster.scene.run(reset), Ok(Outcome::Recalled)));
     cluster.report();
-    assert_eq!(cluster.scene.adjust(Adjustment::Reset), Ok(3));
+    assert_eq!(cluster.check(1), Got::Leader(96));
+    assert_eq!(cluster.scene.adjust(Adjustment::Reset), Ok(4));
     assert_eq!(
         (cluster.check(2), cluster.drain(&[0])),
         (Got::Local(99), 99)

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
+use super::value::terms::{Shape, Terms};
 use super::{
     Account, Accounts, Key, Keys, Level, Rejection, ResolvedPart, ResolvedRequest, Rules, Standing,
 };
@@ -90,6 +91,15 @@ impl<'a> Demand<'a> {
     /// Whether each node counts this for itself, outside the ledger.
     pub fn is_unshared(&self) -> bool {
         matches!(&self.limit.kind, Kind::Rate(rate) if !rate.shared)
+    }
+
+    pub(super) fn terms(&self) -> Terms {
+        Shape::of(self.limit).terms(self.allowance)
+    }
+
+    /// Whether a node can ever admit it by itself.
+    pub fn is_lendable(&self) -> bool {
+        self.terms().most >= self.amount.max(1)
     }
 
     pub fn is_shared_rate(&self) -> bool {

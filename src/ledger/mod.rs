@@ -63,7 +63,6 @@ pub use self::counter::{Ending, HeldAmount};
 pub use self::demand::{Demand, check_new_counters, counter_key, demands, limit_index, operation};
 pub use self::format::snapshot::{Frozen, Loader};
 pub use self::format::v1::Proposal as ProposalV1;
-pub use self::lending::is_lendable;
 pub use self::state::counters::Counters;
 pub use self::state::holders::RECALL_WAIT_MS;
 pub use self::state::leap::{LEAP_MS, Leap, Undoable};

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use reqwest::{RequestBuilder, StatusCode};
 use serde_json::value::RawValue;
+use tokio::runtime::{self, Handle};
 use tokio::sync::oneshot;
 
 use super::Error;
@@ -38,7 +39,8 @@ pub struct Call {
 struct Batch {
     calls: Vec<(Call, oneshot::Sender<Answer>)>,
     bytes: usize,
-    has_left: bool,
+    /// That of the task that will send it, until it has left. Another runtime's calls must not wait for it.
+    runtime: Option<runtime::Id>,
 }
 
 #[derive(Default)]
@@ -77,12 +79,12 @@ impl Batcher {
     ) -> oneshot::Receiver<Answer> {
         let bytes = CALL_BYTES + call.path.len() + call.body.get().len() + call.request_id.len();
         let (sender, answer) = oneshot::channel();
-        let mut open = self.open.lock();
+        let (mut open, runtime) = (self.open.lock(), Some(Handle::current().id()));
         if let Some(batch) = open.upgrade() {
             let mut batch = batch.lock();
             let fits = batch.calls.len() < MAX_BATCH_CALLS
                 && batch.bytes + bytes + CALL_BYTES <= MAX_BATCH_BYTES;
-            if fits && !batch.has_left {
+            if fits && batch.runtime == runtime {
                 batch.bytes += bytes;
                 batch.calls.push((call, sender));
                 return answer;
@@ -91,7 +93,7 @@ impl Batcher {
         let batch = Arc::new(Mutex::new(Batch {
             calls: vec![(call, sender)],
             bytes,
-            has_left: false,
+            runtime,
         }));
         *open = Arc::downgrade(&batch);
         tokio::spawn(send(batch, url.to_owned(), post()));
@@ -104,11 +106,7 @@ async fn send(batch: Arc<Mutex<Batch>>, url: String, post: RequestBuilder) {
     while mem::replace(&mut size, batch.lock().calls.len()) < size {
         tokio::task::yield_now().await;
     }
-    let has_left = Batch {
-        has_left: true,
-        ..Batch::default()
-    };
-    let mut calls = mem::replace(&mut *batch.lock(), has_left).calls;
+    let mut calls = mem::take(&mut *batch.lock()).calls;
     calls.retain(|(_, caller)| !caller.is_closed());
     let (calls, callers): (Vec<_>, Vec<_>) = calls.into_iter().unzip();
     let answers = match calls.len() {

@@ -46,27 +46,22 @@ pub struct Queued {
     pub caller: Caller,
 }
 
-impl Queued {
-    fn is_report(&self) -> bool {
-        matches!(self.command, Command::Report(_))
-    }
-}
-
 #[derive(Default)]
 pub struct Queue {
+    /// Other nodes wait for these, so they go first. Their sender bounds them, so they starve nothing.
+    reports: VecDeque<Queued>,
     items: VecDeque<Queued>,
     bytes: usize,
-    reports: usize,
     pub shedding: Shedding,
 }
 
 impl Queue {
     pub fn len(&self) -> usize {
-        self.items.len()
+        self.reports.len() + self.items.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.items.is_empty()
+        self.len() == 0
     }
 
     pub fn head_asked(&self) -> Option<Instant> {
@@ -84,31 +79,24 @@ impl Queue {
         {
             return Err(Unavailable::Overloaded);
         }
-        // Other nodes wait for a report, so it passes all but the reports before it. Their sender
-        // bounds them, so they cannot starve the decisions.
-        let is_first =
-            |items: &VecDeque<Queued>| items.iter().take(self.reports).all(Queued::is_report);
-        let place = match queued.is_report() && is_first(&self.items) {
-            true => self.reports,
-            false => length,
-        };
-        self.enter(&queued);
-        self.items.insert(place, queued);
+        self.enter(&queued).push_back(queued);
         Ok(())
     }
 
     /// Takes back, at the head, a command that was let in before.
     pub fn put_back(&mut self, command: Command, caller: Caller) {
         let queued = self.measure(command, caller);
-        self.enter(&queued);
-        self.items.push_front(queued);
+        self.enter(&queued).push_front(queued);
     }
 
     /// The first command, if its weight `fits`. One that is shed for being late comes answered.
     pub fn pop_if(&mut self, now: Instant, fits: impl FnOnce(usize) -> bool) -> Option<Queued> {
-        let mut queued = self.items.pop_front_if(|next| fits(next.weight))?;
+        let line = match self.reports.is_empty() {
+            true => &mut self.items,
+            false => &mut self.reports,
+        };
+        let mut queued = line.pop_front_if(|next| fits(next.weight))?;
         self.bytes -= queued.weight;
-        self.reports -= usize::from(queued.is_report());
         self.shedding.leave(queued.lane);
         let waited = now - queued.caller.asked;
         if (queued.lane).is_some_and(|lane| self.shedding.sheds_late(lane, waited)) {
@@ -118,15 +106,16 @@ impl Queue {
     }
 
     pub fn retain(&mut self, mut stays: impl FnMut(&mut Caller) -> bool) {
-        self.items.retain_mut(|queued| {
+        let mut keeps = |queued: &mut Queued| {
             let stays = stays(&mut queued.caller);
             if !stays {
                 self.bytes -= queued.weight;
-                self.reports -= usize::from(queued.is_report());
                 self.shedding.leave(queued.lane);
             }
             stays
-        });
+        };
+        self.reports.retain_mut(&mut keeps);
+        self.items.retain_mut(keeps);
     }
 
     fn measure(&self, command: Command, caller: Caller) -> Queued {
@@ -138,9 +127,13 @@ impl Queue {
         }
     }
 
-    fn enter(&mut self, queued: &Queued) {
+    /// Counts it in, and gives the line that it belongs in.
+    fn enter(&mut self, queued: &Queued) -> &mut VecDeque<Queued> {
         self.bytes += queued.weight;
-        self.reports += usize::from(queued.is_report());
         self.shedding.enter(queued.lane);
+        match queued.command {
+            Command::Report(_) => &mut self.reports,
+            _ => &mut self.items,
+        }
     }
 }

@@ -8,7 +8,7 @@ use crate::ledger::{
     Adjusted, Adjustment, Admission, CounterId, Demand, Idempotency, Keys, Ledger, Outcome,
     Rejection, Reservation,
 };
-use crate::policy::{ACCOUNT_KEY, Kind};
+use crate::policy::{ACCOUNT_KEY, Kind, MAX_COUNT};
 
 /// How long the idempotency key of a refund or a top-up lasts. Payment providers repeat a notification
 /// for days, and some once more after a month.
@@ -92,7 +92,8 @@ impl Ledger {
         let (found, stamp) = (self.find_with_shares(demand), self.stamp);
         let awaits_slices = found.window().is_some_and(|it| it.awaits_slices(stamp));
         if awaits_slices || found.lent.units > found.lent.lost {
-            self.recall(demand);
+            // It waits for everything, or the next check would open the counter again.
+            self.recall(&demand.plus(MAX_COUNT));
             return None;
         }
         let mut freed = found.standing(stamp.now).level.used;

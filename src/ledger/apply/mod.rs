@@ -146,6 +146,7 @@ impl Ledger {
         let mut budget = STEP;
         self.ended.sweep(now, &mut budget);
         self.idempotency.sweep(now, &mut budget);
+        self.forget_lost_holders();
         self.end_loans(&mut budget);
         self.lending.lowered.sweep(steady, &mut budget);
         // A counter has to stay for as long as a holder may add to it.

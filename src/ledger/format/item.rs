@@ -55,7 +55,7 @@ pub enum Item<'a> {
     /// With the position of its leap.
     Kept(usize, Cow<'a, KeptId>, Cow<'a, Kept>),
     Loan(Cow<'a, CounterId>, Cow<'a, Loan>),
-    Lowered(Cow<'a, CounterId>, Lowered),
+    Lowered(Cow<'a, CounterId>, Cow<'a, Lowered>),
 }
 
 impl Item<'_> {

@@ -126,7 +126,7 @@ impl Ledger {
             Item::Loan(Borrowed(id), Borrowed(it))
         });
         frozen.add_table(&self.lending.lowered, |id, it| {
-            Item::Lowered(Borrowed(id), *it)
+            Item::Lowered(Borrowed(id), Borrowed(it))
         });
 
         for (id, table) in tables() {
@@ -222,7 +222,10 @@ impl Loader {
                     kept.load(id.into_owned(), it.into_owned());
                 }
                 Item::Loan(id, it) => ledger.lending.loans.load(id.into_owned(), it.into_owned()),
-                Item::Lowered(id, it) => ledger.lending.lowered.load(id.into_owned(), it),
+                Item::Lowered(id, it) => ledger
+                    .lending
+                    .lowered
+                    .load(id.into_owned(), it.into_owned()),
                 Item::Event(number, it) => drop(ledger.outbox.events.insert(number, it)),
                 Item::ReceiverHealth(it) => ledger.outbox.health = it.into_owned(),
             }

@@ -1,6 +1,5 @@
 //! Closing a counter for a request that needs what is out, lending slices, and ending both.
 
-use super::terms::Terms;
 use crate::ledger::state::holders::RECALL_WAIT_MS;
 use crate::ledger::state::loans::{Lending, Loan, Slice};
 use crate::ledger::value::usage::add;
@@ -61,7 +60,10 @@ impl Ledger {
     /// Gives the holders their standing shares of a counter again.
     pub(in crate::ledger) fn reopen_shares(&mut self, demand: &Demand) {
         let id = self.counter_id(demand);
-        (self.lending.loans).edit(&id, |slot| slot.as_mut().map(|loan| loan.closed = None));
+        (self.lending.loans).edit(&id, |slot| {
+            slot.iter_mut()
+                .for_each(|it| (it.closed, it.awaited.0) = (None, 0));
+        });
     }
 
     /// Follows the admission of a demand that `asker` could not decide alone: opens the counter if
@@ -125,7 +127,7 @@ impl Ledger {
 
     fn end_loan(&mut self, index: usize, id: &CounterId, mut loan: Loan) {
         let (stamp, demand) = (self.stamp, self.access(index).demand(&id.key));
-        let terms = Terms::of(demand.limit, demand.allowance);
+        let terms = demand.terms();
         // What a lost holder may have spent would count again if a leap were undone.
         let lasts_ms = terms.lasts_ms.saturating_add(self.rules().undoable_ms);
         let holders = &mut self.lending.holders;

@@ -4,7 +4,7 @@
 //! *share*: it may have admitted that many units that its replica does not show. It reports them, and
 //! once it sees the report applied its share is whole again. A hot counter lends a holder a *slice*,
 //! which is a larger share. Near its limit a counter is *closed*: all shares are recalled.
-//! The holder's side is [`crate::burst`].
+//! [`super::value::terms`] has the sizes, and [`crate::burst`] the holder's side.
 //!
 //! 1. **Nothing is admitted, by a node or by the ledger, unless it would fit with all the other shares
 //!    spent in full.** Of all admissions, take the one that was decided on the latest state. Whatever
@@ -22,7 +22,6 @@
 //!
 //! | module | job |
 //! |---|---|
-//! | [`terms`] | How large shares are |
 //! | [`shares`] | What the holders have of one counter |
 //! | [`loans`] | Closing a counter, lending slices, and ending both |
 //! | [`reports`] | Counting what was admitted |
@@ -34,7 +33,5 @@ mod loans;
 mod lowering;
 mod reports;
 mod shares;
-mod terms;
 
 pub use self::reports::REPORT_GRACE_MS;
-pub use self::terms::is_lendable;

@@ -1,7 +1,8 @@
 //! Counting what holders have admitted, or may have.
 
-use super::terms::Terms;
 use crate::env::landmark;
+use crate::ledger::counter::Counter;
+use crate::ledger::value::terms::Shape;
 use crate::ledger::{Admitted, Demand, Incarnation, Ledger, Report, Spend, Time};
 use crate::policy::Algorithm;
 
@@ -14,10 +15,7 @@ impl Ledger {
         if let Some(node) = report.joins_as
             && self.holders().get(from).is_none()
         {
-            let longest_ms = self.policy().limits.iter().map(Terms::longest_ms).max();
-            let steady = self.stamp.known.minus(self.rules().undoable_ms);
-            let forgotten = steady.minus(longest_ms.unwrap_or(0)).minus(REPORT_GRACE_MS);
-            (self.lending.holders).join(from, node, report.number.saturating_sub(1), forgotten);
+            (self.lending.holders).join(from, node, report.number.saturating_sub(1));
         }
         let holder = self.holders().get(from);
         let Some(holder) = holder.filter(|it| it.reported + 1 == report.number) else {
@@ -39,9 +37,10 @@ impl Ledger {
             let account = account.cloned();
             let demand = Demand::new(&rules, index, key, account.as_deref(), 0);
             // Its share was left unused for as long as this would have counted.
-            let lasts_ms = || Terms::of(demand.limit, demand.allowance).lasts_ms;
-            if stopped_by == Time::NEVER || self.stamp.known < stopped_by.plus(lasts_ms()) {
-                self.count(&demand, admitted);
+            if stopped_by == Time::NEVER
+                || self.stamp.known < stopped_by.plus(demand.terms().lasts_ms)
+            {
+                self.count(&demand, admitted, stopped_by);
             }
         }
         self.lending
@@ -52,13 +51,28 @@ impl Ledger {
         }
     }
 
-    fn count(&mut self, demand: &Demand, admitted: &Admitted) {
+    fn count(&mut self, demand: &Demand, admitted: &Admitted, stopped_by: Time) {
         let now = self.stamp.now;
         let oldest = (now.minus(REPORT_GRACE_MS)).max(self.holders().doubted_until.min(now));
         let spend = admitted.spend.within(oldest, now);
         self.charge_lost_shares(demand, spend.latest());
-        self.edit_counter(demand.index, &demand.key, |it| it.count(demand, spend));
+        self.edit_counter(demand.index, &demand.key, |counter| match counter {
+            // It has been charged for the holder's whole share.
+            Counter::Bucket(bucket) if stopped_by < bucket.at => {}
+            _ => counter.count(demand, spend),
+        });
         self.note_owner(demand, admitted.account.as_deref());
+    }
+
+    /// Forgets the lost holders whose admissions count nowhere any more.
+    pub(in crate::ledger) fn forget_lost_holders(&mut self) {
+        if self.holders().has_lost() {
+            let limits = self.policy().limits.iter();
+            let longest_ms = limits.map(|it| Shape::of(it).longest_ms()).max();
+            let steady = self.stamp.known.minus(self.rules().undoable_ms);
+            (self.lending.holders)
+                .forget(steady.minus(longest_ms.unwrap_or(0)).minus(REPORT_GRACE_MS));
+        }
     }
 
     /// Comes before a counter is written at `at`. A bucket takes on what lost holders may have spent.

@@ -1,9 +1,9 @@
 //! What the holders may have admitted of one counter that the ledger does not show.
 
-use super::terms::{Terms, is_by_account};
 use crate::ledger::counter::Counter;
 use crate::ledger::state::holders::{Holder, Holders};
-use crate::ledger::state::loans::{Loan, Lowered};
+use crate::ledger::state::loans::Loan;
+use crate::ledger::value::terms::Terms;
 use crate::ledger::{
     CounterId, Demand, Found, Incarnation, Key, Ledger, Lent, PROOFS_GONE_MS, Time,
 };
@@ -13,8 +13,8 @@ pub struct Shares<'a> {
     pub(super) terms: Terms,
     pub(super) loan: Option<&'a Loan>,
     holders: &'a Holders,
-    /// By a policy, and by a change of the counter's account.
-    lowered: [Option<Lowered>; 2],
+    /// The share before a change of policy, and of the counter's account, each with its recall.
+    lowered: [Option<(u64, u64)>; 2],
     now: Time,
     /// A holder that had stopped by then no longer matters to this counter.
     since: Time,
@@ -27,7 +27,7 @@ impl Ledger {
         if lending.holders.is_empty() || !demand.is_shared_rate() {
             return None;
         }
-        let terms = Terms::of(demand.limit, demand.allowance);
+        let terms = demand.terms();
         // A bucket is charged for a lost holder when it is next written.
         let charged_before = match found.counter.as_deref() {
             Some(Counter::Bucket(bucket)) => bucket.at.minus(1),
@@ -44,18 +44,24 @@ impl Ledger {
         })
     }
 
-    fn lowered(&self, demand: &Demand) -> [Option<Lowered>; 2] {
+    fn lowered(&self, demand: &Demand) -> [Option<(u64, u64)>; 2] {
         if self.lending.lowered.len() == 0 {
             return [None; 2];
         }
         let table = self.table_id(demand.index);
-        let get = |key| self.lending.lowered.get(&CounterId { table, key }).copied();
-        let named = demand.limit.per.iter().zip(demand.key.parts());
-        let account = named
-            .filter(|(name, _)| *name == ACCOUNT_KEY)
-            .map(|it| it.1);
-        let own = is_by_account(demand.limit).then(|| get(account.collect()));
-        [get(Key::default()), own.flatten()]
+        let mut named = demand.limit.per.iter().zip(demand.key.parts());
+        let account = named.find(|(name, _)| *name == ACCOUNT_KEY);
+        [
+            Some(Key::default()),
+            account.map(|(_, id)| Key::from_iter([id])),
+        ]
+        .map(|key| {
+            let lowered = self.lending.lowered.get(&CounterId { table, key: key? })?;
+            Some((
+                lowered.share_of(&demand.limit.name, demand.account),
+                lowered.recall,
+            ))
+        })
     }
 
     /// The demand's counter, with all that is out of it.
@@ -109,11 +115,11 @@ impl Shares<'_> {
             let has = |recall: Option<u64>| recall.is_none_or(|it| holder.answered < it);
             let has_share = has(self.loan.and_then(|loan| loan.closed));
             let former = self.lowered.iter().flatten();
-            let former = former.filter(|it| has_share && has(Some(it.recall)));
+            let former = former.filter(|(_, recall)| has_share && has(Some(*recall)));
             let slice = self.loan.and_then(|loan| loan.slice_of(holder.incarnation));
             let slice = slice.filter(|it| has(it.recalled)).map(|it| it.units);
             let share = self.terms.share * u64::from(has_share);
-            match former.map(|it| it.share).chain(slice).max() {
+            match former.map(|(share, _)| *share).chain(slice).max() {
                 Some(units) => larger = larger.saturating_add(units.max(share)),
                 None => standing = standing.saturating_add(share),
             }

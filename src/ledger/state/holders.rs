@@ -118,15 +118,12 @@ impl Holders {
         });
     }
 
-    /// Adds a holder that `reported` so far, and forgets those that had stopped by `forgotten`.
-    pub(in crate::ledger) fn join(
-        &mut self,
-        incarnation: Incarnation,
-        node: u64,
-        reported: u64,
-        forgotten: Time,
-    ) {
-        self.list.retain(|it| forgotten < it.stopped_by());
+    pub(in crate::ledger) fn forget(&mut self, stopped_by: Time) {
+        self.list.retain(|it| stopped_by < it.stopped_by());
+    }
+
+    /// Adds a holder that has `reported` so far. Its next report makes it active.
+    pub(in crate::ledger) fn join(&mut self, incarnation: Incarnation, node: u64, reported: u64) {
         self.list.truncate(MAX_HOLDERS - 1);
         let tenure = Tenure::Revoked {
             recall: 0,

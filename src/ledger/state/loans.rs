@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::holders::Holders;
 use crate::ledger::table::{Record, Table};
-use crate::ledger::{CounterId, Incarnation, Time};
+use crate::ledger::value::terms::Schedule;
+use crate::ledger::{Account, CounterId, Incarnation, Time};
 
 #[derive(Debug, Default)]
 pub struct Lending {
@@ -66,13 +67,23 @@ impl Record for Loan {
     }
 }
 
-/// The standing share before a limit was lowered, which holders have until they answer `recall`.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+/// The standing shares before a limit was changed, which holders have until they answer `recall`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Lowered {
     pub share: u64,
+    /// Of earlier policies.
+    pub schedules: Vec<Schedule>,
     pub recall: u64,
     /// By then nothing that was admitted under the old limit counts.
     pub until: Time,
+}
+
+impl Lowered {
+    /// The largest that `account` has had, in the limit called `name`.
+    pub fn share_of(&self, name: &str, account: Option<&Account>) -> u64 {
+        let shares = self.schedules.iter().map(|it| it.share(name, account));
+        shares.fold(self.share, u64::max)
+    }
 }
 
 impl Record for Lowered {

@@ -8,6 +8,7 @@ pub mod id;
 pub mod key;
 pub mod rules;
 pub mod spend;
+pub mod terms;
 pub mod time;
 pub mod usage;
 pub mod zones;
