@@ -69,6 +69,8 @@ pub struct Burst {
     leapt_ms: i64,
     /// The latest that cluster time may be. By this, no shared window serves or refuses past its end.
     latest: Time,
+    /// `clock` is past the latest that the proof allows, so the ledger may still count what it has ended.
+    is_ahead: bool,
     /// When the last report was made.
     reported_at: Time,
     is_report_due: bool,
@@ -90,6 +92,7 @@ impl Burst {
             clock: Time(0),
             leapt_ms: 0,
             latest: Time(0),
+            is_ahead: false,
             reported_at: Time(0),
             is_report_due: false,
         }
@@ -108,7 +111,7 @@ impl Burst {
         }
         self.leapt_ms = leapt_ms;
         self.clock = self.clock.max(now.earliest).max(ledger.stamp().now);
-        self.latest = self.clock.max(now.latest);
+        (self.latest, self.is_ahead) = (self.clock.max(now.latest), now.latest < self.clock);
         self.holder.catch_up(ledger);
     }
 
@@ -278,6 +281,7 @@ impl Burst {
         let new_counters =
             || SPARE_COUNTERS + ledger.holders().active().count() * self.holder.counters();
         self.holder.may_spend()
+            && !self.is_ahead
             && spent + amount <= shares.spendable_by(me)
             && found.fits_after(spent + shares.out_to_others(me), self.clock.into())
             && (found.counter.is_some() || ledger.has_room_for(demand, new_counters()))

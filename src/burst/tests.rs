@@ -404,6 +404,34 @@ fn delayed_work_is_booked_behind_what_holders_have_admitted() {
 }
 
 #[test]
+fn no_work_is_delayed_into_a_lost_share() {
+    let delays = format!(
+        "{}, on_exceed = 'delay', max_delay = '1h'",
+        rate("sliding", 20, "1m")
+    );
+    let mut cluster = Cluster::of(2, &[&delays]);
+    cluster.lose(1, 1);
+    cluster.revoke(1);
+    cluster.scene.wait(30 * SECOND);
+    (0..20).for_each(|_| _ = cluster.check(0));
+    assert_eq!(cluster.scene.check(1), Said::Delayed(MINUTE));
+}
+
+#[test]
+fn a_node_whose_time_is_ahead_of_a_new_leaders_admits_nothing_alone() {
+    let mut cluster = Cluster::of(1, &[&rate("sliding", 100, "1s")]);
+    let (Cluster { scene, nodes }, ahead) = (&mut cluster, 5 * SECOND);
+    let now = Now {
+        earliest: scene.now.plus(ahead),
+        latest: scene.now,
+    };
+    let step = nodes[0]
+        .burst
+        .decide(&scene.ledger, &mut scene.request(1), now);
+    assert!(matches!(step, Ok(Step::Ask(_))));
+}
+
+#[test]
 fn a_rate_that_only_the_ledger_decides_has_no_shares_to_lose() {
     let mut cluster = Cluster::of(3, &[WINDOW, "kind = 'quota', limit = 999, period = 'day'"]);
     cluster.lose(2, 0);

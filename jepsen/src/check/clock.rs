@@ -6,6 +6,8 @@ use std::ops::RangeInclusive;
 use super::Timeline;
 use crate::history::{Call, History};
 
+const PROOF_MS: u64 = 1000;
+
 pub struct Clock {
     /// When answers came, and the latest cluster time that they had shown by then.
     reached: Vec<(u64, u64)>,
@@ -18,7 +20,11 @@ impl Clock {
         let steady = || (history.calls.iter()).filter(|call| !timeline.leaps_among(&[call]));
         let placed = || steady().filter_map(|it| Some((it, it.place?.at_ms)));
         let mut reached = Vec::from_iter(placed().map(|(it, at_ms)| (it.answered_us, at_ms)));
-        let mut ahead = Vec::from_iter(placed().map(|(it, at_ms)| (it.sent_us, at_ms)));
+        // Once all clocks are behind cluster time, a restarted leader goes on from the last entry, and
+        // a node with an older proof may have been further.
+        let setback_ms = |call: &Call| PROOF_MS * u64::from(!timeline.clocks_right(call.sent_us));
+        let mut ahead =
+            Vec::from_iter(placed().map(|(it, at_ms)| (it.sent_us, at_ms + setback_ms(it))));
         reached.sort_unstable();
         ahead.sort_unstable();
         for next in 1..reached.len() {

@@ -94,10 +94,9 @@ impl Proof {
         if self.life_left(now).is_zero() {
             return None;
         }
-        let earliest = self.earliest(now);
         Some(Now {
-            earliest,
-            latest: rounded_down(self.reading.latest(now)).max(earliest),
+            earliest: self.earliest(now),
+            latest: rounded_down(self.reading.latest(now)),
         })
     }
 

@@ -86,7 +86,8 @@ impl<'a> Found<'a> {
                     true => lent.lost_until,
                     false => stamp.now.plus(PROOFS_GONE_MS),
                 };
-                later.min(at.max(lost_until))
+                // That is only an estimate: good for a retry, and not for the start of delayed work.
+                later.min(at.max(lost_until).plus(self.demand.max_delay_ms()))
             }
             (Fit::At(at), Fit::At(_)) => at,
             (Fit::At(_), other) | (other, _) => return other,

@@ -60,7 +60,8 @@ impl From<Time> for Stamp {
 }
 
 /// What a node with a quorum proof knows of cluster time: unless it has jumped since the proof,
-/// it lies between these two.
+/// it lies between these two. `earliest` never goes back, so it is the later of them for a while if a
+/// restarted leader has only the log and slow clocks to go by.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Now {
     pub earliest: Time,
