@@ -63,6 +63,8 @@ pub async fn read<T: DeserializeOwned>(body: impl Source) -> Result<T, Failure> 
 
 pub fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Failure> {
     let broken = |message| Failure::new(Code::InvalidJson, message);
+    // Some Windows programs begin a file with a byte order mark.
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let bytes = match bytes.trim_ascii_start() {
         [] => b"{}",
         [b'{', ..] => bytes,

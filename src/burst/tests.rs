@@ -386,6 +386,21 @@ fn a_report_counts_once_and_in_the_window_of_its_admissions() {
 }
 
 #[test]
+fn a_late_report_opens_no_window_inside_one_that_has_been_freed() {
+    let mut cluster = Cluster::of(2, &[&rate("fixed", 100, "1s")]);
+    let end = cluster.scene.now.plus(SECOND);
+    cluster.check(0);
+    for ms in [500, 400] {
+        cluster.scene.wait(ms);
+        cluster.lose(1, 1);
+    }
+    cluster.scene.wait(700).sweep();
+    cluster.nodes[1].is_silent = false;
+    cluster.report();
+    assert!(cluster.scene.level("a").reset_at >= Some(end.plus(SECOND)));
+}
+
+#[test]
 fn delayed_work_is_booked_behind_what_holders_have_admitted() {
     let delays = format!(
         "{}, on_exceed = 'delay', max_delay = '1h'",

@@ -151,6 +151,7 @@ impl Limiter {
             records: ledger.records(),
             max_records: ledger.policy().max_records,
             unshown_counters: self.reporter.burst.lock().unshown_counters(),
+            lost_holders: ledger.lost_holders(now),
             waiting: self.decisions.waiting(),
         }
     }
@@ -184,6 +185,7 @@ pub struct Status {
     pub max_records: u64,
     /// Those from which this node has admitted more than the ledger shows yet.
     pub unshown_counters: usize,
+    pub lost_holders: usize,
     pub waiting: usize,
     /// With the time that it was undone, if it was.
     pub leap: Option<(Leap, Option<Time>)>,

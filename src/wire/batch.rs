@@ -28,7 +28,7 @@ pub struct BatchBody<'a> {
 /// A check, a reserve, or a reservation's confirm, release or extend.
 #[derive(Debug, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "an object with a path and a body")]
 pub struct BatchCall<'a> {
     /// Where it would be posted alone, such as `/v1/check`.
     #[serde(borrow)]

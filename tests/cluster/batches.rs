@@ -83,7 +83,8 @@ fn a_full_batch_on_one_key_admits_exactly_the_limit_and_a_larger_one_nothing() {
     let long = json!({"calls": [call("check", json!({"operation": "a".repeat(1 << 20)}))]});
     (cluster[0].post("/v1/batch", &checks(1001))).fails(400, "invalid_request");
     (cluster[0].post("/v1/batch", &long)).fails(413, "body_too_large");
-    assert_eq!(answers(&cluster[0], checks(0)).len(), 0);
+    let marked = cluster[0].send("POST", "/v1/batch", "\u{feff}{\"calls\": []}");
+    assert_eq!(marked.is(200)["answers"], json!([]));
 
     let outcomes = outcomes(&answers(&cluster[0], checks(1000)));
     let count = |wanted: &str| outcomes.iter().filter(|it| *it == wanted).count();

@@ -108,6 +108,8 @@ fn a_killed_node_costs_a_long_window_a_fiftieth_at_most_and_a_stopped_one_nothin
                 "{all} of {body} after {signal:?}"
             );
         }
+        let lost = format!("quorate_lost_shares {}\n", u8::from(signal == Signal::KILL));
+        assert!(leader.get("/metrics").text.contains(&lost));
     }
 }
 

@@ -151,6 +151,7 @@ fn set_gauges(status: &Status, outbox: &OutboxStatus) {
         ("quorate_records_max", status.max_records),
         ("quorate_open_reservations", records.open_reservations as _),
         ("quorate_waiting_requests", status.waiting as u64),
+        ("quorate_lost_shares", status.lost_holders as u64),
         ("quorate_slices", status.unshown_counters as u64),
     ] {
         gauge!(name).set(value as f64);

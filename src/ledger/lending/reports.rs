@@ -64,14 +64,28 @@ impl Ledger {
         self.note_owner(demand, admitted.account.as_deref());
     }
 
-    /// Forgets the lost holders whose admissions count nowhere any more.
+    /// A holder that had stopped by this time has admitted nothing that counts at `now`.
+    fn horizon(&self, now: Time) -> Time {
+        let limits = self.policy().limits.iter();
+        now.minus(
+            limits
+                .map(|it| Shape::of(it).longest_ms())
+                .max()
+                .unwrap_or(0),
+        )
+    }
+
+    /// How many holders' shares of some limit are left unused.
+    pub fn lost_holders(&self, now: Time) -> usize {
+        let holders = self.holders().since(self.horizon(now));
+        holders.filter(|holder| !holder.is_active()).count()
+    }
+
     pub(in crate::ledger) fn forget_lost_holders(&mut self) {
         if self.holders().has_lost() {
-            let limits = self.policy().limits.iter();
-            let longest_ms = limits.map(|it| Shape::of(it).longest_ms()).max();
             let steady = self.stamp.known.minus(self.rules().undoable_ms);
-            (self.lending.holders)
-                .forget(steady.minus(longest_ms.unwrap_or(0)).minus(REPORT_GRACE_MS));
+            let horizon = self.horizon(steady.minus(REPORT_GRACE_MS));
+            self.lending.holders.forget(horizon);
         }
     }
 

@@ -23,14 +23,19 @@ impl Spend {
         self.at.plus(self.lasts_ms)
     }
 
-    /// The same spend, moved so that its latest time lies between these two.
+    /// The same spend, moved so that it lies between these two times.
     pub fn within(self, from: Time, to: Time) -> Spend {
-        let at = self.at.plus(from.since(self.latest())).min(to);
-        let spread_ms = self.spread_ms.min(to.since(at));
+        let late_ms = from.since(self.latest());
+        let (latest, until) = (
+            self.latest().plus(late_ms).min(to),
+            self.until().plus(late_ms),
+        );
+        let at = self.at.clamp(from, to);
         Spend {
             at,
-            spread_ms,
-            ..self
+            spread_ms: latest.since(at),
+            lasts_ms: until.since(at),
+            units: self.units,
         }
     }
 }
