@@ -59,7 +59,7 @@ pub use self::cli::run as main;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::api::envoy_messages;
+    pub use crate::api::{DRAIN_TIMEOUT, envoy_messages};
     pub use crate::burst::{Burst, Step};
     pub use crate::cli::import_envoy::{ImportError, YamlFile, import_envoy};
     pub use crate::consensus::{Settings, message};
@@ -71,6 +71,7 @@ pub mod internals {
     pub use crate::node::embed;
     pub use crate::policy::Policy;
     pub use crate::storage::{Payload, RaftEntry, Types, backup, envelope};
+    pub use crate::webhook::Signer;
 }
 
 /// Compiles the manual's examples.

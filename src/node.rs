@@ -66,9 +66,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         tracing::info!("accepting {tokens}");
     }
 
-    tokio::spawn(seed(limiter.clone(), policy_file));
-    tokio::spawn(webhook::deliver(limiter.events.clone(), settings.signer));
-    tokio::spawn(limiter.clone().report());
+    start_tasks(&limiter, policy_file, settings.signer);
 
     let stop = async {
         tokio::select! {
@@ -99,19 +97,25 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A node with no tokens, webhooks, listener or signals, whose caller hands it each request and stops
+/// A node with no tokens, listener or signals, whose caller hands it each request and stops
 /// it. The simulator runs these.
 pub async fn embed(
     settings: consensus::Settings,
     policy: String,
+    signer: webhook::Signer,
 ) -> anyhow::Result<(Arc<Limiter>, api::Routes)> {
     let limiter = Limiter::start(settings, policy).await?;
-    tokio::spawn(seed(limiter.clone(), None));
-    tokio::spawn(limiter.clone().report());
+    start_tasks(&limiter, None, signer);
     let metrics = PrometheusBuilder::new().build_recorder().handle();
     let anywhere = SocketAddr::from(([0; 4], 0));
     let routes = api::router(limiter.clone(), Arc::default(), metrics, anywhere);
     Ok((limiter, routes))
+}
+
+fn start_tasks(limiter: &Arc<Limiter>, policy_file: Option<PathBuf>, signer: webhook::Signer) {
+    tokio::spawn(seed(limiter.clone(), policy_file));
+    tokio::spawn(webhook::deliver(limiter.events.clone(), signer));
+    tokio::spawn(limiter.clone().report());
 }
 
 fn listen(flag: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {

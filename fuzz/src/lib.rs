@@ -7,8 +7,9 @@ use std::sync::LazyLock;
 use quorate::internals::backup::{self, Frame};
 use quorate::internals::message::{Challenge, Greeting, Hello, Reply, Rpc, SnapshotStep};
 use quorate::internals::{
-    Batch, ImportError, Ledger, Loader, Payload, Policy, Proposal, RaftEntry, Types, YamlFile,
-    codec, envelope, import_envoy,
+    Batch, Burst, Command, Format, ImportError, Incarnation, Keys, Ledger, Loader, Payload, Policy,
+    Proposal, RaftEntry, ResolvedPart, ResolvedRequest, Time, Types, YamlFile, codec, envelope,
+    import_envoy,
 };
 
 const BACKUP: &[u8] = include_bytes!("../../tests/fixtures/format-1/backup");
@@ -42,20 +43,55 @@ pub fn frames(bytes: &[u8]) {
     }
 }
 
-/// The input is the ledger's items by themselves, and then a change to those of a real checkpoint.
+/// The input is the ledger's items by themselves, and then a change to those of a real checkpoint
+/// of each format.
 pub fn checkpoint(bytes: &[u8]) {
-    static REAL: LazyLock<Vec<u8>> = LazyLock::new(|| {
-        let (_, ledger) = backup::load(BACKUP).unwrap();
-        ledger.freeze().flatten().collect()
+    static REAL: LazyLock<[Vec<u8>; 2]> = LazyLock::new(|| {
+        let ledgers = [backup::load(BACKUP).unwrap().1, newest_ledger()];
+        ledgers.map(|ledger| ledger.freeze().flatten().collect())
     });
     load(bytes);
     if let Some(([high, low, cut], new)) = bytes.split_first_chunk() {
-        let mut changed = REAL.clone();
+        let mut changed = REAL[usize::from(high >> 7)].clone();
         let from = usize::from(u16::from_be_bytes([*high, *low])) % changed.len();
         let to = changed.len().min(from + usize::from(*cut));
         changed.splice(from..to, new.iter().copied());
         load(&changed);
     }
+}
+
+/// The backup's ledger in the newest format, with a holder of shares and counters of every kind.
+fn newest_ledger() -> Ledger {
+    const HOLDER: Incarnation = Incarnation(1);
+    let (_, mut ledger) = backup::load(BACKUP).unwrap();
+    let check = Command::Decide(ResolvedRequest {
+        policy_version: ledger.policy_version(),
+        first: ResolvedPart {
+            operation: "every_kind".into(),
+            keys: Keys::new([("account", "new"), ("api_key", "new")], Vec::new()),
+            cost: 1,
+            ..ResolvedPart::default()
+        },
+        ..ResolvedRequest::default()
+    });
+    let mut burst = Burst::new(HOLDER, 1);
+    for sequence in 1..=12 {
+        let report = burst.report(&ledger).map(Command::Report);
+        let batch = Batch {
+            stamp: ledger.stamp(),
+            format: Format::NEWEST,
+            proposals: vec![Proposal {
+                incarnation: HOLDER,
+                sequence,
+                deadline: Time::NEVER,
+                commands: report.into_iter().chain([check.clone()]).collect(),
+            }],
+            ..Batch::default()
+        };
+        ledger.apply(1_000_000 + sequence, &batch, HOLDER);
+    }
+    assert_eq!(ledger.format(), Format::NEWEST);
+    ledger
 }
 
 fn load(chunk: &[u8]) {
@@ -130,6 +166,7 @@ pub fn paths(bytes: &[u8]) {
 #[test]
 fn a_real_backup_is_sound_and_no_cut_of_it_upsets_a_target() {
     assert_round_trip(&backup::load(BACKUP).unwrap().1);
+    assert_round_trip(&newest_ledger());
     for target in [frames, checkpoint, backup, policy, paths] {
         (0..BACKUP.len())
             .step_by(97)

@@ -70,6 +70,8 @@ pub enum Fault {
     CrashElection,
     /// Some nodes die as their shares are recalled (simulated only)
     CrashRecall,
+    /// Some nodes die half way through writing a long entry (simulated only)
+    CrashWrite,
 }
 
 impl Fault {
@@ -83,10 +85,10 @@ impl Fault {
     }
 
     pub fn needs_simulation(self) -> bool {
-        use Fault::{Crash, CrashElection, CrashRecall, Leap, Lossy, Suspend};
+        use Fault::{Crash, CrashElection, CrashRecall, CrashWrite, Leap, Lossy, Suspend};
         matches!(
             self,
-            Leap | Suspend | Lossy | Crash | CrashElection | CrashRecall
+            Leap | Suspend | Lossy | Crash | CrashElection | CrashRecall | CrashWrite
         )
     }
 

@@ -200,6 +200,19 @@ pub struct End {
     pub digests: Vec<Option<Digest>>,
     /// Nodes that ended in a way that no fault explains, with their last words.
     pub crashes: Vec<String>,
+    #[serde(default)]
+    pub webhooks: Vec<Webhook>,
+}
+
+/// One attempt to deliver a quota's event.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Webhook {
+    pub id: String,
+    pub subject: Option<u64>,
+    /// `None` says that the quota is exhausted.
+    pub threshold: Option<u64>,
+    pub used: u64,
+    pub is_accepted: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -16,6 +16,7 @@ pub mod load;
 pub mod membership;
 pub mod nemesis;
 pub mod planted;
+pub mod receiver;
 pub mod report;
 pub mod run;
 pub mod simulation;

@@ -11,6 +11,9 @@ use jepsen::cluster::namespaces;
 use jepsen::history::{self, History};
 use jepsen::{planted, report, run, simulation, soak};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Tries to break Quorate's guarantees with injected faults
 #[derive(Parser)]
 #[command(after_help = "Exit code: 0 valid, 1 invalid, 2 inconclusive.")]

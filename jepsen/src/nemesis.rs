@@ -20,11 +20,11 @@ use crate::cluster::protocol::Word;
 use crate::cluster::proxy::Condition;
 use crate::cluster::{Exit, POLL, name};
 use crate::fault::{COMMON_JUMP_MS, Fault};
-use crate::history::{Event, Injection, Recorder, Request, Wedge};
+use crate::history::{Event, Injection, Request, Wedge};
 use crate::load::Load;
 use crate::membership::{self, Change};
 use crate::testbed::{Evidence, Links, Testbed};
-use crate::workload::{DAY_MS, Workload};
+use crate::workload::{DAY_MS, PER_SEAT, Workload};
 
 /// Long enough for a cut-off node to be seen past its second of grace.
 const SHORTEST_HOLD_MS: u64 = 1500;
@@ -103,7 +103,8 @@ impl<C: Testbed> Nemesis<'_, C> {
         let leader = self.cluster.leader().await.unwrap_or_default();
         let mut episode = Episode {
             cluster: self.cluster,
-            recorder: &recorder,
+            client: &self.client,
+            load: &self.load,
             has_gone_back: &mut self.has_gone_back,
             rng,
             leader,
@@ -172,7 +173,8 @@ impl<C: Testbed> Nemesis<'_, C> {
 
 struct Episode<'a, C> {
     cluster: &'a mut C,
-    recorder: &'a Recorder,
+    client: &'a Client,
+    load: &'a Load,
     has_gone_back: &'a mut bool,
     rng: Rng,
     leader: usize,
@@ -192,7 +194,9 @@ impl<C: Testbed> Episode<'_, C> {
         let nodes = match fault {
             Fault::KillAll | Fault::ClockAll | Fault::Leap | Fault::CrashElection => &order,
             Fault::Flap | Fault::Delay | Fault::Reset | Fault::Lossy => &order,
-            Fault::Crash | Fault::CrashRecall => &order[..self.rng.usize(1..=count)],
+            Fault::Crash | Fault::CrashRecall | Fault::CrashWrite => {
+                &order[..self.rng.usize(1..=count)]
+            }
             Fault::PowerCut if self.rng.u8(..3) != 0 => &order,
             Fault::KillMajority => &order[..count / 2 + 1],
             Fault::Halves | Fault::Bridge | Fault::Clock => &order[..count / 2],
@@ -236,6 +240,7 @@ impl<C: Testbed> Episode<'_, C> {
             | Fault::Crash
             | Fault::CrashElection
             | Fault::CrashRecall => self.cluster.inject(fault, nodes, &mut self.rng).await?,
+            Fault::CrashWrite => self.interrupt_entry(nodes).await?,
             Fault::KillCheckpoint => self.light_fuse(victim),
             Fault::KillSnapshot => self.interrupt_snapshot(victim).await?,
             // Healing sees both through. The format may move while the node is no member, so it
@@ -303,8 +308,8 @@ impl<C: Testbed> Episode<'_, C> {
 
     fn install_new_build(&mut self, node: usize) {
         if self.cluster.old_nodes() == [node] {
-            let at_us = self.recorder.now_us();
-            self.recorder.record(Event::Upgraded { at_us });
+            let at_us = self.client.recorder.now_us();
+            self.client.recorder.record(Event::Upgraded { at_us });
         }
         *self.cluster.is_old(node) = false;
     }
@@ -364,6 +369,16 @@ impl<C: Testbed> Episode<'_, C> {
         let calls = self.rng.i64(1..=12);
         self.cluster.set_word(node, Word::Fuse, calls);
         Evidence::FuseBurnt(vec![node])
+    }
+
+    /// The policy is the long entry.
+    async fn interrupt_entry(&mut self, nodes: &[usize]) -> Result<Evidence> {
+        let lit = self.cluster.inject(Fault::CrashWrite, nodes, &mut self.rng);
+        let (evidence, workload) = (lit.await?, Workload::Changes);
+        let policy = Request::Policy(PER_SEAT[self.rng.usize(..PER_SEAT.len())]);
+        let subject = self.load.enroll(workload);
+        (self.client.call(self.leader, workload, subject, policy)).await;
+        Ok(evidence)
     }
 
     async fn interrupt_snapshot(&mut self, node: usize) -> Result<Evidence> {

@@ -261,7 +261,10 @@ impl Trial {
             deadline += Duration::from_micros(RECOVERY_US);
         }
         timeout_at(deadline, read_usage(&client, &load)).await.ok();
-        let digests = digests(&*client.api, deadline + Duration::from_secs(2)).await;
+        let began = Instant::now();
+        await_webhooks(cluster).await;
+        deadline += began.elapsed() + Duration::from_secs(2);
+        let digests = digests(&*client.api, deadline).await;
         watchers.shutdown().await;
         cluster.kill(&nodes).await?;
         Ok(End {
@@ -270,6 +273,7 @@ impl Trial {
             clock_drift_ms: 0,
             digests,
             crashes: cluster.crashes(),
+            webhooks: cluster.receiver().taken(),
         })
     }
 }
@@ -313,6 +317,23 @@ async fn read_usage(client: &Client, load: &Load) {
     let mut subjects = load.subjects();
     subjects.retain(|(_, workload)| workload.quota().is_some());
     stream::iter(subjects).for_each_concurrent(64, read).await;
+}
+
+/// Waits until no node has an event left to deliver, or none has left for too long.
+async fn await_webhooks(cluster: &impl Testbed) {
+    /// A node that has given its receiver up tries it every 10 s.
+    const PATIENCE: Duration = Duration::from_secs(12);
+    let (mut fewest, mut deadline) = (u64::MAX, Instant::now() + PATIENCE);
+    while Instant::now() < deadline {
+        let statuses = join_all(cluster.all().into_iter().map(|node| cluster.status(node))).await;
+        let waiting = statuses.iter().map(|it| it["notify"]["waiting"].as_u64());
+        match waiting.max().flatten() {
+            Some(0) => return,
+            Some(most) if most < fewest => (fewest, deadline) = (most, Instant::now() + PATIENCE),
+            _ => {}
+        }
+        sleep(5 * POLL).await;
+    }
 }
 
 /// Every node's digest, at one index if they reach one by the deadline.

@@ -16,6 +16,7 @@ use crate::cluster::proxy::Condition;
 use crate::cluster::{Exit, POLL, name};
 use crate::fault::Fault;
 use crate::history::Answer;
+use crate::receiver::Receiver;
 
 /// A status and a body, or what the lack of an answer says of the request.
 pub type Exchange = Result<(u16, Vec<u8>), Answer>;
@@ -101,6 +102,7 @@ pub trait Testbed {
     fn last_words(&self, node: usize) -> String;
     /// The nodes that ended in a way that no fault explains.
     fn crashes(&self) -> Vec<String>;
+    fn receiver(&self) -> &Receiver;
 
     fn all(&self) -> Vec<usize> {
         (0..self.endpoints().nodes()).collect()

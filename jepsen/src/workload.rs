@@ -7,6 +7,8 @@ use std::fmt::Write;
 
 use serde::{Deserialize, Serialize};
 
+use crate::receiver;
+
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
 )]
@@ -60,6 +62,8 @@ pub enum Workload {
     ColdSliding,
     /// Many new keys, with a token bucket
     ColdBucket,
+    /// A quota whose warnings and exhaustion go to a receiver, which fails now and then
+    Webhooks,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -121,6 +125,9 @@ pub const BUCKET_BURST: u64 = 6;
 pub const STRIKE_MS: u64 = 400;
 pub const LOCK_MS: u64 = 250;
 pub const MAX_TTL_MS: u64 = 2000;
+pub const WATCHED_LIMIT: u64 = 80;
+/// The percentages at which the `webhooks` workload is warned.
+pub const WARN_AT: [u64; 2] = [50, 80];
 pub const DAY_MS: u64 = 86_400_000;
 /// 2031-03-15T00:00:00Z. The nodes' clocks are set so that a run crosses it, and no month's end.
 pub const MIDNIGHT_MS: u64 = 22_353 * DAY_MS;
@@ -239,6 +246,7 @@ impl Workload {
                 ("shadow_units", Limit::Shadow { limit: 40 }),
             ],
             Workload::Credits => &[("credited_units", Limit::Monthly { limit: 30 })],
+            Workload::Webhooks => &[("watched_units", Limit::Monthly { limit: WATCHED_LIMIT })],
             Workload::Cold => &[("cold", Limit::Window { limit: 5, window_ms: 1000 })],
             Workload::ColdLong => &[("cold_long", Limit::Window { limit: 50, window_ms: 120_000 })],
             Workload::ColdSliding => &[("cold_sliding", Limit::Paced { algorithm: Sliding, max_delay_ms: 0 })],
@@ -285,7 +293,10 @@ pub fn policy(per_seat: u64) -> String {
     for workload in <Workload as clap::ValueEnum>::value_variants() {
         let mut names = Vec::new();
         for (name, limit) in workload.limits() {
-            let fields = limit.fields(per_seat);
+            let mut fields = limit.fields(per_seat);
+            if *workload == Workload::Webhooks {
+                fields += &format!(", warn_at = {WARN_AT:?}");
+            }
             writeln!(limits, r#"{name} = {{ {fields}, per = ["account"] }}"#).ok();
             names.push(name);
         }
@@ -298,5 +309,6 @@ pub fn policy(per_seat: u64) -> String {
     }
     // So long that its entry is stored in parts, between which a crash may fall.
     let padding = "#".repeat(8000);
-    format!("[limits]\n{limits}\n[operations]\n{operations}{padding}\n")
+    let notify = format!("[notify]\nurl = {:?}", receiver::URL);
+    format!("[limits]\n{limits}\n[operations]\n{operations}\n{notify}\n{padding}\n")
 }

@@ -36,7 +36,7 @@ use self::gateway::Gate;
 use self::http::{accounts, batch, check, counters, members, node, policy, reservations};
 use self::origin::Screen;
 use self::route::{Group, JSON, Route};
-pub use self::server::{Routes, serve};
+pub use self::server::{DRAIN_TIMEOUT, Routes, serve};
 use crate::limiter::{Decisions, Limiter};
 use crate::wire::Code;
 

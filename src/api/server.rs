@@ -41,7 +41,7 @@ const CONNECTION_WINDOW_BYTES: u32 = MAX_STREAMS * 1024;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(130);
 const TLS_TIMEOUT: Duration = Duration::from_secs(10);
 /// Every request under way is answered within 2 s.
-const DRAIN_TIMEOUT: Duration = Duration::from_millis(2200);
+pub const DRAIN_TIMEOUT: Duration = Duration::from_millis(2200);
 
 /// What a listener serves.
 pub struct Routes {

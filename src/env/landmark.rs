@@ -13,6 +13,7 @@ pub fn reached(landmark: &'static str) {
 pub const VOTE_CAST: &str = "a vote was stored";
 pub const LOG_TRUNCATED: &str = "entries gave way to a new leader's";
 pub const SEGMENT_TURNED: &str = "the log went on in a new segment";
+pub const ENTRY_IN_PARTS: &str = "an entry went on in a further part";
 pub const ENTRY_CUT_SHORT: &str = "a start dropped an entry that was cut short";
 pub const LEFT_OVER_REMOVED: &str = "a start removed an unfinished or replaced folder";
 pub const CHECKPOINT_BEGUN: &str = "a checkpoint was begun";
@@ -28,13 +29,13 @@ pub const REPORT_DROPPED: &str = "the ledger dropped a report that was repeated 
 pub const HEARTBEAT_ANSWERED_EARLY: &str = "a heartbeat was answered ahead of a slow disk";
 pub const LEADER_MUTED: &str = "a leader with no majority held its heartbeats back";
 pub const LEAD_PASSED_ON: &str = "a leader passed the lead on";
-pub const JOINT_CHANGE_FINISHED: &str = "a leader finished another's change of voters";
 pub const FORMAT_MOVED: &str = "a replica applied the move to a newer format";
 
 pub const ALL: &[&str] = &[
     VOTE_CAST,
     LOG_TRUNCATED,
     SEGMENT_TURNED,
+    ENTRY_IN_PARTS,
     ENTRY_CUT_SHORT,
     LEFT_OVER_REMOVED,
     CHECKPOINT_BEGUN,
@@ -50,6 +51,5 @@ pub const ALL: &[&str] = &[
     HEARTBEAT_ANSWERED_EARLY,
     LEADER_MUTED,
     LEAD_PASSED_ON,
-    JOINT_CHANGE_FINISHED,
     FORMAT_MOVED,
 ];

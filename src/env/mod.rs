@@ -1,4 +1,4 @@
-//! The world outside the process: clocks, randomness, the peer network, the disk and threads.
+//! The world outside the process: clocks, randomness, the network, the disk and threads.
 //!
 //! A node touches these nowhere else, so one place says all that its behaviour can depend on.
 //! `clippy.toml` lists the calls that the rest of the server may not make. Each goes to the real
@@ -10,4 +10,5 @@ pub mod landmark;
 pub mod net;
 pub mod random;
 pub mod threads;
+pub mod web;
 pub mod world;

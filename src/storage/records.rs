@@ -11,6 +11,7 @@ use std::sync::Once;
 
 use super::Fault;
 use crate::env::disk::{DATABASE_FILES, Database, disk};
+use crate::env::landmark;
 use crate::env::threads::{Background, halt};
 
 /// A page holds at most 20 values.
@@ -63,6 +64,9 @@ impl RecordStore {
         mut wrote: impl FnMut(usize) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
         for (part, bytes) in (0..).zip(bytes.chunks(PART_BYTES)) {
+            if part > 0 && matches!(row, Row::Entries) {
+                landmark::reached(landmark::ENTRY_IN_PARTS);
+            }
             self.0.insert(&key(row, number, part), bytes)?;
             wrote(bytes.len())?;
         }

@@ -1,22 +1,19 @@
 //! One attempt to deliver one event.
 
-use std::error::Error;
 use std::time::Duration;
 
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderMap, HeaderValue, StatusCode};
 use jiff::fmt::rfc2822::DateTimeParser;
 use jiff::fmt::temporal::DateTimePrinter;
 use jiff::tz::Offset;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
-use reqwest::redirect::Policy;
-use reqwest::{Client, StatusCode};
 
 use super::Signer;
+use crate::env::web::{NoAnswer, Web};
 use crate::ledger::{News, Spending, Time};
 use crate::limiter::Outgoing;
 use crate::wire::{self, EventKind};
 
-const TIMEOUT: Duration = Duration::from_secs(15);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Every event waits behind a `Retry-After`, so a mistaken one must not last.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 const MAX_REASON_CHARACTERS: usize = 200;
@@ -54,21 +51,14 @@ impl Blame {
     }
 }
 
-impl From<reqwest::Error> for Failed {
-    fn from(error: reqwest::Error) -> Failed {
-        let blame = match error.is_connect() || error.is_builder() {
-            true => Blame::Receiver,
-            false => Blame::Unknown,
-        };
-        let error = error.without_url();
-        let causes = std::iter::successors(Some(&error as &dyn Error), |it| (*it).source());
-        let why = match error.is_timeout() {
-            true => "the receiver did not answer in time".to_owned(),
-            false => causes.last().map(ToString::to_string).unwrap_or_default(),
-        };
+impl From<NoAnswer> for Failed {
+    fn from(failure: NoAnswer) -> Failed {
         Failed {
-            why: why.chars().take(MAX_REASON_CHARACTERS).collect(),
-            blame,
+            why: failure.why.chars().take(MAX_REASON_CHARACTERS).collect(),
+            blame: match failure.may_have_arrived {
+                true => Blame::Unknown,
+                false => Blame::Receiver,
+            },
             retry_after: Duration::ZERO,
         }
     }
@@ -86,14 +76,13 @@ fn retry_after(headers: &HeaderMap, now: Time) -> Option<Duration> {
 
 pub struct Poster {
     signer: Signer,
-    /// With the URL that it was made for.
-    client: Option<(String, Client)>,
+    web: Web,
 }
 
 impl Poster {
     pub fn new(signer: Signer) -> Poster {
-        let client = None;
-        Poster { signer, client }
+        let web = Web::default();
+        Poster { signer, web }
     }
 
     pub async fn post(&mut self, outgoing: &Outgoing, now: Time) -> Result<(), Failed> {
@@ -108,40 +97,20 @@ impl Poster {
         let timestamp_s = now.0 / 1000;
         let body = serde_json::to_string(&payload(outgoing)).expect("an event is JSON");
         let signature = self.signer.sign(&id, timestamp_s, &body);
-        let request = (self.client_for(&outgoing.url)?.post(&outgoing.url))
-            .header(CONTENT_TYPE, "application/json")
-            .header("webhook-signature", signature)
-            .header("webhook-id", id)
-            .header("webhook-timestamp", timestamp_s)
-            .body(body);
-        let response = request.send().await?;
-        match response.status() {
-            status if status.is_success() => Ok(()),
-            status => Err(Failed {
+        let value = |text: String| HeaderValue::try_from(text).expect("it is plain ASCII");
+        let mut headers = HeaderMap::new();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert("webhook-signature", value(signature));
+        headers.insert("webhook-id", value(id));
+        headers.insert("webhook-timestamp", timestamp_s.into());
+        match self.web.post(&outgoing.url, headers, body).await? {
+            (status, _) if status.is_success() => Ok(()),
+            (status, headers) => Err(Failed {
                 why: format!("the receiver answered {status}"),
                 blame: Blame::of(status, outgoing.health.is_unreachable()),
-                retry_after: retry_after(response.headers(), now).unwrap_or_default(),
+                retry_after: retry_after(&headers, now).unwrap_or_default(),
             }),
         }
-    }
-
-    fn client_for(&mut self, url: &str) -> reqwest::Result<Client> {
-        if let Some((_, client)) = self.client.as_ref().filter(|made| made.0 == url) {
-            return Ok(client.clone());
-        }
-        let mut builder = Client::builder()
-            .user_agent(concat!("quorate/", env!("CARGO_PKG_VERSION")))
-            .redirect(Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(TIMEOUT);
-        if url.to_ascii_lowercase().starts_with("http:") {
-            // A machine with no certificate authorities could otherwise make no client at all.
-            builder = builder.tls_certs_only([]);
-        }
-        // It reads the authorities from disk.
-        let client = tokio::task::block_in_place(|| builder.build())?;
-        self.client = Some((url.to_owned(), client.clone()));
-        Ok(client)
     }
 }
 

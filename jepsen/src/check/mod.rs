@@ -10,11 +10,13 @@ mod formats;
 mod model;
 mod order;
 mod pace;
+mod porcupine;
 mod replay;
 mod service;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod webhooks;
 mod windows;
 
 use std::collections::BTreeMap;
@@ -108,6 +110,8 @@ pub fn check(history: &History) -> Findings {
     findings.count("subjects that lived through a leap", leapt);
     replay::check(history, &timed, &mut findings);
     conservation::check(history, &subjects, &timeline, &mut findings);
+    porcupine::check(&timed, &mut findings);
+    webhooks::check(history, &timed, &timeline, &mut findings);
     let clock = Clock::of(history, &timeline);
     windows::check(history, &timed, &timeline, &clock, &mut findings);
     pace::check(&timed, &timeline, &clock, &mut findings);

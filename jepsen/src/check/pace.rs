@@ -241,7 +241,9 @@ fn check_windows(
         // The last window that it was kept out of.
         let full = match call.delay_ms {
             _ if matches!(call.answer, Answer::Refused { .. }) => (now + max_delay_ms) / PACE_MS,
-            Some(delay_ms @ 1..) if delay_ms <= max_delay_ms && (now + delay_ms) % PACE_MS == 0 => {
+            Some(delay_ms @ 1..)
+                if delay_ms <= max_delay_ms && (now + delay_ms).is_multiple_of(PACE_MS) =>
+            {
                 window_of(call) - 1
             }
             Some(1..) => {

@@ -8,7 +8,7 @@ pub mod protocol;
 pub mod proxy;
 
 use std::fs::{self, File};
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
@@ -19,6 +19,7 @@ use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
 use tokio::process::{Child, Command};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use self::machine::Machine;
@@ -26,6 +27,7 @@ use self::network::{Network, Wiring};
 use self::protocol::Word;
 use crate::client::Api;
 use crate::fault::Fault;
+use crate::receiver::{self, Receiver};
 use crate::testbed::{Endpoints, Evidence, Links, Testbed};
 
 const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
@@ -79,6 +81,8 @@ pub struct Cluster {
     pub api: Api,
     pub crashes: Vec<String>,
     folder: PathBuf,
+    receiver: Arc<Receiver>,
+    receiving: (SocketAddr, JoinSet<()>),
 }
 
 pub fn name(node: usize) -> String {
@@ -93,7 +97,14 @@ impl Cluster {
         fs::write(folder.join("shim.so"), SHIM)?;
         fs::write(folder.join("policy.toml"), &plan.policy)?;
         let network = Arc::new(Network::build(plan.wiring, plan.nodes).await?);
+        let receiver = Arc::<Receiver>::default();
+        let own_address = match plan.wiring {
+            Wiring::Namespaces => namespaces::SWITCH,
+            Wiring::Proxies | Wiring::Names => Ipv4Addr::LOCALHOST,
+        };
         let mut cluster = Cluster {
+            receiving: receiver.clone().serve(own_address).await?,
+            receiver,
             nodes: Vec::new(),
             api: Api::new(network.apis.clone()),
             crashes: Vec::new(),
@@ -138,6 +149,7 @@ impl Cluster {
             command.arg(self.binary(node));
         }
         command.args(["serve", "--node", &name(node), "--policy", "policy.toml"]);
+        command.args(["--webhook-secret", receiver::SECRET]);
         command.arg("--data-dir").arg(machine.data());
         command.arg(format!("--listen={}", network.apis[node]));
         command.arg(format!(
@@ -171,6 +183,7 @@ impl Cluster {
             .envs(std::env::vars_os().filter(|(name, _)| is_inherited(name)))
             // Relative, since the variable cannot hold a path with a space.
             .env("LD_PRELOAD", "./shim.so")
+            .env("HTTP_PROXY", format!("http://{}", self.receiving.0))
             .env(protocol::HOME_VARIABLE, &machine.home)
             .env(
                 protocol::ADDRESS_VARIABLE,
@@ -345,6 +358,10 @@ impl Testbed for Cluster {
 
     fn crashes(&self) -> Vec<String> {
         self.crashes.clone()
+    }
+
+    fn receiver(&self) -> &Receiver {
+        &self.receiver
     }
 }
 

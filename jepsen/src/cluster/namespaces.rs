@@ -9,6 +9,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 
+/// The suite's own address, on the bridge.
+pub const SWITCH: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 254);
 /// Holds the network namespace that the run was started in.
 const OUTER_VARIABLE: &str = "JEPSEN_OUTER_NETWORK";
 
@@ -40,7 +42,7 @@ pub fn build(nodes: usize) -> Result<()> {
     std::fs::create_dir_all("/run/netns")?;
     execute("mount -t tmpfs jepsen /run/netns")?;
     execute("ip link add switch type bridge")?;
-    execute("ip address add 192.0.2.254/24 dev switch")?;
+    execute(&format!("ip address add {SWITCH}/24 dev switch"))?;
     execute("ip link set switch up")?;
     for node in 0..nodes {
         let (name, address) = (super::name(node), address(node));

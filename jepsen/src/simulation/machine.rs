@@ -9,10 +9,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use fastrand::Rng;
 use futures_util::future::BoxFuture;
+use http::{HeaderMap, StatusCode};
 use http_body_util::{BodyExt, Full};
 use parking_lot::Mutex;
 use quorate::internals::world::{self, Accepted, Stream, World};
-use quorate::internals::{Settings, embed, landmark};
+use quorate::internals::{DRAIN_TIMEOUT, Settings, Signer, embed, landmark};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::JoinSet;
@@ -23,9 +24,8 @@ use super::network::{Network, address};
 use super::trace::Trace;
 use crate::cluster::Exit;
 use crate::cluster::protocol::Word;
+use crate::receiver::{self, Receiver};
 
-/// As long as a real node lets the requests under way finish.
-const DRAIN: Duration = Duration::from_millis(2200);
 /// The step by which all simulated time moves.
 pub const TICK: Duration = Duration::from_millis(1);
 
@@ -113,6 +113,7 @@ pub struct Machine {
     pub disk: Disk,
     hardware: Hardware,
     network: Arc<Network>,
+    receiver: Arc<Receiver>,
     trace: Arc<Trace>,
 }
 
@@ -137,6 +138,7 @@ impl Machine {
         hardware: Hardware,
         rng: Rng,
         network: Arc<Network>,
+        receiver: Arc<Receiver>,
         trace: Arc<Trace>,
     ) -> Machine {
         let state = Arc::new(Mutex::new(State {
@@ -162,6 +164,7 @@ impl Machine {
             state,
             hardware,
             network,
+            receiver,
             trace,
         }
     }
@@ -223,7 +226,8 @@ impl Machine {
 
     /// What `quorate serve` does, with a channel for its listener.
     async fn main(&'static self, settings: Settings, policy: String) {
-        let (limiter, routes) = match embed(settings, policy).await {
+        let signer = Signer::new(&[receiver::SECRET.into()]).expect("it is base64");
+        let (limiter, routes) = match embed(settings, policy, signer).await {
             Ok((limiter, routes)) => (limiter, Arc::new(routes)),
             Err(error) => return self.halt(format!("{error:#}")),
         };
@@ -271,7 +275,7 @@ impl Machine {
         }
         self.state.lock().calls = None;
         drop(calls);
-        timeout(DRAIN, under_way.join_all()).await.ok();
+        timeout(DRAIN_TIMEOUT, under_way.join_all()).await.ok();
         self.state.lock().is_closing = true;
         limiter.close().await;
         self.state.lock().end(Some(Exit::Clean));
@@ -307,6 +311,18 @@ impl World for Machine {
     fn listen(&self) -> mpsc::UnboundedReceiver<Accepted> {
         let gate = gate(self.node, &self.state, &self.trace, false);
         self.network.listen(self.node, gate)
+    }
+
+    fn post(&'static self, headers: HeaderMap, body: String) -> BoxFuture<'static, StatusCode> {
+        Box::pin(async move {
+            if self.state.lock().act(false).is_err() {
+                return pending().await;
+            }
+            let status = self.receiver.take(&headers, &body);
+            let way_back = self.state.lock().rng.u32(1..=5) * TICK;
+            sleep(way_back).await;
+            status
+        })
     }
 
     fn disk(&self) -> &dyn world::Disk {

@@ -21,6 +21,7 @@ use crate::cluster::protocol::Word;
 use crate::cluster::{Exit, name};
 use crate::fault::Fault;
 use crate::history::{Answer, CONNECTION_LOST, NO_CONNECTION, TIMED_OUT};
+use crate::receiver::Receiver;
 use crate::testbed::{Endpoints, Evidence, Exchange, Links, Testbed};
 
 #[derive(Debug)]
@@ -41,6 +42,7 @@ pub struct Plan {
 pub struct World {
     machines: &'static [Machine],
     network: Arc<Network>,
+    receiver: Arc<Receiver>,
     trace: Arc<Trace>,
 }
 
@@ -53,14 +55,17 @@ impl World {
             rng.fork(),
             trace.clone(),
         ));
+        let receiver = Arc::<Receiver>::default();
         let machines = plan.hardware.iter().enumerate().map(|(node, hardware)| {
-            let machine = Machine::new(node, *hardware, rng.fork(), network.clone(), trace.clone());
+            let (network, receiver, trace) = (network.clone(), receiver.clone(), trace.clone());
+            let machine = Machine::new(node, *hardware, rng.fork(), network, receiver, trace);
             machine.state.lock().words[Word::ClockOffsetMs as usize] = plan.clock_ms as i64;
             machine
         });
         World {
             machines: Vec::from_iter(machines).leak(),
             network,
+            receiver,
             trace: trace.clone(),
         }
     }
@@ -266,6 +271,7 @@ impl Testbed for Cluster {
                 (Some(landmark::VOTE_CAST), 16)
             }
             Fault::CrashRecall => (Some(landmark::SHARES_RECALLED), 10),
+            Fault::CrashWrite => (Some(landmark::ENTRY_IN_PARTS), 3),
             _ => (None, 60),
         };
         for &node in nodes {
@@ -284,5 +290,9 @@ impl Testbed for Cluster {
 
     fn crashes(&self) -> Vec<String> {
         self.crashes.clone()
+    }
+
+    fn receiver(&self) -> &Receiver {
+        &self.world.receiver
     }
 }

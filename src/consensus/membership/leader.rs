@@ -20,7 +20,6 @@ use crate::consensus::transport::message::{
 use crate::consensus::transport::{Peer, Peers};
 use crate::consensus::votes::Votes;
 use crate::env::clock::{sleep, timeout};
-use crate::env::landmark;
 use crate::storage::{Member, NodeId};
 use crate::wire::names::is_nowhere;
 
@@ -361,8 +360,8 @@ impl Coordinator {
             if self.votes.own().is_none() {
                 continue;
             }
+            // This build changes one voter at a time, in one entry. A leader of 0.1.0 takes two.
             if membership.get_joint_config().len() > 1 {
-                landmark::reached(landmark::JOINT_CHANGE_FINISHED);
                 let _turn = self.turn.lock().await;
                 self.commit(ChangeMembers::AddVoterIds([].into()))
                     .await

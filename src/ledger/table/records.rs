@@ -12,7 +12,8 @@ use hashbrown::HashTable;
 use crate::env::random::Keyed;
 use crate::ledger::Time;
 
-pub const PAGE: usize = 64;
+/// One of the allocator's own sizes. It would round any other up, by as much as a quarter.
+const PAGE_BYTES: usize = 4096;
 
 pub trait Record: Clone {
     /// When the record stops mattering, or [`Time::NEVER`].
@@ -50,9 +51,12 @@ impl<K, V> Default for Records<K, V> {
 }
 
 impl<K, V> Records<K, V> {
+    /// How many records a page holds.
+    pub const PAGE: usize = PAGE_BYTES / size_of::<Entry<K, V>>();
+
     pub fn with_capacity(records: usize) -> Self {
         Records {
-            pages: Vec::with_capacity(records.div_ceil(PAGE)),
+            pages: Vec::with_capacity(records.div_ceil(Self::PAGE)),
             index: HashTable::with_capacity(records),
         }
     }
@@ -98,15 +102,15 @@ impl<K: Hash + Eq, V> Records<K, V> {
             self.reindex(hasher);
         }
         match self.pages.last_mut() {
-            Some(page) if page.len() < PAGE => {
+            Some(page) if page.len() < Self::PAGE => {
                 // Only a first page, or a copy of one, has less than a page's room.
                 if page.len() == page.capacity() {
-                    page.reserve_exact(page.len().min(PAGE - page.len()));
+                    page.reserve_exact(page.len().min(Self::PAGE - page.len()));
                 }
                 page.push(entry);
             }
             last => {
-                let mut page = Vec::with_capacity(if last.is_some() { PAGE } else { 1 });
+                let mut page = Vec::with_capacity(if last.is_some() { Self::PAGE } else { 1 });
                 page.push(entry);
                 self.pages.push(page);
             }
@@ -153,12 +157,12 @@ impl<K, V> Index<Place> for Records<K, V> {
     type Output = Entry<K, V>;
 
     fn index(&self, place: Place) -> &Entry<K, V> {
-        &self.pages[usize::from(place) / PAGE][usize::from(place) % PAGE]
+        &self.pages[usize::from(place) / Self::PAGE][usize::from(place) % Self::PAGE]
     }
 }
 
 impl<K, V> IndexMut<Place> for Records<K, V> {
     fn index_mut(&mut self, place: Place) -> &mut Entry<K, V> {
-        &mut self.pages[usize::from(place) / PAGE][usize::from(place) % PAGE]
+        &mut self.pages[usize::from(place) / Self::PAGE][usize::from(place) % Self::PAGE]
     }
 }

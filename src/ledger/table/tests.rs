@@ -85,9 +85,9 @@ fn room_follows_the_number_of_records_up_and_down() {
     let is_tight = |table: &Table<u64, Time>| {
         let shards = &table.view.shards;
         let slots: usize = shards.iter().map(|shard| shard.records.slots()).sum();
-        slots <= table.len() + shards.len() * records::PAGE
+        slots <= table.len() + shards.len() * Records::<u64, Time>::PAGE
             && shards.len() <= 2 + table.len() / (RECORDS_PER_SHARD / 4)
-            && room(table) <= 5 * table.len() + shards.len() * records::PAGE
+            && room(table) <= 5 * table.len() + shards.len() * Records::<u64, Time>::PAGE
     };
     for key in 0..6_000 {
         table.insert(&key, Time(key));

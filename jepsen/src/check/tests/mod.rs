@@ -2,7 +2,9 @@
 
 mod confirms;
 mod credits;
+mod porcupine;
 mod rates;
+mod webhooks;
 
 use super::*;
 use crate::fault::Fault;
@@ -206,8 +208,15 @@ impl Script {
     }
 }
 
-/// The checkers that object to a script.
+/// The checkers that object to a script, apart from the second opinion, which must never be alone.
 fn objections(workload: Workload, write: impl FnOnce(&mut Script)) -> Vec<&'static str> {
+    let mut checkers = all_objections(workload, write);
+    assert_ne!(checkers, ["porcupine"]);
+    checkers.retain(|checker| *checker != "porcupine");
+    checkers
+}
+
+fn all_objections(workload: Workload, write: impl FnOnce(&mut Script)) -> Vec<&'static str> {
     let mut script = Script::new(workload);
     write(&mut script);
     script.history.calls.sort_by_key(|call| call.sent_us);
