@@ -26,6 +26,8 @@ const FAILURES: [StatusCode; 3] = [
     StatusCode::BAD_REQUEST,
 ];
 const FAILS_ONE_IN: usize = 16;
+/// This attempt alone is told that the receiver is gone, which costs 10 s.
+const GONE_AT: usize = 50;
 
 #[derive(Default)]
 pub struct Receiver(Mutex<Vec<Webhook>>);
@@ -39,6 +41,7 @@ impl Receiver {
         }
         let mut taken = self.0.lock();
         let status = match (taken.len() + 1) % FAILS_ONE_IN {
+            _ if taken.len() == GONE_AT => StatusCode::GONE,
             0 => FAILURES[taken.len() % FAILURES.len()],
             _ => StatusCode::OK,
         };

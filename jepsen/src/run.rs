@@ -321,8 +321,8 @@ async fn read_usage(client: &Client, load: &Load) {
 
 /// Waits until no node has an event left to deliver, or none has left for too long.
 async fn await_webhooks(cluster: &impl Testbed) {
-    /// A node that has given its receiver up tries it every 10 s.
-    const PATIENCE: Duration = Duration::from_secs(12);
+    /// A node that has given its receiver up tries it every 10 s, and several tries may fail.
+    const PATIENCE: Duration = Duration::from_secs(65);
     let (mut fewest, mut deadline) = (u64::MAX, Instant::now() + PATIENCE);
     while Instant::now() < deadline {
         let statuses = join_all(cluster.all().into_iter().map(|node| cluster.status(node))).await;

@@ -46,7 +46,11 @@ impl Web {
         body: String,
     ) -> Result<(http::StatusCode, http::HeaderMap), NoAnswer> {
         if let Some(world) = simulated() {
-            return Ok((world.post(headers, body).await, http::HeaderMap::new()));
+            let status = world.post(headers, body).await.ok_or_else(|| NoAnswer {
+                why: "the connection was lost".to_owned(),
+                may_have_arrived: true,
+            })?;
+            return Ok((status, http::HeaderMap::new()));
         }
         let request = self.client_for(url)?.post(url).headers(headers).body(body);
         let response = request.send().await?;

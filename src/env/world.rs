@@ -37,8 +37,12 @@ pub trait World: Sync {
     fn connect(&'static self, to: SocketAddr) -> BoxFuture<'static, io::Result<Box<dyn Stream>>>;
     /// The connections that arrive for as long as the receiver lives.
     fn listen(&self) -> mpsc::UnboundedReceiver<Accepted>;
-    /// Takes a request to the only server that there is beside the nodes.
-    fn post(&'static self, headers: HeaderMap, body: String) -> BoxFuture<'static, StatusCode>;
+    /// Takes a request to the only server that there is beside the nodes. `None` is a lost connection.
+    fn post(
+        &'static self,
+        headers: HeaderMap,
+        body: String,
+    ) -> BoxFuture<'static, Option<StatusCode>>;
     fn disk(&self) -> &dyn Disk;
     /// Lets the time pass that some blocking work would take on another thread.
     fn delay(&'static self, is_for_disk: bool) -> BoxFuture<'static, ()>;

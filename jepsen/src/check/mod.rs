@@ -25,7 +25,7 @@ pub use self::availability::RECOVERY_US;
 use self::clock::Clock;
 use self::timeline::Timeline;
 use crate::history::{Answer, Call, History, Request};
-use crate::workload::{self, Limit, Workload};
+use crate::workload::{self, Algorithm, Limit, Workload};
 
 const FEWEST_ANSWERS: usize = 200;
 /// One fault in the product can spoil every later call.
@@ -187,6 +187,15 @@ fn effort(history: &History, findings: &mut Findings) {
             let name = workload::name(workload);
             (findings.doubts).push(format!("The workload {name} had nothing admitted."));
         }
+    }
+    let is_paced = |it: &Workload| matches!(it.limits(), [(_, Limit::Paced { algorithm, .. })] if *algorithm != Algorithm::Aligned);
+    let has_judged = [windows::JUDGED, pace::TIMED].map(|it| findings.counts.contains_key(it));
+    if history.start.faults.is_empty()
+        && history.start.workloads.iter().any(is_paced)
+        && has_judged == [false; 2]
+    {
+        let doubt = "There were no faults, and yet no refusal by a rate could be judged.";
+        findings.doubts.push(doubt.into());
     }
     let effective = history.injections.iter().any(|it| it.took_effect);
     if !history.start.faults.is_empty() && !effective {

@@ -11,6 +11,7 @@ use super::{Clock, Findings, Subjects, Timeline};
 use crate::history::{Answer, Call, Handle, Request};
 use crate::workload::{Algorithm, BUCKET_BURST, Limit, PACE, PACE_MS};
 
+pub const TIMED: &str = "refusals and delays timed";
 const REFILL_MS: u64 = PACE_MS / PACE;
 /// How much later than it was a node may count its own admission: the round trip of a proof.
 const DOUBT_MS: u64 = 100;
@@ -166,7 +167,7 @@ fn check_times(
         else {
             continue;
         };
-        findings.count("refusals and delays timed", 1);
+        findings.count(TIMED, 1);
         let mut pace = Pace::new(algorithm);
         before.iter().for_each(|it| pace.admit(it.0));
         let unknown = calls

@@ -76,6 +76,7 @@ impl Model for Quota {
 }
 
 pub fn check(subjects: &Subjects, findings: &mut Findings) {
+    let (mut judged, mut abandoned) = (0, 0);
     for ((workload, _), calls) in subjects {
         let limit = match workload.quota() {
             None | Some((_, Limit::Daily { .. })) => continue,
@@ -97,9 +98,15 @@ pub fn check(subjects: &Subjects, findings: &mut Findings) {
             findings.violation("porcupine", message.into(), &calls[calls.len() - 1..]);
         }
         match steps.load(Relaxed) > 0 {
-            true => findings.count("quotas given a second opinion", 1),
-            false => findings.count("quotas with too many orders for one", 1),
+            true => judged += 1,
+            false => abandoned += 1,
         }
+    }
+    findings.count("quotas given a second opinion", judged);
+    findings.count("quotas with too many orders for one", abandoned);
+    if abandoned > judged {
+        let doubt = format!("{abandoned} quotas had too many orders for a second opinion.");
+        findings.doubts.push(doubt);
     }
 }
 

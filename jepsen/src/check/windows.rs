@@ -15,7 +15,7 @@ use crate::workload::{Limit, MAX_SEATS};
 
 /// How long a node may go by an account as it was.
 const CHANGE_US: u64 = 1_000_000;
-const JUDGED: &str = "refusals judged while healthy";
+pub const JUDGED: &str = "refusals judged while healthy";
 
 pub fn check(
     history: &History,
@@ -50,7 +50,8 @@ pub fn check(
         }
     }
     let mut limits = history.start.workloads.iter().flat_map(|it| it.limits());
-    let has_windows = limits.any(|it| matches!(it.1, Limit::Window { .. }));
+    let has_windows =
+        limits.any(|it| matches!(it.1, Limit::Window { .. } | Limit::SeatWindow { .. }));
     if has_windows && history.start.faults.is_empty() && !findings.counts.contains_key(JUDGED) {
         let doubt = "There were no faults, and yet no refusal by a window could be judged.";
         findings.doubts.push(doubt.into());

@@ -313,15 +313,21 @@ impl World for Machine {
         self.network.listen(self.node, gate)
     }
 
-    fn post(&'static self, headers: HeaderMap, body: String) -> BoxFuture<'static, StatusCode> {
+    fn post(
+        &'static self,
+        headers: HeaderMap,
+        body: String,
+    ) -> BoxFuture<'static, Option<StatusCode>> {
         Box::pin(async move {
             if self.state.lock().act(false).is_err() {
                 return pending().await;
             }
-            let status = self.receiver.take(&headers, &body);
+            // Now and then the request is lost, or its answer.
+            let luck = self.state.lock().rng.u8(..100);
+            let status = (luck != 0).then(|| self.receiver.take(&headers, &body));
             let way_back = self.state.lock().rng.u32(1..=5) * TICK;
             sleep(way_back).await;
-            status
+            status.filter(|_| luck != 1)
         })
     }
 

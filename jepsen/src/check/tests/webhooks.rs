@@ -43,3 +43,23 @@ fn no_line_is_announced_before_it_is_passed() {
     assert_eq!(after(39, &[("a", 50, 39, true)]), ["webhooks"]);
     assert_eq!(after(39, &[("a", 50, 40, true)]), ["webhooks"]);
 }
+
+#[test]
+fn each_event_has_an_id_of_its_own_and_a_line_that_the_policy_has() {
+    let second = |id, threshold| {
+        after(
+            64,
+            &[
+                ("a", 50, 40, true),
+                ("b", 80, 64, true),
+                (id, threshold, 64, true),
+            ],
+        )
+    };
+    assert_eq!(second("b", 80), CLEAN);
+    assert_eq!(second("c", 70), ["webhooks"]);
+    assert_eq!(
+        after(64, &[("a", 50, 40, true), ("a", 80, 64, true)]),
+        ["webhooks"]
+    );
+}
