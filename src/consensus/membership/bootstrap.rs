@@ -241,7 +241,11 @@ impl Bootstrap {
 
     /// A node that was removed while it was away hears of that from nobody unless it asks.
     async fn check_membership(&self) {
-        let since = self.replica.membership.lock().0;
+        let since = {
+            let (index, membership) = &*self.replica.membership.lock();
+            // If it has applied its own removal, no later membership need ever come.
+            index.saturating_sub(u64::from(!membership.has(self.me.node)))
+        };
         let answer = self
             .changes
             .ask_around(ResolvedChange::Find(self.me.node, since))

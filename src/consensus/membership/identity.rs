@@ -248,6 +248,9 @@ impl Local for Me {
             members if members.is_empty() => self.settings.founders(&self.name),
             members => members.into_values().map(|member| member.name).collect(),
         };
+        let hold = (self.settings.hold_format).map(|it| (Hello::HOLD_FORMAT, codec::encode(&it)));
+        let start = (Hello::INCARNATION, codec::encode(&self.replica.incarnation));
+        let extensions = hold.into_iter().chain([start]);
         Hello {
             node: self.node,
             name: self.name.clone(),
@@ -262,11 +265,9 @@ impl Local for Me {
             recipient_node: node,
             recipient_kept: (node.and_then(|node| self.kept_by_peers.lock().get(&node).copied()))
                 .unwrap_or(0),
-            extensions: BTreeMap::from_iter(
-                self.settings
-                    .hold_format
-                    .map(|format| (Hello::HOLD_FORMAT.to_owned(), codec::encode(&format).into())),
-            ),
+            extensions: extensions
+                .map(|(name, it)| (name.to_owned(), it.into()))
+                .collect(),
         }
     }
 

@@ -266,9 +266,10 @@ impl Coordinator {
         let mut voters: BTreeSet<_> = membership.voter_ids().collect();
         if voters.remove(&node) {
             self.check_quorum(&voters).await?;
-            if node == self.me.node {
-                return self.pass_lead(membership, None).await;
-            }
+        }
+        // Even one that no longer votes may have been elected, before its removal was committed.
+        if node == self.me.node {
+            return self.pass_lead(membership, None).await;
         }
         if !member.is_leaving {
             let leaving = Member {

@@ -39,7 +39,7 @@ pub struct Replica {
     pub logged_bytes: AtomicU64,
     /// The last membership that was applied, and the index of its entry.
     pub membership: Mutex<(u64, Membership)>,
-    incarnation: Incarnation,
+    pub incarnation: Incarnation,
     ledger: RwLock<Ledger>,
     /// Changes only while the ledger is locked for writing.
     index: AtomicU64,

@@ -1,6 +1,7 @@
 mod cluster;
 mod identity;
 mod replication;
+mod transport;
 
 use std::sync::Arc;
 

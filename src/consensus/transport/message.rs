@@ -52,6 +52,8 @@ pub struct Hello {
 impl Hello {
     /// The extension that has the sender's `--hold-format`.
     pub const HOLD_FORMAT: &str = "hold_format";
+    /// The extension that tells one start of the sender from the next.
+    pub const INCARNATION: &str = "incarnation";
 
     pub fn hold_format(&self) -> Option<Format> {
         codec::decode(self.extensions.get(Hello::HOLD_FORMAT)?).ok()

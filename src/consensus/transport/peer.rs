@@ -12,9 +12,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use super::connection::{Connection, Credentials, mismatch};
 use super::message::{Build, Health, Hello, Reply, Rpc};
@@ -69,6 +70,8 @@ pub struct Peer {
     pub node: Option<NodeId>,
     /// What it last said that it runs.
     pub build: Mutex<Option<Build>>,
+    /// As its last hello had it.
+    incarnation: watch::Sender<Option<Bytes>>,
     addresses: Mutex<Vec<String>>,
     /// A paused peer keeps its connections, so only an unanswered call shows it.
     missed_probe: AtomicBool,
@@ -107,6 +110,7 @@ impl Peer {
             name: name.to_owned(),
             node,
             build: Mutex::default(),
+            incarnation: watch::Sender::default(),
             addresses: Mutex::new(addresses),
             local,
             idle: Mutex::default(),
@@ -203,8 +207,12 @@ impl Peer {
     }
 
     async fn call_on(&self, mut connection: Connection, rpc: &Rpc) -> io::Result<Reply> {
-        let sent = Instant::now();
-        let reply = connection.call(rpc).await;
+        let (sent, mut incarnation) = (Instant::now(), self.incarnation.subscribe());
+        let reply = tokio::select! {
+            biased;
+            reply = connection.call(rpc) => reply,
+            _ = incarnation.changed() => Err(io::ErrorKind::ConnectionReset.into()),
+        };
         // Only a probe's answer waits for nothing.
         if let Ok(Reply::Probe(_)) = reply {
             let mut samples = self.round_trips.lock();
@@ -317,8 +325,19 @@ impl Peer {
                 self.name
             )));
         }
-        *self.build.lock() = Some(Build::of(&hello));
+        self.note_hello(&hello);
         Ok((connection, hello))
+    }
+
+    /// A machine that loses its power closes no connection. So once the peer has started again, calls
+    /// on its earlier ones are ended here: a snapshot's would otherwise wait for up to minutes.
+    fn note_hello(&self, hello: &Hello) {
+        *self.build.lock() = Some(Build::of(hello));
+        let incarnation = hello.extensions.get(Hello::INCARNATION).cloned();
+        if *self.incarnation.borrow() != incarnation {
+            self.idle.lock().clear();
+            self.incarnation.send_replace(incarnation);
+        }
     }
 
     /// Records how an attempt to connect went, and logs an outage once.
@@ -355,7 +374,7 @@ impl Peer {
 
     /// The peer has called, so it is worth calling at once.
     pub fn has_called(&self, hello: &Hello) {
-        *self.build.lock() = Some(Build::of(hello));
+        self.note_hello(hello);
         if let Some(outage) = &mut *self.outage.lock() {
             outage.failed = None;
         }
