@@ -39,6 +39,12 @@ def in_turn(case: Case, what: str, choices: Sequence[T]) -> T:
     return choices[(turns[key] - 1) % len(choices)]
 
 
+def batch(case: Case, body: Fields) -> None:
+    body["calls"] = [{**call, "path": "/v1/check", "body": {}} for call in body.get("calls", [])]
+    for call in body["calls"]:
+        decision(case, call["body"])
+
+
 def decision(case: Case, body: Fields) -> None:
     if body.get("operation") is None:
         body.update(method="POST", path=in_turn(case, "path", PATHS))
@@ -126,7 +132,8 @@ def steer(case: Case) -> None:
         case.body = dict(case.body)
     body = case.body if isinstance(case.body, dict) else {}
     is_valid = case.meta is not None and case.meta.generation.mode.is_positive
-    by_tag = BY_TAG.get(case.operation.definition.raw["tags"][0])
+    tag = case.operation.definition.raw["tags"][0]
+    by_tag = batch if case.path == "/v1/batch" else BY_TAG.get(tag)
     if is_valid and by_tag and in_turn(case, "steered", [True, True, True, False]):
         by_tag(case, body)
     # A pattern cannot give the largest size.
