@@ -182,13 +182,34 @@ tests:
         alertname: QuorateStateNearCap
         exp_alerts:
           - exp_labels: {job: q, severity: warning}
-            exp_annotations: {summary: q holds 81% of its max_records.}
+            exp_annotations: {summary: q holds 81% of its max_records or max_bytes.}
       - {eval_time: 6m, alertname: QuorateStateAtCap}
       - eval_time: 7m
         alertname: QuorateStateAtCap
         exp_alerts:
           - exp_labels: {job: q, severity: page}
-            exp_annotations: {summary: "q holds 99% of its max_records. At the cap, new keys get 503."}
+            exp_annotations: {summary: "q holds 99% of its max_records or max_bytes. At the cap, new keys get 503."}
+
+  - name: bytes count as records do, and the account that holds them is named
+    interval: 1m
+    input_series:
+      - {series: 'quorate_records{job="q", instance="a"}', values: 1+0x2}
+      - {series: 'quorate_records_max{job="q", instance="a"}', values: 100+0x2}
+      - {series: 'quorate_state_bytes{job="q", instance="a"}', values: 80 99}
+      - {series: 'quorate_state_bytes_max{job="q", instance="a"}', values: 100+0x2}
+      - {series: 'quorate_account_state_ratio{job="q", instance="a", tag="9f3c61d2"}', values: 0.8 0.9}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: QuorateAccountHoldsMost}
+      - eval_time: 1m
+        alertname: QuorateAccountHoldsMost
+        exp_alerts:
+          - exp_labels: {job: q, severity: warning, tag: 9f3c61d2}
+            exp_annotations: {summary: "The account that `quorate status` tags 9f3c61d2 holds 90% of a cap in q."}
+      - eval_time: 1m
+        alertname: QuorateStateAtCap
+        exp_alerts:
+          - exp_labels: {job: q, severity: page}
+            exp_annotations: {summary: "q holds 99% of its max_records or max_bytes. At the cap, new keys get 503."}
 
   - name: an unreachable receiver pages once for a cluster, until it returns
     interval: 1m

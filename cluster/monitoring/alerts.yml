@@ -107,19 +107,26 @@ groups:
           summary: '{{ $labels.member }} has kept {{ $labels.job }} from a newer format for a day.'
 
       - alert: QuorateStateNearCap
-        expr: max by (job) (quorate_records / quorate_records_max) > 0.8
+        expr: max by (job) (quorate_records / quorate_records_max > 0.8 or quorate_state_bytes / quorate_state_bytes_max > 0.8)
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: '{{ $labels.job }} holds {{ $value | humanizePercentage }} of its max_records.'
+          summary: '{{ $labels.job }} holds {{ $value | humanizePercentage }} of its max_records or max_bytes.'
 
       - alert: QuorateStateAtCap
-        expr: max by (job) (quorate_records / quorate_records_max) > 0.98
+        expr: max by (job) (quorate_records / quorate_records_max > 0.98 or quorate_state_bytes / quorate_state_bytes_max > 0.98)
         labels:
           severity: page
         annotations:
-          summary: '{{ $labels.job }} holds {{ $value | humanizePercentage }} of its max_records. At the cap, new keys get 503.'
+          summary: '{{ $labels.job }} holds {{ $value | humanizePercentage }} of its max_records or max_bytes. At the cap, new keys get 503.'
+
+      - alert: QuorateAccountHoldsMost
+        expr: max by (job, tag) (quorate_account_state_ratio) > 0.8
+        labels:
+          severity: warning
+        annotations:
+          summary: 'The account that `quorate status` tags {{ $labels.tag }} holds {{ $value | humanizePercentage }} of a cap in {{ $labels.job }}.'
 
       # A node that is cut off keeps its last view, so only those with a quorum count.
       - alert: QuorateWebhookUnreachable

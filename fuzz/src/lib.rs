@@ -91,12 +91,14 @@ fn newest_ledger() -> Ledger {
         ledger.apply(1_000_000 + sequence, &batch, HOLDER);
     }
     assert_eq!(ledger.format(), Format::NEWEST);
+    assert!(!ledger.largest_holdings().is_empty());
     ledger
 }
 
 fn load(chunk: &[u8]) {
     let mut loader = Loader::default();
     if let Ok(ledger) = loader.push(chunk).and_then(|()| loader.finish()) {
+        ledger.largest_holdings();
         assert_round_trip(&ledger);
     }
 }

@@ -100,7 +100,7 @@ impl From<Error> for Failure {
                 failure
             }
             Error::UpgradePending(pending) => {
-                let message = format!("a quota's `history` {pending}");
+                let message = format!("a policy with `history` or `max_bytes` {pending}");
                 Failure::new(Code::UpgradePending, message).held_by(pending)
             }
             Error::RejectedUntil(rejection, place, pending) => {
@@ -140,7 +140,10 @@ impl From<Rejection> for Failure {
             Rejection::DoesNotFit(_) => Code::DoesNotFit,
             Rejection::WouldDrop(_) => Code::WouldDropCounters,
             Rejection::WouldOrphan(_) => Code::WouldOrphanAccounts,
-            Rejection::LimitFull(_) | Rejection::StateFull => Code::StateFull,
+            Rejection::LimitFull(_)
+            | Rejection::StateFull
+            | Rejection::LimitShareUsed(_)
+            | Rejection::ShareUsed => Code::StateFull,
             Rejection::Outdated => Code::Overloaded,
         };
         let mut failure = Failure::new(code, &rejection);

@@ -6,9 +6,10 @@
 //! - `http`: the JSON API. `page`: `/ui`, and what it polls.
 //! - `gateway`: forward-auth. `envoy`: the same and Envoy's rate limit service, over gRPC.
 //! - `direct`: checks, reserves, batches and forward-auth, matched ahead of the router.
-//! - `server`: the listener. Start reading there.
+//! - `connections`: which callers may stay connected. `server`: the listener. Start reading there.
 
 mod access;
+mod connections;
 mod decision;
 mod direct;
 mod envoy;
@@ -30,6 +31,7 @@ use axum::response::{IntoResponse, Response};
 use metrics_exporter_prometheus::PrometheusHandle;
 
 pub use self::access::Tokens;
+pub use self::connections::Connections;
 pub use self::envoy::messages as envoy_messages;
 use self::failure::Failure;
 use self::gateway::Gate;

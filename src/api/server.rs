@@ -9,19 +9,22 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::{Body, HttpBody};
 use axum::http::Request;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
+use futures_util::TryFutureExt;
+use http_body_util::BodyExt;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
-use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
 use super::access::{Caller, RequestId, X_REQUEST_ID};
+use super::connections::{Connection, Connections};
 use super::direct::Direct;
 use super::failure::Failure;
 use super::gateway::Gate;
@@ -30,7 +33,6 @@ use super::origin::Screen;
 use crate::env::clock::{sleep, timeout};
 use crate::env::net::Stream;
 
-const MAX_CONNECTIONS: usize = 20_000;
 const MAX_HEAD_BYTES: usize = 128 << 10;
 /// On one HTTP/2 connection, which carries all the calls of a gateway's worker.
 const MAX_STREAMS: u32 = 4096;
@@ -84,6 +86,7 @@ pub async fn serve(
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
     routes: Routes,
+    connections: &Connections,
     stop: impl Future<Output = ()>,
 ) {
     let mut builder = Builder::new(TokioExecutor::new());
@@ -109,15 +112,18 @@ pub async fn serve(
         tls,
         routes: Arc::new(routes),
     });
-    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    let draining = GracefulShutdown::new();
+    let draining = watch::Sender::new(());
     let accept = async {
-        while let Ok(place) = room.clone().acquire_owned().await {
+        loop {
             match listener.accept().await {
                 Ok((stream, peer)) => {
-                    let (server, watcher) = (server.clone(), draining.watcher());
+                    let Some((connection, place)) = connections.admit().await else {
+                        continue;
+                    };
+                    let (server, draining) = (server.clone(), draining.subscribe());
                     tokio::spawn(async move {
-                        (server.attend(stream, peer, watcher).await, drop(place))
+                        server.attend(stream, peer, &connection, draining).await;
+                        drop(place);
                     });
                 }
                 Err(error) => {
@@ -132,7 +138,8 @@ pub async fn serve(
         () = stop => {}
     }
     drop(listener);
-    let _ = timeout(DRAIN_TIMEOUT, draining.shutdown()).await;
+    draining.send_replace(());
+    let _ = timeout(DRAIN_TIMEOUT, draining.closed()).await;
 }
 
 struct Server {
@@ -142,28 +149,49 @@ struct Server {
 }
 
 impl Server {
-    async fn attend(&self, stream: TcpStream, peer: SocketAddr, watcher: Watcher) {
+    async fn attend(
+        &self,
+        stream: TcpStream,
+        peer: SocketAddr,
+        connection: &Arc<Connection>,
+        mut draining: watch::Receiver<()>,
+    ) {
         let _ = stream.set_nodelay(true);
         let stream: Box<dyn Stream> = match &self.tls {
             None => Box::new(stream),
-            Some(tls) => match Box::pin(timeout(TLS_TIMEOUT, tls.accept(stream))).await {
-                Ok(Ok(stream)) => Box::new(stream),
-                _ => return,
+            Some(tls) => tokio::select! {
+                shaken = Box::pin(timeout(TLS_TIMEOUT, tls.accept(stream))) => match shaken {
+                    Ok(Ok(stream)) => Box::new(stream),
+                    _ => return,
+                },
+                () = connection.evicted() => return,
             },
         };
         let (address, has_asked) = (peer.ip().to_canonical(), AtomicBool::new(false));
         let service = service_fn(|request| {
             has_asked.store(true, Ordering::Relaxed);
-            self.routes.clone().answer(request, address)
+            let call = connection.begin();
+            let answer = self.routes.clone().answer(request, address);
+            answer.map_ok(|response| match response.body().size_hint().exact() {
+                Some(_) => (response, drop(call)).0,
+                // A stream, such as a backup, is under way until its end.
+                None => response.map(|body| Body::new(body.map_frame(move |it| (it, &call).0))),
+            })
         });
-        let connection = self.builder.serve_connection(TokioIo::new(stream), service);
-        let mut connection = pin!(watcher.watch(connection));
+        let mut serving = pin!(self.builder.serve_connection(TokioIo::new(stream), service));
         // hyper's own timeouts start only once it knows which HTTP the caller speaks.
-        if timeout(HEAD_TIMEOUT, &mut connection).await.is_err()
-            && has_asked.load(Ordering::Relaxed)
-        {
-            connection.await.ok();
+        let is_mute = || !has_asked.load(Ordering::Relaxed);
+        let muteness = async { (sleep(HEAD_TIMEOUT).await, is_mute()).1 };
+        tokio::select! {
+            biased;
+            _ = &mut serving => return,
+            true = muteness => return,
+            () = connection.evicted() => if is_mute() { return },
+            _ = draining.changed() => {}
         }
+        // What is under way is answered, and the caller is told to go.
+        serving.as_mut().graceful_shutdown();
+        while timeout(DRAIN_TIMEOUT, &mut serving).await.is_err() && !connection.is_idle() {}
     }
 }
 

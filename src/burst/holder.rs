@@ -7,7 +7,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::env::random::Keyed;
-use crate::ledger::{Admitted, CounterId, Incarnation, Ledger, Report, Spend};
+use crate::ledger::{Admitted, CounterId, Incarnation, Keys, Ledger, Report, Spend};
 
 /// With this much on its way to the log, the node admits no more by itself. It is less than two
 /// proposals hold, so reports leave room for decisions.
@@ -129,6 +129,10 @@ impl Holder {
         self.unshown_bytes += admitted.weight();
         self.next_bytes += admitted.weight();
         next.admitted.push(admitted);
+    }
+
+    pub fn note_grower<'k>(&mut self, asker: impl FnOnce() -> Option<(&'k str, &'k str)>) {
+        (self.next.grower).get_or_insert_with(|| Keys::new(asker(), Vec::new()));
     }
 
     pub fn has_full_report(&self) -> bool {

@@ -278,13 +278,13 @@ impl Burst {
         };
         let unshown = self.holder.unshown(&ledger.counter_id(demand));
         let spent: u64 = unshown.clone().map(|spend| spend.units).sum();
-        let new_counters =
+        let under_way =
             || SPARE_COUNTERS + ledger.holders().active().count() * self.holder.counters();
         self.holder.may_spend()
             && !self.is_ahead
             && spent + amount <= shares.spendable_by(me)
             && found.fits_after(spent + shares.out_to_others(me), self.clock.into())
-            && (found.counter.is_some() || ledger.has_room_for(demand, new_counters()))
+            && ledger.has_room_for(found, under_way)
             && self
                 .window_end(found, unshown)
                 .is_none_or(|end| self.latest < end)
@@ -328,11 +328,13 @@ impl Burst {
         let needs_refill = spent >= WORTH_A_REFILL
             && (ledger.shares(found, clock))
                 .is_some_and(|it| crosses_half(it.spendable_by(self.holder.me)));
-        let keys = request.parts().nth(demand.part).map(|part| &part.keys);
+        let part = request.parts().nth(demand.part);
+        let keys = part.map(|part| &part.keys);
         let is_named = || demand.limit.per.iter().any(|name| name == ACCOUNT_KEY);
         let account = keys.filter(|_| demand.account.is_some() && !is_named());
         let admitted = Admitted {
             counter,
+            tenant: demand.tenant,
             account: account
                 .and_then(|keys| keys.get(ACCOUNT_KEY))
                 .map(Arc::from),
@@ -340,6 +342,9 @@ impl Burst {
         };
         let is_in_known_window = end.is_some() && found.window().map(|it| it.end) == end;
         self.holder.spend(admitted, is_in_known_window);
+        if found.counter.is_none() {
+            self.holder.note_grower(|| part?.asker(demand.rules));
+        }
         // A quiet node's admission is reported at once.
         self.is_report_due |= needs_refill
             || self.holder.has_full_report()

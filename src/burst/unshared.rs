@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::ledger::{
     Account, Accounts, Counters, Demand, Ending, Found, HeldAmount, Ledger, Refusal, Rejection,
-    ReservationId, Standing, TableId, Time, check_new_counters,
+    ReservationId, Standing, TableId, Time, new_counters,
 };
 
 const SWEEP_STEP: usize = 8192;
@@ -71,15 +71,22 @@ impl Unshared {
     ) -> Result<Tentative, Rejection> {
         let demands = demands.iter().filter(|demand| demand.is_unshared());
         let missing = (demands.clone()).filter(|it| self.find(ledger, it).counter.is_none());
-        let table_of = |limit| self.tables.get(&ledger.table_id(limit));
-        check_new_counters(missing, |limit| table_of(limit).map_or(0, Counters::len))?;
+        for (demand, count) in new_counters(missing) {
+            let counters = self
+                .tables
+                .entry(ledger.table_id(demand.index))
+                .or_default();
+            demand.check_keys(counters.len(), counters.holdings(), count)?;
+        }
         let mut tentative = Tentative::default();
         for demand in demands {
             self.charges += 1;
             let id = Some(ReservationId(0, self.charges));
             let (table, access) = (ledger.table_id(demand.index), ledger.access(demand.index));
             let counters = self.tables.entry(table).or_default();
-            let has_room = demand.check_keys(counters.len() + 1).is_ok();
+            let has_room = !demand.limit.shadow
+                || counters.get(&demand.key).is_some()
+                || (demand.check_keys(counters.len(), counters.holdings(), 1)).is_ok();
             let charged = access.charge(counters, has_room, demand, now.into(), start, id);
             tentative.charges.push(Charge {
                 table,
@@ -105,9 +112,11 @@ impl Unshared {
             let is_kept = spent == Spent::All || spent == Spent::Requests && demand.binds_repeats();
             if let Some((held, counters)) = charge.held.zip(self.tables.get_mut(&charge.table)) {
                 demand.amount = if is_kept { held.amount } else { 0 };
-                ledger.access(index).edit(counters, &demand.key, |counter| {
-                    counter.settle(&demand, now.into(), held, Ending::Used)
-                });
+                ledger
+                    .access(index)
+                    .edit(counters, &demand.key, demand.tenant, |counter| {
+                        counter.settle(&demand, now.into(), held, Ending::Used)
+                    });
             }
             Some(match is_kept {
                 true => charge.standing,

@@ -13,7 +13,7 @@ use super::transport::message::{ChangeResult, Refused};
 use super::{Unavailable, time};
 use crate::env::clock::{Instant, timeout};
 use crate::env::threads::Thread;
-use crate::ledger::{Command, Executed, Frozen, Ledger, Now, Time};
+use crate::ledger::{Command, Executed, Frozen, Ledger, Now, PolicyText, Time};
 use crate::storage::{MemberState, NodeId, Store};
 
 #[derive(Clone)]
@@ -74,6 +74,11 @@ impl Consensus {
     /// Waits until this node's ledger holds everything that was decided before the call.
     pub async fn catch_up(&self, deadline: Instant) -> Result<Now, Unavailable> {
         self.replica.proofs.fresh(deadline).await
+    }
+
+    /// The policy of the last [`Command::PreparePolicy`].
+    pub fn prepared(&self) -> Option<Arc<PolicyText>> {
+        self.replica.prepared()
     }
 
     /// The index of the last entry in the ledger.

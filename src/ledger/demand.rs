@@ -4,9 +4,11 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
+use super::table::{Holdings, Lack, check_cap};
 use super::value::terms::{Shape, Terms};
 use super::{
     Account, Accounts, Key, Keys, Level, Rejection, ResolvedPart, ResolvedRequest, Rules, Standing,
+    Tenant,
 };
 use crate::policy::{self, Counts, Kind, Limit, MAX_COUNT, Operation, Policy, Quota, Rate};
 
@@ -22,6 +24,8 @@ pub struct Demand<'a> {
     pub limit: &'a Limit,
     pub key: Key,
     pub account: Option<&'a Account>,
+    /// Who holds the counter, if this makes it.
+    pub tenant: Tenant,
     /// `None` when there is no limit.
     pub allowance: Option<u64>,
     pub amount: u64,
@@ -52,6 +56,7 @@ impl<'a> Demand<'a> {
             limit: &rules.policy.limits[index],
             key,
             account,
+            tenant: Tenant::NONE,
             allowance: Account::allowance(account, &rules.policy, index),
             amount,
             part: 0,
@@ -172,12 +177,18 @@ impl<'a> Demand<'a> {
         }
     }
 
-    /// Refuses to let its limit have this many counters.
-    pub fn check_keys(&self, counters: usize) -> Result<(), Rejection> {
-        match counters as u64 <= self.limit.max_keys {
-            true => Ok(()),
-            false => Err(Rejection::LimitFull(self.limit.name.clone())),
-        }
+    /// Refuses to add `more` counters to the `keys` that its limit has.
+    pub fn check_keys(
+        &self,
+        keys: usize,
+        holdings: &Holdings,
+        more: usize,
+    ) -> Result<(), Rejection> {
+        let held = || (holdings.of(self.tenant).records, holdings.most_records());
+        check_cap(self.limit.max_keys, keys as u64, more as u64, held).map_err(|lack| match lack {
+            Lack::Full => Rejection::LimitFull(self.limit.name.clone()),
+            Lack::Share => Rejection::LimitShareUsed(self.limit.name.clone()),
+        })
     }
 }
 
@@ -220,6 +231,7 @@ pub fn demands<'a>(
             readings = earlier;
         }
         let operation = operation(&rules.policy, &part.operation)?;
+        let tenant = rules.tenant(rules.asker(&part.keys, &operation.limits));
         let is_blind =
             reserves && part.cost == 0 && operation.cost > 0 && rules.format.charges_all_work();
         for &index in &operation.limits {
@@ -244,6 +256,7 @@ pub fn demands<'a>(
                 continue;
             };
             let mut demand = Demand {
+                tenant,
                 part: number,
                 dry_run: part.dry_run,
                 is_probe: part.is_probe,
@@ -284,21 +297,19 @@ fn asked_of(limit: &Limit, part: &ResolvedPart) -> Result<Option<(Key, u64)>, Re
     }
 }
 
-/// Refuses demands that have no counter yet, unless each limit may add theirs to the `counters` that
-/// it has. Says how many they add in all. A limit in shadow may not refuse, so it is left out.
-pub fn check_new_counters<'a>(
+/// Those of the demands with no counter that each make one, with how many that makes in their limit so
+/// far. A limit in shadow may not refuse, so it is left out.
+pub fn new_counters<'a>(
     missing: impl Iterator<Item = &'a Demand<'a>>,
-    counters: impl Fn(usize) -> usize,
-) -> Result<usize, Rejection> {
-    let mut new = SmallVec::<[&Demand; 4]>::new();
+) -> SmallVec<[(&'a Demand<'a>, usize); 4]> {
+    let mut new = SmallVec::<[(&Demand, usize); 4]>::new();
     for demand in missing.filter(|it| it.is_counted() && !it.limit.shadow) {
         // Only a later part can name a limit again.
         let earlier = if demand.part > 0 { &new[..] } else { &[] };
-        if !earlier.iter().any(|it| it.shares_counter_with(demand)) {
-            let added = earlier.iter().filter(|it| it.index == demand.index);
-            demand.check_keys(counters(demand.index) + added.count() + 1)?;
-            new.push(demand);
+        if !earlier.iter().any(|it| it.0.shares_counter_with(demand)) {
+            let added = earlier.iter().filter(|it| it.0.index == demand.index);
+            new.push((demand, added.count() + 1));
         }
     }
-    Ok(new.len())
+    new
 }

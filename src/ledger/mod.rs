@@ -15,6 +15,7 @@
 //! | [`demand`] | What a request asks of each of its limits |
 //! | [`counter`] | Each kind of limit: when a demand fits, and what a charge does |
 //! | [`state`] | The ledger's records, and the one way to a stored counter |
+//! | [`room`] | The caps on the state, and each account's share of them |
 //! | [`lending`], [`query`] | Shares, and reads |
 //! | [`apply`] | What each command does |
 //! | [`format`](mod@format) | Entries and snapshots as bytes, in this format and the earlier ones |
@@ -42,13 +43,15 @@ mod demand;
 mod format;
 mod lending;
 mod query;
+mod room;
 mod state;
 mod table;
 #[cfg(test)]
 pub mod tests;
 mod value;
 
-pub use self::command::batch::{Answer, Applied, Batch, Executed, Proposal};
+pub use self::apply::Applied;
+pub use self::command::batch::{Answer, Batch, Executed, Proposal};
 pub use self::command::outcome::{
     Accounts, Adjusted, Admission, Decision, Outcome, Place, Refusal, Rejection, Replay, Settled,
     Verdict,
@@ -60,9 +63,10 @@ pub use self::command::{
 };
 pub use self::counter::evaluate::{Evaluation, Found, Lent, evaluate};
 pub use self::counter::{Ending, HeldAmount};
-pub use self::demand::{Demand, check_new_counters, counter_key, demands, limit_index, operation};
+pub use self::demand::{Demand, counter_key, demands, limit_index, new_counters, operation};
 pub use self::format::snapshot::{Frozen, Loader};
 pub use self::format::v1::Proposal as ProposalV1;
+pub use self::room::Holding;
 pub use self::state::counters::Counters;
 pub use self::state::holders::RECALL_WAIT_MS;
 pub use self::state::leap::{LEAP_MS, Leap, Undoable};
@@ -77,6 +81,7 @@ pub use self::value::id::{CounterId, Digest, Incarnation, ReservationId, SliceId
 pub use self::value::key::{Key, Keys};
 pub use self::value::rules::{PolicyText, Rules};
 pub use self::value::spend::Spend;
+pub use self::value::tenant::{Size, Tenant};
 pub use self::value::time::{Now, PROOFS_GONE_MS, Stamp, Time};
 pub use self::value::usage::{Level, PeriodUsage, Standing, Usage};
 pub use self::value::zones::Zones;

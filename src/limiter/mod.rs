@@ -40,8 +40,9 @@ use crate::consensus::{self, Consensus, Host};
 use crate::env::clock::sleep;
 use crate::env::random;
 use crate::env::threads::halt;
-use crate::ledger::{Command, Incarnation, Leap, Records, Time};
+use crate::ledger::{Command, Holding, Incarnation, Leap, Records, Size, Time};
 use crate::policy::Policy;
+use crate::wire;
 
 const SEED_RETRY: Duration = Duration::from_millis(20);
 const HAND_BACK_AT_ONCE: Duration = Duration::from_millis(200);
@@ -142,6 +143,15 @@ impl Limiter {
         let now = consensus
             .proof()
             .map_or(ledger.stamp().now, |now| now.earliest);
+        let named = |holding: Holding| {
+            let pairs = holding
+                .keys
+                .iter()
+                .map(|(name, id)| (name.into(), id.into()));
+            let mut name = wire::Keys(pairs.collect());
+            keys::mask(&ledger, &mut name);
+            (name, holding)
+        };
         Status {
             leap: ledger.leaps().latest(now),
             expired_reservations: ledger.expired_reservations(),
@@ -149,7 +159,12 @@ impl Limiter {
             is_ready,
             policy_version: ledger.policy_version(),
             records: ledger.records(),
-            max_records: ledger.policy().max_records,
+            size: ledger.size(),
+            max: Size {
+                records: ledger.policy().max_records,
+                bytes: ledger.policy().max_bytes(),
+            },
+            largest: ledger.largest_holdings().into_iter().map(named).collect(),
             unshown_counters: self.reporter.burst.lock().unshown_counters(),
             lost_holders: ledger.lost_holders(now),
             waiting: self.decisions.waiting(),
@@ -182,7 +197,10 @@ pub struct Status {
     pub is_ready: bool,
     pub policy_version: u64,
     pub records: Records,
-    pub max_records: u64,
+    pub size: Size,
+    pub max: Size,
+    /// Each with its name, made fit to be shown.
+    pub largest: Vec<(wire::Keys, Holding)>,
     /// Those from which this node has admitted more than the ledger shows yet.
     pub unshown_counters: usize,
     pub lost_holders: usize,

@@ -281,13 +281,37 @@ pub struct LeaderBody {
 /// What the ledger holds.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Records {
-    pub total: usize,
+    pub total: u64,
     pub max: u64,
     pub counters: usize,
     pub accounts: usize,
     pub open_reservations: usize,
     pub ended_reservations: usize,
     pub idempotency_keys: usize,
+    /// About the memory that they take.
+    #[serde(default)]
+    pub bytes: u64,
+    #[serde(default)]
+    pub max_bytes: u64,
+    /// Up to five accounts that hold the most, the largest first. Only an admin is told them.
+    #[serde(default)]
+    pub largest: Vec<Holding>,
+}
+
+/// What one account holds, or a little more.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Holding {
+    /// The account, or the key that stands in for one.
+    pub keys: Keys,
+    /// Stands for it in metrics and alerts.
+    pub tag: String,
+    pub records: u64,
+    pub bytes: u64,
+    /// The cap that it holds most of: `max_records`, `max_bytes`, or the `max_keys` of `limit`.
+    pub cap: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<Arc<str>>,
+    pub percent: u64,
 }
 
 /// A hash of one node's ledger. Nodes at the same index have the same.

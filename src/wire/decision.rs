@@ -32,7 +32,8 @@ pub struct CheckBody {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[serde(deserialize_with = "super::whole::optional")]
     pub size: Option<u64>,
-    /// For 24 hours, a repeat with this key is answered as a replay.
+    /// For 24 hours, a repeat with this key is answered as a replay. One that begins with
+    /// `quorate-retry:` lasts 5 minutes, and a check that has only rates and sizes does without it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idempotency_key: Option<String>,
     /// A repeat with another fingerprint is a conflict.

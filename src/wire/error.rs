@@ -59,7 +59,7 @@ codes! {
     NoQuorum: 503 "no_quorum" "this node cannot reach a majority of the cluster",
     NoPolicy: 503 "no_policy" "the cluster has no policy yet; give it one with `quorate policy apply`",
     Overloaded: 503 "overloaded" "this node has more requests than it can carry",
-    StateFull: 503 "state_full" "the cluster, or the limit, holds as many records as it may",
+    StateFull: 503 "state_full" "the cluster or the limit holds as much as it may, or the account holds its share of that",
     ShuttingDown: 503 "shutting_down" "this node is stopping; ask another",
 }
 

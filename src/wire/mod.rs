@@ -36,6 +36,8 @@ pub use self::{admin::*, event::*};
 pub const MAX_BODY_BYTES: usize = 64 << 10;
 /// The most JSON in a confirm's `result`.
 pub const MAX_RESULT_BYTES: usize = 4096;
+/// An idempotency key that begins so covers only the retries of one call, for 5 minutes.
+pub const RETRY_KEY_PREFIX: &str = "quorate-retry:";
 /// A longer `X-Request-Id` is not used.
 pub const MAX_REQUEST_ID_BYTES: usize = 128;
 /// The last words of a limit's headers, whose prefixes the policy picks.

@@ -80,10 +80,11 @@ fn an_admission_tells_where_the_limits_stand() {
 }
 
 #[test]
-fn a_check_stores_a_key_unless_it_is_for_rates_only() {
+fn a_check_stores_a_key_unless_it_has_only_rates() {
     let cluster = Cluster::start(1, POLICY);
     let client = client(&[&cluster[0].address]);
     run(client.check(&request("read", "a").rates_only())).unwrap();
+    run(client.check(&request("read", "a"))).unwrap();
     assert_eq!(records(&cluster[0], "idempotency_keys"), 0);
     // Each call has its own, even for the same request.
     let spend = request("spend", "a");

@@ -25,7 +25,8 @@ fn a_check_whose_answer_is_lost_keeps_its_key_and_is_charged_once() {
     assert_eq!(units(&cluster[0], "a"), (3, 0));
     let keys = relay.sent("idempotency_key");
     assert_eq!(keys, vec![keys[0].clone(); 3]);
-    ulid::Ulid::from_string(keys[0].as_str().unwrap()).unwrap();
+    let ulid = keys[0].as_str().unwrap().strip_prefix("quorate-retry:");
+    ulid::Ulid::from_string(ulid.unwrap()).unwrap();
 }
 
 #[test]
@@ -128,4 +129,13 @@ fn a_node_that_hangs_is_left_and_charges_nothing_more_when_it_wakes() {
     followers[0].signal(Signal::CONT);
     followers[0].wait_ready();
     assert_eq!(units(followers[0], "a"), (12, 0));
+}
+
+#[test]
+fn a_call_that_may_outlast_a_key_for_retries_gets_one_for_a_day() {
+    let cluster = Cluster::start(1, POLICY);
+    let relay = Relay::to(&cluster[0], [Step::Pass]);
+    let patient = request("spend", "a").deadline(Duration::from_secs(300));
+    run(client(&[&relay.address]).check(&patient)).unwrap();
+    ulid::Ulid::from_string(relay.sent("idempotency_key")[0].as_str().unwrap()).unwrap();
 }

@@ -31,6 +31,7 @@ mod late_charges;
 mod limits;
 mod live_policy;
 mod monitoring;
+mod neighbours;
 mod openapi;
 mod origins;
 mod recipes;

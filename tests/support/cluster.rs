@@ -148,13 +148,16 @@ impl Index<usize> for Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
+        let exit = |node: &Node| node.is_running().then(|| node.exit_status()).flatten();
+        let exits = Vec::from_iter(self.nodes.iter().map(exit));
         self.nodes.iter().for_each(Node::kill);
         if thread::panicking() {
-            for node in &self.nodes {
+            for (node, exit) in self.nodes.iter().zip(exits) {
                 let log = node.log();
                 let lines: Vec<_> = log.lines().collect();
                 let tail = &lines[lines.len().saturating_sub(40)..];
                 eprintln!("--- the end of {}'s log\n{}", node.name, tail.join("\n"));
+                exit.inspect(|status| eprintln!("--- it had ended by itself, with {status}"));
             }
         }
     }

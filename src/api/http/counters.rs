@@ -87,10 +87,12 @@ async fn refund(
     body: Body<AdjustBody>,
 ) -> Detailed<Adjusted> {
     let Json(body) = body?;
-    if token.role < Admin && !limiter.reads.counts_forever(&body.name).await? {
-        return Err(Forbidden.into());
-    }
-    adjust(&limiter, Adjusting::Refund, body).await
+    let adjusting = match token.role < Admin {
+        false => Adjusting::Refund,
+        true if limiter.reads.counts_forever(&body.name).await? => Adjusting::OwnRefund,
+        true => return Err(Forbidden.into()),
+    };
+    adjust(&limiter, adjusting, body).await
 }
 
 async fn top_up(limiter: Shared, body: Body<AdjustBody>) -> Detailed<Adjusted> {

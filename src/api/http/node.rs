@@ -13,6 +13,7 @@ use serde_json::json;
 
 use super::members;
 use crate::api::access::Role::{Admin, Check};
+use crate::api::access::Token;
 use crate::api::failure::Failure;
 use crate::api::json::Json;
 use crate::api::route::{Detail, Reply, Route, Shared, examples};
@@ -57,9 +58,20 @@ pub fn routes() -> Vec<Route> {
     ]
 }
 
-async fn get_status(limiter: Shared) -> Reply<wire::Status> {
+async fn get_status(limiter: Shared, token: Option<Extension<Token>>) -> Reply<wire::Status> {
+    // A node with no tokens puts no guard in front of this route.
+    let is_admin = token.is_none_or(|it| it.role >= Admin);
     let (status, outbox) = (limiter.status(), limiter.events.status());
     let (cluster, records, health) = (status.cluster, status.records, outbox.health);
+    let largest = status.largest.into_iter().map(|(keys, it)| wire::Holding {
+        keys,
+        tag: it.tenant.to_string(),
+        records: it.size.records,
+        bytes: it.size.bytes,
+        cap: it.cap.to_owned(),
+        limit: it.limit,
+        percent: it.fullness / 10_000,
+    });
     Ok(Json(wire::Status {
         members: members::describe(&cluster),
         format: Some(members::format(&cluster)),
@@ -75,8 +87,11 @@ async fn get_status(limiter: Shared) -> Reply<wire::Status> {
         purged_index: cluster.purged_index,
         policy_version: status.policy_version,
         records: wire::Records {
-            total: records.total(),
-            max: status.max_records,
+            total: status.size.records,
+            max: status.max.records,
+            bytes: status.size.bytes,
+            max_bytes: status.max.bytes,
+            largest: largest.filter(|_| is_admin).collect(),
             counters: records.counters,
             accounts: records.accounts,
             open_reservations: records.open_reservations,
@@ -147,14 +162,20 @@ fn set_gauges(status: &Status, outbox: &OutboxStatus) {
         ("quorate_term", cluster.term),
         ("quorate_applied_index", cluster.applied_index),
         ("quorate_checkpoint_index", cluster.checkpoint_index),
-        ("quorate_records", records.total() as u64),
-        ("quorate_records_max", status.max_records),
+        ("quorate_records", status.size.records),
+        ("quorate_records_max", status.max.records),
+        ("quorate_state_bytes", status.size.bytes),
+        ("quorate_state_bytes_max", status.max.bytes),
         ("quorate_open_reservations", records.open_reservations as _),
         ("quorate_waiting_requests", status.waiting as u64),
         ("quorate_lost_shares", status.lost_holders as u64),
         ("quorate_slices", status.unshown_counters as u64),
     ] {
         gauge!(name).set(value as f64);
+    }
+    for (_, holding) in &status.largest {
+        let tag = holding.tenant.to_string();
+        gauge!("quorate_account_state_ratio", "tag" => tag).set(holding.fullness as f64 / 1e6);
     }
     for member in &cluster.members {
         let label = [("member", member.name.clone())];

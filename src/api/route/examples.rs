@@ -120,6 +120,8 @@ pub fn status() -> Value {
         "records": {
             "total": 5, "max": 20_000_000, "counters": 2, "accounts": 1,
             "open_reservations": 1, "ended_reservations": 1, "idempotency_keys": 0,
+            "bytes": 1180, "max_bytes": 4_u64 << 30,
+            "largest": [{"keys": {"account": "acme"}, "tag": "9f3c61d2", "records": 4, "bytes": 930, "cap": "max_bytes", "percent": 0}],
         },
     });
     merge(status, members())

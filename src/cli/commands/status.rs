@@ -2,10 +2,12 @@
 
 use std::process::ExitCode;
 
+use bytesize::ByteSize;
+
 use crate::cli::failure::exit_code;
 use crate::cli::flags::connection::Connection;
 use crate::cli::output::{BAD, GOOD, clean, counted, fields, or_blank, paint, table};
-use crate::wire::{Format, Leap, Member, Notify, Records, Status};
+use crate::wire::{Format, Holding, Leap, Member, Notify, Records, Status};
 
 pub async fn run(connection: &Connection) -> anyhow::Result<ExitCode> {
     let status = connection.client()?.status().await?;
@@ -28,6 +30,15 @@ fn describe(status: &Status) -> String {
         ),
         ("Records", records(&status.records)),
     ];
+    let Records {
+        bytes,
+        max_bytes,
+        largest,
+        ..
+    } = &status.records;
+    let size = format!("{} of at most {}", ByteSize(*bytes), ByteSize(*max_bytes));
+    details.extend((*max_bytes > 0).then_some(("Size", size)));
+    details.extend(largest.iter().map(|it| ("Holds most", holding(it))));
     let format = |it| ("Format", format(it, &status.members));
     details.extend(status.format.iter().map(format));
     details.extend(status.notify.iter().map(|it| ("Webhooks", webhooks(it))));
@@ -133,6 +144,18 @@ fn webhooks(notify: &Notify) -> String {
         });
     }
     parts.join(", ")
+}
+
+fn holding(it: &Holding) -> String {
+    let name = it.keys.0.iter().map(|(name, id)| format!("{name}={id}"));
+    let (name, records) = (
+        String::from_iter(name),
+        counted(it.records as usize, "record"),
+    );
+    let (tag, bytes, percent) = (&it.tag, ByteSize(it.bytes), it.percent);
+    let limit = it.limit.iter().map(|name| format!("{name}'s "));
+    let cap = String::from_iter(limit) + &it.cap;
+    format!("{name} (tag {tag}): {percent}% of {cap}; about {records} and {bytes} in all")
 }
 
 fn records(records: &Records) -> String {

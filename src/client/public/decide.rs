@@ -15,9 +15,11 @@ use super::request::to_ms;
 use super::{Admission, Error, Request, Reservation};
 use crate::client::outliving::Outliving;
 use crate::client::transport;
-use crate::wire::{CheckBody, Code};
+use crate::wire::{CheckBody, Code, RETRY_KEY_PREFIX};
 
 const MAX_RATE_REFUSALS: u32 = 3;
+/// Half of what a key for retries lasts. A call that may go on for longer gets one that lasts a day.
+const BRIEF_CALL: Duration = Duration::from_secs(150);
 
 pub async fn decide(
     client: &Arc<Shared>,
@@ -59,7 +61,12 @@ async fn ask(
     let has_callers_key = request.body.idempotency_key.is_some();
     let mut body = request.body.clone();
     if !has_callers_key && !request.is_rates_only {
-        body.idempotency_key = Some(Ulid::generate().to_string());
+        let prefix = if call.spare() <= BRIEF_CALL {
+            RETRY_KEY_PREFIX
+        } else {
+            ""
+        };
+        body.idempotency_key = Some(format!("{prefix}{}", Ulid::generate()));
     }
     let mut rate_refusals = 0;
     loop {

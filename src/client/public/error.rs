@@ -90,7 +90,7 @@ pub enum Error {
         /// What the node said.
         message: String,
     },
-    /// The cluster is at its cap of records, or a limit at its `max_keys`.
+    /// The cluster or a limit is at a cap on its state, or the account holds its share of that.
     #[error("{message}")]
     #[non_exhaustive]
     StateFull {

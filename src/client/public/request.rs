@@ -129,9 +129,9 @@ impl Request {
 
     /// Says that the operation has only rate and size limits, so the client makes no key for it.
     ///
-    /// A key sends a check to the leader and is stored for 24 hours, and rates count a repeat
-    /// anyway. With none, a node may answer alone. Retries go on as before, so if the operation
-    /// does have a quota or a lockout, one of them may count twice.
+    /// A node drops the client's key from such a check by itself, so this matters only for a reserve
+    /// or a deadline of over 150 s. Retries go on as before, so if the operation does have a quota
+    /// or a lockout, one of them may count twice.
     pub fn rates_only(mut self) -> Request {
         self.is_rates_only = true;
         self

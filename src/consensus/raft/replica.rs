@@ -14,7 +14,10 @@ use crate::consensus::proposal::Submissions;
 use crate::consensus::time::{LastStamp, Proofs};
 use crate::env::clock::Moment;
 use crate::env::landmark;
-use crate::ledger::{Applied, Batch, Command, Format, Frozen, Incarnation, Ledger, Zones, codec};
+use crate::env::threads::Background;
+use crate::ledger::{
+    Applied, Batch, Command, Format, Frozen, Incarnation, Ledger, PolicyText, Zones, codec,
+};
 use crate::storage::{self, Checkpoint, Entry, Membership, Payload, SnapshotMeta};
 
 /// A few hundred decisions.
@@ -45,6 +48,8 @@ pub struct Replica {
     index: AtomicU64,
     applied: watch::Sender<u64>,
     latest: Mutex<Latest>,
+    /// The last policy that the log has announced. It is compiled, or about to be.
+    prepared: Mutex<Option<Arc<PolicyText>>>,
     notice: OnNotice,
 }
 
@@ -78,11 +83,10 @@ fn decode(entry: &Entry) -> Result<Option<Batch>, codec::Error> {
     }
 }
 
-/// Whether the work is in proportion to the batch's size. A short policy may drop a million counters.
+/// Whether the work is in proportion to the batch's size.
 fn is_everyday(batch: &Batch) -> bool {
-    let mut commands = batch.proposals.iter().flat_map(|it| &it.commands);
     !batch.sweep
-        && commands.all(|it| {
+        && batch.commands().all(|it| {
             matches!(
                 it,
                 Command::Decide(_) | Command::Settle(..) | Command::Report(_) | Command::Tallies(_)
@@ -112,6 +116,7 @@ impl Replica {
             growth_bytes: AtomicU64::new(0),
             logged_bytes: AtomicU64::new(0),
             latest: Mutex::new(Latest::of(&ledger)),
+            prepared: Mutex::default(),
             membership: Mutex::new(membership(meta)),
             ledger: RwLock::new(ledger),
             index: AtomicU64::new(index),
@@ -165,9 +170,28 @@ impl Replica {
             *self.membership.lock() = (entry.log_id.index, membership.clone());
         }
         let batch = decoded.map_or_else(|| decode(entry), |batch| Ok(Some(batch)))?;
-        batch.iter().for_each(Batch::compile);
+        batch.iter().for_each(|batch| self.compile(batch));
         self.apply_to(self.ledger.write(), entry, batch);
         Ok(())
+    }
+
+    fn compile(&self, batch: &Batch) {
+        for command in batch.commands() {
+            if let Command::PreparePolicy(text) = command {
+                let text = Arc::new(text.clone());
+                *self.prepared.lock() = Some(text.clone());
+                // Without a thread, it is compiled when it is needed.
+                Background::start(move || text.policy().clone()).ok();
+            }
+        }
+        batch.compile(self.prepared().as_deref());
+        if (batch.commands()).any(|it| matches!(it, Command::SetPolicy { .. })) {
+            *self.prepared.lock() = None;
+        }
+    }
+
+    pub fn prepared(&self) -> Option<Arc<PolicyText>> {
+        self.prepared.lock().clone()
     }
 
     /// Applies a small entry of everyday commands, unless the ledger is in use. That takes less time
@@ -198,6 +222,10 @@ impl Replica {
             applied
         });
         drop(ledger);
+        if !applied.discarded.is_empty() {
+            // Ten million counters take a second to free.
+            Background::start(move || drop(applied.discarded)).ok();
+        }
         if applied.recalls > 0 {
             (self.notice)(Notice::Recalls(applied.recalls));
         }

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use crate::ledger::counter::Counter;
+use crate::ledger::state::counters::Reset;
 use crate::ledger::state::idempotency::IdempotencyRecord;
+use crate::ledger::state::reservation::LATE_MS;
+use crate::ledger::table::Record;
 use crate::ledger::{
     Adjusted, Adjustment, Admission, CounterId, Demand, Idempotency, Keys, Ledger, Outcome,
-    Rejection, Reservation,
+    Rejection, Reservation, Time,
 };
-use crate::policy::{ACCOUNT_KEY, Kind, MAX_COUNT};
+use crate::policy::{ACCOUNT_KEY, Kind, MAX_COUNT, MAX_TTL_MS};
 
 /// How long the idempotency key of a refund or a top-up lasts. Payment providers repeat a notification
 /// for days, and some once more after a month.
@@ -24,7 +27,8 @@ impl Ledger {
     ) -> Result<Outcome, Rejection> {
         let (rules, now) = (self.rules().clone(), self.stamp.now);
         let (index, key, account) = self.named(name, keys)?;
-        let demand = Demand::new(&rules, index, key, account.as_deref(), 0);
+        let mut demand = Demand::new(&rules, index, key, account.as_deref(), 0);
+        demand.tenant = rules.tenant(rules.asker(keys, &[index]));
         let adjusted = |ledger: &Ledger, units, replayed| {
             Ok(Outcome::Adjusted(Adjusted {
                 units,
@@ -42,7 +46,7 @@ impl Ledger {
         }
         let opens_counter =
             matches!(adjustment, Adjustment::TopUp { .. }) && self.counter(&demand).is_none();
-        self.check_room(usize::from(idempotency.is_some()) + usize::from(opens_counter))?;
+        self.check_admins_room(usize::from(idempotency.is_some()) + usize::from(opens_counter))?;
 
         let units = match adjustment {
             Adjustment::Refund { .. } | Adjustment::TopUp { .. } if !demand.is_quota() => {
@@ -55,10 +59,10 @@ impl Ledger {
                 counter.periods().refund(units, at.unwrap_or(now))
             }),
             Adjustment::TopUp { units } => {
-                if opens_counter {
-                    demand.check_keys(self.tables[index].keys() + 1)?;
+                if opens_counter && !rules.format.shares_room() {
+                    self.check_keys(&demand, 1)?;
                 }
-                self.edit_counter(index, &demand.key, |counter| {
+                self.edit_for(&demand, |counter| {
                     counter.periods().top_up(&demand, now, units)
                 });
                 if let Some(id) = keys.get(ACCOUNT_KEY) {
@@ -78,7 +82,13 @@ impl Ledger {
             },
         };
         if let Some(idempotency) = idempotency {
-            let mut record = IdempotencyRecord::new(idempotency, units, &Admission::default(), now);
+            let mut record = IdempotencyRecord::new(
+                idempotency,
+                demand.tenant,
+                units,
+                &Admission::default(),
+                now,
+            );
             if adjustment != Adjustment::Reset && rules.format.charges_only_work() {
                 record.until = now.plus(PAYMENT_KEY_MS);
             }
@@ -98,7 +108,10 @@ impl Ledger {
         }
         let mut freed = found.standing(stamp.now).level.used;
         if self.is_corrected(demand.index) {
-            self.drop_holds(&self.counter_id(demand));
+            match self.format().bounds_work() {
+                true => self.note_reset(demand),
+                false => self.drop_holds_v1(&self.counter_id(demand)),
+            }
         }
         self.edit_counter(demand.index, &demand.key, |counter| match counter {
             // Open reservations, top-ups and the history are not the operator's to forgive here.
@@ -109,9 +122,21 @@ impl Ledger {
         Some(freed)
     }
 
-    /// Parts all reservations from a counter that is being cleared, so that their confirms cannot
-    /// give back what others are charged after it. It reads every reservation.
-    fn drop_holds(&mut self, counter: &CounterId) {
+    /// The note outlasts all that the counter has counted, and then the longest reservation. One
+    /// that is extended drops its hold.
+    fn note_reset(&mut self, demand: &Demand) {
+        let stored = self.tables[demand.index].counters.get(&demand.key);
+        let counted_until = stored.map_or(Time(0), Record::due).max(self.stamp.now);
+        self.next_id += 1;
+        let (serial, until) = (self.next_id, counted_until.plus(MAX_TTL_MS + LATE_MS));
+        self.resets.edit(&self.counter_id(demand), |slot| {
+            let until = slot.map_or(until, |earlier| earlier.until.max(until));
+            *slot = Some(Reset { serial, until });
+        });
+    }
+
+    /// Format 1 has no [`Reset`], and reads every reservation.
+    fn drop_holds_v1(&mut self, counter: &CounterId) {
         let holds = |it: &Arc<Reservation>| it.holds.iter().any(|hold| hold.counter == *counter);
         let part = |it: &mut Arc<Reservation>| {
             (Arc::make_mut(it).holds).retain(|hold| hold.counter != *counter);

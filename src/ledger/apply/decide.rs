@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use crate::ledger::counter::Counter;
 use crate::ledger::state::idempotency::IdempotencyRecord;
 use crate::ledger::state::reservation::Hold;
 use crate::ledger::{
-    Admission, Decision, Demand, Evaluation, Found, Incarnation, Ledger, Level, Outcome, Rejection,
-    Reservation, Reserve, ResolvedRequest, Standing, Time, Verdict, check_new_counters, demands,
-    evaluate, operation,
+    Admission, Decision, Demand, Evaluation, Found, Incarnation, Keys, Ledger, Level, Outcome,
+    Rejection, Reservation, Reserve, ResolvedRequest, Size, Standing, Time, Verdict, demands,
+    evaluate, new_counters, operation,
 };
 use crate::policy::{ACCOUNT_KEY, Kind};
 
@@ -50,13 +51,16 @@ impl Ledger {
             Evaluation::Lent(limits) => {
                 drop(found);
                 let lent = demands.iter().filter(|it| limits.contains(&it.index));
+                for demand in lent.clone().filter(|_| !is_late) {
+                    self.check_room_for_loan(demand)?;
+                }
                 lent.for_each(|demand| self.recall(demand));
                 return Ok(Outcome::Recalled);
             }
         };
 
         let mut standings = Vec::with_capacity(if is_mine { demands.len() } else { 0 });
-        let mut holds = Vec::new();
+        let (mut holds, mut grower) = (Vec::new(), None);
         // A late charge is for work that is done, so it counts even if it is refused.
         if let Some(refusal) = refusal.filter(|_| !is_late) {
             standings.extend(found.iter().filter(|_| is_mine).map(|it| it.standing(now)));
@@ -65,7 +69,9 @@ impl Ledger {
             debug_assert_eq!(self.writes, writes, "a refusal changes no counter");
         } else {
             let is_keyed = request.idempotency.is_some() && (is_first || refusal.is_some());
-            self.check_room_for(binding, reserve.is_some(), is_keyed)?;
+            // Work that is done is charged to the counters that it has, whatever they grow by.
+            let growing = binding.filter(|it| !is_late || it.counter.is_none());
+            grower = self.check_room_for(request, growing, reserve, is_keyed)?;
             drop(found);
             for demand in &demands {
                 if !binds(demand) {
@@ -92,6 +98,11 @@ impl Ledger {
             (None, Some(replay)) => Verdict::Admitted(replay),
             (None, None) => Verdict::Admitted(self.record(request, reserve, holds, start)?),
         };
+        if let Some(part) = grower.and_then(|number| request.parts().nth(number))
+            && !std::mem::replace(&mut self.has_noted_grower, true)
+        {
+            self.note_grower(Keys::new(part.asker(&rules), Vec::new()));
+        }
         if !is_mine {
             return Ok(Outcome::Done);
         }
@@ -100,18 +111,48 @@ impl Ledger {
     }
 
     /// Refuses a request whose counters, reservation and idempotency key are more than may be added.
+    /// Gives the number of the part that adds most, if any adds something.
     fn check_room_for<'c, 'a: 'c>(
         &self,
-        found: impl Iterator<Item = &'c Found<'a>>,
-        reserves: bool,
+        request: &ResolvedRequest,
+        found: impl Iterator<Item = &'c Found<'a>> + Clone,
+        reserve: Option<Reserve>,
         is_keyed: bool,
-    ) -> Result<(), Rejection> {
+    ) -> Result<Option<usize>, Rejection> {
+        let (first, rules, now) = (&request.first, self.rules(), self.stamp.now);
+        let mut parts: SmallVec<[_; 2]> = request.parts().map(|_| Size::ZERO).collect();
+        let mut add = |part: usize, size| parts[part] = parts[part] + size;
         // Only a reservation takes a slot. Anything else just needs one to be free.
-        let writes = |it: &Demand| it.limit.kind != Kind::Concurrency || reserves && it.part == 0;
-        let missing = found.filter(|it| it.counter.is_none() && writes(it.demand));
-        let keys = |limit: usize| self.tables[limit].keys();
-        let counters = check_new_counters(missing.map(|it| it.demand), keys)?;
-        self.check_room(counters + usize::from(reserves) + usize::from(is_keyed))
+        let writes =
+            |it: &Demand| it.limit.kind != Kind::Concurrency || reserve.is_some() && it.part == 0;
+        let missing = (found.clone()).filter(|it| it.counter.is_none() && writes(it.demand));
+        for (demand, count) in new_counters(missing.map(|it| it.demand)) {
+            self.check_keys(demand, count)?;
+            add(demand.part, Counter::growth(None, demand, now));
+        }
+        for it in (found.clone()).filter(|it| it.counter.is_some() && !it.demand.limit.shadow) {
+            add(
+                it.demand.part,
+                Counter::growth(it.counter.as_deref(), it.demand, now),
+            );
+        }
+        add(0, IdempotencyRecord::SIZE.times(is_keyed.into()));
+        if reserve.is_some() {
+            let held = found
+                .filter(|it| is_held(it.demand))
+                .map(|it| &it.demand.key);
+            let keeps_result = request.idempotency.is_some_and(|it| !it.is_brief);
+            add(
+                0,
+                Reservation::size_of(&first.operation, &first.keys, held, keeps_result),
+            );
+        }
+        let growth = parts.iter().copied().sum();
+        for (part, _) in request.parts().zip(&parts).filter(|it| *it.1 != Size::ZERO) {
+            self.check_room(rules.tenant(part.asker(rules)), growth)?;
+        }
+        let most = (0..parts.len()).max_by_key(|number| parts[*number].bytes);
+        Ok(most.filter(|_| growth != Size::ZERO))
     }
 
     fn charge(
@@ -122,11 +163,11 @@ impl Ledger {
         reserve: Option<Reserve>,
     ) -> (Standing, Option<Hold>) {
         let (index, stamp) = (demand.index, self.stamp);
-        // Only units can turn out otherwise, so a rate that counts requests has nothing to settle.
-        let is_held = demand.part == 0 && (!demand.is_rate() || demand.counts_units());
-        let id = reserve.filter(|_| is_held).map(|reserve| reserve.id);
+        let id = reserve
+            .filter(|_| is_held(demand))
+            .map(|reserve| reserve.id);
         // The limits that may refuse have had their room checked.
-        let has_room = !demand.limit.shadow || self.has_room_for(demand, 1);
+        let has_room = !demand.limit.shadow || self.has_room_for(&self.find(demand), || 1);
         if has_room && !demand.dry_run {
             self.charge_lost_shares(demand, stamp.now);
         }
@@ -165,6 +206,8 @@ impl Ledger {
         if part.dry_run {
             return Ok(admission);
         }
+        let rules = &self.settings.rules;
+        let tenant = || rules.tenant(part.asker(rules));
         if let Some(reserve) = reserve {
             let expires_at = start.plus(reserve.ttl_ms);
             let reservation = Reservation {
@@ -176,16 +219,24 @@ impl Ledger {
                 confirm_on_expiry: operation(self.policy(), &part.operation)?.confirm_on_expiry,
                 idempotency_key: request.idempotency.map(|idempotency| idempotency.key),
                 holds,
+                has_brief_key: request.idempotency.is_some_and(|it| it.is_brief),
+                tenant: tenant(),
+                serial: self.next_id * u64::from(self.format().bounds_work()),
             };
             self.open.insert(&reserve.id, Arc::new(reservation));
             admission.reservation = Some((reserve.id, expires_at));
         }
         if let Some(idempotency) = request.idempotency {
-            let record = IdempotencyRecord::new(idempotency, part.cost, &admission, now);
+            let record = IdempotencyRecord::new(idempotency, tenant(), part.cost, &admission, now);
             self.idempotency.insert(&idempotency.key, record);
         }
         Ok(admission)
     }
+}
+
+/// Only units can turn out otherwise, so a rate that counts requests has nothing to settle.
+fn is_held(demand: &Demand) -> bool {
+    demand.part == 0 && (!demand.is_rate() || demand.counts_units())
 }
 
 /// Whether charging the demand has taken an enforced limit past what it allows.

@@ -12,7 +12,7 @@ use crate::ledger::state::idempotency::IdempotencyRecord;
 use crate::ledger::state::leap::{Kept, KeptId, KeptTable, MAX_LEAPS};
 use crate::ledger::state::loans::Loan;
 use crate::ledger::{
-    Demand, Digest, Key, LEAP_MS, Leap, Ledger, Reservation, ReservationId, Stamp, Time,
+    Demand, Digest, Key, LEAP_MS, Leap, Ledger, Reservation, ReservationId, Stamp, Tenant, Time,
 };
 use crate::policy::{ACCOUNT_KEY, Kind, MAX_TTL_MS};
 
@@ -160,10 +160,11 @@ impl Ledger {
         &mut self,
         index: usize,
         key: &Key,
+        tenant: Tenant,
         change: impl FnOnce(&mut Counter, Demand),
     ) {
         self.write(index, key, |access, counters| {
-            access.edit(counters, key, |it| change(it, access.demand(key)));
+            access.edit(counters, key, tenant, |it| change(it, access.demand(key)));
         });
     }
 
@@ -175,7 +176,7 @@ impl Ledger {
         (self.settings.billing).edit_where(|_| true, |_, edits| edits.change_times(real));
         for index in self.limits_where(|kind| matches!(kind, Kind::Quota(_))) {
             for key in self.tables[index].counters.keys_where(|_, _| true) {
-                self.edit_as_owner(index, &key, |counter, demand| {
+                self.edit_as_owner(index, &key, Tenant::NONE, |counter, demand| {
                     counter.periods().turn_back(&demand, turn.now, real);
                 });
             }
@@ -234,7 +235,7 @@ impl Ledger {
         let (rules, account) = (self.rules().clone(), self.account_of(&open.keys).cloned());
         for (demand, hold) in self.demands_of(&rules, account.as_deref(), open, open.units) {
             let charged = demand.amount * u64::from(open.confirm_on_expiry);
-            self.edit_counter(demand.index, &demand.key, |it| match it {
+            self.edit_for(&demand, |it| match it {
                 Counter::Quota(periods) => periods.reopen(&demand, hold.held, charged),
                 Counter::Slots(_) => drop(it.charge(&demand, turn.now.into(), turn.now, Some(id))),
                 _ => {}
@@ -256,7 +257,7 @@ impl Ledger {
         let mut expiries = BTreeMap::<_, Vec<_>>::new();
         for (_, open) in expired {
             let (_, units, ending) = open.on_expiry();
-            for hold in &open.holds {
+            for hold in (open.holds.iter()).filter(|it| !self.was_reset(it, open.serial)) {
                 let expiry = (hold.held, hold.amount_for(units), ending);
                 expiries.entry(&hold.counter).or_default().push(expiry);
             }
@@ -270,7 +271,7 @@ impl Ledger {
                 if let Counter::Lockout(strikes) = &mut old {
                     strikes.open.retain(|id| self.open.get(id).is_some());
                 }
-                self.edit_as_owner(index, key, |counter, demand| {
+                self.edit_as_owner(index, key, stored.tenant, |counter, demand| {
                     rejoin(counter, old, &expiries, demand, turn)
                 });
             }

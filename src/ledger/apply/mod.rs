@@ -10,14 +10,23 @@ mod settle;
 use std::sync::Arc;
 
 use super::lending::REPORT_GRACE_MS;
+use super::state::Discarded;
 use super::{
-    Answer, Applied, Batch, Command, Executed, Incarnation, Ledger, Outcome, Place, Rejection,
-    Stamp, Time,
+    Answer, Batch, Command, Executed, Incarnation, Ledger, Outcome, Place, Rejection, Stamp, Time,
 };
 use crate::env::landmark;
 
 /// The most reservations that expire, and the most records that are freed, in one batch.
 pub const STEP: usize = 4096;
+
+/// What applying a batch means for the node that applied it.
+#[derive(Debug, Default)]
+pub struct Applied {
+    pub answers: Vec<Answer>,
+    /// How many recalls it made. The ledger's state has them too, so they may be missed.
+    pub recalls: u64,
+    pub discarded: Discarded,
+}
 
 impl Ledger {
     /// Applies the log entry at `index`, and says what it means for the node that is running as `me`.
@@ -60,7 +69,13 @@ impl Ledger {
         }
         self.follow_new_calendars_v1();
         let recalls = self.holders().recalls - recalls;
-        Applied { answers, recalls }
+        self.has_noted_grower = false;
+        let discarded = std::mem::take(&mut self.discarded);
+        Applied {
+            answers,
+            recalls,
+            discarded,
+        }
     }
 
     /// Only the outcome may depend on `is_mine`, never the state.
@@ -86,6 +101,7 @@ impl Ledger {
                 (self.lending.holders).revoke(|it| it.incarnation == *holder);
                 Ok(Outcome::Done)
             }
+            Command::PreparePolicy(_) => Ok(Outcome::Done),
             Command::SetPolicy { text, force } => self.set_policy(text.policy(), *force),
             Command::SetAccount {
                 id,
@@ -152,6 +168,7 @@ impl Ledger {
         // A counter has to stay for as long as a holder may add to it.
         self.sweep_counters(known.minus(self.report_grace_ms()), &mut budget);
         self.settings.billing.sweep(steady, &mut budget);
+        self.resets.sweep(steady, &mut budget);
         for (leap, kept) in self.leaps.pending.iter().zip(&mut self.kept) {
             kept.sweep(now.minus(leap.ahead_ms), &mut budget);
         }
@@ -187,6 +204,7 @@ impl Ledger {
             counters,
             self.lending.loans.next_due(),
             (self.lending.lowered.next_due()).plus(self.rules().undoable_ms),
+            self.resets.next_due().plus(self.rules().undoable_ms),
             self.open.next_due(),
             self.ended.next_due(),
             self.idempotency.next_due(),

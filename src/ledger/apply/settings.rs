@@ -32,7 +32,8 @@ impl Ledger {
         if self.policy_version == 0 && !policy.as_str().is_empty() {
             self.set_policy(policy.policy(), true)?;
         }
-        self.salt.get_or_insert(salt);
+        let salt = self.salt.get_or_insert(salt);
+        Arc::make_mut(&mut self.settings.rules).take_salt(salt);
         Ok(Outcome::Done)
     }
 
@@ -65,14 +66,15 @@ impl Ledger {
             return Err(harm);
         }
         let (old, follows_edits) = (self.policy().clone(), self.format().follows_edits());
-        self.settings.revision += u64::from(follows_edits);
+        if follows_edits {
+            self.settings.revise()?;
+        }
         let old_tables = Vec::from_iter(self.tables.iter().map(|table| table.meta.id));
         let tables = mem::take(&mut self.tables).into_vec().into_iter();
-        let mut kept: Vec<_> = (tables.zip(&old.limits))
-            .map(|(table, limit)| counts_alike(self.rules(), limit, new).then_some(table))
-            .collect();
+        let mut kept = Vec::from_iter(tables.map(Some));
         let tables = new.limits.iter().map(|limit| {
-            let index = old.limit_index(&limit.name);
+            let is_kept = |it: &usize| counts_alike(&self.settings.rules, &old.limits[*it], new);
+            let index = old.limit_index(&limit.name).filter(is_kept);
             let Some((index, mut table)) = index.and_then(|it| Some((it, kept[it].take()?))) else {
                 self.next_id += 1;
                 return CounterTable::new(TableMeta {
@@ -89,6 +91,8 @@ impl Ledger {
             table
         });
         self.tables = CounterTables::new(tables.collect());
+        self.discarded.tables.extend(kept.into_iter().flatten());
+        self.discarded.policies.push(old.clone());
         if old.notify != new.notify {
             self.outbox.forget_failures();
         }
@@ -118,10 +122,10 @@ impl Ledger {
             let closest = closest.map(str::to_owned);
             return Err(Rejection::UnknownPlan { name, closest });
         }
-        self.check_room(usize::from(old.is_none() && account.is_some()))?;
+        self.check_admins_room(usize::from(old.is_none() && account.is_some()))?;
         let before = Billing::of(old.as_deref());
         if before != Billing::of(account.map(Arc::as_ref)) {
-            self.note_billing(id, before);
+            self.note_billing(id, before)?;
         }
         let settings = &mut self.settings;
         old.iter().for_each(|old| settings.census.count(old, -1));
@@ -131,16 +135,17 @@ impl Ledger {
         Ok(Outcome::AccountSet(old))
     }
 
-    fn note_billing(&mut self, id: &Arc<str>, before: Billing) {
+    fn note_billing(&mut self, id: &Arc<str>, before: Billing) -> Result<(), Rejection> {
         if !self.format().follows_edits() {
             self.new_calendars.insert(id.clone());
-            return;
+            return Ok(());
         }
-        self.settings.revision += 1;
+        self.settings.revise()?;
         let (revision, now) = (self.settings.revision, self.stamp.now);
         self.settings.billing.edit(id, |edits| {
             edits.get_or_insert_default().push(revision, now, before)
         });
+        Ok(())
     }
 
     /// Format 1 runs the open periods of accounts with a new zone or billing day on to the first new

@@ -39,13 +39,14 @@ impl Ledger {
         match (settlement, open, ended) {
             (Settlement::Confirm { units, result }, Some(open), _) => {
                 let units = units.unwrap_or(open.units);
+                let result = result.as_ref().filter(|_| !open.has_brief_key);
                 if self.must_wait_to_end(id, &open, units)? {
                     return Ok(Outcome::Recalled);
                 }
                 self.take_key_again(id, &open);
                 self.end(id, &open, (State::Confirmed, units, Ending::Used), false);
-                self.edit_record(id, &open, |record| record.result = result.clone());
-                self.keep_settled(id, &open, State::Confirmed, result.as_ref());
+                self.edit_record(id, &open, |record| record.result = result.cloned());
+                self.keep_settled(id, &open, State::Confirmed, result);
             }
             (&Settlement::Release { strike }, Some(open), _) => {
                 if self.must_wait_to_end(id, &open, 0)? {
@@ -59,6 +60,8 @@ impl Ledger {
             (&Settlement::Extend { ttl_ms }, Some(mut open), _) => {
                 let expires_at = open.starts_at.max(now).plus(ttl_ms);
                 self.edit_record(id, &open, |it| it.reservation = Some((id, expires_at)));
+                let Reservation { holds, serial, .. } = Arc::make_mut(&mut open);
+                holds.retain(|hold| !self.was_reset(hold, *serial));
                 Arc::make_mut(&mut open).expires_at = expires_at;
                 self.open.insert(&id, open);
             }
@@ -163,6 +166,7 @@ impl Ledger {
             until: self.stamp.now.plus(keep_ms + 1),
             late: takes_confirm.then(late).map(Arc::new),
             freed,
+            tenant: open.tenant,
         };
         self.open.remove(&id);
         self.ended.insert(&id, ended);
@@ -178,7 +182,7 @@ impl Ledger {
             let is_watched = ending == Ending::Used && demand.is_quota() && demand.is_watched();
             let before = is_watched.then(|| self.standing(&demand, now).level);
             self.charge_lost_shares(&demand, now);
-            let new_lock = self.edit_counter(demand.index, &demand.key, |counter| {
+            let new_lock = self.edit_for(&demand, |counter| {
                 let was_locked_until = counter.locked_until().max(now);
                 (held.amount, held.open) = (counter.settle(&demand, stamp, held, ending), false);
                 Some(counter.locked_until()).filter(|until| *until > was_locked_until)
@@ -212,12 +216,21 @@ impl Ledger {
         open: &'a Reservation,
         units: u64,
     ) -> SmallVec<[(Demand<'a>, &'a Hold); 4]> {
-        let demands = open.holds.iter().filter_map(|hold| {
+        let holds = (open.holds.iter()).filter(|hold| !self.was_reset(hold, open.serial));
+        let demands = holds.filter_map(|hold| {
             let (index, key) = (self.limit_of(hold.counter.table)?, hold.counter.key.clone());
-            let demand = Demand::new(rules, index, key, account, hold.amount_for(units));
+            let mut demand = Demand::new(rules, index, key, account, hold.amount_for(units));
+            demand.tenant = open.tenant;
             Some((demand, hold))
         });
         demands.collect()
+    }
+
+    /// Whether the hold's counter was reset after the reservation with this `serial` was made.
+    pub(super) fn was_reset(&self, hold: &Hold, serial: u64) -> bool {
+        let steady = self.stamp.now.minus(self.rules().undoable_ms);
+        let reset = (self.resets.len() > 0).then(|| self.resets.get(&hold.counter));
+        (reset.flatten()).is_some_and(|reset| serial < reset.serial && steady < reset.until)
     }
 
     /// Where a hold is counted. One of nothing keeps no period stored, so edits may have passed it by.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Command;
 use super::outcome::{Outcome, Place};
-use crate::ledger::{Format, Incarnation, Stamp, Time, Zones};
+use crate::ledger::{Format, Incarnation, PolicyText, Stamp, Time, Zones};
 
 /// One log entry: the proposals that reached the leader while the entry before was committing.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -31,11 +31,15 @@ pub struct Batch {
 }
 
 impl Batch {
+    pub fn commands(&self) -> impl Iterator<Item = &Command> {
+        self.proposals.iter().flat_map(|it| &it.commands)
+    }
+
     /// Compiles the policies in it ahead of apply, which would do so with the ledger locked.
-    pub fn compile(&self) {
-        for command in self.proposals.iter().flat_map(|it| &it.commands) {
+    pub fn compile(&self, prepared: Option<&PolicyText>) {
+        for command in self.commands() {
             if let Command::Seed { policy: text, .. } | Command::SetPolicy { text, .. } = command {
-                text.policy();
+                text.compile(prepared);
             }
         }
     }
@@ -50,14 +54,6 @@ pub struct Proposal {
     /// the ledger forgets an incarnation once its last deadline has passed.
     pub deadline: Time,
     pub commands: Vec<Command>,
-}
-
-/// What applying a batch means for the node that applied it.
-#[derive(Debug, Default)]
-pub struct Applied {
-    pub answers: Vec<Answer>,
-    /// How many recalls it made. The ledger's state has them too, so they may be missed.
-    pub recalls: u64,
 }
 
 /// The fate of one of this node's proposals. No lower `sequence` can be applied after it.

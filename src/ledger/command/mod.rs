@@ -11,7 +11,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use self::report::{Report, Tally};
-use crate::ledger::{Account, Digest, Incarnation, Keys, PolicyText, ReservationId, Time, codec};
+use crate::ledger::{
+    Account, Digest, Incarnation, Keys, PolicyText, ReservationId, Rules, Time, codec,
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Command {
@@ -44,6 +46,8 @@ pub enum Command {
     Report(Arc<Report>),
     /// Stops waiting for a holder that the leader does not hear from.
     Revoke(Incarnation),
+    /// Changes nothing. Each node begins to compile the policy, so that setting it holds nothing up.
+    PreparePolicy(PolicyText),
 }
 
 impl Command {
@@ -54,9 +58,9 @@ impl Command {
     pub fn weight(&self) -> usize {
         let tallies = |tallies: &[Tally]| tallies.iter().map(Tally::weight).sum::<usize>();
         64 + match self {
-            Command::Seed { policy: text, .. } | Command::SetPolicy { text, .. } => {
-                text.as_str().len()
-            }
+            Command::Seed { policy: text, .. }
+            | Command::SetPolicy { text, .. }
+            | Command::PreparePolicy(text) => text.as_str().len(),
             Command::Decide(request) => {
                 let parts = request
                     .parts()
@@ -122,6 +126,14 @@ pub struct ResolvedPart {
     pub is_reading: bool,
 }
 
+impl ResolvedPart {
+    /// See [`Rules::asker`].
+    pub fn asker(&self, rules: &Rules) -> Option<(&str, &str)> {
+        let operation = rules.policy.operations.get(&self.operation)?;
+        rules.asker(&self.keys, &operation.limits)
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Reserve {
     pub id: ReservationId,
@@ -137,6 +149,8 @@ pub struct Idempotency {
     pub cost: u64,
     /// Two requests that both left the cost to the policy agree on it, even if the policy changed.
     pub is_cost_stated: bool,
+    /// It covers only the retries of one call, so it lasts minutes and keeps no result.
+    pub is_brief: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

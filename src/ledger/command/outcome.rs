@@ -232,8 +232,14 @@ pub enum Rejection {
     DoesNotFit(Arc<str>),
     #[error("the limit {0:?} holds as many counters or bookings as it may; see max_keys")]
     LimitFull(Arc<str>),
-    #[error("the cluster holds as many records as it may; see max_records under [state]")]
+    #[error("the cluster holds as much as it may; see max_records and max_bytes under [state]")]
     StateFull,
+    #[error("this account holds its share of the counters of the limit {0:?}; see max_keys")]
+    LimitShareUsed(Arc<str>),
+    #[error(
+        "this account holds its share of the cluster's state; see max_records and max_bytes under [state]"
+    )]
+    ShareUsed,
 
     #[error("the policy would drop the live counters of {}; apply it with force to accept that", list(.0))]
     WouldDrop(Vec<(Arc<str>, usize)>),

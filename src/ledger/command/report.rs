@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::{CounterId, SliceId, Spend};
+use crate::ledger::{CounterId, Keys, SliceId, Spend, Tenant};
 
 /// All that a node has admitted by itself since its last report. The ledger takes a holder's reports
 /// once each and in order, so one that may have been lost is simply sent again.
@@ -18,6 +18,8 @@ pub struct Report {
     pub joins_as: Option<u64>,
     /// The node will spend nothing more, and gives everything back.
     pub leaves: bool,
+    /// Who asked for the first new counter, so that a tenant that holds much gets a name.
+    pub grower: Option<Keys>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -25,12 +27,13 @@ pub struct Admitted {
     pub counter: CounterId,
     /// The stored account whose plan it went by, unless the counter's key names it.
     pub account: Option<Arc<str>>,
+    pub tenant: Tenant,
     pub spend: Spend,
 }
 
 impl Admitted {
     pub fn weight(&self) -> usize {
-        18 + self.counter.key.size() + self.account.as_deref().map_or(0, str::len)
+        22 + self.counter.key.size() + self.account.as_deref().map_or(0, str::len)
     }
 }
 

@@ -154,6 +154,9 @@ impl Bucket {
         let mut returned = 0;
         if let Some(index) = self.holds.iter().position(|open| open.0 == held.id) {
             let (_, lowest) = self.holds.remove(index);
+            if self.holds.capacity() > 3 * self.holds.len() + 4 {
+                self.holds.shrink_to_fit();
+            }
             returned = lowest.min(u128::from(held.amount.saturating_sub(amount)) * terms.token);
             debt -= returned;
             for (position, (_, other)) in self.holds.iter_mut().enumerate() {

@@ -8,6 +8,7 @@ mod bucket;
 pub mod evaluate;
 mod lockout;
 mod quota;
+mod size;
 mod sliding;
 mod types;
 mod window;
@@ -19,14 +20,14 @@ use serde::{Deserialize, Serialize};
 pub use self::bucket::Bucket;
 pub use self::lockout::Strikes;
 pub use self::quota::{NewCalendar, Periods, Unpacked};
-pub use self::sliding::Sliding;
+pub use self::sliding::{Log, Sliding};
 pub use self::types::{ChargedSpan, Ending, Fit, HeldAmount};
 use self::types::{MAX_PARTS, UNCERTAIN_WAIT_MS};
 pub use self::window::{Booked, Loans, Run, SlicesAndBookings, Span, Window, WindowSlice};
 use super::demand::SAME_KIND;
 use super::table::Record;
-use super::{Demand, Level, ReservationId, Spend, Stamp, Standing, Time};
-use crate::policy::{Algorithm, Kind};
+use super::{Demand, Level, ReservationId, Size, Spend, Stamp, Standing, Tenant, Time};
+use crate::policy::{Algorithm, Kind, MAX_COUNT};
 
 /// Every record is as large as the largest kind, so what is large or rare is boxed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -44,7 +45,9 @@ pub enum Counter {
 pub struct Stored {
     pub counter: Counter,
     /// It has followed the edits up to this one.
-    pub revision: u64,
+    pub revision: u32,
+    /// The last that was charged to it.
+    pub tenant: Tenant,
 }
 
 impl Counter {
@@ -119,8 +122,7 @@ impl Counter {
     ) -> (Standing, ChargedSpan) {
         let (now, may_delay) = (stamp.now, demand.max_delay_ms() > 0);
         let start = if may_delay { start } else { now };
-        let would_refuse = demand.limit.shadow
-            && matches!(Counter::fit(Some(self), demand, stamp, now), Fit::At(at) if at > now);
+        let would_refuse = self.would_refuse(demand, stamp);
         let mut mark = ChargedSpan::default();
         match self {
             _ if !demand.is_counted() => {}
@@ -135,6 +137,49 @@ impl Counter {
         let mut standing = Counter::standing(Some(self), demand, now);
         standing.would_refuse = would_refuse;
         (standing, mark)
+    }
+
+    fn would_refuse(&self, demand: &Demand, stamp: Stamp) -> bool {
+        let fit = || Counter::fit(Some(self), demand, stamp, stamp.now);
+        demand.limit.shadow && matches!(fit(), Fit::At(at) if at > stamp.now)
+    }
+
+    /// The standing that [`Counter::charge`] would give. It copies none of the counter's many parts.
+    pub fn as_if_charged(
+        &self,
+        demand: &Demand,
+        stamp: Stamp,
+        start: Time,
+        id: Option<ReservationId>,
+    ) -> Standing {
+        let charge = |mut copy: Counter| copy.charge(demand, stamp, start, id).0;
+        let is_held = id.is_some() && demand.is_counted();
+        let mut standing = match self {
+            Counter::Window(_) | Counter::Quota(_) => return charge(self.clone()),
+            Counter::Bucket(it) => return charge(Counter::Bucket(it.without_holds().into())),
+            _ => Counter::standing(Some(self), demand, stamp.now),
+        };
+        standing.would_refuse = self.would_refuse(demand, stamp);
+        let level = &mut standing.level;
+        match self {
+            Counter::Sliding(_) if demand.is_counted() && demand.amount > 0 => {
+                let start = if demand.max_delay_ms() > 0 {
+                    start
+                } else {
+                    stamp.now
+                };
+                let end = Some(start.plus(demand.rate().window_ms));
+                level.reset_at = level.reset_at.filter(|_| level.used > 0).min(end).or(end);
+                level.add(demand.amount.min(MAX_COUNT - level.used));
+            }
+            Counter::Lockout(_) if standing.would_refuse => {}
+            Counter::Slots(_) | Counter::Lockout(_) if is_held && level.used < MAX_PARTS as u64 => {
+                level.add(1);
+                level.reserved += 1;
+            }
+            _ => {}
+        }
+        standing
     }
 
     /// Counts what a holder of a rate has admitted, whether it fits or not.
@@ -254,6 +299,14 @@ impl Counter {
 }
 
 impl Record for Stored {
+    fn tenant(&self) -> Tenant {
+        self.tenant
+    }
+
+    fn size(&self, key_bytes: u64) -> Size {
+        self.counter.size(key_bytes)
+    }
+
     fn due(&self) -> Time {
         match &self.counter {
             Counter::Window(window) => window.due(),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::counter::Stored;
-use crate::ledger::state::counters::{Announced, Owner, TableMeta};
+use crate::ledger::state::counters::{Announced, Owner, Reset, TableMeta};
 use crate::ledger::state::edits::{Billing, Edits};
 use crate::ledger::state::holders::Holders;
 use crate::ledger::state::idempotency::IdempotencyRecord;
@@ -15,8 +15,8 @@ use crate::ledger::state::leap::{Kept, KeptId, Leaps};
 use crate::ledger::state::loans::{Loan, Lowered};
 use crate::ledger::state::reservation::Ended;
 use crate::ledger::{
-    Account, CounterId, Digest, Event, Incarnation, Key, ReceiverHealth, Reservation,
-    ReservationId, Stamp, TableId, Time, Zones,
+    Account, CounterId, Digest, Event, Incarnation, Key, Keys, ReceiverHealth, Reservation,
+    ReservationId, Stamp, TableId, Tenant, Time, Zones,
 };
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -32,10 +32,11 @@ pub struct Head {
     pub records: u64,
     pub zones: Option<Arc<Zones>>,
     pub history_from: Time,
-    pub revision: u64,
+    pub revision: u32,
     pub expired: u64,
     pub leaps: Leaps,
     pub holders: Holders,
+    pub largest: Vec<(Tenant, Keys)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,6 +57,7 @@ pub enum Item<'a> {
     Kept(usize, Cow<'a, KeptId>, Cow<'a, Kept>),
     Loan(Cow<'a, CounterId>, Cow<'a, Loan>),
     Lowered(Cow<'a, CounterId>, Cow<'a, Lowered>),
+    Reset(Cow<'a, CounterId>, Reset),
 }
 
 impl Item<'_> {
@@ -70,6 +72,7 @@ impl Item<'_> {
                 | Item::Kept(..)
                 | Item::Loan(..)
                 | Item::Lowered(..)
+                | Item::Reset(..)
         )
     }
 }

@@ -5,14 +5,13 @@
 
 use std::borrow::Cow::Borrowed;
 use std::collections::VecDeque;
-use std::hash::Hash;
 use std::sync::Arc;
 
 use super::item::{Head, Item};
 use crate::ledger::codec::{self, Error};
 use crate::ledger::command::batch::Watermarks;
 use crate::ledger::state::counters::{CounterTable, CounterTables};
-use crate::ledger::table::{Record, Table};
+use crate::ledger::table::{Record, Table, TableKey};
 use crate::ledger::{Format, Ledger, ReceiverHealth, Rules, Zones};
 use crate::policy::Policy;
 
@@ -58,7 +57,7 @@ impl Frozen {
 
     fn add_table<K, V, F>(&mut self, table: &Table<K, V>, item: F)
     where
-        K: Hash + Ord + Clone + Send + Sync + 'static,
+        K: TableKey + Send + Sync + 'static,
         V: Record + Send + Sync + 'static,
         F: for<'a> Fn(&'a K, &'a V) -> Item<'a> + Copy + Send + Sync + 'static,
     {
@@ -128,6 +127,7 @@ impl Ledger {
         frozen.add_table(&self.lending.lowered, |id, it| {
             Item::Lowered(Borrowed(id), Borrowed(it))
         });
+        frozen.add_table(&self.resets, |id, it| Item::Reset(Borrowed(id), *it));
 
         for (id, table) in tables() {
             frozen.add_table(&table.counters, move |key, it| {
@@ -172,6 +172,7 @@ impl Ledger {
             expired: self.expired,
             leaps: self.leaps.clone(),
             holders: self.holders().clone(),
+            largest: self.largest.clone(),
         }
     }
 }
@@ -226,6 +227,7 @@ impl Loader {
                     .lending
                     .lowered
                     .load(id.into_owned(), it.into_owned()),
+                Item::Reset(id, it) => ledger.resets.load(id.into_owned(), it),
                 Item::Event(number, it) => drop(ledger.outbox.events.insert(number, it)),
                 Item::ReceiverHealth(it) => ledger.outbox.health = it.into_owned(),
             }
@@ -251,17 +253,21 @@ impl Loader {
             expired: head.expired,
             kept: kept.collect(),
             leaps: head.leaps,
+            largest: head.largest,
             ..Ledger::default()
         };
         self.ledger.lending.holders = head.holders;
         self.ledger.settings.revision = head.revision;
-        self.ledger.settings.rules = Arc::new(Rules {
+        let mut rules = Rules {
             format: self.format,
             policy: Arc::new(policy),
             zones: head.zones.unwrap_or_else(|| Zones::bundled().clone()),
             undoable_ms: self.ledger.leaps.undoable()[0],
             history_from: head.history_from,
-        });
+            ..Rules::default()
+        };
+        head.salt.iter().for_each(|salt| rules.take_salt(salt));
+        self.ledger.settings.rules = Arc::new(rules);
         self.expected = Some(head.records);
         Ok(())
     }
@@ -276,6 +282,7 @@ impl Loader {
         ledger.settings.billing.finish_loading();
         ledger.lending.loans.finish_loading();
         ledger.lending.lowered.finish_loading();
+        ledger.resets.finish_loading();
         ledger.open.finish_loading();
         ledger.ended.finish_loading();
         ledger.idempotency.finish_loading();

@@ -37,7 +37,7 @@ impl Ledger {
         let Lending { holders, loans, .. } = &mut self.lending;
         holders.revoke_overdue(now);
         loans.edit(&id, |slot| {
-            let loan = slot.get_or_insert_default();
+            let loan = slot.get_or_insert_with(|| Loan::new(demand.tenant));
             loan.settle(holders);
             loan.closed.get_or_insert_with(|| holders.recall(now));
             loan.recall_slices(holders, now);
@@ -78,10 +78,12 @@ impl Ledger {
         };
         let level = found.standing(now).level;
         // Most keys never come back.
-        if shares.loan.is_none() && level.used <= demand.amount {
+        let is_unwanted =
+            || level.used <= demand.amount || self.check_room_for_loan(demand).is_err();
+        if shares.loan.is_none() && is_unwanted() {
             return;
         }
-        let mut loan = shares.loan.cloned().unwrap_or_default();
+        let mut loan = shares.loan.cloned().unwrap_or(Loan::new(demand.tenant));
         loan.settle(&self.lending.holders);
         loan.awaited.0 = loan.awaited_at(now).saturating_sub(demand.amount);
         let spare = level.remaining.unwrap_or(0).saturating_sub(loan.awaited.0);

@@ -35,13 +35,17 @@ impl Ledger {
                 None => self.access(index).account_in(&key),
             };
             let account = account.cloned();
-            let demand = Demand::new(&rules, index, key, account.as_deref(), 0);
+            let mut demand = Demand::new(&rules, index, key, account.as_deref(), 0);
+            demand.tenant = admitted.tenant;
             // Its share was left unused for as long as this would have counted.
             if stopped_by == Time::NEVER
                 || self.stamp.known < stopped_by.plus(demand.terms().lasts_ms)
             {
                 self.count(&demand, admitted, stopped_by);
             }
+        }
+        if let Some(keys) = &report.grower {
+            self.note_grower(keys.clone());
         }
         self.lending
             .holders
@@ -56,7 +60,7 @@ impl Ledger {
         let oldest = (now.minus(REPORT_GRACE_MS)).max(self.holders().doubted_until.min(now));
         let spend = admitted.spend.within(oldest, now);
         self.charge_lost_shares(demand, spend.latest());
-        self.edit_counter(demand.index, &demand.key, |counter| match counter {
+        self.edit_for(demand, |counter| match counter {
             // It has been charged for the holder's whole share.
             Counter::Bucket(bucket) if stopped_by < bucket.at => {}
             _ => counter.count(demand, spend),
@@ -112,7 +116,7 @@ impl Ledger {
                 units,
                 ..Spend::default()
             };
-            self.edit_counter(demand.index, &demand.key, |it| it.count(demand, spend));
+            self.edit_for(demand, |it| it.count(demand, spend));
         }
     }
 }

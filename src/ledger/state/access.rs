@@ -8,14 +8,16 @@ use super::counters::{Counters, Owner};
 use super::edits::{Billing, Edits, Timing};
 use crate::ledger::counter::{Counter, HeldAmount, Stored};
 use crate::ledger::table::{Record, View};
-use crate::ledger::{Account, Demand, Key, Level, ReservationId, Rules, Stamp, Standing, Time};
+use crate::ledger::{
+    Account, Demand, Key, Level, ReservationId, Rules, Stamp, Standing, Tenant, Time,
+};
 use crate::policy::{ACCOUNT_KEY, Limit};
 
 /// What one limit's counters go by, borrowed from the ledger or from a frozen view of it.
 pub struct Access<'a> {
     pub rules: &'a Rules,
     /// The number of the latest edit.
-    pub revision: u64,
+    pub revision: u32,
     pub index: usize,
     pub edits: &'a Edits<Timing>,
     pub owners: &'a View<Key, Owner>,
@@ -89,11 +91,15 @@ impl<'a> Access<'a> {
     }
 
     /// Brings a table's entry up to date where it lies, or makes a blank one.
-    fn open<'c>(&self, key: &Key, slot: &'c mut Option<Stored>) -> &'c mut Counter {
+    fn open<'c>(&self, key: &Key, tenant: Tenant, slot: &'c mut Option<Stored>) -> &'c mut Counter {
         let stored = slot.get_or_insert_with(|| Stored {
             counter: Counter::blank(&self.limit().kind),
             revision: self.revision,
+            tenant,
         });
+        if tenant != Tenant::NONE {
+            stored.tenant = tenant;
+        }
         if stored.revision < self.revision
             && let Cow::Owned(revised) = self.read(key, stored)
         {
@@ -108,13 +114,14 @@ impl<'a> Access<'a> {
         &self,
         counters: &mut Counters,
         key: &Key,
+        tenant: Tenant,
         change: impl FnOnce(&mut Counter) -> R,
     ) -> R {
-        counters.edit(key, |slot| change(self.open(key, slot)))
+        counters.edit(key, |slot| change(self.open(key, tenant, slot)))
     }
 
     /// Charges an admitted demand, as [`Counter::charge`] does. Nothing is written for a dry run, or
-    /// for a new counter unless the table `has_room`: a limit in shadow then goes uncounted, as it may
+    /// unless the table `has_room`: a limit in shadow then goes uncounted, as it may
     /// not refuse.
     pub fn charge(
         &self,
@@ -125,13 +132,22 @@ impl<'a> Access<'a> {
         start: Time,
         id: Option<ReservationId>,
     ) -> Charged {
-        let is_crowded_out = !has_room && counters.get(&demand.key).is_none();
-        let is_written = demand.is_counted() && !demand.dry_run && !is_crowded_out;
-        let charge = |counter: &mut Counter| {
-            let is_watched = demand.is_quota() && demand.is_watched();
-            let before = is_watched.then(|| Counter::level(Some(counter), demand, stamp.now));
+        let is_watched = demand.is_quota() && demand.is_watched();
+        let before = |it: &Counter| is_watched.then(|| Counter::level(Some(it), demand, stamp.now));
+        if !demand.is_counted() || demand.dry_run || !has_room {
+            let blank = || Cow::Owned(Counter::blank(&demand.limit.kind));
+            let counter = self.get(counters, &demand.key).unwrap_or_else(blank);
+            return Charged {
+                standing: counter.as_if_charged(demand, stamp, start, id),
+                is_written: false,
+                held: None,
+                before: before(&counter),
+            };
+        }
+        self.edit(counters, &demand.key, demand.tenant, |counter| {
+            let before = before(counter);
             let (standing, mark) = counter.charge(demand, stamp, start, id);
-            let held = id.filter(|_| is_written).map(|id| HeldAmount {
+            let held = id.map(|id| HeldAmount {
                 id,
                 mark,
                 amount: demand.amount,
@@ -139,22 +155,17 @@ impl<'a> Access<'a> {
             });
             Charged {
                 standing,
-                is_written,
+                is_written: true,
                 held,
                 before,
             }
-        };
-        if is_written {
-            return self.edit(counters, &demand.key, charge);
-        }
-        let copy = self.get(counters, &demand.key).map(Cow::into_owned);
-        charge(&mut copy.unwrap_or_else(|| Counter::blank(&demand.limit.kind)))
+        })
     }
 
     /// Frees a counter that was due by `now`, unless an edit or a longer history gives it more time.
     pub fn free(&self, counters: &mut Counters, key: &Key, now: Time) {
         counters.edit(key, |slot| {
-            if let Counter::Quota(periods) = self.open(key, slot)
+            if let Counter::Quota(periods) = self.open(key, Tenant::NONE, slot)
                 && self.rules.format.keeps_whole_history()
             {
                 let demand = Demand::new(self.rules, self.index, key.clone(), None, 0);

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::edits::{Edits, Timing};
 use crate::ledger::counter::Stored;
 use crate::ledger::table::{Record, Table};
-use crate::ledger::{CounterId, Key, TableId, Time};
+use crate::ledger::{CounterId, Key, Size, TableId, Tenant, Time};
 
 pub type Counters = Table<Key, Stored>;
 
@@ -30,9 +30,36 @@ pub struct TableMeta {
 
 /// The account of the last request that was charged to a counter whose keys do not name one.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Owner(pub Arc<str>);
+pub struct Owner(pub Arc<str>, pub Tenant);
 
-impl Record for Owner {}
+impl Record for Owner {
+    fn tenant(&self) -> Tenant {
+        self.1
+    }
+
+    fn size(&self, key_bytes: u64) -> Size {
+        Size::part(72 + key_bytes + Size::text_bytes(&self.0))
+    }
+}
+
+/// The last reset of a rate's counter. Earlier reservations are parted from it, so that their confirms
+/// cannot give back what others are charged afterwards.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Reset {
+    /// Over the [`crate::ledger::Reservation`]'s serial of those, and not over any later one's.
+    pub serial: u64,
+    pub until: Time,
+}
+
+impl Record for Reset {
+    fn due(&self) -> Time {
+        self.until
+    }
+
+    fn size(&self, key_bytes: u64) -> Size {
+        Size::part(80 + key_bytes)
+    }
+}
 
 /// Which of a quota's events have been raised for one counter.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -77,6 +104,10 @@ impl CounterTable {
         CounterId { table, key }
     }
 
+    fn size(&self) -> Size {
+        self.counters.holdings().total + self.owners.holdings().total
+    }
+
     /// What counts against `max_keys`. A note of what was announced may outlive its counter.
     pub fn keys(&self) -> usize {
         self.counters.len().max(self.announced.len())
@@ -101,6 +132,7 @@ pub struct CounterTables {
     /// How many counters they have in all, and how many notes of what was announced.
     pub counters: usize,
     pub announced: usize,
+    pub size: Size,
 }
 
 impl CounterTables {
@@ -109,6 +141,7 @@ impl CounterTables {
             positions: tables.iter().map(|it| it.meta.id).zip(0..).collect(),
             counters: tables.iter().map(|it| it.counters.len()).sum(),
             announced: tables.iter().map(|it| it.announced.len()).sum(),
+            size: tables.iter().map(CounterTable::size).sum(),
             tables,
         }
     }
@@ -122,7 +155,9 @@ impl CounterTables {
         let table = &mut self.tables[index];
         self.counters -= table.counters.len();
         self.announced -= table.announced.len();
+        let before = table.size();
         let result = change(table);
+        self.size = self.size + table.size() - before;
         self.counters += table.counters.len();
         self.announced += table.announced.len();
         result

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::ledger::counter::{Counter, NewCalendar, Span};
 use crate::ledger::demand::SAME_KIND;
 use crate::ledger::table::Record;
-use crate::ledger::{Account, Calendar, Time, Zones};
+use crate::ledger::{Account, Calendar, Size, Time, Zones};
 use crate::policy::{Kind, Limit, Period};
 
 /// A counter that misses more edits than this follows only the latest.
@@ -23,7 +23,7 @@ const KEEP_BILLING_MS: u64 = 800 * 24 * 3_600_000;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct Edit<T> {
     /// Orders it among all edits of limits and accounts.
-    revision: u64,
+    revision: u32,
     at: Time,
     before: T,
 }
@@ -39,7 +39,7 @@ impl<T> Default for Edits<T> {
 }
 
 impl<T> Edits<T> {
-    pub fn push(&mut self, revision: u64, at: Time, before: T) {
+    pub fn push(&mut self, revision: u32, at: Time, before: T) {
         self.0.drain(..self.0.len().saturating_sub(MAX_EDITS - 1));
         self.0.push(Edit {
             revision,
@@ -52,16 +52,16 @@ impl<T> Edits<T> {
         self.0.iter_mut().for_each(|edit| edit.at = change(edit.at));
     }
 
-    pub fn last_revision(&self) -> u64 {
+    pub fn last_revision(&self) -> u32 {
         self.0.last().map_or(0, |edit| edit.revision)
     }
 
-    fn times(&self) -> impl Iterator<Item = (u64, Time)> {
+    fn times(&self) -> impl Iterator<Item = (u32, Time)> {
         self.0.iter().map(|edit| (edit.revision, edit.at))
     }
 
     /// The setting that was in force just before `revision`, if it has been edited since.
-    fn before(&self, revision: u64) -> Option<&T> {
+    fn before(&self, revision: u32) -> Option<&T> {
         let first = self.0.iter().find(|edit| edit.revision >= revision);
         first.map(|edit| &edit.before)
     }
@@ -105,6 +105,10 @@ impl Billing {
 }
 
 impl Record for Edits<Billing> {
+    fn size(&self, key_bytes: u64) -> Size {
+        Size::part(256 + key_bytes + 128 * self.0.len() as u64)
+    }
+
     fn due(&self) -> Time {
         (self.0.last()).map_or(Time(0), |edit| edit.at.plus(KEEP_BILLING_MS))
     }
@@ -112,7 +116,7 @@ impl Record for Edits<Billing> {
 
 impl Edits<Timing> {
     /// Takes a rate's or a lockout's counter through the edits of `limit` after `revision`.
-    pub fn retime(&self, counter: &mut Counter, limit: &Limit, revision: u64) {
+    pub fn retime(&self, counter: &mut Counter, limit: &Limit, revision: u32) {
         let (edits, present) = (&self.0, Timing::of(limit));
         let after = |index: usize| edits.get(index + 1).map_or(&present, |next| &next.before);
         let mut next = edits.partition_point(|edit| edit.revision <= revision);

@@ -5,9 +5,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::table::Record;
-use crate::ledger::{Admission, Digest, Idempotency, Replay, ReservationId, State, Time};
+use crate::ledger::{
+    Admission, Digest, Idempotency, Replay, ReservationId, Size, State, Tenant, Time,
+};
 
 const KEEP_MS: u64 = 24 * 3_600_000;
+const KEEP_BRIEF_MS: u64 = 5 * 60_000;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct IdempotencyRecord {
@@ -21,15 +24,29 @@ pub struct IdempotencyRecord {
     pub reservation: Option<(ReservationId, Time)>,
     pub state: State,
     pub result: Option<Arc<str>>,
+    pub tenant: Tenant,
 }
 
 impl IdempotencyRecord {
-    pub fn new(idempotency: Idempotency, units: u64, admission: &Admission, now: Time) -> Self {
+    /// With no result.
+    pub const SIZE: Size = Size::record(160);
+
+    pub fn new(
+        idempotency: Idempotency,
+        tenant: Tenant,
+        units: u64,
+        admission: &Admission,
+        now: Time,
+    ) -> Self {
         IdempotencyRecord {
             content: idempotency.content,
             cost: idempotency.cost,
             is_cost_stated: idempotency.is_cost_stated,
-            until: now.plus(KEEP_MS),
+            until: now.plus(if idempotency.is_brief {
+                KEEP_BRIEF_MS
+            } else {
+                KEEP_MS
+            }),
             units,
             delay_ms: admission.delay_ms,
             reservation: admission.reservation,
@@ -38,6 +55,7 @@ impl IdempotencyRecord {
                 None => State::Confirmed,
             },
             result: None,
+            tenant,
         }
     }
 
@@ -66,6 +84,14 @@ impl IdempotencyRecord {
 }
 
 impl Record for IdempotencyRecord {
+    fn tenant(&self) -> Tenant {
+        self.tenant
+    }
+
+    fn size(&self, _: u64) -> Size {
+        Self::SIZE + Size::part(self.result.as_deref().map_or(0, Size::text_bytes))
+    }
+
     fn due(&self) -> Time {
         self.until
     }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::idempotency::IdempotencyRecord;
 use super::reservation::{Ended, LATE_MS, Reservation};
 use crate::ledger::counter::Stored;
-use crate::ledger::table::{Record, Table};
+use crate::ledger::table::{Record, Table, TableKey};
 use crate::ledger::{CounterId, Digest, ReservationId, Time};
 
 /// A jump of more than this is a leap: an hour, and what reading two clocks may add to it.
@@ -72,7 +72,10 @@ pub enum KeptId {
     Idempotency(Digest),
 }
 
-/// A record as it was before a leap. It is due by the time that it would be without the leap.
+impl TableKey for KeptId {}
+
+/// A record as it was before a leap. It is due by the time that it would be without the leap. It
+/// counts against no cap, or a long outage would leave no room for anyone.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Kept {
     /// A rate's or a lockout's. A quota's periods stay where they are.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::holders::Holders;
 use crate::ledger::table::{Record, Table};
 use crate::ledger::value::terms::Schedule;
-use crate::ledger::{Account, CounterId, Incarnation, Time};
+use crate::ledger::{Account, CounterId, Incarnation, Size, Tenant, Time};
 
 #[derive(Debug, Default)]
 pub struct Lending {
@@ -26,6 +26,7 @@ pub struct Loan {
     pub awaited: (u64, Time),
     /// When the counter goes back to standing shares.
     pub until: Time,
+    pub tenant: Tenant,
 }
 
 /// What one holder has in the place of its standing share.
@@ -37,6 +38,13 @@ pub struct Slice {
 }
 
 impl Loan {
+    pub fn new(tenant: Tenant) -> Loan {
+        Loan {
+            tenant,
+            ..Loan::default()
+        }
+    }
+
     pub fn slice_of(&self, holder: Incarnation) -> Option<&Slice> {
         self.slices.iter().find(|slice| slice.holder == holder)
     }
@@ -58,6 +66,14 @@ impl Loan {
 }
 
 impl Record for Loan {
+    fn tenant(&self) -> Tenant {
+        self.tenant
+    }
+
+    fn size(&self, key_bytes: u64) -> Size {
+        Size::part(272 + key_bytes)
+    }
+
     fn due(&self) -> Time {
         self.until
     }
@@ -87,6 +103,10 @@ impl Lowered {
 }
 
 impl Record for Lowered {
+    fn size(&self, key_bytes: u64) -> Size {
+        Size::part(112 + key_bytes)
+    }
+
     fn due(&self) -> Time {
         self.until
     }

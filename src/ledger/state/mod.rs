@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use self::access::Access;
-use self::counters::{CounterTables, Counters, Owner};
+use self::counters::{CounterTable, CounterTables, Counters, Owner, Reset};
 use self::holders::Holders;
 use self::idempotency::IdempotencyRecord;
 use self::leap::{KeptTable, Leaps};
@@ -29,7 +29,7 @@ use super::counter::Counter;
 use super::table::Table;
 use super::{
     Account, Accounts, CounterId, Demand, Digest, Format, Found, Idempotency, Key, Keys, Rejection,
-    ReservationId, ResolvedRequest, Rules, Stamp, Standing, TableId, Time,
+    ReservationId, ResolvedRequest, Rules, Stamp, Standing, TableId, Tenant, Time,
 };
 use crate::policy::{ACCOUNT_KEY, Kind, Policy};
 
@@ -49,7 +49,10 @@ pub struct Ledger {
     pub(super) idempotency: Table<Digest, IdempotencyRecord>,
     pub(super) outbox: Outbox,
     pub(super) lending: Lending,
-    /// The source of the ids of tables, and of format 1's slices.
+    pub(super) resets: Table<CounterId, Reset>,
+    /// The tenants that held most when they last added something, each with the key that names it.
+    pub(super) largest: Vec<(Tenant, Keys)>,
+    /// The source of the ids of tables and of format 1's slices, and of the serials of resets.
     pub(super) next_id: u64,
     pub(super) watermarks: Watermarks,
     pub(super) leaps: Leaps,
@@ -61,6 +64,22 @@ pub struct Ledger {
     pub(super) new_calendars: BTreeSet<Arc<str>>,
     /// Counts the writes to counters, so that a refusal can assert that it made none.
     pub(super) writes: u64,
+    /// Whether a decision in this batch has been weighed for `largest`.
+    pub(super) has_noted_grower: bool,
+    pub(super) discarded: Discarded,
+}
+
+/// What the ledger no longer needs, and takes long to free.
+#[derive(Debug, Default)]
+pub struct Discarded {
+    pub(super) policies: Vec<Arc<Policy>>,
+    pub(super) tables: Vec<CounterTable>,
+}
+
+impl Discarded {
+    pub fn is_empty(&self) -> bool {
+        self.policies.is_empty() && self.tables.is_empty()
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -168,14 +187,6 @@ impl Ledger {
             notices: self.tables.announced + self.outbox.waiting(),
         }
     }
-
-    /// Refuses to add this many records, if that would pass `max_records`.
-    pub(super) fn check_room(&self, more: usize) -> Result<(), Rejection> {
-        match more == 0 || (self.records().total() + more) as u64 <= self.policy().max_records {
-            true => Ok(()),
-            false => Err(Rejection::StateFull),
-        }
-    }
 }
 
 /// Counters. A limit is known by its position in the policy.
@@ -229,12 +240,6 @@ impl Ledger {
         Found::new(demand, self.counter(demand))
     }
 
-    /// Whether the demand's limit, and the ledger, have room for this many more counters.
-    pub fn has_room_for(&self, demand: &Demand, counters: usize) -> bool {
-        let keys = self.tables[demand.index].keys() + counters;
-        demand.check_keys(keys).is_ok() && self.check_room(counters).is_ok()
-    }
-
     pub fn standing(&self, demand: &Demand, now: Time) -> Standing {
         self.find(demand).standing(now)
     }
@@ -264,7 +269,21 @@ impl Ledger {
         key: &Key,
         change: impl FnOnce(&mut Counter) -> R,
     ) -> R {
-        self.write(limit, key, |access, all| access.edit(all, key, change))
+        self.write(limit, key, |access, all| {
+            access.edit(all, key, Tenant::NONE, change)
+        })
+    }
+
+    /// The same for a demand's counter, which its tenant holds if it is new.
+    pub(super) fn edit_for<R>(
+        &mut self,
+        demand: &Demand,
+        change: impl FnOnce(&mut Counter) -> R,
+    ) -> R {
+        let (key, tenant) = (&demand.key, demand.tenant);
+        self.write(demand.index, key, |access, all| {
+            access.edit(all, key, tenant, change)
+        })
     }
 
     /// Remembers whose plan a counter went by, so that a list can show the value that was used. A
@@ -283,7 +302,7 @@ impl Ledger {
             }
             let is_new = table.owners.get(key).map(|owner| &*owner.0) != id;
             if is_new && table.counters.get(key).is_some() {
-                let owner = id.map(|id| Owner(id.into()));
+                let owner = id.map(|id| Owner(id.into(), demand.tenant));
                 table.owners.edit(key, |slot| *slot = owner);
             }
         });

@@ -7,10 +7,14 @@ use serde::{Deserialize, Serialize};
 use super::idempotency::IdempotencyRecord;
 use crate::ledger::counter::{Ending, HeldAmount};
 use crate::ledger::table::Record;
-use crate::ledger::{CounterId, Digest, Keys, Settled, State, Time};
+use crate::ledger::{CounterId, Digest, Key, Keys, Settled, Size, State, Tenant, Time};
 
 /// How long an expired reservation takes a confirm.
 pub const LATE_MS: u64 = 60 * 60_000;
+
+const ENDED_BYTES: u64 = 96;
+/// The longest result.
+const RESULT_BYTES: u64 = 4096 + 32;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Reservation {
@@ -23,12 +27,31 @@ pub struct Reservation {
     pub(in crate::ledger) confirm_on_expiry: bool,
     pub(in crate::ledger) idempotency_key: Option<Digest>,
     pub(in crate::ledger) holds: Vec<Hold>,
+    /// Its idempotency key keeps no result.
+    pub(in crate::ledger) has_brief_key: bool,
+    pub(in crate::ledger) tenant: Tenant,
+    /// Orders it among resets.
+    pub(in crate::ledger) serial: u64,
 }
 
 /// How a reservation ends: its last state, the units that it is charged, and what its counters are told.
 pub type Fate = (State, u64, Ending);
 
 impl Reservation {
+    /// A settlement always has room, so this covers all the bytes that one can add: a result, and a
+    /// counter for each of the `holds`, which a hold of nothing has not made and an expiry may free.
+    pub(in crate::ledger) fn size_of<'a>(
+        operation: &str,
+        keys: &Keys,
+        holds: impl Iterator<Item = &'a Key>,
+        keeps_result: bool,
+    ) -> Size {
+        let holds = holds.map(|key| Size::part(416 + 3 * key.heap_bytes()));
+        let texts = Size::text_bytes(operation) + keys.heap_bytes();
+        let result = RESULT_BYTES * u64::from(keeps_result);
+        Size::record(192 + ENDED_BYTES + texts + result) + holds.sum()
+    }
+
     pub fn as_settled(&self) -> Settled {
         Settled {
             state: State::Open,
@@ -70,15 +93,35 @@ pub struct Ended {
     pub late: Option<Arc<Reservation>>,
     /// The idempotency key that the expiry freed, for a late confirm to take again.
     pub freed: Option<Box<IdempotencyRecord>>,
+    pub tenant: Tenant,
 }
 
 impl Record for Arc<Reservation> {
+    fn tenant(&self) -> Tenant {
+        self.tenant
+    }
+
+    fn size(&self, _: u64) -> Size {
+        let holds = self.holds.iter().map(|hold| &hold.counter.key);
+        let keeps_result = self.idempotency_key.is_some() && !self.has_brief_key;
+        Reservation::size_of(&self.operation, &self.keys, holds, keeps_result)
+    }
+
     fn due(&self) -> Time {
         self.expires_at
     }
 }
 
 impl Record for Ended {
+    fn tenant(&self) -> Tenant {
+        self.tenant
+    }
+
+    fn size(&self, _: u64) -> Size {
+        let own = (self.late.as_ref()).map_or(Size::record(ENDED_BYTES), |late| late.size(0));
+        own + Size::part(self.freed.as_ref().map_or(0, |key| key.size(0).bytes))
+    }
+
     fn due(&self) -> Time {
         self.until
     }

@@ -7,7 +7,7 @@ use super::access::Access;
 use super::counters::{Owner, TableMeta};
 use super::edits::{Billing, Edits};
 use crate::ledger::table::{Record, Table};
-use crate::ledger::{Account, Key, Named, Rules};
+use crate::ledger::{Account, Key, Named, Rejection, Rules, Size};
 use crate::policy::Policy;
 
 #[derive(Debug, Default)]
@@ -18,10 +18,20 @@ pub struct Settings {
     /// The edits of accounts' zones and billing days.
     pub billing: Table<Arc<str>, Edits<Billing>>,
     /// The number of the latest edit, of those or of the policy.
-    pub revision: u64,
+    pub revision: u32,
 }
 
 impl Settings {
+    /// Numbers another edit. A counter has room for four billion.
+    pub fn revise(&mut self) -> Result<(), Rejection> {
+        self.revision = self
+            .revision
+            .checked_add(1)
+            .filter(|it| *it < u32::MAX)
+            .ok_or(Rejection::StateFull)?;
+        Ok(())
+    }
+
     /// It borrows no counter, so that the table's can be changed meanwhile.
     pub fn access<'a>(
         &'a self,
@@ -41,7 +51,17 @@ impl Settings {
     }
 }
 
-impl Record for Arc<Account> {}
+impl Record for Arc<Account> {
+    fn size(&self, key_bytes: u64) -> Size {
+        let texts = (self.plan.iter().chain(&self.time_zone))
+            .chain([&self.account_type])
+            .chain(self.overrides.keys());
+        let texts: u64 = texts.map(|text| Size::text_bytes(text)).sum();
+        // A map's nodes have eleven places, and are half full at least.
+        let overrides = 768 * self.overrides.len().div_ceil(5) as u64;
+        Size::record(176 + key_bytes + texts + overrides)
+    }
+}
 
 /// How many accounts name each plan and override each limit. It follows from them, and is not stored.
 #[derive(Debug, Default)]

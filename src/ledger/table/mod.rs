@@ -5,6 +5,7 @@
 //! the first of each. Hash order differs from node to node and must never decide anything; the
 //! order of expiry is by time and key, the same everywhere.
 
+mod holdings;
 mod queue;
 mod records;
 mod shard;
@@ -15,11 +16,12 @@ use std::borrow::Borrow;
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, Hash};
 
+pub use self::holdings::{Holdings, Lack, check_cap};
 use self::queue::Queue;
-pub use self::records::Record;
+pub use self::records::{Record, TableKey};
 use self::records::{Records, due_of};
 use self::shard::Shard;
-use super::Time;
+use super::{Size, Tenant, Time};
 use crate::env::random::Keyed;
 
 /// The mean at which a shard is split. Two are joined at a quarter of it.
@@ -76,6 +78,7 @@ fn parent_of_last(shards: usize) -> usize {
 pub struct Table<K, V> {
     view: View<K, V>,
     len: usize,
+    holdings: Holdings,
     /// One for each shard.
     queues: Vec<Queue<K>>,
     /// The head of each queue.
@@ -90,13 +93,24 @@ impl<K, V> Default for Table<K, V> {
                 shards: vec![Records::default().into()],
             },
             len: 0,
+            holdings: Holdings::default(),
             queues: vec![Queue::default()],
             firsts: BTreeSet::new(),
         }
     }
 }
 
-impl<K: Hash + Ord + Clone, V: Record> Table<K, V> {
+fn weigh(key: &impl TableKey, record: Option<&impl Record>) -> (Tenant, Size) {
+    record.map_or_else(Default::default, |it| {
+        (it.tenant(), it.size(key.heap_bytes()))
+    })
+}
+
+impl<K: TableKey, V: Record> Table<K, V> {
+    pub fn holdings(&self) -> &Holdings {
+        &self.holdings
+    }
+
     pub fn len(&self) -> usize {
         self.len
     }
@@ -133,11 +147,12 @@ impl<K: Hash + Ord + Clone, V: Record> Table<K, V> {
         let index = shard_of(hash, shards.len());
         let queue = &mut self.queues[index];
         let (result, was_due, due) = shards[index].edit(queue, hasher, hash, key, |slot| {
-            let was_due = due_of(slot);
+            let (was_due, before) = (due_of(slot), weigh(key, slot.as_ref()));
             self.len -= usize::from(slot.is_some());
             let result = change(slot);
             slot.take_if(|value| value.is_void());
             self.len += usize::from(slot.is_some());
+            self.holdings.replace(before, weigh(key, slot.as_ref()));
             (result, was_due, due_of(slot))
         });
         let is_reached = |first: &(Time, K)| (was_due.min(due), key) <= (first.0, &first.1);
@@ -182,6 +197,7 @@ impl<K: Hash + Ord + Clone, V: Record> Table<K, V> {
         if value.is_void() || records.find(hash, &key).is_some() {
             return;
         }
+        (self.holdings).replace(Default::default(), weigh(&key, Some(&value)));
         records.push(hasher, hash, (key, Some(value)));
         self.len += 1;
         if self.len > shards.len() * RECORDS_PER_SHARD {

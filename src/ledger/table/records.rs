@@ -6,11 +6,12 @@
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 
 use hashbrown::HashTable;
 
 use crate::env::random::Keyed;
-use crate::ledger::Time;
+use crate::ledger::{CounterId, Digest, Key, ReservationId, Size, Tenant, Time};
 
 /// One of the allocator's own sizes. It would round any other up, by as much as a quarter.
 const PAGE_BYTES: usize = 4096;
@@ -25,7 +26,45 @@ pub trait Record: Clone {
     fn is_void(&self) -> bool {
         false
     }
+
+    fn tenant(&self) -> Tenant {
+        Tenant::NONE
+    }
+
+    /// What counts against the caps, under a key of these [`TableKey::heap_bytes`]. It covers whatever
+    /// the record may yet add with no check for room.
+    fn size(&self, _key_bytes: u64) -> Size {
+        Size::ZERO
+    }
 }
+
+pub trait TableKey: Hash + Ord + Clone {
+    fn heap_bytes(&self) -> u64 {
+        0
+    }
+}
+
+impl TableKey for Key {
+    fn heap_bytes(&self) -> u64 {
+        Key::heap_bytes(self)
+    }
+}
+
+impl TableKey for CounterId {
+    fn heap_bytes(&self) -> u64 {
+        self.key.heap_bytes()
+    }
+}
+
+impl TableKey for Arc<str> {
+    fn heap_bytes(&self) -> u64 {
+        Size::text_bytes(self)
+    }
+}
+
+impl TableKey for ReservationId {}
+
+impl TableKey for Digest {}
 
 pub fn due_of<V: Record>(slot: &Option<V>) -> Time {
     slot.as_ref().map_or(Time::NEVER, V::due)

@@ -8,6 +8,10 @@ use super::*;
 use crate::ledger::Key;
 use crate::ledger::counter::{Counter, Stored};
 
+impl TableKey for u64 {}
+
+impl TableKey for u32 {}
+
 impl Record for Time {
     fn due(&self) -> Time {
         *self

@@ -158,6 +158,7 @@ fn the_key_of_a_top_up_or_a_refund_lasts_35_days() {
                 content: [0; 16],
                 cost: 0,
                 is_cost_stated: false,
+                is_brief: false,
             }),
         };
         let left = [0, 35 * DAY - 1, 1].map(|ms| {

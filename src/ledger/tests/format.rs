@@ -52,6 +52,7 @@ fn format_1_is_unchanged() {
                     content: [2; 16],
                     cost: 12,
                     is_cost_stated: true,
+                    is_brief: false,
                 }),
                 ..scene.request(if number == 3 { 20 } else { 11 })
             }

@@ -12,6 +12,7 @@ mod quotas;
 mod rates;
 mod replication;
 mod reservations;
+mod room;
 
 use std::sync::Arc;
 
@@ -313,6 +314,7 @@ impl Scene {
             content: [0; 16],
             cost: request.first.cost,
             is_cost_stated: true,
+            is_brief: false,
         });
         let decision = self
             .decide(ResolvedRequest {

@@ -128,6 +128,7 @@ fn any_command(random: &mut StdRng, scene: &Scene) -> Command {
         content: [0; 16],
         cost: units,
         is_cost_stated: false,
+        is_brief: false,
     });
     match random.random_range(0..40) {
         0 => Command::SetPolicy {

@@ -151,6 +151,7 @@ fn repeat(scene: &mut Scene, content: u8) -> Result<Verdict, Rejection> {
         content: [content; 16],
         cost: 3,
         is_cost_stated: true,
+        is_brief: false,
     });
     Ok(scene
         .decide(ResolvedRequest {
@@ -233,6 +234,7 @@ fn a_repeat_outlasts_a_change_of_the_default_cost() {
             content: [0; 16],
             cost,
             is_cost_stated,
+            is_brief: false,
         });
         let decision = scene.decide(ResolvedRequest {
             idempotency,

@@ -22,7 +22,8 @@ impl Format {
     /// The oldest format whose builds all read this policy.
     pub fn needed_by(policy: &Policy) -> Format {
         let has_history = |kind: &Kind| matches!(kind, Kind::Quota(it) if it.history.is_some());
-        match policy.limits.iter().any(|limit| has_history(&limit.kind)) {
+        let has_history = policy.limits.iter().any(|limit| has_history(&limit.kind));
+        match has_history || policy.stated_max_bytes.is_some() {
             true => Format::TWO,
             false => Format::ONE,
         }
@@ -77,6 +78,22 @@ impl Format {
     /// Open windows and periods follow an edit, and one that would harm accounts or counts is
     /// refused. Before, they kept their ends, which only an account's calendar moved, and only on.
     pub fn follows_edits(self) -> bool {
+        self >= Format::TWO
+    }
+
+    /// The state is capped in bytes too, an account has a share of each cap, and an admin has room.
+    /// Before, records went to whoever came first.
+    pub fn shares_room(self) -> bool {
+        self >= Format::TWO
+    }
+
+    /// Before: a reset read every reservation, and a policy was compiled only as it was applied.
+    pub fn bounds_work(self) -> bool {
+        self >= Format::TWO
+    }
+
+    /// Before: the key of a client's own retries was like any other.
+    pub fn knows_retry_keys(self) -> bool {
         self >= Format::TWO
     }
 

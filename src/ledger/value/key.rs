@@ -8,6 +8,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use smallvec::SmallVec;
 
+use super::tenant::Size;
+
 /// The longest text that leaves a key 32 bytes in size.
 const INLINE_BYTES: usize = 30;
 
@@ -60,6 +62,14 @@ impl Key {
 
     pub fn size(&self) -> usize {
         self.bytes().len()
+    }
+
+    /// What it takes beside its own place.
+    pub fn heap_bytes(&self) -> u64 {
+        match &self.0 {
+            Text::Inline(..) => 0,
+            Text::Shared(text) => Size::text_bytes(text),
+        }
     }
 }
 
@@ -163,6 +173,11 @@ impl Keys {
 
     pub fn get(&self, name: &str) -> Option<&str> {
         self.iter().find(|pair| pair.0 == name).map(|pair| pair.1)
+    }
+
+    pub fn heap_bytes(&self) -> u64 {
+        let exempt = self.exempt.iter().map(|name| 96 + Size::text_bytes(name));
+        self.pairs.heap_bytes() + exempt.sum::<u64>()
     }
 
     /// The values of `names`, or the first name that has none.

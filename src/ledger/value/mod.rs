@@ -8,6 +8,7 @@ pub mod id;
 pub mod key;
 pub mod rules;
 pub mod spend;
+pub mod tenant;
 pub mod terms;
 pub mod time;
 pub mod usage;

@@ -4,8 +4,8 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::{Format, Time, Zones};
-use crate::policy::Policy;
+use crate::ledger::{Format, Keys, Tenant, Time, Zones};
+use crate::policy::{ACCOUNT_KEY, Policy};
 
 #[derive(Debug, Clone)]
 pub struct Rules {
@@ -16,6 +16,34 @@ pub struct Rules {
     pub undoable_ms: u64,
     /// When a cluster that had run in format 1 left it. Earlier history may have been cut short.
     pub history_from: Time,
+    /// Follows from the cluster's salt, so that nobody can pick an id that passes for another's.
+    pub tenant_key: [u8; 16],
+}
+
+impl Rules {
+    /// The key that says who is asking. With no account, it is the first of the limit that counts by
+    /// the most keys: the user in `per = ["user", "file"]`.
+    pub fn asker<'k>(&self, keys: &'k Keys, limits: &[usize]) -> Option<(&'k str, &'k str)> {
+        let pair = |name: &str| keys.iter().find(|pair| pair.0 == name);
+        pair(ACCOUNT_KEY).or_else(|| {
+            let limits = self.policy.limits_at(limits);
+            let firsts = limits.filter_map(|it| Some((it.per.len(), pair(it.per.first()?)?)));
+            firsts.max_by_key(|first| first.0).map(|first| first.1)
+        })
+    }
+
+    /// Requests with no keys are one tenant.
+    pub fn tenant(&self, asker: Option<(&str, &str)>) -> Tenant {
+        match self.format.shares_room() {
+            true => Tenant::new(&self.tenant_key, asker.unwrap_or_default()),
+            false => Tenant::NONE,
+        }
+    }
+
+    pub(in crate::ledger) fn take_salt(&mut self, salt: &[u8; 32]) {
+        let key = blake3::derive_key("quorate tenants", salt);
+        self.tenant_key.copy_from_slice(&key[..16]);
+    }
 }
 
 impl Default for Rules {
@@ -26,6 +54,7 @@ impl Default for Rules {
             zones: Zones::bundled().clone(),
             undoable_ms: 0,
             history_from: Time(0),
+            tenant_key: [0; 16],
         }
     }
 }
@@ -45,8 +74,16 @@ impl PolicyText {
     }
 
     /// The first call takes time in proportion to the text. See [`crate::ledger::Batch::compile`].
-    pub(in crate::ledger) fn policy(&self) -> &Arc<Policy> {
+    pub fn policy(&self) -> &Arc<Policy> {
         (self.compiled).get_or_init(|| Arc::new(Policy::compile(&self.text)))
+    }
+
+    /// Compiles it, or takes over the work on `prepared` if that is the same text.
+    pub(in crate::ledger) fn compile(&self, prepared: Option<&PolicyText>) {
+        match prepared.filter(|it| *it == self) {
+            Some(prepared) => self.compiled.get_or_init(|| prepared.policy().clone()),
+            None => self.policy(),
+        };
     }
 }
 

@@ -14,6 +14,8 @@ use crate::wire::AdjustBody;
 #[derive(Clone, Copy)]
 pub enum Adjusting {
     Refund,
+    /// By an application, which has no more room than its account.
+    OwnRefund,
     TopUp,
     Reset,
 }
@@ -41,9 +43,15 @@ impl Admin {
                     content: digest(&ledger, [codec::encode(&adjustment)])?,
                     cost: 0,
                     is_cost_stated: false,
+                    is_brief: false,
                 })
             });
-            (keys, idempotency.transpose()?)
+            let idempotency = idempotency.transpose()?;
+            if let (Adjusting::OwnRefund, Some(key)) = (adjusting, idempotency) {
+                let rules = ledger.rules();
+                ledger.check_room_for_key(rules.tenant(rules.asker(&keys, &[index])), key)?;
+            }
+            (keys, idempotency)
         };
         match self
             .ledger
@@ -73,7 +81,7 @@ fn read_adjustment(adjusting: Adjusting, body: &AdjustBody) -> Result<Adjustment
         )
     };
     match (adjusting, &body.at) {
-        (Adjusting::Refund, at) => {
+        (Adjusting::Refund | Adjusting::OwnRefund, at) => {
             let at = at.as_deref().map(str::parse::<jiff::Timestamp>).transpose();
             let at = at.map_err(|_| {
                 invalid("at: expected an RFC 3339 time, such as 2027-01-31T12:00:00Z")

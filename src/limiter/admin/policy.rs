@@ -10,6 +10,9 @@ use crate::limiter::Error;
 use crate::limiter::handle::{deadline, unexpected};
 use crate::policy::Policy;
 
+/// A shorter policy is compiled in a few milliseconds.
+const LONG_POLICY_BYTES: usize = 32 << 10;
+
 pub struct PolicyChange {
     pub changes: Vec<String>,
     pub drops: Vec<(Arc<str>, usize)>,
@@ -49,6 +52,18 @@ fn orphans<'a>(
 }
 
 impl Admin {
+    /// Has every node compile a long policy while it goes on deciding, and waits until this one has.
+    async fn prepare(&self, text: &str) -> Result<(), Error> {
+        if text.len() < LONG_POLICY_BYTES || !self.ledger.read()?.format().bounds_work() {
+            return Ok(());
+        }
+        let command = Command::PreparePolicy(text.to_owned().into());
+        self.ledger.submit(command, deadline()).await?;
+        let prepared = self.ledger.consensus.prepared();
+        let compiled = blocking(move || prepared.map(|text| text.policy().clone())).await;
+        compiled.map(drop).map_err(|_| Error::ShuttingDown)
+    }
+
     pub async fn set_policy(
         &self,
         text: String,
@@ -67,7 +82,16 @@ impl Admin {
         });
         let (orphans, new) = checked.await??;
         self.ledger.check_policy(&new)?;
-        let warnings = new.warnings.0.iter().map(ToString::to_string).collect();
+        let mut warnings = Vec::from_iter(new.warnings.0.iter().map(ToString::to_string));
+        let size = self.ledger.read()?.size();
+        for (cap, most, used) in [
+            ("max_records", new.max_records, size.records),
+            ("max_bytes", new.max_bytes(), size.bytes),
+        ] {
+            warnings.extend((used > most).then(|| {
+                format!("{cap} is {most}, and the state is at {used}: requests that need room may get 503")
+            }));
+        }
         let (mut old, drops, needs_force) = {
             let ledger = self.ledger.read()?;
             (
@@ -78,6 +102,7 @@ impl Admin {
         };
         let mut place = None;
         if !dry_run {
+            self.prepare(&new.text).await?;
             (old, place) = match self
                 .ledger
                 .submit(

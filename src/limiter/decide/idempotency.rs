@@ -5,6 +5,7 @@ use crate::limiter::Error;
 use crate::limiter::bounds::{idempotency_key, short_text};
 use crate::limiter::keys::{digest, is_counted_by, read_keys};
 use crate::policy::{Operation, shortened};
+use crate::wire::RETRY_KEY_PREFIX;
 
 type Pairs = [(String, String)];
 
@@ -17,6 +18,14 @@ pub struct Retry<'call> {
 }
 
 impl Retry<'_> {
+    /// Whether the key covers no more than a client's retries of this one call.
+    pub(super) fn is_brief(&self, ledger: &Ledger) -> bool {
+        let is_marked = self
+            .key
+            .is_some_and(|key| key.starts_with(RETRY_KEY_PREFIX));
+        is_marked && ledger.format().knows_retry_keys()
+    }
+
     pub(super) fn resolve(
         &self,
         ledger: &Ledger,
@@ -44,6 +53,7 @@ impl Retry<'_> {
                 content,
                 cost,
                 is_cost_stated: self.is_cost_stated,
+                is_brief: self.is_brief(ledger),
             })
         };
 

@@ -9,7 +9,7 @@ use crate::ledger::{Ledger, ReservationId, Reserve, ResolvedPart, ResolvedReques
 use crate::limiter::Error;
 use crate::limiter::bounds::{count, in_range, ttl_ms};
 use crate::limiter::keys::{is_counted_by, read_keys};
-use crate::policy::{MAX_WAIT_MS, Operation};
+use crate::policy::{Kind, MAX_WAIT_MS, Operation};
 
 /// A check or a reserve, from any front end. It borrows from the policy, and from the call.
 #[derive(Default)]
@@ -89,13 +89,16 @@ impl<'policy> Request<'policy, '_> {
         let request = ResolvedRequest {
             policy_version: ledger.policy_version(),
             reserve: self.reserves.then(reserve),
-            idempotency: (self.retry).resolve(
-                ledger,
-                head.operation,
-                self.keys,
-                &head.found,
-                first.cost,
-            )?,
+            idempotency: match self.retry.is_brief(ledger) && self.is_check_of_rates(ledger) {
+                true => None,
+                false => self.retry.resolve(
+                    ledger,
+                    head.operation,
+                    self.keys,
+                    &head.found,
+                    first.cost,
+                )?,
+            },
             others: others.collect::<Result<_, _>>()?,
             first,
             is_immediate: self.is_immediate,
@@ -105,6 +108,13 @@ impl<'policy> Request<'policy, '_> {
         // Each try of a queued late charge would count.
         let wait_ms = if request.may_be_late { 0 } else { wait_ms };
         Ok((request, wait_ms))
+    }
+
+    /// Such a check has nothing to bill, and at worst a retry counts once more.
+    fn is_check_of_rates(&self, ledger: &Ledger) -> bool {
+        let limits = |part: &Part<'policy>| ledger.policy().limits_at(&part.operation.limits);
+        let mut limits = self.parts.iter().flat_map(limits);
+        !self.reserves && limits.all(|limit| matches!(limit.kind, Kind::Rate(_) | Kind::Size))
     }
 
     fn resolve_part(&self, ledger: &Ledger, part: &Part) -> Result<ResolvedPart, Error> {

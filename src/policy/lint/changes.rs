@@ -120,6 +120,7 @@ impl Policy {
         responses.set("quota_headers", &self.responses.quota_prefix);
         responses.set_some("subject_headers", self.responses.subject_prefix.as_ref());
         tables.of("state").set("max_records", self.max_records);
+        tables.of("state").set("max_bytes", self.max_bytes());
         if let Some(notify) = &self.notify {
             tables.of("notify").set("url", format!("{notify:?}"));
         }

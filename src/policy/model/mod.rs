@@ -34,6 +34,7 @@ pub const MAX_WAIT_MS: u64 = words::MINUTE_MS;
 pub const MAX_ACCOUNT_TYPE_BYTES: usize = 64;
 pub const CONFIRMS_ON_EXPIRY: &Choices<bool> = &[("release", false), ("confirm", true)];
 const DEFAULT_MAX_RECORDS: u64 = 20_000_000;
+const DEFAULT_MAX_BYTES: u64 = 4 << 30;
 
 #[derive(Debug)]
 pub struct Policy {
@@ -44,6 +45,7 @@ pub struct Policy {
     pub plans: BTreeMap<String, BTreeMap<usize, Allowance>>,
     /// The cap on live records in the ledger.
     pub max_records: u64,
+    pub stated_max_bytes: Option<u64>,
     pub responses: Responses,
     pub gateway: Gateway,
     pub notify: Option<Notify>,
@@ -64,6 +66,7 @@ impl Default for Policy {
             operations: HashMap::new(),
             plans: BTreeMap::new(),
             max_records: DEFAULT_MAX_RECORDS,
+            stated_max_bytes: None,
             responses: Responses::default(),
             gateway: Gateway::default(),
             notify: None,
@@ -78,6 +81,11 @@ impl Default for Policy {
 }
 
 impl Policy {
+    /// The cap on the memory of the ledger's records.
+    pub fn max_bytes(&self) -> u64 {
+        self.stated_max_bytes.unwrap_or(DEFAULT_MAX_BYTES)
+    }
+
     /// Such a text loads, but is far more likely a save or an upload that went wrong.
     pub fn is_empty(&self) -> bool {
         self.limits.is_empty() && self.operations.is_empty()

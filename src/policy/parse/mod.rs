@@ -20,7 +20,7 @@ use self::fields::{Entry, Fields, Names, entries};
 use self::key::read_key;
 use self::limit::read_limit;
 use self::operation::read_operation;
-use self::settings::{read_gateway, read_notify, read_responses, read_template};
+use self::settings::{read_gateway, read_max_bytes, read_notify, read_responses, read_template};
 use self::value::positive_count;
 use super::problem::{Fault, Report};
 use super::{Allowance, Counts, Kind, Limit, Policy};
@@ -107,9 +107,11 @@ pub fn read_sections<'a>(report: &mut Report, toml: &'a DeTable<'a>) -> (Policy,
         policy.notify = read_notify(root.report, &entry);
     }
     if let Some(entry) = root.entry("state")
-        && let Some(mut fields) = Fields::open(root.report, "table", &entry, &["max_records"])
+        && let Some(mut fields) =
+            Fields::open(root.report, "table", &entry, &["max_records", "max_bytes"])
     {
         policy.max_records = fields.read_or("max_records", policy.max_records, positive_count);
+        policy.stated_max_bytes = fields.optional("max_bytes", read_max_bytes);
     }
     (policy, declared)
 }

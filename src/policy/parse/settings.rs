@@ -1,5 +1,5 @@
 //! Reads the sections that shape what a node sends: `[responses]`, `[errors.NAME]`, `[gateway]` and
-//! `[notify]`.
+//! `[notify]`, and the size in `[state]`.
 
 use http::Uri;
 use serde_json::Value;
@@ -100,6 +100,17 @@ pub fn read_gateway(report: &mut Report, entry: &Entry, operations: &Names, poli
         if let Some(operation) = policy.operations.get_mut(name.as_str()) {
             operation.gateway_reserves = true;
         }
+    }
+}
+
+pub fn read_max_bytes(value: &Value) -> Result<u64, Fault> {
+    match value::size_bytes(value)? {
+        // A small number with no unit was surely meant in a larger one.
+        bytes if bytes == 0 || bytes < 20_000 && value.is_number() => Err(Fault::new(format!(
+            "{bytes} bytes would hold next to nothing"
+        ))
+        .fix(r#"write a size with its unit, such as "4GiB""#)),
+        bytes => Ok(bytes),
     }
 }
 

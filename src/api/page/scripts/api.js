@@ -9,7 +9,9 @@
  * @property {string} version
  * @property {boolean} has_quorum
  * @property {number} policy_version
- * @property {{total: number, max: number}} records
+ * @property {{total: number, max: number, bytes: number, max_bytes: number,
+ *   largest: {keys: Record<string, string>, tag: string, cap: string, limit?: string,
+ *   percent: number}[]}} records
  * @property {{waiting: number, dropped: number, failures: number, unreachable: boolean,
  *   last_error?: string | null}} [notify]
  * @property {{name: string, newest_format: number | null, hold_format?: number}[]} members

@@ -111,11 +111,20 @@ function notices(status, overview) {
         "The webhook receiver is unreachable.",
         `It will get what waits when it returns: ${format.plural(notify.waiting, "event")}.${cause}`,
       ),
-    records.total >= records.max * 0.9 &&
+    (records.total >= records.max * 0.9 || records.bytes >= records.max_bytes * 0.9) &&
       notice(
         "warn",
         "The ledger is nearly full.",
-        `It holds ${format.count(records.total)} of ${format.plural(records.max, "record")}. At the cap, a request that needs a new one is a 503.`,
+        `It holds ${format.count(records.total)} of ${format.plural(records.max, "record")}, and ${Math.floor((100 * records.bytes) / records.max_bytes)}% of its bytes. The accounts that hold the most are the first to get a 503.`,
+      ),
+    ...records.largest
+      .filter(({ percent }) => percent >= 25)
+      .map(({ keys, tag, percent, cap, limit }) =>
+        notice(
+          "warn",
+          `${Object.entries(keys).flat().join(" ")} holds ${percent}% of ${limit ? `${limit}'s ` : ""}${cap}.`,
+          `Past its share it alone is refused. Its tag in alerts is ${tag}.`,
+        ),
       ),
     has_quorum &&
       policy_version === 0 &&

@@ -102,7 +102,7 @@ impl Proposer {
                 bytes == 0 || bytes + weight <= MAX_PROPOSAL_BYTES
             })
         {
-            if queued.caller.waits(now, Unavailable::NoQuorum) {
+            if queued.caller.waits(now, Unavailable::Overloaded) {
                 bytes += queued.weight;
                 commands.push(queued.command);
                 callers.push(queued.caller);
@@ -163,12 +163,13 @@ impl Proposer {
         }
     }
 
-    /// Answers the callers whose time is up, and forgets what nobody waits for.
+    /// Answers the callers whose time is up, and forgets what nobody waits for. There is a quorum, so
+    /// one that is still in the queue has met more work than the log takes.
     pub fn expire(&mut self, now: Instant) {
         if self.queue.is_empty() && self.pending.is_empty() {
             self.queue.shedding.kept_up(now);
         }
-        (self.queue).retain(|caller| caller.waits(now, Unavailable::NoQuorum));
+        (self.queue).retain(|caller| caller.waits(now, Unavailable::Overloaded));
         self.pending.retain_mut(|pending| {
             let callers = pending.callers.iter_mut();
             callers.fold(false, |any, caller| {

@@ -36,7 +36,7 @@ pub(super) struct Origin {
     pub end: Time,
     pub period: Period,
     /// Of the first edit that met it.
-    pub revision: u64,
+    pub revision: u32,
 }
 
 /// The form to keep.

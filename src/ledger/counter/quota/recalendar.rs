@@ -17,7 +17,7 @@ const MAX_JOINED: usize = 1024;
 
 /// One edit, of a quota or of its account, as one counter sees it.
 pub struct NewCalendar {
-    pub revision: u64,
+    pub revision: u32,
     pub at: Time,
     pub before: Calendar,
     pub after: Calendar,

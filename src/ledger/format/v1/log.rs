@@ -58,7 +58,7 @@ frozen_structs! {
         content: [u8; 16],
         cost: u64,
         is_cost_stated: bool,
-    }
+    } + { is_brief }
 
     Tally = live::Tally {
         counter: CounterId,
@@ -92,7 +92,7 @@ frozen_enums! {
         SetAccount { id: Arc<str>, account: Option<Box<Account>>, only_if: Option<Option<Box<Account>>> },
         Adjust { limit: String, keys: Keys, adjustment: Adjustment, idempotency: Option<Idempotency> },
         Delivery(delivery: Delivery),
-    } + { live::Command::Report(_) | live::Command::Revoke(_) => unreachable!("format 1 has no holders") }
+    } + { live::Command::Report(_) | live::Command::Revoke(_) | live::Command::PreparePolicy(_) => unreachable!("format 1 has no such command") }
 
     Settlement = live::Settlement {
         Confirm { units: Option<u64>, result: Option<Arc<str>> },

@@ -37,7 +37,7 @@ frozen_structs! {
         next_id: u64,
         watermarks: Vec<(Incarnation, (u64, Time))>,
         records: u64,
-    } + { zones, history_from, revision, expired, leaps, holders }
+    } + { zones, history_from, revision, expired, leaps, holders, largest }
 
     TableMeta = counters::TableMeta {
         id: TableId,
@@ -111,7 +111,7 @@ frozen_structs! {
         confirm_on_expiry: bool,
         idempotency_key: Option<[u8; 16]>,
         holds: Vec<Hold>,
-    }
+    } + { has_brief_key, tenant, serial }
 
     Hold = reservation::Hold {
         counter: CounterId,
@@ -136,7 +136,7 @@ frozen_structs! {
         units: u64,
         until: Time,
         late: Option<Box<Reservation>>,
-    } + { freed }
+    } + { freed, tenant }
 
     IdempotencyRecord = idempotency::IdempotencyRecord {
         content: [u8; 16],
@@ -148,7 +148,7 @@ frozen_structs! {
         reservation: Option<(ReservationId, Time)>,
         state: State,
         result: Option<Arc<str>>,
-    }
+    } + { tenant }
 
     Announced = counters::Announced {
         until: Time,
@@ -198,6 +198,16 @@ frozen_enums! {
         Warning(percent: u32, spending: Spending),
         Exhausted(spending: Spending),
         Locked { until: Time },
+    }
+}
+
+impl Twin<counter::Log> for Vec<(Time, u64)> {
+    fn from_live(live: &counter::Log) -> Self {
+        live.iter().collect()
+    }
+
+    fn into_live(self) -> counter::Log {
+        self.into()
     }
 }
 
@@ -264,7 +274,8 @@ pub fn append_item(bytes: &mut Vec<u8>, live: &item::Item) {
         | Live::Billing(..)
         | Live::Kept(..)
         | Live::Loan(..)
-        | Live::Lowered(..) => {
+        | Live::Lowered(..)
+        | Live::Reset(..) => {
             unreachable!("format 1's rules make no such record")
         }
     };
@@ -280,6 +291,7 @@ pub fn take_item(bytes: &mut &[u8]) -> Result<item::Item<'static>, Error> {
             let stored = Stored {
                 counter: it.into_live(),
                 revision: 0,
+                tenant: live::Tenant::NONE,
             };
             Live::Counter(table, Owned(key), Owned(stored))
         }

@@ -135,18 +135,18 @@ fn a_caller_who_was_told_unknown_is_not_proposed_again() {
 
 #[test]
 fn only_what_was_never_sent_is_surely_not_applied() {
-    let ends: [fn(&mut Bench); 2] = [
-        |bench| bench.proposer.expire(bench.at(1000)),
-        |bench| bench.proposer.fail_all(),
-    ];
-    for end in ends {
+    let expire: fn(&mut Bench) = |bench| bench.proposer.expire(bench.at(1000));
+    for (end, cause) in [
+        (expire, Unavailable::Overloaded),
+        (|bench| bench.proposer.fail_all(), Unavailable::NoQuorum),
+    ] {
         let mut bench = Bench::new();
         let mut sent = bench.push("a", 1000);
         bench.next(0, 0);
         let mut queued = bench.push("b", 1000);
         end(&mut bench);
         assert_eq!(reply(&mut sent), Some(Err(Unavailable::Unknown)));
-        assert_eq!(reply(&mut queued), Some(Err(Unavailable::NoQuorum)));
+        assert_eq!(reply(&mut queued), Some(Err(cause)));
         assert_eq!(bench.next(0, 1000), None);
     }
 }

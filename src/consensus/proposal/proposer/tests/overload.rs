@@ -22,6 +22,7 @@ fn decision_of(first: ResolvedPart, others: Vec<ResolvedPart>) -> Command {
 
 fn report_of(number: u64, admissions: usize) -> Command {
     let admitted = Admitted {
+        tenant: Default::default(),
         counter: CounterId {
             table: TableId(1),
             key: ["a"].into_iter().collect(),

@@ -1,5 +1,7 @@
 //! One node's life: start, serve, and on a signal hand over the lead and the shares.
 
+mod resources;
+
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -9,9 +11,9 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use futures_util::future::{FutureExt, OptionFuture};
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinHandle;
 
 use crate::env::clock::sleep;
 use crate::env::threads::NO_THREAD;
@@ -40,7 +42,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let metrics = install_metrics()?;
-    allow_all_open_files();
+    let connections = api::Connections::within(resources::allow_all_open_files());
     give_back_memory()?;
 
     // The ports come first, so that a start that cannot serve leaves the data directory alone.
@@ -66,7 +68,11 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         tracing::info!("accepting {tokens}");
     }
 
-    start_tasks(&limiter, policy_file, settings.signer);
+    let (seeded, seeded_limiter) = (
+        start_tasks(&limiter, policy_file, settings.signer),
+        limiter.clone(),
+    );
+    tokio::spawn(seeded.map(move |_| resources::check_memory(seeded_limiter.status().max.bytes)));
 
     let stop = async {
         tokio::select! {
@@ -83,6 +89,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
             listener,
             settings.tls.clone(),
             api::envoy_router(limiter.decisions.clone(), tokens.clone()),
+            &connections,
             stop.clone(),
         )
     });
@@ -90,6 +97,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         listener,
         settings.tls,
         api::router(limiter.clone(), tokens, metrics, settings.listen),
+        &connections,
         stop,
     );
     tokio::join!(http, OptionFuture::from(envoy));
@@ -112,10 +120,16 @@ pub async fn embed(
     Ok((limiter, routes))
 }
 
-fn start_tasks(limiter: &Arc<Limiter>, policy_file: Option<PathBuf>, signer: webhook::Signer) {
-    tokio::spawn(seed(limiter.clone(), policy_file));
+/// Gives the one that ends once the node has the cluster's policy.
+fn start_tasks(
+    limiter: &Arc<Limiter>,
+    policy_file: Option<PathBuf>,
+    signer: webhook::Signer,
+) -> JoinHandle<()> {
+    let seeded = tokio::spawn(seed(limiter.clone(), policy_file));
     tokio::spawn(webhook::deliver(limiter.events.clone(), signer));
     tokio::spawn(limiter.clone().report());
+    seeded
 }
 
 fn listen(flag: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
@@ -135,20 +149,6 @@ fn listen(flag: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
         }
         _ => anyhow!("cannot listen on {address}: {error}; choose another address with {flag}"),
     })
-}
-
-/// The usual soft limit of 1,024 would let callers' connections starve the peers and the disk.
-fn allow_all_open_files() {
-    let limit = getrlimit(Resource::Nofile);
-    if let Err(error) = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: limit.maximum,
-            ..limit
-        },
-    ) {
-        tracing::debug!("cannot raise the limit on open files: {error}");
-    }
 }
 
 /// The allocator returns freed memory to the system only in passing, so a quiet node would keep it.

@@ -1,17 +1,17 @@
 //! A sliding window: a log of admissions, exact over every span of the window's length.
 
-use std::collections::VecDeque;
+mod log;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::log::Log;
 use super::types::{ChargedSpan, Fit, HeldAmount, MAX_BOOKINGS, MAX_PARTS};
 use crate::ledger::{Demand, Level, Spend, Time};
 use crate::policy::MAX_COUNT;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Sliding {
-    /// When each amount stops counting, in ascending order.
-    pub log: VecDeque<(Time, u64)>,
+    pub log: Log,
     /// The sum of the log.
     pub total: u64,
     /// The start of the latest admission. Delayed ones keep their order.
@@ -28,21 +28,13 @@ impl Sliding {
         if self.last_start > now && booked >= MAX_BOOKINGS as u64 {
             return Fit::Full;
         }
-        let (mut at, mut total) = (from.max(self.last_start), self.total);
-        for &(end, counted) in &self.log {
-            if total + amount <= allowance {
-                break;
-            }
-            (at, total) = (at.max(end), total - counted);
-        }
-        Fit::At(at)
+        let excess = (self.total + amount).saturating_sub(allowance);
+        Fit::At(from.max(self.last_start).max(self.log.end_of(excess)))
     }
 
     pub(super) fn level(&self, demand: &Demand, now: Time) -> Level {
-        let first_live = self.log.partition_point(|entry| entry.0 <= now);
-        let ended: u64 = self.log.range(..first_live).map(|entry| entry.1).sum();
-        let next_end = self.log.get(first_live).map_or(now, |entry| entry.0);
-        let reset_at = demand.allowance.map(|_| next_end);
+        let (ended, next_end) = self.log.ended_by(now);
+        let reset_at = demand.allowance.map(|_| next_end.unwrap_or(now));
         Level::new(demand.allowance, self.total - ended, reset_at)
     }
 
@@ -66,7 +58,7 @@ impl Sliding {
         if !keeps_past {
             self.past = Vec::new();
         }
-        while let Some(ended) = self.log.pop_front_if(|entry| entry.0 <= now) {
+        while let Some(ended) = self.log.pop_ended(now) {
             self.total -= ended.1;
             if keeps_past && self.past.len() + self.log.len() < MAX_PARTS {
                 self.past.push(ended);
@@ -77,16 +69,7 @@ impl Sliding {
     fn put(&mut self, end: Time, amount: u64) {
         let amount = amount.min(MAX_COUNT - self.total);
         self.total += amount;
-        match self.log.binary_search_by_key(&end, |entry| entry.0) {
-            Ok(index) => self.log[index].1 += amount,
-            Err(index) if self.log.len() < MAX_PARTS => self.log.insert(index, (end, amount)),
-            // A full log counts neighbours together, for as long as the later one: never over.
-            Err(index) => {
-                let last = self.log.len() - 1;
-                let entry = &mut self.log[index.min(last)];
-                *entry = (entry.0.max(end), entry.1 + amount);
-            }
-        }
+        self.log.put(end, amount, MAX_PARTS);
     }
 
     /// Puts `amount` in the place of what is held, and says how much it then counts for that.
@@ -112,13 +95,8 @@ impl Sliding {
         }
         if extra > 0 {
             self.put(end, extra);
-        } else if let Ok(index) = self.log.binary_search_by_key(&end, |entry| entry.0) {
-            let returned = self.log[index].1.min(held.amount - amount);
-            self.total -= returned;
-            self.log[index].1 -= returned;
-            if self.log[index].1 == 0 {
-                self.log.remove(index);
-            }
+        } else {
+            self.total -= self.log.take(end, held.amount - amount);
         }
         amount
     }
@@ -129,27 +107,30 @@ impl Sliding {
         if after_ms < before_ms {
             self.keep_past_until = self.due();
         }
-        for (end, amount) in self.past.drain(..).rev() {
-            let amount = amount.min(MAX_COUNT - self.total);
-            self.total += amount;
-            self.log.push_front((end, amount));
+        for (_, amount) in self.past.iter_mut().rev() {
+            *amount = (MAX_COUNT - self.total).min(*amount);
+            self.total += *amount;
         }
-        for (end, _) in &mut self.log {
-            *end = end.plus(after_ms).minus(before_ms);
-        }
+        let all = self.past.drain(..).chain(self.log.iter());
+        let moved = all.map(|(end, amount)| (end.plus(after_ms).minus(before_ms), amount));
+        // A late report may have put an end before the last of those that were past.
+        let mut log = Log::default();
+        moved.for_each(|(end, amount)| log.put(end, amount, usize::MAX));
+        self.log = log;
         self.drop_ended(at);
     }
 
     pub(super) fn shift_back(&mut self, ms: u64) {
-        let ends = (self.log.iter_mut().chain(&mut self.past)).map(|entry| &mut entry.0);
+        let moved = self.log.iter().map(|(end, amount)| (end.minus(ms), amount));
+        self.log = Vec::from_iter(moved).into();
+        let ends = self.past.iter_mut().map(|entry| &mut entry.0);
         for time in ends.chain([&mut self.last_start, &mut self.keep_past_until]) {
             *time = time.minus(ms);
         }
     }
 
     pub(super) fn due(&self) -> Time {
-        let last_end = self.log.back().map_or(Time(0), |entry| entry.0);
-        last_end.max(self.keep_past_until)
+        self.log.last_end().max(self.keep_past_until)
     }
 
     pub(super) fn is_void(&self) -> bool {

@@ -1,0 +1,197 @@
+//! What one caller does must not make another's calls fail.
+
+use std::net::TcpStream;
+
+use serde_json::{Value, json};
+
+use crate::common::{Load, await_log, converge, costing, request, with};
+use crate::support::cluster::Cluster;
+use crate::support::http::Client;
+use crate::support::node::Node;
+use crate::support::wait_until;
+
+const POLICY: &str = r#"
+[limits]
+units = { kind = "quota", limit = 1_000_000, period = "month", per = ["account"] }
+devices = { kind = "rate", limit = 1000, window = "1h", per = ["device"], max_keys = 4000 }
+
+[operations]
+spend = { limits = ["units"] }
+ping = { limits = ["devices"] }
+"#;
+
+/// Gives the call with a number.
+type Body<'a> = &'a dyn Fn(usize) -> Value;
+
+/// Sends batches to each node in turn until a call is refused, and says how many were admitted.
+fn flood(cluster: &Cluster, path: &str, body: impl Fn(usize) -> Value) -> usize {
+    let mut admitted = 0;
+    for round in 0..100 {
+        let calls = (0..200).map(|it| json!({"path": path, "body": body(round * 200 + it)}));
+        let batch = json!({"calls": Vec::from_iter(calls)});
+        let answered = cluster[round].post("/v1/batch", &batch).is(200);
+        let answers = answered["answers"].as_array().unwrap();
+        admitted += answers.iter().filter(|it| it["status"] == 200).count();
+        let is_full = |it: &&Value| it["body"]["error"]["code"] == "state_full";
+        if let Some(refused) = answers.iter().find(is_full) {
+            let message = refused["body"]["error"]["message"].as_str().unwrap();
+            assert!(message.contains("holds its share"), "{message}");
+            return admitted;
+        }
+    }
+    panic!("the flood was never stopped")
+}
+
+fn ping(account: &str, device: usize) -> Value {
+    json!({"operation": "ping", "keys": {"account": account, "device": format!("{account}{device}")}})
+}
+
+#[test]
+fn no_bad_neighbour() {
+    let keyed = |number: usize| {
+        with(
+            &costing("spend", "hog", 0),
+            json!({"idempotency_key": number.to_string()}),
+        )
+    };
+    let held = |_| with(&request("spend", "hog"), json!({"ttl_ms": 86_400_000}));
+    let floods: [(_, _, Body, _); 3] = [
+        ("max_records = 1600", "/v1/check", &keyed, 1500..=1500),
+        ("max_bytes = '1MB'", "/v1/reserve", &held, 1200..=1300),
+        ("", "/v1/check", &|number| ping("hog", number), 3750..=3750),
+    ];
+    for (state, path, body, share) in floods {
+        let cluster = Cluster::start(3, &format!("{POLICY}[state]\n{state}\n"));
+        let admitted = flood(&cluster, path, body);
+        assert!(share.contains(&admitted), "{state}: {admitted}");
+        cluster.crash_and_restart();
+        for (number, node) in cluster.nodes.iter().enumerate() {
+            node.post(path, &body(99_999)).fails(503, "state_full");
+            node.check(&ping("quiet", number)).is(200);
+            let key = json!({"idempotency_key": number.to_string()});
+            node.confirm(&node.reserve(&with(&request("spend", "quiet"), key)).is(200))
+                .is(200);
+            let status = node.status();
+            assert_eq!(
+                status["records"]["largest"][0]["keys"],
+                json!({"account": "hog"})
+            );
+            assert_eq!(status.number("/records/largest/0/percent"), 93);
+            let (tag, metrics) = (
+                status.string("/records/largest/0/tag"),
+                node.get("/metrics").text,
+            );
+            assert!(metrics.contains(&format!(
+                "quorate_account_state_ratio{{tag=\"{tag}\"}} 0.93"
+            )));
+            assert!(!metrics.contains("hog"));
+        }
+        cluster[0]
+            .put_account("hog", &json!({"overrides": {"units": 0}}))
+            .is(200);
+        converge(&cluster);
+    }
+}
+
+#[test]
+fn a_key_for_retries_costs_a_check_of_rates_nothing() {
+    let cluster = Cluster::start(1, POLICY);
+    let (node, key) = (&cluster[0], json!({"idempotency_key": "quorate-retry:1"}));
+    wait_until("a local decision", || {
+        node.check(&with(&ping("a", 1), key.clone())).is(200)["decided"] == "local"
+    });
+    let spend = with(&request("spend", "a"), key);
+    node.check(&spend).is(200);
+    node.check(&spend).is(200).has(json!({"replayed": true}));
+    node.status()
+        .has(json!({"records": {"idempotency_keys": 1}}));
+}
+
+/// A node whose shell has first run `ulimit` with these arguments.
+fn limited(arguments: &str, policy: &str) -> Cluster {
+    let script = format!(r#"ulimit {arguments} && exec "$@""#);
+    let shell = ["sh", "-c", &script, "sh"].map(String::from);
+    Cluster::new(1, policy)
+        .with_command(|_, words| drop(words.splice(..0, shell.clone())))
+        .with_command(|_, words| words.push("--checkpoint-entries=10".into()))
+        .started()
+}
+
+#[test]
+fn idle_connections_take_neither_the_nodes_files_nor_a_callers_place() {
+    let cluster = limited("-n 300", POLICY);
+    let node = &cluster[0];
+    let _idle = Vec::from_iter((0..600).map(|_| TcpStream::connect(&node.address).unwrap()));
+    let has_checkpoints = |node: &Node| node.status().number("/checkpoint_index") > 50;
+    wait_until("checkpoints", || {
+        let new = Client::new(&node.address);
+        let body = request("spend", "a").to_string();
+        new.send("POST", "/v1/check", &[], body).unwrap().is(200);
+        has_checkpoints(node)
+    });
+    assert!(!node.log().contains("cannot accept"), "{}", node.log());
+}
+
+#[test]
+fn a_node_warns_if_its_memory_cannot_hold_the_cap() {
+    let cluster = Cluster::start(1, &format!("{POLICY}[state]\nmax_bytes = '100TiB'\n"));
+    await_log(&cluster[0], "a ledger at its max_bytes of 100.0 TiB needs");
+}
+
+#[test]
+fn a_long_policy_fails_no_check() {
+    let cluster = Cluster::start_alone(3, POLICY);
+    let more = (0..4000).map(|number| {
+        format!("[limits.l{number}]\nkind = 'rate'\nlimit = 9\nwindow = '1m'\nper = ['account']\n[operations.o{number}]\nlimits = ['l{number}']\n")
+    });
+    let (policy, term) = (
+        String::from(POLICY) + &String::from_iter(more),
+        cluster[0].status().number("/term"),
+    );
+    let answers = Load::during(
+        &Vec::from_iter(&cluster.nodes),
+        &request("spend", "a"),
+        |load| {
+            cluster[1].send("PUT", "/v1/policy", policy).is(200);
+            load.runs_on();
+        },
+    );
+    answers.into_iter().for_each(|it| drop(it.is(200)));
+    cluster[2].check(&request("o3999", "a")).is(200);
+    assert_eq!(cluster[0].status().number("/term"), term);
+    cluster.crash_and_restart();
+    cluster[0].check(&request("o3999", "b")).is(200);
+}
+
+#[test]
+fn only_an_admin_is_told_who_holds_the_most() {
+    let flags = [
+        "--check-token=check-token-of-the-test",
+        "--admin-token=admin-token-of-the-test",
+    ];
+    let cluster = Cluster::new(1, POLICY).with_command(|_, it| it.extend(flags.map(String::from)));
+    let node = &cluster[0];
+    node.spawn();
+    node.wait_ready();
+    let send = |role: &str, method, path, body: String| {
+        let token = format!("{role}-token-of-the-test");
+        node.client()
+            .send(method, path, &[("Quorate-Token", &token)], body)
+            .unwrap()
+            .is(200)
+    };
+    send(
+        "check",
+        "POST",
+        "/v1/check",
+        request("spend", "acme").to_string(),
+    );
+    for (role, is_told) in [("check", false), ("admin", true)] {
+        assert_eq!(
+            send(role, "GET", "/v1/status", String::new())
+                .text
+                .contains("acme"),
+            is_told
+        );
+    }
+}
