@@ -127,8 +127,13 @@ fn encode(workload: Workload, subject: u64, request: &Request) -> (Method, Strin
         (Method::POST, path, body.to_string())
     };
     let decide = |verb: &str, cost: u64, key: Option<u64>, ttl_ms: Option<u64>| {
+        let keys = match request {
+            Request::Invent(key) => json!({"account": "hostile", "key": key}),
+            _ if workload == Workload::Crowded => json!({"account": account, "key": "own"}),
+            _ => json!({"account": account}),
+        };
         let body = json!({
-            "operation": operation, "keys": {"account": account}, "cost": cost,
+            "operation": operation, "keys": keys, "cost": cost,
             "idempotency_key": key.map(|key| format!("key-{key}")), "ttl_ms": ttl_ms,
             "size": (workload == Workload::Shadow).then_some(cost),
         });
@@ -142,6 +147,7 @@ fn encode(workload: Workload, subject: u64, request: &Request) -> (Method, Strin
     };
     match request {
         Request::Check { cost, key } => decide("check", *cost, *key, None),
+        Request::Invent(_) => decide("check", 1, None, None),
         Request::Reserve { cost, key, ttl_ms } => decide("reserve", *cost, *key, Some(*ttl_ms)),
         Request::Confirm { id, units } => settle(id, "confirm", json!({"units": units})),
         Request::Release { id, strike: true } => settle(id, "release", json!({})),
@@ -209,8 +215,12 @@ fn decode(request: &Request, status: u16, body: &[u8]) -> Option<Decoded> {
 
 fn success(request: &Request, body: &Value) -> Option<Answer> {
     Some(match request {
-        Request::Check { .. } | Request::Reserve { .. } if body["allowed"] != true => return None,
-        Request::Check { .. } | Request::Reserve { .. } => Answer::Admitted {
+        Request::Check { .. } | Request::Reserve { .. } | Request::Invent(_)
+            if body["allowed"] != true =>
+        {
+            return None;
+        }
+        Request::Check { .. } | Request::Reserve { .. } | Request::Invent(_) => Answer::Admitted {
             cost: body["cost"].as_u64()?,
             reservation: match &body["reservation"] {
                 Value::Null => None,

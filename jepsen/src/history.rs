@@ -72,6 +72,8 @@ pub struct Call {
 pub enum Request {
     Check { cost: u64, key: Option<u64> },
     Reserve { cost: u64, key: Option<u64>, ttl_ms: u64 },
+    /// A check by the hostile account, under this key of its own making.
+    Invent(u32),
     Confirm { id: Arc<str>, units: Option<u64> },
     Release { id: Arc<str>, strike: bool },
     Extend { id: Arc<str>, ttl_ms: u64 },
@@ -227,6 +229,15 @@ pub const TIMED_OUT: &str = "timeout";
 pub const CONNECTION_LOST: &str = "connection lost";
 
 impl Call {
+    pub fn is_refused_room(&self) -> bool {
+        matches!(&self.answer, Answer::NotApplied(code) if code == "state_full")
+    }
+
+    /// A refusal for room is a decision, and no sign of trouble.
+    pub fn has_failed(&self) -> bool {
+        !self.is_answered() && !self.is_refused_room()
+    }
+
     pub fn is_503(&self) -> bool {
         matches!(&self.answer, Answer::NotApplied(why) | Answer::Unknown(why)
             if ![NO_CONNECTION, TIMED_OUT, CONNECTION_LOST].contains(&why.as_str()))

@@ -36,6 +36,7 @@ impl Subject {
             workload,
             number,
             answers_left: match () {
+                () if workload == Workload::Crowded => u64::MAX,
                 () if workload == Workload::ColdLong => rng.u64(1..90),
                 () if workload.is_cold() => rng.u64(1..30),
                 () if workload.is_hot() => rng.u64(900..2400),
@@ -57,6 +58,7 @@ impl Subject {
             0 if self.workload == Workload::Reseated => {
                 return Request::Seats(rng.u64(1..=MAX_SEATS));
             }
+            ..70 if self.workload == Workload::Crowded => return Request::Invent(rng.u32(..)),
             _ if self.workload.is_rate() && !holds_tokens => {
                 return Request::Check { cost: 1, key: None };
             }
@@ -146,6 +148,7 @@ fn ttl_ms(rng: &mut Rng) -> u64 {
 fn lanes_and_weight(workload: Workload) -> (usize, usize) {
     match () {
         () if workload.is_cold() => (4, 1),
+        () if workload == Workload::Crowded => (2, 1),
         () if workload.is_hot() => (2, 3),
         () if workload.is_rate() => (1, 2),
         () => (3, 1),

@@ -83,7 +83,7 @@ pub(crate) fn duration(text: &str) -> Result<Duration> {
 impl Options {
     fn workloads(&self) -> Vec<Workload> {
         match self.workloads.is_empty() {
-            true => Workload::value_variants().to_vec(),
+            true => Workload::all(self.old_binary.is_some()),
             false => self.workloads.clone(),
         }
     }

@@ -64,6 +64,8 @@ pub enum Workload {
     ColdBucket,
     /// A quota whose warnings and exhaustion go to a receiver, which fails now and then
     Webhooks,
+    /// One account that invents keys until a limit is full, beside two that keep to one key each
+    Crowded,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -91,6 +93,8 @@ pub enum Limit {
     },
     /// The same, of units, and with no delay.
     PacedUnits(Algorithm),
+    /// A window that nobody uses up, by account and key, with room for few counters.
+    Crowded,
     Monthly {
         limit: u64,
     },
@@ -147,6 +151,7 @@ impl Limit {
                 | Limit::SeatWindow { .. }
                 | Limit::Paced { .. }
                 | Limit::PacedUnits(_)
+                | Limit::Crowded
         )
     }
 
@@ -193,6 +198,9 @@ impl Limit {
                 .fields(per_seat)
                     + r#", counts = "units""#
             }
+            Limit::Crowded => {
+                r#"kind = "rate", limit = 1_000_000, window = "5s", max_keys = 48"#.into()
+            }
             Limit::Shadow { limit } => {
                 format!(r#"kind = "quota", limit = {limit}, period = "month", shadow = true"#)
             }
@@ -215,6 +223,15 @@ impl Limit {
 }
 
 impl Workload {
+    /// In the old format, whoever comes first gets the room.
+    pub fn all(starts_old: bool) -> Vec<Workload> {
+        let all = <Workload as clap::ValueEnum>::value_variants()
+            .iter()
+            .copied();
+        all.filter(|it| !(starts_old && *it == Workload::Crowded))
+            .collect()
+    }
+
     #[rustfmt::skip]
     pub fn limits(self) -> &'static [(&'static str, Limit)] {
         use Algorithm::{Aligned, Bucket, Sliding};
@@ -247,6 +264,7 @@ impl Workload {
             ],
             Workload::Credits => &[("credited_units", Limit::Monthly { limit: 30 })],
             Workload::Webhooks => &[("watched_units", Limit::Monthly { limit: WATCHED_LIMIT })],
+            Workload::Crowded => &[("crowded", Limit::Crowded)],
             Workload::Cold => &[("cold", Limit::Window { limit: 5, window_ms: 1000 })],
             Workload::ColdLong => &[("cold_long", Limit::Window { limit: 50, window_ms: 120_000 })],
             Workload::ColdSliding => &[("cold_sliding", Limit::Paced { algorithm: Sliding, max_delay_ms: 0 })],
@@ -297,7 +315,11 @@ pub fn policy(per_seat: u64) -> String {
             if *workload == Workload::Webhooks {
                 fields += &format!(", warn_at = {WARN_AT:?}");
             }
-            writeln!(limits, r#"{name} = {{ {fields}, per = ["account"] }}"#).ok();
+            let per = match limit {
+                Limit::Crowded => &["account", "key"][..],
+                _ => &["account"],
+            };
+            writeln!(limits, "{name} = {{ {fields}, per = {per:?} }}").ok();
             names.push(name);
         }
         let (name, wait_ms) = (name(workload), workload.wait_ms());

@@ -102,6 +102,7 @@ pub fn check(history: &History) -> Findings {
     let timeline = Timeline::of(history);
     let mut findings = Findings::default();
     protocol(history, &mut findings);
+    neighbours(history, &mut findings);
     order::check(history, &timeline, &mut findings);
     // Of the checkers of a subject, only plain counting allows for a time that goes back.
     let mut timed = subjects.clone();
@@ -154,6 +155,20 @@ fn protocol(history: &History, findings: &mut Findings) {
     }
     for crash in &history.end.crashes {
         findings.violation("crash", crash.clone(), &[]);
+    }
+}
+
+/// Whatever the faults, only the account that fills a limit is refused for room.
+fn neighbours(history: &History, findings: &mut Findings) {
+    for call in history.calls.iter().filter(|call| call.is_refused_room()) {
+        match call.request {
+            Request::Invent(_) => findings.count("invented keys refused", 1),
+            _ => findings.violation(
+                "neighbour",
+                "A quiet account found no room.".into(),
+                &[call],
+            ),
+        }
     }
 }
 

@@ -147,7 +147,10 @@ impl Model {
         let units = || self.usage(period).0 + self.usage(period).1;
         match limit {
             Limit::Window { limit, .. } => (self.window.map_or(0, |window| window.1), limit),
-            Limit::SeatWindow { .. } | Limit::Paced { .. } | Limit::PacedUnits(_) => {
+            Limit::SeatWindow { .. }
+            | Limit::Paced { .. }
+            | Limit::PacedUnits(_)
+            | Limit::Crowded => {
                 unreachable!("a rate alone is not replayed")
             }
             Limit::Monthly { limit } | Limit::Daily { limit } | Limit::Shadow { limit } => {
@@ -233,7 +236,7 @@ impl Model {
                 next.per_seat = *per_seat;
                 Due::Changed
             }
-            Request::Usage | Request::FinalUsage => return Vec::new(),
+            Request::Usage | Request::FinalUsage | Request::Invent(_) => return Vec::new(),
         };
         // A confirm clears the strikes. Whether it also lifts a lock is left open.
         let was_open = next.open().count() < self.open().count();

@@ -13,7 +13,11 @@ pub fn check(history: &History, timeline: &Timeline, findings: &mut Findings) {
     for episode in history.injections.chunk_by(together) {
         majority_serves(history, episode, timeline, findings);
     }
-    for call in history.calls.iter().filter(|call| call.is_503()) {
+    for call in history
+        .calls
+        .iter()
+        .filter(|call| call.is_503() && !call.is_refused_room())
+    {
         let from_us = call.sent_us.saturating_sub(RECOVERY_US);
         let near = |fault: &Injection| fault.touches(from_us, call.answered_us);
         if !history.injections.iter().any(near) && !timeline.stalled(from_us, call.answered_us) {

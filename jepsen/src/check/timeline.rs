@@ -84,14 +84,14 @@ impl Timeline {
                 } else {
                     0
                 };
-                if !call.is_answered() || call.latency_us() > SILENCE_US + recall_us {
+                if call.has_failed() || call.latency_us() > SILENCE_US + recall_us {
                     ailing.push((call.sent_us, call.answered_us));
                 }
             }
             ailments.push(Spans::merge(ailing));
         }
         let calls = history.calls.iter();
-        let bad = calls.filter(|call| !call.is_answered() || call.latency_us() > SILENCE_US);
+        let bad = calls.filter(|call| call.has_failed() || call.latency_us() > SILENCE_US);
         trouble.extend(bad.map(|call| (call.sent_us, call.answered_us)));
         trouble.extend((history.injections.iter()).map(|it| (it.began_us, it.healed_us)));
         let common_jumps = (history.injections.iter()).filter(|it| it.fault == Fault::ClockAll);

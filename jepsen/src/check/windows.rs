@@ -122,11 +122,33 @@ impl Rate<'_> {
             }
         }
         for &call in calls {
-            if matches!(&call.answer, Answer::Refused { by } if by == self.name) {
-                let (end_ms, near_ms) = (self.end_ms(call).unwrap_or(0), self.window_ms / 2);
-                let near = windows.range(end_ms.saturating_sub(near_ms)..end_ms + near_ms);
-                self.check_refusal(call, near.flat_map(|it| it.1).copied(), &unknown, findings);
+            let (end_ms, near_ms) = (self.end_ms(call).unwrap_or(0), self.window_ms / 2);
+            let near = windows.range(end_ms.saturating_sub(near_ms)..end_ms + near_ms);
+            match &call.answer {
+                Answer::Refused { by } if by == self.name => {
+                    self.check_refusal(call, near.flat_map(|it| it.1).copied(), &unknown, findings);
+                }
+                Answer::Admitted { .. } => {
+                    let before =
+                        near.map(|(_, it)| it.partition_point(|it| it.sent_us <= call.answered_us));
+                    self.check_count(call, before.sum(), findings);
+                }
+                _ => {}
             }
+        }
+    }
+
+    /// A window that counts more than it has `admitted` would refuse too soon, were it used up.
+    fn check_count(&self, call: &Call, admitted: usize, findings: &mut Findings) {
+        let level = call.limits.iter().find(|level| level.name == self.name);
+        let used = level.map_or(0, |level| level.used as usize);
+        let from_us = call.sent_us.saturating_sub(self.window_ms * 1000);
+        if used > admitted && self.timeline.lost_shares(from_us, call) == Some(0) {
+            let message = format!(
+                "A healthy cluster counted {used} in a window of {}, with {admitted} admitted or in flight.",
+                self.name
+            );
+            findings.violation("under", message, &[call]);
         }
     }
 

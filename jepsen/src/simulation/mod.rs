@@ -21,6 +21,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use tracing_subscriber::filter::LevelFilter;
 
 use crate::check::Verdict;
 
@@ -35,11 +36,11 @@ pub struct Options {
     /// Seeds of a sweep that run at once [default: one for each core]
     #[arg(long, requires = "seeds")]
     pub jobs: Option<std::num::NonZeroUsize>,
-    /// Write the history and the report into this folder, for `jepsen check`
+    /// Write one seed's history and report into this folder, for `jepsen check`
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
-    /// Print the nodes' logs with this filter, such as `info` or `quorate=debug`
-    #[arg(long, value_name = "FILTER")]
+    /// Print one seed's logs to stderr with this filter, such as `info` or `quorate=debug`
+    #[arg(long, value_name = "FILTER", value_parser = filter)]
     pub log: Option<String>,
     /// Print the result as one line for a sweep
     #[arg(long, hide = true)]
@@ -47,12 +48,21 @@ pub struct Options {
 }
 
 fn range(text: &str) -> Result<Range<u64>> {
-    let (start, end) = text
-        .split_once("..")
-        .context("expected a range such as 0..100")?;
-    let range = start.parse()?..end.parse()?;
+    let bounds = text.split_once("..");
+    let range = bounds.and_then(|(start, end)| Some(start.parse().ok()?..end.parse().ok()?));
+    let range = range.context("expected a range such as 0..100")?;
     ensure!(!range.is_empty(), "the range holds no seed");
     Ok(range)
+}
+
+/// A misspelt level would pass for a target, and show nothing.
+fn filter(text: &str) -> Result<String> {
+    let mut levels = text.split(',').filter_map(|it| it.rsplit('=').next());
+    ensure!(
+        levels.all(|level| level.parse::<LevelFilter>().is_ok()),
+        "expected a level such as info, or TARGET=LEVEL"
+    );
+    Ok(text.into())
 }
 
 pub fn simulate(options: &Options) -> Result<Verdict> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use clap::ValueEnum;
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
@@ -71,7 +71,7 @@ fn draw(seed: u64, rng: &mut Rng) -> (Plan, Trial) {
     // The old format undoes no leap.
     faults.retain(|&fault| !(is_healthy || starts_old && fault == Fault::Leap));
     faults.extend(starts_old.then_some(Fault::Upgrade));
-    let mut workloads = some(Workload::value_variants(), MOST_WORKLOADS, rng);
+    let mut workloads = some(&Workload::all(starts_old), MOST_WORKLOADS, rng);
     let (mut time, mut rate) = (LOAD_TIME, rng.u32(200..=700));
     if is_healthy {
         // It is there to judge refusals, so some window must be used up.
@@ -181,12 +181,13 @@ fn simulate(
     trace.note(&lines);
     let history = History::of(events.into_iter().map(Ok))?;
     let findings = check(&history);
+    let (verdict, mut text) = (findings.verdict(), report::text(&history, &findings));
     if let Some(out) = out {
-        fs::create_dir_all(out)?;
+        fs::create_dir_all(out).with_context(|| format!("cannot make {}", out.display()))?;
+        text += &format!("report: {}\n", out.join(report::FILE).display());
         fs::write(out.join(history::FILE), lines)?;
         fs::write(out.join(report::FILE), report::page(&history, &findings))?;
     }
-    let (verdict, mut text) = (findings.verdict(), report::text(&history, &findings));
     if verdict != Verdict::Valid {
         text += &format!("to repeat it: {}\n", command(seed));
     }

@@ -102,6 +102,7 @@ pub fn sweep(seeds: Range<u64>, jobs: Option<NonZeroUsize>) -> Result<Verdict> {
         anyhow::Ok(())
     })?;
 
+    println!("how often each rare path was reached:");
     for (landmark, count) in &landmarks {
         match count {
             0 => println!("    never {landmark}"),

@@ -332,7 +332,7 @@ fn a_refusal_by_one_limit_spends_nothing_in_another() {
         })
     };
     assert_eq!(window_reads(2), CLEAN);
-    assert_eq!(window_reads(3), ["model"]);
+    assert_eq!(window_reads(3), ["model", "under"]);
 }
 
 #[test]

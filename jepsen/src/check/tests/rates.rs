@@ -113,3 +113,38 @@ fn a_lowered_limit_holds_after_a_second() {
     assert_eq!(admitted_at(1000), CLEAN);
     assert_eq!(admitted_at(1200), ["over"]);
 }
+
+#[test]
+fn only_the_hostile_account_may_find_no_room() {
+    for (request, expected) in [
+        (Request::Invent(1), &CLEAN[..]),
+        (check_of(1), &["neighbour"]),
+    ] {
+        let refused = |script: &mut Script| {
+            script.unplaced(request, Answer::NotApplied("state_full".into()));
+        };
+        assert_eq!(objections(Workload::Crowded, refused), expected);
+    }
+}
+
+#[test]
+fn a_healthy_window_counts_no_more_than_it_has_admitted() {
+    for (used, expected) in [(3, &CLEAN[..]), (4, &["under"])] {
+        let counted = |script: &mut Script| {
+            fill(script, 2);
+            script.admit(check_of(1), &[used]);
+        };
+        assert_eq!(objections(Workload::Burst, counted), expected);
+    }
+}
+
+#[test]
+fn the_hostile_accounts_refusals_excuse_no_other() {
+    let refused_early = objections(Workload::Burst, |script| {
+        fill(script, 2);
+        let hostile = script.unplaced(Request::Invent(1), Answer::NotApplied("state_full".into()));
+        hostile.workload = Workload::Crowded;
+        script.refuse(check_of(1), 0, &[45]);
+    });
+    assert_eq!(refused_early, ["under"]);
+}
