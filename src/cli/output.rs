@@ -113,9 +113,13 @@ pub fn or_unlimited(count: Option<u64>) -> String {
 
 /// Keys as the commands take them.
 pub fn show_keys(keys: &Keys) -> String {
+    or_blank((!keys.0.is_empty()).then(|| key_pairs(keys)))
+}
+
+/// The same, but empty where there are none.
+pub fn key_pairs(keys: &Keys) -> String {
     let pairs = keys.0.iter().map(|(name, value)| format!("{name}={value}"));
-    let pairs: Vec<String> = pairs.collect();
-    or_blank((!pairs.is_empty()).then(|| pairs.join(" ")))
+    Vec::from_iter(pairs).join(" ")
 }
 
 /// From a second up it is rounded up to whole seconds, so waiting for that long is enough.

@@ -24,7 +24,7 @@ pub struct Demand<'a> {
     pub limit: &'a Limit,
     pub key: Key,
     pub account: Option<&'a Account>,
-    /// Who holds the counter, if this makes it.
+    /// Who holds the counter once this is charged to it.
     pub tenant: Tenant,
     /// `None` when there is no limit.
     pub allowance: Option<u64>,

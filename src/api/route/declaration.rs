@@ -278,7 +278,6 @@ pub trait Taken {
 
 impl Taken for Shared {}
 impl<T> Taken for Extension<T> {}
-
 impl<T> Taken for Option<Extension<T>> {}
 impl Taken for axum::body::Body {}
 

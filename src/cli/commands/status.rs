@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 
 use crate::cli::failure::exit_code;
 use crate::cli::flags::connection::Connection;
-use crate::cli::output::{BAD, GOOD, clean, counted, fields, or_blank, paint, table};
+use crate::cli::output::{BAD, GOOD, clean, counted, fields, key_pairs, or_blank, paint, table};
 use crate::wire::{Format, Holding, Leap, Member, Notify, Records, Status};
 
 pub async fn run(connection: &Connection) -> anyhow::Result<ExitCode> {
@@ -147,11 +147,7 @@ fn webhooks(notify: &Notify) -> String {
 }
 
 fn holding(it: &Holding) -> String {
-    let name = it.keys.0.iter().map(|(name, id)| format!("{name}={id}"));
-    let (name, records) = (
-        String::from_iter(name),
-        counted(it.records as usize, "record"),
-    );
+    let (name, records) = (key_pairs(&it.keys), counted(it.records as usize, "record"));
     let (tag, bytes, percent) = (&it.tag, ByteSize(it.bytes), it.percent);
     let limit = it.limit.iter().map(|name| format!("{name}'s "));
     let cap = String::from_iter(limit) + &it.cap;

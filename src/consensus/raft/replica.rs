@@ -223,7 +223,7 @@ impl Replica {
         });
         drop(ledger);
         if !applied.discarded.is_empty() {
-            // Ten million counters take a second to free.
+            // Freeing a table takes time in proportion to its counters.
             Background::start(move || drop(applied.discarded)).ok();
         }
         if applied.recalls > 0 {

@@ -60,9 +60,9 @@ impl Ledger {
             (&Settlement::Extend { ttl_ms }, Some(mut open), _) => {
                 let expires_at = open.starts_at.max(now).plus(ttl_ms);
                 self.edit_record(id, &open, |it| it.reservation = Some((id, expires_at)));
-                let Reservation { holds, serial, .. } = Arc::make_mut(&mut open);
-                holds.retain(|hold| !self.was_reset(hold, *serial));
-                Arc::make_mut(&mut open).expires_at = expires_at;
+                let extended = Arc::make_mut(&mut open);
+                (extended.holds).retain(|hold| !self.was_reset(hold, extended.serial));
+                extended.expires_at = expires_at;
                 self.open.insert(&id, open);
             }
             (Settlement::Confirm { units, .. }, _, Some(ended))

@@ -274,7 +274,7 @@ impl Ledger {
         })
     }
 
-    /// The same for a demand's counter, which its tenant holds if it is new.
+    /// The same for a demand's counter, which its tenant holds from then on.
     pub(super) fn edit_for<R>(
         &mut self,
         demand: &Demand,
