@@ -33,7 +33,7 @@ impl Direct {
 
     pub async fn answer(
         self,
-        gate: &Gate,
+        (gate, room): &(Gate, batch::Room),
         caller: &Caller,
         request: Request<impl super::json::Source>,
     ) -> Response {
@@ -55,7 +55,12 @@ impl Direct {
             return failure.into_response();
         }
         let Direct::Decision { reserves } = self else {
-            let answer = Box::pin(batch::decide(&gate.decisions, &caller.request_id, body));
+            let answer = Box::pin(batch::decide(
+                &gate.decisions,
+                room,
+                &caller.request_id,
+                body,
+            ));
             return answer.await.into_response();
         };
         // hyper reads the next request into the answer's map, so one map serves a connection.

@@ -43,11 +43,15 @@ pub async fn read_bytes(mut body: impl Source, most: usize) -> Result<Bytes, Fai
             }
         }
     }
-    // Closing on a caller who is still sending would reset the connection before it reads the answer.
+    discard(body);
+    Err(too_large(most))
+}
+
+/// Closing on a caller who is still sending would reset the connection before it reads the answer.
+pub fn discard(mut body: impl Source) {
     tokio::spawn(timeout(DISCARD_TIMEOUT, async move {
         while body.frame().await.is_some_and(|frame| frame.is_ok()) {}
     }));
-    Err(too_large(most))
 }
 
 pub fn too_large(most: usize) -> Failure {

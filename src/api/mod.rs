@@ -89,7 +89,7 @@ pub fn router(
         .fallback(async || Failure::from(Code::NotFound))
         .method_not_allowed_fallback(async || Failure::from(Code::MethodNotAllowed))
         .with_state(limiter);
-    let gate = Some(Gate { decisions, tokens });
+    let gate = Some((Gate { decisions, tokens }, batch::Room::default()));
     Routes {
         gate,
         router,

@@ -28,6 +28,7 @@ use super::connections::{Connection, Connections};
 use super::direct::Direct;
 use super::failure::Failure;
 use super::gateway::Gate;
+use super::http::batch::Room;
 use super::json;
 use super::origin::Screen;
 use crate::env::clock::{sleep, timeout};
@@ -48,7 +49,7 @@ pub const DRAIN_TIMEOUT: Duration = Duration::from_millis(2200);
 /// What a listener serves.
 pub struct Routes {
     /// For the [`Direct`] routes, if the listener has them.
-    pub(super) gate: Option<Gate>,
+    pub(super) gate: Option<(Gate, Room)>,
     pub(super) router: Router,
     pub(super) screen: Screen,
 }

@@ -1,6 +1,7 @@
 //! The handle by which the rest of the node uses consensus.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use parking_lot::RwLockReadGuard;
@@ -69,6 +70,11 @@ impl Consensus {
     ) -> impl Future<Output = Result<Executed, Unavailable>> + Send + use<> {
         let answer = self.replica.submissions.push(command, deadline);
         async move { answer?.await.unwrap_or(Err(Unavailable::Unknown)) }
+    }
+
+    /// Says whether callers are waiting for their turn at a core, so that proposals wait for them.
+    pub fn expect_crowd(&self, is_crowded: bool) {
+        (self.replica.submissions.is_crowded).store(is_crowded, Ordering::Relaxed);
     }
 
     /// Waits until this node's ledger holds everything that was decided before the call.

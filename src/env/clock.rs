@@ -82,3 +82,16 @@ impl Throttle {
         }
     }
 }
+
+/// A walk over small records that rests as a [`Throttle`] does. It blocks.
+pub fn throttled<T>(records: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
+    /// Few enough for the throttle, and enough that reading the clock costs little.
+    const RECORDS_PER_STEP: usize = 128;
+    let mut throttle = Throttle::start();
+    records.enumerate().map(move |(number, record)| {
+        if number.is_multiple_of(RECORDS_PER_STEP) {
+            throttle.step();
+        }
+        record
+    })
+}

@@ -9,6 +9,7 @@ use parking_lot::RwLockReadGuard;
 use tokio::sync::Semaphore;
 
 use super::error::Error;
+use super::turns::Turns;
 use crate::consensus::{Consensus, Unavailable};
 use crate::env::clock::{Instant, sleep, timeout_at};
 use crate::env::threads::blocking;
@@ -40,6 +41,7 @@ pub struct LedgerHandle {
     pub is_closing: AtomicBool,
     /// Lets one `scan` run at a time.
     pub scans: Arc<Semaphore>,
+    pub turns: Turns,
 }
 
 impl LedgerHandle {

@@ -16,6 +16,7 @@ mod outbox;
 mod overview;
 mod read;
 mod reporter;
+mod turns;
 mod upgrade;
 
 use std::sync::Arc;
@@ -36,6 +37,7 @@ pub use self::overview::TRAFFIC_SECONDS;
 use self::overview::{Activity, Overview};
 use self::read::Reads;
 use self::reporter::{Alarm, Reporter};
+use self::turns::Turns;
 use crate::consensus::{self, Consensus, Host};
 use crate::env::clock::sleep;
 use crate::env::random;
@@ -78,6 +80,7 @@ impl Limiter {
             seed,
             is_closing: AtomicBool::new(false),
             scans: Arc::new(Semaphore::new(1)),
+            turns: Turns::new(),
         });
         let reporter = Arc::new(Reporter::new(incarnation, ledger.clone(), alarm));
         Ok(Arc::new(Limiter {
@@ -136,6 +139,16 @@ impl Limiter {
         self.reporter.run().await;
     }
 
+    /// Shares the CPU among accounts when it is short, for as long as it is polled.
+    pub async fn give_turns(self: Arc<Self>) {
+        let LedgerHandle {
+            turns, consensus, ..
+        } = &*self.ledger;
+        turns
+            .run(|is_behind| consensus.expect_crowd(is_behind))
+            .await;
+    }
+
     pub fn status(&self) -> Status {
         let consensus = &self.ledger.consensus;
         let (cluster, is_ready) = (consensus.status(), self.ledger.readiness().is_ok());
@@ -168,6 +181,7 @@ impl Limiter {
             unshown_counters: self.reporter.burst.lock().unshown_counters(),
             lost_holders: ledger.lost_holders(now),
             waiting: self.decisions.waiting(),
+            waiting_for_cpu: self.ledger.turns.waiting(),
         }
     }
 
@@ -205,6 +219,7 @@ pub struct Status {
     pub unshown_counters: usize,
     pub lost_holders: usize,
     pub waiting: usize,
+    pub waiting_for_cpu: usize,
     /// With the time that it was undone, if it was.
     pub leap: Option<(Leap, Option<Time>)>,
     pub expired_reservations: u64,

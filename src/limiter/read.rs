@@ -9,11 +9,13 @@ use super::bounds::short_text;
 use super::handle::{LedgerHandle, deadline};
 use super::keys::{self, counter_keys, read_keys};
 use super::reporter::Reporter;
+use super::turns::Purpose;
+use crate::env::clock::{Throttle, throttled};
 use crate::ledger::{
     Account, Demand, Keys, Ledger, Rejection, Reservation, ReservationId, Settled, Time, Usage,
     limit_index, operation,
 };
-use crate::policy::{Kind, Period, Policy};
+use crate::policy::{ACCOUNT_KEY, Kind, Period, Policy};
 use crate::wire;
 
 /// A stretch of a list, and the position to go on from if there is more.
@@ -48,7 +50,16 @@ pub struct Reads {
 
 impl Reads {
     pub async fn usage(&self, name: &str, keys: &wire::Keys) -> Result<Usage, Error> {
-        let now = self.ledger.catch_up(deadline()).await?;
+        let deadline = deadline();
+        let account = keys.0.iter().find(|pair| pair.0 == ACCOUNT_KEY);
+        if let Some(turn) = self
+            .ledger
+            .turns
+            .take(Purpose::Begin, || account.or(keys.0.first()))?
+        {
+            turn.wait().await?;
+        }
+        let now = self.ledger.catch_up(deadline).await?;
         let ledger = self.ledger.read()?;
         let keys = counter_keys(&ledger, name, keys, false)?;
         self.usage_in(&ledger, name, &keys, now)
@@ -95,7 +106,7 @@ impl Reads {
         };
         self.ledger
             .scan(move || {
-                let listed = counters.filter(|usage| {
+                let listed = throttled(counters).filter(|usage| {
                     let level = usage.standing.level;
                     level.used > 0 && (!only_spent || level.remaining == Some(0))
                 });
@@ -138,7 +149,7 @@ impl Reads {
         let open = self.ledger.read()?.open_reservations();
         self.ledger
             .scan(move || {
-                let listed = open.iter().filter(|(_, held)| {
+                let listed = throttled(open.iter()).filter(|(_, held)| {
                     only.as_deref().is_none_or(|name| *held.operation == *name)
                 });
                 Page::of(
@@ -172,7 +183,8 @@ impl Reads {
         self.ledger
             .scan(move || {
                 let (index, frozen) = consensus.freeze();
-                (index, frozen.digest())
+                let mut throttle = Throttle::start();
+                (index, frozen.digest_in_steps(|| throttle.step()))
             })
             .await
     }

@@ -129,6 +129,7 @@ fn start_tasks(
     let seeded = tokio::spawn(seed(limiter.clone(), policy_file));
     tokio::spawn(webhook::deliver(limiter.events.clone(), signer));
     tokio::spawn(limiter.clone().report());
+    tokio::spawn(limiter.clone().give_turns());
     seeded
 }
 

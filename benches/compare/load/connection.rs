@@ -16,6 +16,8 @@ pub enum Protocol {
     Http,
     /// A reserve, and then the confirm of what it answered.
     ReserveAndConfirm,
+    /// A flood, whose every answer is fine. Any but a 200 counts as refused. A reserve is confirmed with this body.
+    Flood(Option<&'static str>),
     /// `/v1/batch`.
     Batch,
     Redis,
@@ -118,11 +120,23 @@ impl Connection {
                 let reply = socket.http(request).await?;
                 match verdict(reply)? {
                     Answer::Admitted => {
-                        let confirm = confirm_of(reply).context("a reserve gave no id")?;
+                        let confirm = confirm_of(reply, "{}").context("a reserve gave no id")?;
                         verdict(socket.http(confirm.as_bytes()).await?)
                     }
                     answer => Ok(answer),
                 }
+            }
+            Transport::Plain(Protocol::Flood(confirm), socket) => {
+                let reply = socket.http(request).await?;
+                let is_admitted = reply.starts_with(b"HTTP/1.1 200");
+                if let Some(confirm) = confirm.and_then(|body| confirm_of(reply, body)) {
+                    socket.http(confirm.as_bytes()).await?;
+                }
+                Ok(if is_admitted {
+                    Answer::Admitted
+                } else {
+                    Answer::Refused
+                })
             }
             Transport::Plain(_, socket) => verdict(socket.http(request).await?),
         }
@@ -146,10 +160,10 @@ fn verdict(reply: &[u8]) -> Result<Answer> {
     }
 }
 
-fn confirm_of(reply: &[u8]) -> Option<String> {
+fn confirm_of(reply: &[u8], body: &str) -> Option<String> {
     let (_, rest) = str::from_utf8(reply).ok()?.split_once(r#""id":""#)?;
     let (id, _) = rest.split_once('"')?;
-    Some(post(&format!("/v1/reservations/{id}/confirm"), "{}"))
+    Some(post(&format!("/v1/reservations/{id}/confirm"), body))
 }
 
 pub struct Socket {

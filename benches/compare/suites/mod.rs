@@ -1,12 +1,16 @@
 //! The suites. Each starts its own systems, prints its table, and adds its targets to the report.
 
 mod baseline;
+mod capacity;
 mod checkpoint;
 mod expiry;
 mod failover;
+mod floods;
+mod hostile;
 mod idle;
 mod latency;
 mod memory;
+mod operator;
 mod overload;
 mod scale;
 mod state;
@@ -42,6 +46,12 @@ pub enum Suite {
     Expiry,
     /// Three times the load that it can carry, and a quiet account beside a flood
     Overload,
+    /// A quiet account beside each kind of flood
+    Floods,
+    /// A probe beside an operator's reads and changes, at ten times the counters
+    Operator,
+    /// Memory beside the sizing guide, for each kind of record
+    Capacity,
     /// Writes to disk with no load
     Idle,
     /// Requests a second, beside another build of Quorate
@@ -57,6 +67,12 @@ impl Suite {
             Suite::Latency => latency::LOADS.map(|it| it.0.name().into()).into(),
             Suite::Memory => memory::KINDS.map(|it| it.0.into()).into(),
             Suite::Overload => overload::LOADS.map(|it| it.0.into()).into(),
+            Suite::Floods => floods::floods().iter().map(|it| it.0.into()).collect(),
+            Suite::Operator => operator::JOBS.map(|it| it.0.into()).into(),
+            Suite::Capacity => {
+                let kinds = capacity::kinds().into_iter().map(|it| it.0);
+                kinds.chain([capacity::MIX]).map(Into::into).collect()
+            }
             Suite::Baseline => baseline::LOADS.map(|it| it.0.name().into()).into(),
             _ => Vec::new(),
         }
@@ -69,7 +85,7 @@ impl Suite {
             Suite::Traffic => &["nginx", "redis-server"],
             Suite::Failover => &["etcd"],
             Suite::Memory => &["redis-server"],
-            Suite::Overload => &["taskset"],
+            Suite::Overload | Suite::Floods => &["taskset"],
             _ => &[],
         }
     }
@@ -85,6 +101,9 @@ impl Suite {
             Suite::Scale => scale::run(options, report).await,
             Suite::Expiry => expiry::run(options, report).await,
             Suite::Overload => overload::run(options, report).await,
+            Suite::Floods => floods::run(options, report).await,
+            Suite::Operator => operator::run(options, report).await,
+            Suite::Capacity => capacity::run(options, report).await,
             Suite::Idle => idle::run(options, report).await,
             Suite::Baseline => baseline::run(options, report).await,
         }

@@ -11,6 +11,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::QUICK_S;
+use super::floods::QUIET_P99_S;
 use crate::load::{Answer, KEY, Keys, Samples, Tally, post};
 use crate::options::Options;
 use crate::report::Bound::{AtLeast, AtMost};
@@ -26,8 +27,6 @@ const HEAVY_LIMITS: usize = 16;
 const BULKY_KEYS: [&str; 8] = ["a", "b", "c", "d", "e", "f", "g", "h"];
 /// A node sheds only an overload that lasts, so the start of a flood is left out.
 const ONSET: Duration = Duration::from_secs(4);
-/// What a running node promises.
-const ANSWER_WITHIN_S: f64 = 2.0;
 const QUIET_PER_SECOND: f64 = 100.0;
 /// A flood lasts for this many turns.
 const TURNS: u32 = 4;
@@ -174,7 +173,7 @@ impl Trial<'_> {
             &what("a quiet account's p99"),
             time,
             quiet_p99,
-            AtMost(ANSWER_WITHIN_S),
+            AtMost(QUIET_P99_S),
         );
 
         let leader = self.cluster.leader().await?;

@@ -58,6 +58,8 @@ pub struct Status {
 #[derive(Deserialize)]
 pub struct Records {
     pub counters: u64,
+    pub total: u64,
+    pub bytes: u64,
 }
 
 #[derive(Deserialize)]

@@ -4,12 +4,14 @@ use std::future::poll_fn;
 use std::io::Write;
 use std::pin::Pin;
 use std::task::Poll;
+use std::time::Duration;
 
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde::{Serialize, Serializer};
 use serde_json::json;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::check::{self, CHECK, RESERVE};
 use super::reservations;
@@ -17,6 +19,7 @@ use crate::api::access::{RequestId, Role, X_REQUEST_ID};
 use crate::api::failure::Failure;
 use crate::api::route::{JSON, Route, examples, schemas};
 use crate::api::{decision, json};
+use crate::env::clock::timeout;
 use crate::env::random;
 use crate::ledger::Decision;
 use crate::limiter::{Decisions, Error};
@@ -27,6 +30,34 @@ pub const BATCH: &str = "/v1/batch";
 /// A little over what the answer to a check with one limit takes.
 const ANSWER_BYTES: usize = 320;
 
+/// The memory that the large batches under way may take together. Others wait unread.
+const ROOM_BYTES: usize = 32 << 20;
+const ROOM_TIMEOUT: Duration = Duration::from_secs(1);
+/// A body of up to this size needs no room.
+const SMALL_BYTES: usize = 8 << 10;
+
+pub struct Room(Semaphore);
+
+impl Default for Room {
+    fn default() -> Room {
+        Room(Semaphore::new(ROOM_BYTES))
+    }
+}
+
+impl Room {
+    /// For a body of this length, if that is known.
+    async fn take(&self, length: Option<u64>) -> Result<Option<SemaphorePermit<'_>>, Failure> {
+        let length = length.map_or(MAX_BATCH_BYTES, |it| it as usize);
+        if !(SMALL_BYTES..=MAX_BATCH_BYTES).contains(&length) {
+            return Ok(None);
+        }
+        // The keys are held twice, and a call takes about 1 KiB while it is decided.
+        let bytes = 2 * length + ((length / 64).min(MAX_BATCH_CALLS) << 10);
+        let taken = timeout(ROOM_TIMEOUT, self.0.acquire_many(bytes as u32)).await;
+        Ok(taken.map_err(|_| Code::Overloaded)?.ok())
+    }
+}
+
 pub fn route() -> Route {
     let call = json!({"path": CHECK, "body": {"operation": "search", "keys": {"account": "acme"}}});
     let answer = json!({"status": 200, "body": examples::admission("search", 1)});
@@ -35,6 +66,7 @@ pub fn route() -> Route {
         .without_quorum()
         .summary("Make up to 1,000 calls at once")
         .note("Each is decided on its own, and none may wait. Whatever becomes of them, the batch is a 200.")
+        .fails([Code::Overloaded])
         .takes_json::<BatchBody>(true)
         .takes(json!({"calls": [call]}))
         .with_schema::<wire::Answers>()
@@ -49,9 +81,17 @@ enum Answer {
 
 pub async fn decide(
     decisions: &Decisions,
+    room: &Room,
     id: &RequestId,
     body: impl json::Source,
 ) -> Result<Response, Failure> {
+    let _room = match room.take(body.size_hint().upper()).await {
+        Ok(room) => room,
+        Err(failure) => {
+            json::discard(body);
+            return Err(failure);
+        }
+    };
     let bytes = json::read_bytes(body, MAX_BATCH_BYTES).await?;
     let batch: BatchBody = json::parse(&bytes)?;
     if batch.calls.len() > MAX_BATCH_CALLS {

@@ -168,6 +168,10 @@ fn set_gauges(status: &Status, outbox: &OutboxStatus) {
         ("quorate_state_bytes_max", status.max.bytes),
         ("quorate_open_reservations", records.open_reservations as _),
         ("quorate_waiting_requests", status.waiting as u64),
+        (
+            "quorate_requests_waiting_for_cpu",
+            status.waiting_for_cpu as u64,
+        ),
         ("quorate_lost_shares", status.lost_holders as u64),
         ("quorate_slices", status.unshown_counters as u64),
     ] {

@@ -144,7 +144,13 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             ..Settings::new(args.data_dir.clone())
         },
     };
-    let runtime = tokio::runtime::Runtime::new().context(NO_THREAD)?;
+    // Tasks that overflow a worker's queue are the oldest. Taking them first keeps the order of arrival.
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime
+        .global_queue_interval(1)
+        .enable_all()
+        .build()
+        .context(NO_THREAD)?;
     let stopped = runtime.block_on(node::run(settings));
     // Dropping the runtime would wait for a name lookup or a checkpoint, which nobody needs now.
     runtime.shutdown_background();

@@ -1,6 +1,7 @@
 //! Carries this node's proposals to whoever leads, again and again until they are answered.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -38,6 +39,8 @@ pub struct Submissions {
     proofs: Arc<Proofs>,
     proposer: Mutex<Proposer>,
     has_work: Notify,
+    /// Callers wait for a core somewhere else than in the runtime's queue.
+    pub is_crowded: AtomicBool,
 }
 
 impl Submissions {
@@ -46,6 +49,7 @@ impl Submissions {
             proofs,
             proposer: Mutex::new(Proposer::new(incarnation)),
             has_work: Notify::new(),
+            is_crowded: AtomicBool::new(false),
         }
     }
 
@@ -159,8 +163,12 @@ impl Forwarder {
     /// lingers too, which leaves the core time to read the rest and refuse them. A resend does not.
     async fn linger(&self, taken: u64) {
         let (callers, started) = (self.callers.metrics(), Instant::now());
-        let proposer = &self.submissions.proposer;
-        while callers.global_queue_depth() >= CROWD
+        let Submissions {
+            proposer,
+            is_crowded,
+            ..
+        } = &*self.submissions;
+        while (is_crowded.load(Ordering::Relaxed) || callers.global_queue_depth() >= CROWD)
             && started.elapsed() < LINGER_AT_MOST
             && !proposer.lock().has_pending_after(taken)
         {

@@ -27,6 +27,8 @@ const MOST_WAIT: Duration = Duration::from_millis(600);
 const SMALL: usize = 32;
 /// The quickest of this many small proposals is taken for the time of a commit.
 pub const SMALL_COMMITS: usize = 3;
+/// A lane's first so many are never put behind another's.
+const FEW: usize = 64;
 const LEAST_ROOM: usize = 256;
 /// Accounts share lanes by a hash that they cannot predict.
 const LANES: usize = 1024;
@@ -44,6 +46,8 @@ struct Spell {
 pub struct Shedding {
     hasher: Keyed,
     queued: Vec<usize>,
+    /// Those of them that let others go first.
+    crowding: Vec<usize>,
     busy_lanes: usize,
     behind: Option<Spell>,
     /// How many commands the log takes in [`Shedding::wait`], as last seen.
@@ -58,6 +62,7 @@ impl Default for Shedding {
         Shedding {
             hasher: Keyed::default(),
             queued: vec![0; LANES],
+            crowding: vec![0; LANES],
             busy_lanes: 0,
             behind: None,
             room: LEAST_ROOM,
@@ -68,10 +73,14 @@ impl Default for Shedding {
 }
 
 impl Shedding {
-    /// Only decisions have a lane. All else finishes work or steers the cluster, and is never shed.
+    /// Whose it is. What steers the cluster has no lane.
     pub fn lane(&self, command: &Command) -> Option<Lane> {
-        let Command::Decide(request) = command else {
-            return None;
+        let request = match command {
+            Command::Decide(request) => request,
+            Command::Settle(id, _) => {
+                return Some(Lane(self.hasher.hash_one(id.lane()) as usize % LANES));
+            }
+            _ => return None,
         };
         let mut keys = request.parts().map(|part| &part.keys);
         let hash = match keys.clone().find_map(|keys| keys.get(ACCOUNT_KEY)) {
@@ -79,6 +88,21 @@ impl Shedding {
             None => (self.hasher).hash_one(keys.find_map(|keys| keys.iter().next())),
         };
         Some(Lane(hash as usize % LANES))
+    }
+
+    /// How many commands a proposal should have at most. Whoever comes next waits for those under way,
+    /// so they are kept to a part of the wait. A slow disk or link needs each to carry all that it can.
+    pub fn proposal_size(&self) -> usize {
+        match self.wait() == LEAST_WAIT {
+            true => (self.room / 3).max(LEAST_ROOM / 2),
+            false => usize::MAX,
+        }
+    }
+
+    /// Whether a command of this lane should let other lanes' go first, in a queue that `is_long`.
+    pub fn is_crowding(&self, Lane(lane): Lane, is_long: bool) -> bool {
+        // One that passed its own lane's earlier commands would be out of order.
+        self.crowding[lane] > 0 || is_long && self.queued[lane] >= FEW
     }
 
     /// Whether to turn a decision away from a queue of this `length`. What is left of one that
@@ -108,16 +132,18 @@ impl Shedding {
         exceeds
     }
 
-    pub fn enter(&mut self, lane: Option<Lane>) {
+    pub fn enter(&mut self, lane: Option<Lane>, is_crowding: bool) {
         if let Some(Lane(lane)) = lane {
             self.busy_lanes += usize::from(self.queued[lane] == 0);
             self.queued[lane] += 1;
+            self.crowding[lane] += usize::from(is_crowding);
         }
     }
 
-    pub fn leave(&mut self, lane: Option<Lane>) {
+    pub fn leave(&mut self, lane: Option<Lane>, is_crowding: bool) {
         if let Some(Lane(lane)) = lane {
             self.queued[lane] -= 1;
+            self.crowding[lane] -= usize::from(is_crowding);
             self.busy_lanes -= usize::from(self.queued[lane] == 0);
         }
     }

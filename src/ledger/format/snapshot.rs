@@ -77,6 +77,11 @@ impl Frozen {
 
     /// Equal on two nodes just when their ledgers are.
     pub fn digest(self) -> u128 {
+        self.digest_in_steps(|| {})
+    }
+
+    /// It calls `rest` between small steps.
+    pub fn digest_in_steps(self, mut rest: impl FnMut()) -> u128 {
         let (mut sum, mut bytes) = (0_u128, Vec::new());
         for part in self.parts {
             part(&mut |item| {
@@ -86,6 +91,7 @@ impl Frozen {
                 hash.copy_from_slice(&blake3::hash(&bytes).as_bytes()[..16]);
                 sum = sum.wrapping_add(u128::from_le_bytes(hash));
             });
+            rest();
         }
         sum
     }

@@ -15,6 +15,7 @@ pub use self::adjust::Adjusting;
 use super::Error;
 use super::handle::{LedgerHandle, deadline};
 use crate::consensus::{Change, ChangeResult, Unavailable};
+use crate::env::clock::Throttle;
 use crate::storage::backup;
 
 /// A frozen view costs memory as the ledger moves on, so a reader that has stopped is not waited for.
@@ -55,7 +56,9 @@ impl Admin {
         tokio::task::spawn_blocking(move || {
             let _turn = turn;
             let send = |bytes| runtime.block_on(sender.send_timeout(bytes, READER_PATIENCE));
+            let mut throttle = Throttle::start();
             backup::write(index, taken_at, frozen)
+                .inspect(|_| throttle.step())
                 .try_for_each(send)
                 .ok();
         });

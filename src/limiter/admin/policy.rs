@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Admin;
+use crate::env::clock::throttled;
 use crate::env::threads::blocking;
 use crate::ledger::{Account, Command, Outcome, Place};
 use crate::limiter::Error;
@@ -78,7 +79,7 @@ impl Admin {
                 let message = "the policy is empty; if you sent a file with curl, use --data-binary, since -d joins its lines";
                 return Err(Error::Invalid(message.to_owned()));
             }
-            Ok((orphans(&new, accounts.iter()), new))
+            Ok((orphans(&new, throttled(accounts.iter())), new))
         });
         let (orphans, new) = checked.await??;
         self.ledger.check_policy(&new)?;

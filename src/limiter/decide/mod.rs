@@ -23,6 +23,7 @@ use super::Error;
 use super::handle::{LedgerHandle, PATIENCE, unexpected};
 use super::overview::Activity;
 use super::reporter::Reporter;
+use super::turns::{Purpose, Turn};
 use crate::burst::{Spent, Step, Tentative};
 use crate::consensus::Unavailable;
 use crate::env::clock::Instant;
@@ -41,6 +42,8 @@ enum Begun {
     Decided(Decision),
     Ask(ResolvedRequest, Tentative),
     Wait(ResolvedRequest, Duration),
+    /// The node is short of CPU.
+    Queued(Turn),
 }
 
 impl Decisions {
@@ -76,10 +79,18 @@ impl Decisions {
     ) -> Result<Decision, Error> {
         let started = Instant::now();
         let mut deadline = started + PATIENCE;
-        let (mut has_caught_up, mut is_dry) = (false, false);
+        let (mut has_caught_up, mut has_had_turn, mut is_dry) = (false, false, false);
         loop {
             let begun = self.ledger.proven().and_then(|(ledger, now)| {
                 let (mut request, wait_ms) = read(ledger.policy())?.resolve(&ledger)?;
+                if !std::mem::replace(&mut has_had_turn, true)
+                    && let Some(turn) = self
+                        .ledger
+                        .turns
+                        .take(Purpose::Begin, || request.first.asker(ledger.rules()))?
+                {
+                    return Ok(Begun::Queued(turn));
+                }
                 is_dry = request.parts().all(|part| part.dry_run);
                 // A dry run says what would happen now; waiting would only hold up real requests.
                 if wait_ms > 0 && !is_dry {
@@ -99,6 +110,10 @@ impl Decisions {
                 Ok(Begun::Wait(request, wait)) => {
                     deadline = started + wait + PATIENCE;
                     Box::pin(self.decide_by(request, started + wait)).await
+                }
+                Ok(Begun::Queued(turn)) => {
+                    turn.wait().await?;
+                    continue;
                 }
                 Err(error) => Err(error),
             };

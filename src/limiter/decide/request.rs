@@ -81,8 +81,8 @@ impl<'policy> Request<'policy, '_> {
         let wait_ms = self.wait_ms.unwrap_or(head.operation.wait_ms);
         let wait_ms = in_range("wait_ms", wait_ms, 0, MAX_WAIT_MS)?;
         let reserve = || {
-            let (high, low) = random::ulid().into();
-            let id = ReservationId(high, low);
+            let tenant = ledger.rules().tenant(first.asker(ledger.rules()));
+            let id = ReservationId::new(random::ulid().into(), tenant);
             Reserve { id, ttl_ms }
         };
         let others = rest.iter().map(|part| self.resolve_part(ledger, part));

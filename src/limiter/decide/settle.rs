@@ -9,6 +9,7 @@ use crate::ledger::{
 use crate::limiter::Error;
 use crate::limiter::bounds::{count, ttl_ms};
 use crate::limiter::handle::{deadline, unexpected};
+use crate::limiter::turns::Purpose;
 use crate::policy::Kind;
 use crate::wire::MAX_RESULT_BYTES;
 
@@ -32,9 +33,13 @@ impl Decisions {
             Settlement::Release { .. } => 0,
         };
         let is_confirm = matches!(settlement, Settlement::Confirm { .. });
+        let deadline = deadline();
+        if let Some(turn) = self.ledger.turns.take(Purpose::Settle, || id.lane())? {
+            turn.wait().await?;
+        }
         let settled = self
             .ledger
-            .submit(Command::Settle(id, settlement), deadline())
+            .submit(Command::Settle(id, settlement), deadline)
             .await;
         match settled.map_err(|it| {
             if is_confirm {

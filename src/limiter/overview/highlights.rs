@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::env::clock::Throttle;
+use crate::env::clock::throttled;
 use crate::ledger::{Key, Level, Reservation, ReservationId, Time, Usage};
 use crate::limiter::Error;
 use crate::limiter::handle::LedgerHandle;
@@ -15,8 +15,6 @@ use crate::policy::Kind;
 
 /// The length of each list.
 pub const MOST: usize = 50;
-/// Few enough for the throttle, and enough that reading the clock costs little.
-const RECORDS_PER_STEP: usize = 128;
 
 pub struct Highlights {
     pub at: Time,
@@ -70,14 +68,8 @@ fn share(level: Level) -> Option<u128> {
 }
 
 /// Ends early if the node stops.
-fn throttled<T>(handle: &LedgerHandle, all: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
-    let mut throttle = Throttle::start();
-    all.enumerate().map_while(move |(number, record)| {
-        if number.is_multiple_of(RECORDS_PER_STEP) {
-            throttle.step();
-        }
-        (!handle.is_closing()).then_some(record)
-    })
+fn walk<T>(handle: &LedgerHandle, all: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
+    throttled(all).take_while(|_| !handle.is_closing())
 }
 
 impl Highlights {
@@ -97,7 +89,7 @@ impl Highlights {
             };
             // A new policy may have removed the limit meanwhile.
             let Ok(counters) = counters else { continue };
-            for usage in throttled(handle, counters) {
+            for usage in walk(handle, counters) {
                 let level = usage.standing.level;
                 let Some(share) = share(level).filter(|_| level.used > 0) else {
                     continue;
@@ -110,7 +102,7 @@ impl Highlights {
 
         let open = handle.read()?.open_reservations();
         let (mut reservations, mut all_reservations) = (First::new(), 0);
-        for (id, held) in throttled(handle, open.iter()) {
+        for (id, held) in walk(handle, open.iter()) {
             all_reservations += 1;
             reservations.offer(*id, || (*id, held.clone()));
         }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use super::queue::{Caller, Proposed, Queue};
+use super::queue::{Caller, MAX_PROPOSAL_BYTES, Proposed, Queue};
 use super::shedding::SMALL_COMMITS;
 use crate::consensus::Unavailable;
 use crate::env::clock::Instant;
@@ -20,8 +20,6 @@ use crate::ledger::{Answer, Command, Incarnation, Proposal, Time};
 /// With few under way, the queue fills while they commit, and proposals grow with the load.
 const MAX_PENDING: usize = 2;
 const MAX_PROPOSAL_COMMANDS: usize = 2048;
-/// A heavier command travels alone.
-const MAX_PROPOSAL_BYTES: usize = 256 << 10;
 
 // Every pending proposal may span the same change of leader, which says nothing of the disk.
 const _: () = assert!(SMALL_COMMITS > MAX_PENDING);
@@ -94,7 +92,8 @@ impl Proposer {
     }
 
     fn propose(&mut self, now: Instant, time: Time) -> Option<Arc<Proposal>> {
-        let size = self.queue.len().min(MAX_PROPOSAL_COMMANDS);
+        let most = MAX_PROPOSAL_COMMANDS.min(self.queue.shedding.proposal_size());
+        let size = self.queue.len().min(most);
         let (mut commands, mut callers) = (Vec::with_capacity(size), Vec::with_capacity(size));
         let mut bytes = 0;
         while commands.len() < size

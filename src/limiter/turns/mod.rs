@@ -1,0 +1,121 @@
+//! Sharing the CPU among accounts, when there is too little of it.
+//!
+//! Left alone, requests would wait in their sockets and in the runtime's queue, where nothing knows
+//! whose they are. So while the runtime is behind, each is read and then waits in a fair [`queue`].
+//! One task lets a few go on, and then goes to the back of the runtime's queue itself. That keeps the
+//! runtime's queue short, and holds nobody up while a core is free.
+
+mod queue;
+
+use std::future::poll_fn;
+use std::hash::{BuildHasher, Hash};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::task::Poll;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, oneshot};
+
+use self::queue::FairQueue;
+pub use self::queue::Purpose;
+use crate::consensus::Unavailable;
+use crate::env::clock::Instant;
+use crate::env::random::Keyed;
+
+/// The runtime is behind if its queue holds this much work.
+const BEHIND: Duration = Duration::from_millis(20);
+/// That is measured once in so many requests.
+const MEASURE_EVERY: u32 = 64;
+
+/// Says whether the request is in time.
+pub struct Turn(oneshot::Receiver<bool>);
+
+impl Turn {
+    pub async fn wait(self) -> Result<(), Unavailable> {
+        let is_in_time = self.0.await.unwrap_or(false);
+        is_in_time.then_some(()).ok_or(Unavailable::Overloaded)
+    }
+}
+
+pub struct Turns {
+    is_behind: AtomicBool,
+    requests: AtomicU32,
+    has_work: Notify,
+    hasher: Keyed,
+    queue: Mutex<FairQueue<oneshot::Sender<bool>>>,
+}
+
+impl Turns {
+    pub fn new() -> Turns {
+        Turns {
+            is_behind: AtomicBool::new(false),
+            requests: AtomicU32::new(0),
+            has_work: Notify::new(),
+            hasher: Keyed::default(),
+            queue: Mutex::new(FairQueue::new(Handle::current().metrics().num_workers())),
+        }
+    }
+
+    /// What a request must wait for, if anything. `asker` gives the key that says whose it is.
+    pub fn take<K: Hash>(
+        &self,
+        purpose: Purpose,
+        asker: impl FnOnce() -> K,
+    ) -> Result<Option<Turn>, Unavailable> {
+        if !self.is_behind.load(Relaxed) {
+            if (self.requests.fetch_add(1, Relaxed)).is_multiple_of(MEASURE_EVERY) {
+                self.has_work.notify_one();
+            }
+            return Ok(None);
+        }
+        let (account, mut turn) = (self.hasher.hash_one(asker()), None);
+        let caller = || {
+            let (sender, receiver) = oneshot::channel();
+            turn = Some(Turn(receiver));
+            sender
+        };
+        self.queue
+            .lock()
+            .join(account, purpose, Instant::now(), caller);
+        self.has_work.notify_one();
+        turn.map(Some).ok_or(Unavailable::Overloaded)
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.queue.lock().len()
+    }
+
+    /// Gives the turns, for as long as it is polled. `tell` hears whether the runtime is behind.
+    pub async fn run(&self, tell: impl Fn(bool)) {
+        loop {
+            let started = Instant::now();
+            go_to_the_back().await;
+            let now = Instant::now();
+            let called = self.queue.lock().round(now);
+            let is_behind = now - started >= BEHIND || !called.is_empty();
+            if self.is_behind.swap(is_behind, Relaxed) != is_behind {
+                tell(is_behind);
+            }
+            for (caller, is_in_time) in called {
+                caller.send(is_in_time).ok();
+            }
+            if !is_behind {
+                self.has_work.notified().await;
+            }
+        }
+    }
+}
+
+/// Lets every task run that is ready now. tokio's `yield_now` may come back ahead of them.
+async fn go_to_the_back() {
+    let mut has_gone = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_gone, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}
