@@ -144,10 +144,10 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             ..Settings::new(args.data_dir.clone())
         },
     };
-    // Tasks that overflow a worker's queue are the oldest. Taking them first keeps the order of arrival.
+    // By default, tasks that overflow a worker's own queue wait for as long as that is busy.
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime
-        .global_queue_interval(1)
+        .global_queue_interval(2)
         .enable_all()
         .build()
         .context(NO_THREAD)?;

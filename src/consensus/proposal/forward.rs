@@ -126,6 +126,8 @@ pub struct Forwarder {
 impl Forwarder {
     /// `format` gives the ledger's, which is the one that the leader is sure to read.
     pub async fn run(self, format: impl Fn() -> Format) {
+        let cores = self.callers.metrics().num_workers() as u32;
+        self.submissions.proposer.lock().run_on(cores);
         self.votes
             .for_each_leader(|vote| self.feed(vote.node, &format))
             .await;

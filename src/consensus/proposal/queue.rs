@@ -89,8 +89,10 @@ impl Queue {
         if length >= MAX_QUEUED_COMMANDS
             || self.bytes + queued.weight > MAX_QUEUED_BYTES
             || queued.weight > MAX_COMMAND_BYTES
-            || (queued.lane_to_shed())
-                .is_some_and(|lane| self.shedding.sheds(lane, length, is_nearly_full))
+            || (queued.lane_to_shed()).is_some_and(|lane| {
+                self.shedding
+                    .sheds(lane, length, is_nearly_full, queued.caller.asked)
+            })
         {
             return Err(Unavailable::Overloaded);
         }

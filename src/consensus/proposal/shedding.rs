@@ -30,6 +30,9 @@ pub const SMALL_COMMITS: usize = 3;
 /// A lane's first so many are never put behind another's.
 const FEW: usize = 64;
 const LEAST_ROOM: usize = 256;
+/// At this pace, refusals take about a tenth of a core.
+pub const REFUSAL_EVERY: Duration = Duration::from_micros(125);
+const REFUSAL_BURST: Duration = Duration::from_millis(50);
 /// Accounts share lanes by a hash that they cannot predict.
 const LANES: usize = 1024;
 
@@ -53,6 +56,9 @@ pub struct Shedding {
     /// How many commands the log takes in [`Shedding::wait`], as last seen.
     room: usize,
     has_shed: bool,
+    /// The least time between two refusals, on average.
+    pub refusal_every: Duration,
+    refused_until: Option<Instant>,
     /// How long the last small proposals took.
     small_commits: [Duration; SMALL_COMMITS],
 }
@@ -67,6 +73,8 @@ impl Default for Shedding {
             behind: None,
             room: LEAST_ROOM,
             has_shed: false,
+            refusal_every: Duration::ZERO,
+            refused_until: None,
             small_commits: [MOST_WAIT; SMALL_COMMITS],
         }
     }
@@ -107,9 +115,9 @@ impl Shedding {
 
     /// Whether to turn a decision away from a queue of this `length`. What is left of one that
     /// `is_nearly_full` is kept for others than a flood, overload or not.
-    pub fn sheds(&mut self, lane: Lane, length: usize, is_nearly_full: bool) -> bool {
+    pub fn sheds(&mut self, lane: Lane, length: usize, is_nearly_full: bool, now: Instant) -> bool {
         match self.is_overloaded() && length >= self.room {
-            true => self.exceeds_share(lane, self.room),
+            true => self.exceeds_share(lane, self.room) && (is_nearly_full || self.may_refuse(now)),
             false => is_nearly_full && self.exceeds_share(lane, length / 2),
         }
     }
@@ -120,6 +128,14 @@ impl Shedding {
         self.is_overloaded()
             && waited >= SPELL.max(self.wait() * 2)
             && self.exceeds_share(lane, self.room)
+    }
+
+    /// Refusals that took all the CPU would leave the log none. The rest of a flood waits behind all others.
+    fn may_refuse(&mut self, now: Instant) -> bool {
+        let from = self.refused_until.map_or(now, |until| until.max(now));
+        let may = from - now < REFUSAL_BURST;
+        self.refused_until = Some(from + self.refusal_every * u32::from(may));
+        may
     }
 
     fn is_overloaded(&self) -> bool {

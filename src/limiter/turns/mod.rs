@@ -22,11 +22,12 @@ pub use self::queue::Purpose;
 use crate::consensus::Unavailable;
 use crate::env::clock::Instant;
 use crate::env::random::Keyed;
+use crate::env::threads::blocking;
 
 /// The runtime is behind if its queue holds this much work.
 const BEHIND: Duration = Duration::from_millis(20);
 /// That is measured once in so many requests.
-const MEASURE_EVERY: u32 = 64;
+const MEASURE_EVERY: u32 = 128;
 
 /// Says whether the request is in time.
 pub struct Turn(oneshot::Receiver<bool>);
@@ -107,7 +108,8 @@ impl Turns {
     }
 }
 
-/// Lets every task run that is ready now. tokio's `yield_now` may come back ahead of them.
+/// Lets every task run that is ready now: those of this worker, and then those in the runtime's shared
+/// queue, where a task goes that another thread wakes. tokio's `yield_now` may come back ahead of both.
 async fn go_to_the_back() {
     let mut has_gone = false;
     poll_fn(|context| {
@@ -118,4 +120,5 @@ async fn go_to_the_back() {
         Poll::Pending
     })
     .await;
+    blocking(|| ()).await.ok();
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use super::queue::{Caller, MAX_PROPOSAL_BYTES, Proposed, Queue};
-use super::shedding::SMALL_COMMITS;
+use super::shedding::{REFUSAL_EVERY, SMALL_COMMITS};
 use crate::consensus::Unavailable;
 use crate::env::clock::Instant;
 use crate::env::landmark;
@@ -71,6 +71,11 @@ impl Proposer {
         };
         self.queue.push(command, caller)?;
         Ok(receipt)
+    }
+
+    /// Bounds its refusals to what so many cores can spare.
+    pub fn run_on(&mut self, cores: u32) {
+        self.queue.shedding.refusal_every = REFUSAL_EVERY / cores;
     }
 
     pub fn can_propose(&self) -> bool {
