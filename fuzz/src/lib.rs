@@ -104,7 +104,7 @@ fn load(chunk: &[u8]) {
 }
 
 fn assert_round_trip(ledger: &Ledger) {
-    let file: Vec<u8> = backup::write(1, ledger.stamp().now, ledger.freeze())
+    let file: Vec<u8> = backup::write(1, ledger.stamp().now, ledger.freeze(), std::iter::empty())
         .flatten()
         .collect();
     let (_, copy) = backup::load(&file[..]).unwrap();

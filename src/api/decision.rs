@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::access::RequestId;
 use super::text;
-use crate::ledger::{Account, Decision, Refusal, Standing};
+use crate::ledger::{Account, Decision, Refusal, Standing, stated_window_ms};
 use crate::policy::{Counts, Facts, Kind, Limit, Quota, Rate, RateHeaders};
 use crate::wire::HEADER_SUFFIXES;
 
@@ -50,6 +50,7 @@ pub fn explain(decision: &Decision, refusal: Refusal, request_id: &str) -> (Stat
         remaining: level.remaining,
         reset_at: reset_at.as_deref(),
         retry_after_ms: decision.retry_after_ms(),
+        window_ms: standing.and_then(|it| stated_window_ms(limit, &it.key)),
     };
     let status = StatusCode::from_u16(limit.status).expect("the policy allows only real statuses");
     (status, decision.policy.refusal(refusal.limit, &facts))
@@ -136,7 +137,8 @@ pub fn write_headers(map: &mut HeaderMap, decision: &Decision, max_subject_bytes
         let scope = utf8_percent_encode(&scope, ESCAPED);
         headers.put_prefixed(prefix, const { suffix("scope") }, scope);
         let escaped = |part| utf8_percent_encode(part, ESCAPED_IN_LIST).to_string();
-        let subject = Vec::from_iter(standing.key.parts().map(escaped)).join(",");
+        let subject =
+            Vec::from_iter(standing.key.parts().take(limit.per.len()).map(escaped)).join(",");
         let is_sealed = (limit.per.iter()).any(|key| decision.policy.key(key).is_sealed);
         if !limit.per.is_empty() && !is_sealed && subject.len() <= max_subject_bytes {
             headers.put_prefixed(prefix, const { suffix("subject") }, subject);
@@ -152,7 +154,8 @@ fn write_rate(headers: &mut Headers, limit: &Limit, standing: &Standing, rate: &
     let reset_at = refusal.and_then(|it| it.retry_at).or(level.reset_at);
     let reset_at = reset_at.unwrap_or(decision.now);
     let reset_s = reset_at.since(decision.now).div_ceil(1000);
-    let window_s = rate.window_ms.div_ceil(1000);
+    let window_ms = stated_window_ms(limit, &standing.key).unwrap_or(rate.window_ms);
+    let window_s = window_ms.div_ceil(1000);
     match decision.policy.responses.rate_headers {
         RateHeaders::Draft6 => {
             headers.put(name!("ratelimit-limit"), allowance);
@@ -188,6 +191,7 @@ fn write_quota(headers: &mut Headers, limit: &Limit, standing: &Standing, quota:
     }
     headers.put_prefixed(prefix, const { suffix("used") }, level.used);
     let cost = match quota.counts {
+        Counts::Units if limit.amount.is_some() => standing.amount,
         Counts::Units => decision.parts[standing.part].1,
         Counts::Requests => 1,
     };

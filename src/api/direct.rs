@@ -16,7 +16,7 @@ use crate::wire::Code;
 
 #[derive(Clone, Copy)]
 pub enum Direct {
-    Decision { reserves: bool },
+    Decision(check::Verb),
     Batch,
     ForwardAuth(ForwardAuth),
 }
@@ -24,8 +24,7 @@ pub enum Direct {
 impl Direct {
     pub fn of(path: &str) -> Option<Direct> {
         match path {
-            check::CHECK => Some(Direct::Decision { reserves: false }),
-            check::RESERVE => Some(Direct::Decision { reserves: true }),
+            _ if let Some(verb) = check::Verb::of(path) => Some(Direct::Decision(verb)),
             batch::BATCH => Some(Direct::Batch),
             _ => ForwardAuth::of(path).map(Direct::ForwardAuth),
         }
@@ -54,7 +53,7 @@ impl Direct {
         if let Err(failure) = gate.tokens.admit(&head.headers) {
             return failure.into_response();
         }
-        let Direct::Decision { reserves } = self else {
+        let Direct::Decision(verb) = self else {
             let answer = Box::pin(batch::decide(
                 &gate.decisions,
                 room,
@@ -66,7 +65,7 @@ impl Direct {
         // hyper reads the next request into the answer's map, so one map serves a connection.
         let mut headers = head.headers;
         headers.clear();
-        let answer = check::decide(&gate.decisions, &caller.request_id, body, reserves, headers);
+        let answer = check::decide(&gate.decisions, &caller.request_id, body, verb, headers);
         answer.await.into_response()
     }
 }

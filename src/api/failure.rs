@@ -99,8 +99,20 @@ impl From<Error> for Failure {
                 failure.body.place = place.map(text::place);
                 failure
             }
-            Error::UpgradePending(pending) => {
-                let message = format!("a policy with `history` or `max_bytes` {pending}");
+            Error::UnknownOverride => Code::UnknownOverride.into(),
+            Error::ForeignCursor => Code::ForeignCursor.into(),
+            Error::JournalTrimmed(message) => Failure::new(Code::JournalTrimmed, message),
+            Error::ChargesLost(last) => {
+                let message = format!(
+                    "no member has the charges that come next; to go on past them, give after={}",
+                    text::charge_id(last)
+                );
+                Failure::new(Code::ChargesLost, message)
+            }
+            Error::JournalUnavailable => Code::JournalUnavailable.into(),
+            Error::NeedsMetering(_) => Code::UpgradePending.into(),
+            Error::UpgradePending(what, pending) => {
+                let message = format!("{what} {pending}");
                 Failure::new(Code::UpgradePending, message).held_by(pending)
             }
             Error::RejectedUntil(rejection, place, pending) => {
@@ -130,10 +142,18 @@ impl From<Rejection> for Failure {
             Rejection::MissingSize(_) => Code::MissingSize,
             Rejection::ReservationRequired(_) => Code::ReservationRequired,
             Rejection::IdempotencyUnsupported(_) => Code::IdempotencyUnsupported,
-            Rejection::Unsuitable { .. } | Rejection::FutureRefund => Code::InvalidRequest,
+            Rejection::Unsuitable { .. } | Rejection::FutureTime | Rejection::AlreadyExpired => {
+                Code::InvalidRequest
+            }
+            Rejection::UnknownAmount { .. } => Code::UnknownAmount,
+            Rejection::MissingAmount { .. } => Code::MissingAmount,
+            Rejection::BehindHistory { .. } => Code::BehindHistory,
+            Rejection::TooLarge(_) => Code::CountTooLarge,
+            Rejection::UnknownGrant => Code::UnknownGrant,
+            Rejection::TooManyGrants(_) => Code::TooManyGrants,
             Rejection::UnknownLimit { .. } => Code::UnknownLimit,
             Rejection::UnknownReservation => Code::UnknownReservation,
-            Rejection::IdempotencyConflict => Code::IdempotencyConflict,
+            Rejection::IdempotencyConflict | Rejection::GrantConflict => Code::IdempotencyConflict,
             Rejection::Ended(State::Confirmed) => Code::AlreadyConfirmed,
             Rejection::Ended(State::Released) => Code::AlreadyReleased,
             Rejection::Ended(State::Expired | State::Open) => Code::Expired,

@@ -35,7 +35,9 @@ pub use self::connections::Connections;
 pub use self::envoy::messages as envoy_messages;
 use self::failure::Failure;
 use self::gateway::Gate;
-use self::http::{accounts, batch, check, counters, members, node, policy, reservations};
+use self::http::{
+    accounts, batch, billing, check, counters, grants, members, node, policy, reservations,
+};
 use self::origin::Screen;
 use self::route::{Group, JSON, Route};
 pub use self::server::{DRAIN_TIMEOUT, Routes, serve};
@@ -44,10 +46,12 @@ use crate::wire::Code;
 
 /// Every route, in the order in which a reader meets it and a test sends its example.
 #[rustfmt::skip]
-const GROUPS: [Group; 9] = [
+const GROUPS: [Group; 11] = [
     ("decisions", "Whether a request may go ahead. A policy's `[responses]` can rename the headers.", decision_routes),
     ("reservations", "Units that are held until the work has ended.", reservations::routes),
     ("counters", "What has been used, and corrections to it.", counters::routes),
+    ("grants", "What one counter has beside its plan: prepaid units, and a value of its own.", grants::routes),
+    ("billing", "The journal of charges, and the export of periods.", billing::routes),
     ("accounts", "Plans, seats and overrides.", accounts::routes),
     ("policy", "The limits and operations, as TOML.", policy::routes),
     ("overview", "The page, and what it reads. These routes answer from the node's own replica, which may be a moment behind.", page::routes),

@@ -1,15 +1,22 @@
 //! The ledger's times, ids, keys and pages as callers see them.
 
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
 use jiff::fmt::temporal::DateTimePrinter;
+use jiff::tz::TimeZone;
 use ulid::Ulid;
 use utoipa::openapi::{ObjectBuilder, Type};
 
-use crate::ledger::{Account, Calendar, Place, Rejection, ReservationId, Time, Zones};
-use crate::limiter::Error;
+use crate::ledger::{
+    Account, Amounts, Bound, Calendar, Place, Rejection, ReservationId, Time, Zones,
+};
+use crate::limiter::{Cursor, Error};
 use crate::policy::{Kind, Limit};
 use crate::wire;
 
 const RESERVATION_PREFIX: &str = "rsv_";
+const CHARGE_PREFIX: &str = "chg_";
 const DEFAULT_PAGE: usize = 100;
 const MAX_PAGE: usize = 1000;
 
@@ -53,6 +60,81 @@ pub fn parse_reservation_id(text: &str) -> Result<ReservationId, Rejection> {
 pub fn keys<'a>(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> wire::Keys {
     let owned = pairs.map(|(name, value)| (name.to_owned(), value.to_owned()));
     wire::Keys(owned.collect())
+}
+
+/// `None` for what never ends.
+pub fn end(time: Time) -> Option<String> {
+    (time != Time::NEVER).then(|| instant(time))
+}
+
+pub fn counts(amounts: &Amounts) -> BTreeMap<String, u64> {
+    amounts
+        .iter()
+        .map(|(name, count)| (name.to_string(), count))
+        .collect()
+}
+
+/// Ids sort as their charges do.
+pub fn charge_id(Cursor { number, cluster }: Cursor) -> String {
+    format!("{CHARGE_PREFIX}{number:016x}{cluster:016x}")
+}
+
+pub fn parse_charge_id(text: &str) -> Result<Cursor, Error> {
+    let digits = text.strip_prefix(CHARGE_PREFIX).filter(|it| it.len() == 32);
+    let id = digits.and_then(|it| u128::from_str_radix(it, 16).ok());
+    let id = id.ok_or_else(|| Error::Invalid("after: not a cursor that a page gave".to_owned()))?;
+    Ok(Cursor {
+        number: (id >> 64) as u64,
+        cluster: id as u64,
+    })
+}
+
+/// A date or a time in a query. One that is empty is not given.
+fn parse_bound(field: &str, text: Option<&str>) -> Result<Option<Bound>, Error> {
+    let Some(text) = text.filter(|it| !it.is_empty()) else {
+        return Ok(None);
+    };
+    // A `+` that was not encoded arrives as a space.
+    let time = match text.rsplit_once(' ').filter(|it| it.0.contains(':')) {
+        Some((time, offset)) => format!("{time}+{offset}").parse::<Timestamp>(),
+        None => text.parse(),
+    };
+    let date = || {
+        text.parse()
+            .ok()
+            .filter(|_| !text.contains(':'))
+            .map(Bound::Date)
+    };
+    let bound = time.ok().map(|it| Bound::Instant(it.into())).or_else(date);
+    let fault = || {
+        Error::Invalid(format!(
+            "{field}: expected a date, such as 2027-01-01, or an RFC 3339 time with its offset"
+        ))
+    };
+    bound.map(Some).ok_or_else(fault)
+}
+
+/// `from` and `to`, of which the second must be the later.
+pub fn parse_range(from: Option<&str>, to: Option<&str>) -> Result<[Option<Bound>; 2], Error> {
+    match [parse_bound("from", from)?, parse_bound("to", to)?] {
+        [Some(from), Some(to)] if to.time(&TimeZone::UTC) <= from.time(&TimeZone::UTC) => {
+            Err(Error::Invalid(
+                "to: must be after from, since it is the first that is left out".to_owned(),
+            ))
+        }
+        range => Ok(range),
+    }
+}
+
+/// Takes a list's own parameters out of a query whose others are keys.
+pub fn take_page(query: &mut wire::Keys) -> Result<(Option<u128>, usize), Error> {
+    let size = take(query, "limit").map(|it| it.parse().unwrap_or(0));
+    parse_page(take(query, "cursor"), size)
+}
+
+pub fn take(query: &mut wire::Keys, name: &str) -> Option<String> {
+    let position = query.0.iter().position(|pair| pair.0 == name)?;
+    Some(query.0.remove(position).1)
 }
 
 pub fn cursor(position: u128) -> String {

@@ -47,7 +47,7 @@ use self::unshared::Unshared;
 pub use self::unshared::{Spent, Tentative};
 use crate::ledger::{
     Admission, Admitted, Decision, Demand, Evaluation, Found, Incarnation, Ledger, Lent, Now,
-    Refusal, Rejection, Report, ResolvedRequest, Spend, Standing, Time, Verdict, demands, evaluate,
+    Refusal, Rejection, Report, ResolvedRequest, Spend, Standing, Time, Verdict, evaluate,
 };
 use crate::policy::{ACCOUNT_KEY, Algorithm, Kind, Rate};
 
@@ -125,11 +125,18 @@ impl Burst {
         self.tick(ledger, now);
         let clock = self.clock;
         let accounts = ledger.accounts_of(request);
-        let mut demands = demands(ledger.rules(), &accounts, request)?;
+        let mut demands = ledger.demands(ledger.rules(), &accounts, request, clock)?;
         if request.idempotency.is_some_and(|it| ledger.remembers(it)) {
             let paid_for =
                 (demands.iter_mut()).filter(|it| it.is_unshared() && !it.binds_repeats());
             paid_for.for_each(|demand| demand.amount = 0);
+        }
+        if request.record.is_some() {
+            self.is_report_due |= (demands.iter()).any(|it| it.limit.local_allowances.is_some());
+            let charged = self
+                .unshared
+                .charge(ledger, &accounts, &demands, clock, clock);
+            return charged.map(Step::Ask);
         }
         let found: SmallVec<[_; 4]> = demands.iter().map(|it| ledger.find(it)).collect();
         let decided = |request: &ResolvedRequest, standings, verdict| {

@@ -295,7 +295,11 @@ fn a_lowered_limit_leaves_room_for_the_share_that_a_lost_holder_had() {
             .unwrap()
     };
     let by_account = |scene: &mut Scene| {
-        let overrides = [("a".to_owned(), crate::policy::Allowance::Exactly(200))].into();
+        let overrides = [(
+            "a".to_owned(),
+            crate::policy::Allowance::Exactly(200).into(),
+        )]
+        .into();
         scene.set_account(Account {
             overrides,
             ..account()
@@ -357,6 +361,7 @@ fn a_reset_waits_for_what_holders_have_admitted() {
         keys: cluster.scene.request(0).first.keys,
         adjustment: Adjustment::Reset,
         idempotency: None,
+        reference: None,
     };
     assert!(matches!(cluster.scene.run(reset), Ok(Outcome::Recalled)));
     cluster.report();

@@ -108,7 +108,8 @@ impl Unshared {
         let settled = tentative.charges.into_iter().filter_map(|charge| {
             let (index, key) = (ledger.limit_of(charge.table)?, charge.standing.key.clone());
             let mut demand = Demand::new(ledger.rules(), index, key, charge.account.as_deref(), 0);
-            demand.part = charge.standing.part;
+            (demand.part, demand.allowance) =
+                (charge.standing.part, charge.standing.level.allowance);
             let is_kept = spent == Spent::All || spent == Spent::Requests && demand.binds_repeats();
             if let Some((held, counters)) = charge.held.zip(self.tables.get_mut(&charge.table)) {
                 demand.amount = if is_kept { held.amount } else { 0 };

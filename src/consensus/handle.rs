@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::RwLockReadGuard;
 use tokio::sync::watch;
 
+use super::journal::{Keeper, Mended};
 use super::membership::{Change, Changes, Me};
 use super::raft::{Election, Replica};
 use super::status::{Observer, Status, Survey};
@@ -14,8 +15,8 @@ use super::transport::message::{ChangeResult, Refused};
 use super::{Unavailable, time};
 use crate::env::clock::{Instant, timeout};
 use crate::env::threads::Thread;
-use crate::ledger::{Command, Executed, Frozen, Ledger, Now, PolicyText, Time};
-use crate::storage::{MemberState, NodeId, Store};
+use crate::ledger::{Command, Executed, Frozen, Ledger, Now, PolicyText, Segment, Time};
+use crate::storage::{Journal, MemberState, NodeId, Store};
 
 #[derive(Clone)]
 pub struct Consensus {
@@ -26,6 +27,7 @@ pub struct Consensus {
     pub(super) election: Arc<Election>,
     pub(super) changes: Arc<Changes>,
     pub(super) observer: Arc<Observer>,
+    pub(super) keeper: Arc<Keeper>,
 }
 
 impl Consensus {
@@ -80,6 +82,22 @@ impl Consensus {
     /// Waits until this node's ledger holds everything that was decided before the call.
     pub async fn catch_up(&self, deadline: Instant) -> Result<Now, Unavailable> {
         self.replica.proofs.fresh(deadline).await
+    }
+
+    pub fn journal(&self) -> &Arc<Journal> {
+        &self.replica.journal
+    }
+
+    /// How much of the journal this node lacked a moment ago.
+    pub fn missing_journal_bytes(&self) -> u64 {
+        self.keeper.missing_bytes.load(Ordering::Relaxed)
+    }
+
+    /// Fetches what this node lacks of a segment of the journal.
+    pub async fn mend(&self, segment: Segment) -> Mended {
+        let keeper = self.keeper.clone();
+        let mended = self.run(async move { keeper.mend(&segment).await.ok() });
+        mended.await.flatten().unwrap_or(Mended::Unknown)
     }
 
     /// The policy of the last [`Command::PreparePolicy`].

@@ -18,6 +18,7 @@
 //! | [`time`] | Cluster time, and the quorum proof |
 //! | [`proposal`] | From a caller's command to the leader's inbox; load shedding |
 //! | [`raft`] | openraft's state machine and network; elections, snapshots and the leader's work |
+//! | [`journal`] | Writing the journal, and filling its holes from peers |
 //! | [`membership`] | This node's identity; forming, joining and changing a cluster |
 //! | [`status`], [`upgrade`] | What operators are told, and the move to a newer format |
 //! | [`server`] | Hands each peer's message to whoever answers it |
@@ -42,6 +43,7 @@
 //! nothing of limits: what a command means is the ledger's business.
 
 mod handle;
+mod journal;
 mod membership;
 mod proposal;
 mod raft;
@@ -58,6 +60,7 @@ mod upgrade;
 mod votes;
 
 pub use self::handle::Consensus;
+pub use self::journal::Mended;
 pub use self::membership::Change;
 pub use self::raft::Notice;
 pub use self::settings::Settings;

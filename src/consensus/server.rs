@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
+use super::journal::Keeper;
 use super::membership::{Changes, Me};
 use super::proposal::Inbox;
 use super::raft::{self, Election, Inbound, Leader, LostEntries, Raft};
@@ -41,6 +42,7 @@ pub struct Server {
     pub inbound: Arc<Inbound>,
     pub changes: Arc<Changes>,
     pub observer: Arc<Observer>,
+    pub keeper: Arc<Keeper>,
 }
 
 impl Server {
@@ -161,6 +163,7 @@ impl Server {
                 let leave = tokio::spawn(async move { me.become_a(MemberState::Removed).await });
                 leave.await.ok().map(|()| Reply::Done)
             }
+            Rpc::Journal { segment, range } => self.keeper.serve(segment, range).await,
             Rpc::Status => Some(Reply::Status(self.observer.node_status())),
             Rpc::Refusals => Some(Reply::Refusals(self.observer.dashboard.refusals())),
         }

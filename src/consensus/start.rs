@@ -7,6 +7,7 @@ use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
 use super::handle::Consensus;
+use super::journal::Keeper;
 use super::membership::{self, Bootstrap, Changes, Coordinator, Halt, Me, track};
 use super::proposal::{Forwarder, Inbox};
 use super::raft::{
@@ -23,7 +24,7 @@ use crate::env::net::Listener;
 use crate::env::random;
 use crate::env::threads::{NO_THREAD, Thread, blocking};
 use crate::ledger::{Format, Incarnation};
-use crate::storage::{Cluster, Directory, Identity, Store};
+use crate::storage::{Cluster, Directory, Identity, Journal, Store};
 
 /// What consensus needs from the rest of the node.
 pub struct Host {
@@ -42,6 +43,7 @@ impl Consensus {
             "quorate_checkpoints_total",
             "quorate_snapshots_installed_total",
             "quorate_leader_changes_total",
+            "quorate_journal_fetched_bytes_total",
         ] {
             metrics::counter!(name).increment(0);
         }
@@ -102,7 +104,9 @@ async fn boot(
         timeouts,
         callers,
     };
+    let founded = me.clone();
     let leader = Arc::new(Leader {
+        cluster: Box::new(move || founded.cluster.get().map_or(0, |it| it.id)),
         raft: raft.clone(),
         votes: votes.clone(),
         peers: peers.clone(),
@@ -170,7 +174,13 @@ async fn boot(
         replica: replica.clone(),
         dashboard,
     });
+    let keeper = Arc::new(Keeper {
+        replica: replica.clone(),
+        peers: peers.clone(),
+        missing_bytes: 0.into(),
+    });
     let server = Arc::new(Server {
+        keeper: keeper.clone(),
         me: me.clone(),
         raft: raft.clone(),
         votes: votes.clone(),
@@ -197,6 +207,8 @@ async fn boot(
     tasks.spawn(election.clone().watch_disk());
     tasks.spawn(inbound.drop_abandoned());
     tasks.spawn(compaction.run());
+    tasks.spawn(keeper.clone().write());
+    tasks.spawn(keeper.clone().tend());
     tasks.spawn(coordinator.tend());
     tasks.spawn(track::leaders(me.clone(), votes));
     tasks.spawn(track::health(me.clone(), peers.clone()));
@@ -210,6 +222,7 @@ async fn boot(
         election,
         changes,
         observer,
+        keeper,
     })
 }
 
@@ -277,7 +290,8 @@ fn open(settings: &Settings, host: Host) -> anyhow::Result<(Arc<Me>, Store, Arc<
         Some(checkpoint) => (checkpoint.load()?, checkpoint.meta().clone()),
         None => Default::default(),
     };
-    let replica = Replica::new(ledger, &meta, host.incarnation, host.notice);
+    let journal = Journal::open(directory.path())?;
+    let replica = Replica::new(ledger, journal, &meta, host.incarnation, host.notice);
     directory.raise_format(replica.format())?;
     check_hold(settings, replica.format())?;
     let replica = Arc::new(replica);

@@ -88,6 +88,8 @@ pub trait Disk {
 pub trait File: io::Read + Send + Sync {
     /// Keeps other processes out until it is dropped.
     fn try_lock(&self) -> Result<(), TryLockError>;
+    /// Says how many bytes there were. That is fewer than asked for only at the file's end.
+    fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize>;
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
     fn sync_all(&self) -> io::Result<()>;
     fn sync_data(&self) -> io::Result<()>;

@@ -7,10 +7,12 @@ use smallvec::SmallVec;
 use super::table::{Holdings, Lack, check_cap};
 use super::value::terms::{Shape, Terms};
 use super::{
-    Account, Accounts, Key, Keys, Level, Rejection, ResolvedPart, ResolvedRequest, Rules, Standing,
-    Tenant,
+    Account, Accounts, Credit, Key, Keys, Level, Rejection, ResolvedPart, ResolvedRequest, Rules,
+    Standing, Stated, Tenant, WINDOW_KEY,
 };
-use crate::policy::{self, Counts, Kind, Limit, MAX_COUNT, Operation, Policy, Quota, Rate};
+use crate::policy::{
+    self, Counts, Kind, Limit, MAX_COUNT, Operation, Overage, Policy, Quota, Rate,
+};
 
 /// Why code that meets a counter may count on the kind of its limit.
 pub const SAME_KIND: &str = "a limit's counters are dropped when its kind changes";
@@ -28,6 +30,11 @@ pub struct Demand<'a> {
     pub tenant: Tenant,
     /// `None` when there is no limit.
     pub allowance: Option<u64>,
+    /// What that would be without the counter's override, if it has one.
+    pub planned: Option<Option<u64>>,
+    /// The allowance that the request stated.
+    pub stated: Option<u64>,
+    pub credit: Credit,
     pub amount: u64,
     /// The number of the request's part that makes it.
     pub part: usize,
@@ -39,7 +46,7 @@ pub struct Demand<'a> {
     /// It is an estimate of 0 for work that does cost, so there must be room for one unit.
     needs_room: bool,
     /// Nobody would wait out a delay.
-    is_immediate: bool,
+    pub is_immediate: bool,
 }
 
 impl<'a> Demand<'a> {
@@ -54,10 +61,13 @@ impl<'a> Demand<'a> {
             rules,
             index,
             limit: &rules.policy.limits[index],
+            allowance: Account::allowance(account, &rules.policy, index, &key),
+            planned: None,
+            stated: None,
+            credit: Credit::default(),
             key,
             account,
             tenant: Tenant::NONE,
-            allowance: Account::allowance(account, &rules.policy, index),
             amount,
             part: 0,
             ahead: 0,
@@ -65,6 +75,16 @@ impl<'a> Demand<'a> {
             is_probe: false,
             needs_room: false,
             is_immediate: false,
+        }
+    }
+
+    /// With the allowance that its request stated, if it did.
+    pub fn stating(self, stated: Option<u64>) -> Self {
+        let allowance = stated.or(self.allowance);
+        Demand {
+            allowance,
+            stated,
+            ..self
         }
     }
 
@@ -99,7 +119,10 @@ impl<'a> Demand<'a> {
     }
 
     pub(super) fn terms(&self) -> Terms {
-        Shape::of(self.limit).terms(self.allowance)
+        match self.planned {
+            None => Shape::of(self.limit).terms(self.allowance),
+            Some(planned) => Shape::of(self.limit).overridden(planned, self.allowance),
+        }
     }
 
     /// Whether a node can ever admit it by itself.
@@ -153,11 +176,14 @@ impl<'a> Demand<'a> {
         matches!(self.limit.kind, Kind::Quota(_))
     }
 
-    pub(super) fn rate(&self) -> &'a Rate {
-        match &self.limit.kind {
-            Kind::Rate(rate) => rate,
-            _ => unreachable!("{SAME_KIND}"),
-        }
+    pub(super) fn rate(&self) -> Rate {
+        rate_of(self.limit, &self.key).expect(SAME_KIND)
+    }
+
+    /// Whether the units that do not fit go uncharged.
+    pub(super) fn is_capped(&self) -> bool {
+        let overage = self.limit.quota().and_then(|it| it.overage);
+        overage == Some(Overage::Cap) && !self.limit.shadow
     }
 
     pub(super) fn quota(&self) -> &'a Quota {
@@ -173,6 +199,7 @@ impl<'a> Demand<'a> {
             part: self.part,
             key: self.key.clone(),
             level,
+            amount: self.amount,
             would_refuse: false,
         }
     }
@@ -208,16 +235,47 @@ pub fn limit_index(policy: &Policy, name: &str) -> Result<usize, Rejection> {
     })
 }
 
+/// The key of the counter that an operator names.
 pub fn counter_key(limit: &Limit, keys: &Keys) -> Result<Key, Rejection> {
-    keys.select(&limit.per)
+    let window_ms = keys.get(WINDOW_KEY).filter(|_| limit.from_request);
+    key_for(limit, keys, window_ms.and_then(|it| it.parse().ok()))
+}
+
+/// A window other than the limit's own has a counter of its own: its length is a last part of the key.
+fn key_for(limit: &Limit, keys: &Keys, window_ms: Option<u64>) -> Result<Key, Rejection> {
+    let key = keys
+        .select(&limit.per)
         .map_err(|key| Rejection::MissingKey {
             key: key.to_owned(),
             limit: limit.name.clone(),
-        })
+        })?;
+    Ok(match (&limit.kind, window_ms) {
+        (Kind::Rate(rate), Some(window_ms)) if window_ms != rate.window_ms => {
+            key.parts().chain([&*window_ms.to_string()]).collect()
+        }
+        _ => key,
+    })
 }
 
-/// The demands of a request, part by part in the order of deciding.
-pub fn demands<'a>(
+/// The window of the counter under `key`, if it is not the limit's.
+pub fn stated_window_ms(limit: &Limit, key: &Key) -> Option<u64> {
+    let part = limit
+        .from_request
+        .then(|| key.parts().nth(limit.per.len()))??;
+    part.parse().ok()
+}
+
+/// The limit as a rate, with the window of the counter under `key`.
+fn rate_of(limit: &Limit, key: &Key) -> Option<Rate> {
+    let Kind::Rate(rate) = limit.kind else {
+        return None;
+    };
+    let window_ms = stated_window_ms(limit, key).unwrap_or(rate.window_ms);
+    Some(Rate { window_ms, ..rate })
+}
+
+/// The demands of a request, part by part in the order of deciding, as yet without overrides and grants.
+pub(super) fn demands<'a>(
     rules: &'a Rules,
     accounts: &'a Accounts,
     request: &ResolvedRequest,
@@ -236,7 +294,13 @@ pub fn demands<'a>(
             reserves && part.cost == 0 && operation.cost > 0 && rules.format.charges_all_work();
         for &index in &operation.limits {
             let limit = &rules.policy.limits[index];
-            let asked = asked_of(limit, part);
+            // Work that is over takes no slot, and has no size to refuse.
+            if request.record.is_some() && !matches!(limit.kind, Kind::Rate(_) | Kind::Quota(_)) {
+                continue;
+            }
+            let stated = part.stated.iter().find(|it| it.0 == index);
+            let stated = stated.map_or_else(Stated::default, |it| it.1);
+            let asked = asked_of(limit, part, stated.window_ms);
             if let Ok(Some((key, amount))) = &asked
                 && let Some(first) = (demands[readings..earlier].iter_mut())
                     .find(|other| other.index == index && other.key == *key)
@@ -260,9 +324,10 @@ pub fn demands<'a>(
                 part: number,
                 dry_run: part.dry_run,
                 is_probe: part.is_probe,
-                needs_room: is_blind && amount == 0,
+                needs_room: amount == 0 && (is_blind || reserves && limit.amount.is_some()),
                 is_immediate: request.is_immediate,
                 ..Demand::new(rules, index, key, account.as_deref(), amount)
+                    .stating(stated.allowance)
             };
             let takes_first = |other: &&Demand| {
                 other.shares_counter_with(&demand) && other.is_counted() && !other.dry_run
@@ -278,7 +343,11 @@ pub fn demands<'a>(
 }
 
 /// Which of a limit's counters a part asks, and for how much, unless the limit skips it.
-fn asked_of(limit: &Limit, part: &ResolvedPart) -> Result<Option<(Key, u64)>, Rejection> {
+fn asked_of(
+    limit: &Limit,
+    part: &ResolvedPart,
+    window_ms: Option<u64>,
+) -> Result<Option<(Key, u64)>, Rejection> {
     if part.keys.exempts_any(&limit.per) {
         return Ok(None);
     }
@@ -286,11 +355,20 @@ fn asked_of(limit: &Limit, part: &ResolvedPart) -> Result<Option<(Key, u64)>, Re
         Kind::Size => part
             .size
             .ok_or_else(|| Rejection::MissingSize(limit.name.clone())),
+        _ if let Some(name) = &limit.amount => match part.amounts.get(name) {
+            // A confirm may yet bring it.
+            None if limit.shadow => Ok(0),
+            amount => amount.ok_or_else(|| Rejection::MissingAmount {
+                amount: name.clone(),
+                limit: limit.name.clone(),
+            }),
+        },
         _ if limit.counts() == Counts::Units => Ok(part.cost),
         _ => Ok(1),
     };
-    match (counter_key(limit, &part.keys), amount) {
+    match (key_for(limit, &part.keys, window_ms), amount) {
         (Ok(key), Ok(amount)) => Ok(Some((key, amount))),
+        (Ok(_), Err(missing @ Rejection::MissingAmount { .. })) => Err(missing),
         // A limit in shadow must not turn away a caller who does not send its key yet.
         _ if limit.optional || limit.shadow => Ok(None),
         (Err(missing), _) | (_, Err(missing)) => Err(missing),

@@ -9,7 +9,7 @@
 //!
 //! | module | job |
 //! |---|---|
-//! | [`value`] | Times, keys, ids, accounts, calendars, and the rules of each format |
+//! | [`value`] | Times, keys, ids, accounts, calendars, grants, charges, and the rules of each format |
 //! | [`table`] | The hash table that holds every kind of record, and knows which is due next |
 //! | [`command`] | What a log entry holds, and what comes of it |
 //! | [`demand`] | What a request asks of each of its limits |
@@ -26,6 +26,7 @@
 //!   and no validation. Each entry is applied by the rules of the format that it was written in.
 //! - **An admission never takes a limit over**, even if every share that is out is spent in full.
 //! - **A refusal changes no counter.** Only work that is already done is charged whether it fits or not.
+//! - **Every change of what a quota has confirmed is a [`Charge`]**, which apply gives out for the journal.
 //! - **A proposal is applied at most once, and a reservation ends once**, unless it expires first.
 //! - **Cluster time goes back only when a leap is undone.**
 //!
@@ -53,35 +54,43 @@ mod value;
 pub use self::apply::Applied;
 pub use self::command::batch::{Answer, Batch, Executed, Proposal};
 pub use self::command::outcome::{
-    Accounts, Adjusted, Admission, Decision, Outcome, Place, Refusal, Rejection, Replay, Settled,
-    Verdict,
+    Accounts, Adjusted, Admission, Decision, Granted, Outcome, Place, Refusal, Rejection, Replay,
+    Settled, Usage, Verdict,
 };
 pub use self::command::report::{Admitted, Report, Tally};
 pub use self::command::{
-    Adjustment, Command, Delivery, Idempotency, Reserve, ResolvedPart, ResolvedRequest, Settlement,
-    State,
+    Adjustment, Command, Delivery, Idempotency, Override, Recording, Reserve, ResolvedPart,
+    ResolvedRequest, Settlement, State,
 };
 pub use self::counter::evaluate::{Evaluation, Found, Lent, evaluate};
 pub use self::counter::{Ending, HeldAmount};
-pub use self::demand::{Demand, counter_key, demands, limit_index, new_counters, operation};
+pub use self::demand::{
+    Demand, counter_key, limit_index, new_counters, operation, stated_window_ms,
+};
 pub use self::format::snapshot::{Frozen, Loader};
 pub use self::format::v1::Proposal as ProposalV1;
+pub use self::query::{Bound, Row};
 pub use self::room::Holding;
 pub use self::state::counters::Counters;
 pub use self::state::holders::RECALL_WAIT_MS;
+pub use self::state::journal::{Append, Manifest, Segment};
 pub use self::state::leap::{LEAP_MS, Leap, Undoable};
 pub use self::state::outbox::{Event, News, ReceiverHealth, Spending, UNREACHABLE_AFTER};
 pub use self::state::reservation::Reservation;
 pub use self::state::{Ledger, Records};
-pub use self::value::account::{Account, Named};
+pub use self::value::account::{Account, Named, Scheduled};
 pub use self::value::calendar::Calendar;
+pub use self::value::charge::{Block, Charge, ChargeKind};
 pub use self::value::codec;
 pub use self::value::format::Format;
+pub use self::value::grant::{Grant, GrantTerms, ROLLOVER_PREFIX};
 pub use self::value::id::{CounterId, Digest, Incarnation, ReservationId, SliceId, TableId};
-pub use self::value::key::{Key, Keys};
+pub use self::value::key::{Key, Keys, WINDOW_KEY};
 pub use self::value::rules::{PolicyText, Rules};
 pub use self::value::spend::Spend;
 pub use self::value::tenant::{Size, Tenant};
 pub use self::value::time::{Now, PROOFS_GONE_MS, Stamp, Time};
-pub use self::value::usage::{Level, PeriodUsage, Standing, Usage};
+pub use self::value::usage::{Credit, Level, PeriodUsage, Standing};
+pub use self::value::wallet::Wallet;
+pub use self::value::work::{Amounts, Reference, Stated, Work};
 pub use self::value::zones::Zones;

@@ -32,7 +32,7 @@ pub struct Holding {
 
 impl Ledger {
     /// Of all tables but the limits'.
-    fn other_holdings(&self) -> [&Holdings; 8] {
+    fn other_holdings(&self) -> [&Holdings; 9] {
         [
             self.open.holdings(),
             self.ended.holdings(),
@@ -40,6 +40,7 @@ impl Ledger {
             self.lending.loans.holdings(),
             self.lending.lowered.holdings(),
             self.resets.holdings(),
+            self.grant_ids.holdings(),
             self.settings.accounts.holdings(),
             self.settings.billing.holdings(),
         ]
@@ -55,8 +56,7 @@ impl Ledger {
     }
 
     pub fn held_by(&self, tenant: Tenant) -> Size {
-        let limits =
-            (self.tables.iter()).flat_map(|it| [it.counters.holdings(), it.owners.holdings()]);
+        let limits = self.tables.iter().flat_map(|it| it.holdings());
         let all = limits.chain(self.other_holdings());
         all.map(|holdings| holdings.of(tenant)).sum()
     }

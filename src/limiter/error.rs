@@ -21,11 +21,20 @@ pub enum Error {
         is_refused: bool,
     },
     UnknownAccount,
+    UnknownOverride,
+    ForeignCursor,
+    /// The message says from when the journal is whole.
+    JournalTrimmed(String),
+    /// No member has the charges up to this place.
+    ChargesLost(Cursor),
+    JournalUnavailable,
     BadPolicy(Problems),
     /// With a place if the ledger, and not this node, rejected it.
     Rejected(Rejection, Option<Place>),
-    /// It needs a newer format than the cluster is at.
-    UpgradePending(Pending),
+    /// What it names needs a newer format than the cluster is at.
+    UpgradePending(&'static str, Pending),
+    /// The same, where the members cannot be asked yet. No front end sees it.
+    NeedsMetering(&'static str),
     /// The ledger rejected it, and in a newer format would not have.
     RejectedUntil(Rejection, Place, Pending),
     Unavailable(Unavailable),
@@ -42,6 +51,13 @@ impl From<Unavailable> for Error {
     fn from(unavailable: Unavailable) -> Error {
         Error::Unavailable(unavailable)
     }
+}
+
+/// A place in the journal: after the charge with this number, which that cluster made.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Cursor {
+    pub number: u64,
+    pub cluster: u64,
 }
 
 /// A move to a newer format that has yet to happen.

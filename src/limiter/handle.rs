@@ -18,6 +18,9 @@ use crate::ledger::{Command, Ledger, Now, Outcome, Place, RECALL_WAIT_MS, Time};
 /// What a request may take, apart from its `wait_ms`: the promised 2 s, less time to answer.
 pub const PATIENCE: Duration = Duration::from_millis(1800);
 
+/// A frozen view costs memory as the ledger moves on, so a reader that has stopped is not waited for.
+pub const READER_PATIENCE: Duration = Duration::from_secs(30);
+
 /// A little over what the ledger allows, since cluster time may run slow.
 const RECALL_WAIT: Duration = Duration::from_millis(RECALL_WAIT_MS + 15);
 

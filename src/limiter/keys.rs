@@ -8,16 +8,17 @@
 //! can name a counter.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use smallvec::SmallVec;
 
 use super::Error;
-use super::bounds::{short_text, too_long};
+use super::bounds::{in_range, short_text, too_long};
 use crate::consensus::Unavailable;
-use crate::ledger::{Digest, Keys, Ledger, limit_index};
-use crate::policy::{ACCOUNT_KEY, MAX_KEY_BYTES, MAX_KEYS, Policy, shortened};
+use crate::ledger::{Digest, Keys, Ledger, WINDOW_KEY, limit_index};
+use crate::policy::{ACCOUNT_KEY, Kind, MAX_KEY_BYTES, MAX_KEYS, MAX_WINDOW_MS, Policy, shortened};
 use crate::wire;
 
 const SECRET_PREFIX: &str = "secret:";
@@ -28,6 +29,14 @@ const HASH_DIGITS: usize = 32;
 pub fn is_counted_by(policy: &Policy, limits: &[usize], key: &str) -> bool {
     let counts_by = |limit: &usize| policy.limits[*limit].per.iter().any(|name| name == key);
     key == ACCOUNT_KEY || limits.iter().any(counts_by)
+}
+
+/// The id as requests will give it in the `account` key.
+pub fn canonical_id(policy: &Policy, id: &str) -> Result<Arc<str>, Error> {
+    let id = policy.key(ACCOUNT_KEY).canonical(short_text("id", id)?);
+    Ok(id
+        .map_err(|why| Error::Invalid(format!("id: {why}")))?
+        .into())
 }
 
 /// The keys that name a counter of `limit`, to look at or adjust. A secret may be given as the
@@ -46,10 +55,14 @@ pub fn counter_keys(
     } else {
         (0..policy.limits.len()).collect()
     };
-    if let Some((stray, _)) = keys
-        .iter()
-        .find(|pair| !is_counted_by(policy, &limits, pair.0))
-    {
+    let has_windows =
+        policy.limits[index].from_request && matches!(policy.limits[index].kind, Kind::Rate(_));
+    if let Some(window_ms) = keys.get(WINDOW_KEY).filter(|_| has_windows) {
+        in_range(WINDOW_KEY, window_ms.parse().unwrap_or(0), 1, MAX_WINDOW_MS)?;
+    }
+    if let Some((stray, _)) = keys.iter().find(|pair| {
+        !(is_counted_by(policy, &limits, pair.0) || has_windows && pair.0 == WINDOW_KEY)
+    }) {
         let per = &policy.limits[index].per;
         return Err(Error::Invalid(format!(
             "the limit {limit:?} counts by {per:?}, not by the key {stray:?}"
@@ -151,6 +164,16 @@ pub fn mask(ledger: &Ledger, keys: &mut wire::Keys) {
             *value = seal(ledger, name, value).unwrap_or_else(|| SEALED_PREFIX.to_owned());
         }
     }
+}
+
+/// The ledger's keys, made fit to be shown.
+pub fn shown(ledger: &Ledger, keys: &Keys) -> wire::Keys {
+    let pairs = keys
+        .iter()
+        .map(|(name, value)| (name.to_owned(), value.to_owned()));
+    let mut keys = wire::Keys(pairs.collect());
+    mask(ledger, &mut keys);
+    keys
 }
 
 pub fn is_exposed(ledger: &Ledger, name: &str, value: &str) -> bool {

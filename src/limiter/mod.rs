@@ -2,7 +2,7 @@
 //!
 //! A request is decided by [`crate::burst`] if it can be, and by the ledger otherwise. Either way the
 //! node must hold a quorum proof when it decides, and again when it answers. [`handle`] sees to that
-//! for the rest: [`decide`], [`read`], [`admin`], [`overview`] and the [`outbox`].
+//! for the rest: [`decide`], [`read`], [`admin`], the [`journal`], the [`export`], [`overview`] and the [`outbox`].
 //!
 //! Locks are taken in one order: the ledger, then the burst state, then the waiting lines.
 
@@ -10,7 +10,9 @@ mod admin;
 mod bounds;
 mod decide;
 mod error;
+mod export;
 mod handle;
+mod journal;
 mod keys;
 mod outbox;
 mod overview;
@@ -25,12 +27,15 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
-pub use self::admin::Adjusting;
 use self::admin::Admin;
-pub use self::bounds::short_text;
-pub use self::decide::{Charging, Decisions, Part, Request, Retry};
-pub use self::error::{Error, Pending};
+pub use self::admin::{Adjusting, Overridden};
+pub use self::bounds::{instant, short_text};
+pub use self::decide::{Charging, Decisions, Metering, Part, Request, Retry, Settling};
+pub use self::error::{Cursor, Error, Pending};
+use self::export::Exports;
 use self::handle::{LedgerHandle, deadline};
+use self::journal::Charges;
+pub use self::journal::{Filter, Listed};
 pub use self::keys::is_counted_by;
 pub use self::outbox::{Events, OutboxStatus, Outgoing};
 pub use self::overview::TRAFFIC_SECONDS;
@@ -43,7 +48,7 @@ use crate::env::clock::sleep;
 use crate::env::random;
 use crate::env::threads::halt;
 use crate::ledger::{Command, Holding, Incarnation, Leap, Records, Size, Time};
-use crate::policy::Policy;
+use crate::policy::{Journal, Policy};
 use crate::wire;
 
 const SEED_RETRY: Duration = Duration::from_millis(20);
@@ -54,6 +59,8 @@ pub struct Limiter {
     pub decisions: Arc<Decisions>,
     pub reads: Reads,
     pub admin: Admin,
+    pub charges: Charges,
+    pub exports: Exports,
     pub overview: Overview,
     pub events: Arc<Events>,
     ledger: Arc<LedgerHandle>,
@@ -90,6 +97,8 @@ impl Limiter {
                 reporter: reporter.clone(),
             },
             admin: Admin::new(ledger.clone()),
+            charges: Charges::new(ledger.clone()),
+            exports: Exports::new(ledger.clone()),
             overview: Overview::new(ledger.clone()),
             events: Arc::new(Events {
                 ledger: ledger.clone(),
@@ -121,7 +130,7 @@ impl Limiter {
                         .await
                         .is_ok()
                 }
-                Some(Err(Error::UpgradePending(pending))) if !has_warned => {
+                Some(Err(Error::UpgradePending(_, pending))) if !has_warned => {
                     tracing::warn!("this node decides nothing yet: its --policy {pending}");
                     has_warned = true;
                     false
@@ -156,16 +165,21 @@ impl Limiter {
         let now = consensus
             .proof()
             .map_or(ledger.stamp().now, |now| now.earliest);
-        let named = |holding: Holding| {
-            let pairs = holding
-                .keys
-                .iter()
-                .map(|(name, id)| (name.into(), id.into()));
-            let mut name = wire::Keys(pairs.collect());
-            keys::mask(&ledger, &mut name);
-            (name, holding)
-        };
+        let named = |holding: Holding| (keys::shown(&ledger, &holding.keys), holding);
         Status {
+            journal: ledger.format().meters().then(|| {
+                let (manifest, settings) = (ledger.journal(), ledger.policy().journal());
+                JournalStatus {
+                    settings,
+                    charges: manifest.charges - manifest.dropped(),
+                    bytes: manifest.bytes,
+                    oldest: manifest
+                        .segments
+                        .front()
+                        .map(|it| (it.opened_at, now.since(it.opened_at))),
+                    missing_bytes: consensus.missing_journal_bytes(),
+                }
+            }),
             leap: ledger.leaps().latest(now),
             expired_reservations: ledger.expired_reservations(),
             cluster,
@@ -206,7 +220,17 @@ impl Limiter {
     }
 }
 
+pub struct JournalStatus {
+    pub settings: Journal,
+    pub charges: u64,
+    pub bytes: u64,
+    /// When the oldest charge was made, and how many milliseconds ago that is.
+    pub oldest: Option<(Time, u64)>,
+    pub missing_bytes: u64,
+}
+
 pub struct Status {
+    pub journal: Option<JournalStatus>,
     pub cluster: consensus::Status,
     pub is_ready: bool,
     pub policy_version: u64,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Error;
 use super::handle::{LedgerHandle, deadline};
-use super::keys::{digest, mask};
+use super::keys::{digest, shown};
 use crate::ledger::{Command, Delivery, Digest, Event, ReceiverHealth, Time, codec};
 use crate::wire;
 
@@ -39,10 +39,7 @@ impl Events {
             let (number, event) = (ledger.outbox().next_from(untried))
                 .filter(|(number, _)| *number >= untried)
                 .or_else(|| ledger.outbox().next_from(retry))?;
-            let keys = event.keys.iter();
-            let keys = keys.map(|(name, value)| (name.to_owned(), value.to_owned()));
-            let mut keys = wire::Keys(keys.collect());
-            mask(&ledger, &mut keys);
+            let keys = shown(&ledger, &event.keys);
             Outgoing {
                 number,
                 id: digest(&ledger, [b"event", &*codec::encode(&(number, &event))]).ok()?,

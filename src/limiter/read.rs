@@ -26,7 +26,11 @@ pub struct Page<T> {
 
 impl<T> Page<T> {
     /// The first `size` items whose positions come after `cursor`. Holds no more than a page at once.
-    fn of(all: impl Iterator<Item = (u128, T)>, cursor: Option<u128>, size: usize) -> Page<T> {
+    pub(super) fn of(
+        all: impl Iterator<Item = (u128, T)>,
+        cursor: Option<u128>,
+        size: usize,
+    ) -> Page<T> {
         let (mut first, mut has_more) = (BTreeMap::new(), false);
         for (position, item) in all.filter(|(position, _)| Some(*position) > cursor) {
             first.insert(position, item);
@@ -75,8 +79,11 @@ impl Reads {
     ) -> Result<Usage, Error> {
         let mut usage = ledger.usage(name, keys, now)?;
         let (index, key) = (usage.standing.limit, usage.standing.key.clone());
-        let demand = Demand::new(ledger.rules(), index, key, usage.account.as_deref(), 0);
-        usage.standing = self.reporter.burst.lock().standing(ledger, &demand, now);
+        let mut demand = Demand::new(ledger.rules(), index, key, usage.account.as_deref(), 0);
+        if demand.is_rate() {
+            ledger.refine(&mut demand, now);
+            usage.standing = self.reporter.burst.lock().standing(ledger, &demand, now);
+        }
         Ok(usage)
     }
 

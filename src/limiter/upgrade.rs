@@ -16,10 +16,19 @@ impl LedgerHandle {
         })
     }
 
+    /// Refuses `what`, which is a part of metering, until the cluster has that.
+    pub fn require_metering(&self, what: &'static str) -> Result<(), Error> {
+        self.pending(Format::TWO)
+            .map_or(Ok(()), |pending| Err(Error::UpgradePending(what, pending)))
+    }
+
     /// Refuses a policy that some member could not follow.
     pub fn check_policy(&self, policy: &Policy) -> Result<(), Error> {
         if let Some(pending) = self.pending(Format::needed_by(policy)) {
-            return Err(Error::UpgradePending(pending));
+            return Err(Error::UpgradePending(
+                "a policy with what version 0.1 lacks",
+                pending,
+            ));
         }
         policy
             .limits

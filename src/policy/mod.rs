@@ -28,16 +28,20 @@ pub use self::load::MAX_POLICY_BYTES;
 pub use self::matching::descriptor::{Described, Match};
 pub use self::matching::key::shortened;
 pub use self::matching::route::{Reading, Routed};
+pub use self::model::allowance::{Allowance, ByKey, LimitValue, MAX_COUNT};
 pub use self::model::descriptors::MAX_ENTRIES;
 pub use self::model::key::{ACCOUNT_KEY, KeyRule, MAX_KEY_BYTES, MAX_KEYS, MAX_SECRET_BYTES};
 pub use self::model::limit::{
-    Algorithm, Allowance, Counts, Kind, Limit, Lockout, MAX_COUNT, PERIODS, Period, Quota, Rate,
+    Algorithm, Counts, Kind, Limit, Lockout, MAX_WINDOW_MS, Overage, PERIODS, Period, Quota, Rate,
+    Rollover,
 };
 pub use self::model::pattern::{Pattern, key_names};
 pub use self::model::refusal::Facts;
-pub use self::model::settings::{Gateway, Notify, RateHeaders, Responses};
+pub use self::model::settings::{Gateway, Journal, Notify, RateHeaders, Responses};
 pub use self::model::words::{MAX_NAME_BYTES, check_name, word_for};
-pub use self::model::{MAX_ACCOUNT_TYPE_BYTES, MAX_TTL_MS, MAX_WAIT_MS, Operation, Policy};
+pub use self::model::{
+    MAX_ACCOUNT_TYPE_BYTES, MAX_AMOUNTS, MAX_TTL_MS, MAX_WAIT_MS, Operation, Policy,
+};
 pub use self::parse::limit::KINDS;
 pub use self::parse::syntax::pasting_fix;
 pub use self::parse::value::time_zone;

@@ -17,6 +17,8 @@ pub const SEGMENT_PREFIX: &str = "log-";
 pub const SEGMENTS: &str = "volumes";
 pub const NEXT_SEGMENTS: &str = "volumes.replacing";
 pub const CHECKPOINT_PREFIX: &str = "checkpoint-";
+/// The folder of the journal's segments.
+pub const JOURNAL: &str = "journal";
 /// The backup that the next start makes a checkpoint of.
 pub const RESTORED: &str = "restored";
 /// The same while it is written.

@@ -4,7 +4,7 @@
 //! acknowledged. So the directory holds the node's identity ([`directory`]), its vote and its
 //! [`log`], and one [`checkpoint`] of the ledger, which stands for the entries that were purged. A
 //! start loads the checkpoint and replays the rest. A [`backup`] is the same view of the ledger as
-//! one file. `docs/storage.md` describes the bytes, and [`layout`] has the names on disk.
+//! one file, with the [`journal`] of its charges. `docs/storage.md` describes the bytes, and [`layout`] has the names on disk.
 //!
 //! # Invariants
 //!
@@ -18,7 +18,7 @@
 //!
 //! # What it leaves out
 //!
-//! It repairs nothing: a damaged node is replaced from its peers or from a backup. It reads no
+//! It repairs nothing but the journal: a damaged node is replaced from its peers or from a backup. It reads no
 //! counter from the disk, since the whole ledger is in memory. And a write that fails ends the
 //! process, because nobody can know what a failed sync has kept.
 
@@ -27,6 +27,7 @@ mod checkpoint;
 mod directory;
 pub mod envelope;
 mod error;
+pub mod journal;
 mod layout;
 mod log;
 mod records;
@@ -38,6 +39,7 @@ pub use self::backup::Remains;
 pub use self::checkpoint::{Checkpoint, Draft};
 pub use self::directory::{Cluster, Directory, Identity, MemberState};
 pub use self::error::{Error, Fault, on_disk};
+pub use self::journal::Journal;
 pub use self::log::Store;
 pub use self::types::{
     EncodedBatch, Entry, LogId, Member, Membership, NodeId, Payload, RaftEntry, SnapshotMeta,

@@ -120,8 +120,9 @@ fn payload(Outgoing { event, keys, .. }: &Outgoing) -> wire::Event {
         News::Warning(at, spending) => (EventKind::Warning, Some(at), Some(spending), None),
         News::Exhausted(spending) => (EventKind::Exhausted, None, Some(spending), None),
         News::Locked { until } => (EventKind::Locked, None, None, Some(until)),
+        News::Expiring { .. } => (EventKind::Expiring, None, None, None),
     };
-    wire::Event {
+    let mut payload = wire::Event {
         kind,
         timestamp: instant(event.at),
         data: wire::EventData {
@@ -133,8 +134,21 @@ fn payload(Outgoing { event, keys, .. }: &Outgoing) -> wire::Event {
             threshold,
             reset_at: spending.and_then(reset_at),
             locked_until: locked_until.map(instant),
+            grant: None,
+            expires_at: None,
         },
+    };
+    if let News::Expiring {
+        id,
+        remaining,
+        expires_at,
+    } = &event.news
+    {
+        let data = &mut payload.data;
+        (data.grant, data.expires_at) = (Some(id.to_string()), Some(instant(*expires_at)));
+        (data.used, data.remaining) = (Some(event.allowance - remaining), Some(*remaining));
     }
+    payload
 }
 
 fn instant(time: Time) -> String {

@@ -1,12 +1,13 @@
 //! Usage, lists, accounts, the policy and the cluster's status. The Rust client asks for none of it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use super::{Dropped, Keys, Place, Reservation, is_default};
+use super::{Balance, Dropped, Journal, Keys, Place, Reservation, is_default};
 
 /// One counter.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -15,7 +16,10 @@ pub struct Usage {
     pub name: Arc<str>,
     pub kind: String,
     pub keys: Keys,
-    /// With any top-up. Null, like `remaining`, when unlimited.
+    /// Of a counter whose window requests state.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub window_ms: Option<u64>,
+    /// With any top-ups and grants. Null, like `remaining`, when unlimited.
     #[schema(required)]
     pub limit: Option<u64>,
     /// Confirmed plus reserved.
@@ -27,6 +31,9 @@ pub struct Usage {
     /// What top-ups have added in this period.
     #[serde(default, skip_serializing_if = "is_default")]
     pub top_up: u64,
+    /// A quota's grants that can be spent now, in the order of spending.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grants: Option<Vec<Balance>>,
     #[schema(required)]
     pub reset_at: Option<String>,
     /// A quota's last closed periods that saw any use, newest first. Lists leave it out.
@@ -47,6 +54,9 @@ pub struct PastPeriod {
     pub used: u64,
     pub confirmed: u64,
     pub reserved: u64,
+    /// How much of `confirmed` was paid by grants, which `limit` leaves out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub granted: u64,
 }
 
 /// A page of one limit's counters, most used first.
@@ -118,6 +128,15 @@ pub struct AccountBody {
     /// The day that its monthly periods start.
     #[serde(default, deserialize_with = "super::whole::optional")]
     pub billing_day: Option<u64>,
+    /// A change that is made at its `at`. It has any of the fields above, as a merge patch does.
+    pub scheduled: Option<Map<String, Value>>,
+    /// By quota: what the account used elsewhere in the open period. It replaces what was last given so.
+    #[serde(
+        default,
+        skip_serializing_if = "is_default",
+        deserialize_with = "super::whole::by_name"
+    )]
+    pub usage: BTreeMap<String, u64>,
 }
 
 /// A stored account.
@@ -134,6 +153,9 @@ pub struct Account {
     pub time_zone: Option<String>,
     #[schema(required)]
     pub billing_day: Option<u64>,
+    /// A change that waits for its `at`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scheduled: Option<Map<String, Value>>,
     #[serde(flatten)]
     pub place: Option<Place>,
 }
@@ -174,6 +196,9 @@ pub struct Status {
     pub purged_index: u64,
     pub policy_version: u64,
     pub records: Records,
+    /// Absent at format 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub journal: Option<Journal>,
     /// Absent when the policy has no `[notify]` and no event waits.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notify: Option<Notify>,

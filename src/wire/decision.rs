@@ -1,6 +1,7 @@
 //! Checks, reserves and reservations.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -9,7 +10,7 @@ use serde_json::value::RawValue;
 
 use super::{Keys, is_default};
 
-/// The body of `POST /v1/check` and `POST /v1/reserve`.
+/// The body of a check, a reserve or a record.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
@@ -50,6 +51,41 @@ pub struct CheckBody {
     /// Answer as if, and spend nothing.
     #[serde(skip_serializing_if = "is_default")]
     pub dry_run: bool,
+    /// By the names under the policy's `[amounts]`.
+    #[serde(
+        default,
+        skip_serializing_if = "BTreeMap::is_empty",
+        deserialize_with = "super::whole::by_name"
+    )]
+    pub amounts: BTreeMap<String, u64>,
+    /// For limits with `from_request`, by their names.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub limits: BTreeMap<String, StatedLimit>,
+    /// Up to 8 short strings, which the journal keeps with the charge.
+    #[serde(skip_serializing_if = "is_default")]
+    #[cfg_attr(feature = "server", schema(value_type = BTreeMap<String, String>))]
+    pub labels: Keys,
+    /// Only in a record: when the work was done; by default, now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub at: Option<String>,
+}
+
+/// A limit as one request states it. What is left out is the policy's.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[serde(default, deny_unknown_fields)]
+pub struct StatedLimit {
+    #[serde(
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "super::whole::optional"
+    )]
+    pub limit: Option<u64>,
+    /// Of a rate. Each length has its own counter.
+    #[serde(
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "super::whole::optional"
+    )]
+    pub window_ms: Option<u64>,
 }
 
 /// `local` if the node answered alone.
@@ -98,6 +134,9 @@ pub struct Decision {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[cfg_attr(feature = "server", schema(value_type = Option<Value>))]
     pub result: Option<Box<RawValue>>,
+    /// By quota with `overage = "cap"`: the units that did not fit.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub uncharged: BTreeMap<String, u64>,
     /// The limit that refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refused_by: Option<Arc<str>>,
@@ -153,6 +192,13 @@ pub struct ConfirmBody {
     /// What to charge; by default, what was reserved.
     #[serde(default, deserialize_with = "super::whole::optional")]
     pub units: Option<u64>,
+    /// Those that are left out are as they were reserved.
+    #[serde(
+        default,
+        skip_serializing_if = "BTreeMap::is_empty",
+        deserialize_with = "super::whole::by_name"
+    )]
+    pub amounts: BTreeMap<String, u64>,
     /// Up to 4 KiB of JSON, kept for repeats of the idempotency key.
     #[cfg_attr(feature = "server", schema(value_type = Option<Value>))]
     pub result: Option<Box<RawValue>>,
@@ -166,13 +212,32 @@ pub struct ReleaseBody {
     pub strike: Option<bool>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+/// It needs at least one field. What is left out stays as it is.
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct ExtendBody {
     /// From now.
-    #[serde(deserialize_with = "super::whole::required")]
-    pub ttl_ms: u64,
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "super::whole::optional"
+    )]
+    pub ttl_ms: Option<u64>,
+    /// The new total, which must fit.
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "super::whole::optional"
+    )]
+    pub units: Option<u64>,
+    /// The same for these.
+    #[serde(
+        default,
+        skip_serializing_if = "BTreeMap::is_empty",
+        deserialize_with = "super::whole::by_name"
+    )]
+    pub amounts: BTreeMap<String, u64>,
 }
 
 /// A reservation, open or ended.
@@ -184,6 +249,15 @@ pub struct Reservation {
     pub state: String,
     /// Held while it is open, and charged once it has ended.
     pub units: u64,
+    #[serde(
+        default,
+        skip_serializing_if = "BTreeMap::is_empty",
+        deserialize_with = "super::whole::by_name"
+    )]
+    pub amounts: BTreeMap<String, u64>,
+    /// By quota with `overage = "cap"`: the units that did not fit.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub uncharged: BTreeMap<String, u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -23,6 +23,8 @@ pub enum EventKind {
     Exhausted,
     #[serde(rename = "lockout.locked")]
     Locked,
+    #[serde(rename = "grant.expiring")]
+    Expiring,
 }
 
 /// The counter that an event is about, as it stood then.
@@ -47,4 +49,10 @@ pub struct EventData {
     /// When the lock ends.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub locked_until: Option<String>,
+    /// The id of a grant, whose units are `limit`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grant: Option<String>,
+    /// When the grant ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<String>,
 }

@@ -14,6 +14,8 @@ mod error;
 #[cfg(feature = "server")]
 mod event;
 mod keys;
+#[cfg(feature = "server")]
+mod metering;
 pub mod names;
 pub mod overrides;
 mod request_id;
@@ -24,18 +26,21 @@ pub use self::batch::{
 };
 pub use self::decision::{
     CheckBody, ConfirmBody, Decider, Decision, ExtendBody, LimitState, Place, ReleaseBody,
-    Reservation, ReservationHandle,
+    Reservation, ReservationHandle, StatedLimit,
 };
 pub use self::error::{Code, Dropped, Failure, Problem};
 pub use self::keys::Keys;
 pub use self::request_id::request_id;
 #[cfg(feature = "server")]
-pub use self::{admin::*, event::*};
+pub use self::{admin::*, event::*, metering::*};
 
 /// The most bytes in a request's body, a policy and a batch aside.
 pub const MAX_BODY_BYTES: usize = 64 << 10;
 /// The most JSON in a confirm's `result`.
 pub const MAX_RESULT_BYTES: usize = 4096;
+pub const MAX_LABELS: usize = 8;
+/// Of a label's name or value, and of a grant's id or note.
+pub const MAX_LABEL_BYTES: usize = 256;
 /// An idempotency key that begins so covers only the retries of one call, for 5 minutes.
 pub const RETRY_KEY_PREFIX: &str = "quorate-retry:";
 /// A longer `X-Request-Id` is not used.

@@ -1,5 +1,7 @@
 //! Whole numbers in requests. To JSON Schema `57.0` is an integer, and some languages write it so.
 
+use std::collections::BTreeMap;
+
 use serde::de::{Error, Unexpected};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Number, Value};
@@ -41,4 +43,16 @@ pub fn required<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Er
 
 pub fn optional<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
     Ok(Option::<Whole>::deserialize(deserializer)?.map(|whole| whole.0))
+}
+
+/// An object of them. Null is an empty one.
+pub fn by_name<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<BTreeMap<String, u64>, D::Error> {
+    let all = Option::<BTreeMap<String, Whole>>::deserialize(deserializer)?;
+    Ok(all
+        .into_iter()
+        .flatten()
+        .map(|(name, whole)| (name, whole.0))
+        .collect())
 }

@@ -107,7 +107,7 @@ fn bad_input_is_over_limit_and_spends_nothing() {
             ..descriptor(READ)
         }],
         vec![Descriptor {
-            limit: Some(()),
+            limit: Some(Default::default()),
             ..descriptor(READ)
         }],
         vec![descriptor(&["k=v"; 33].join(" "))],

@@ -382,6 +382,16 @@ impl world::File for Opened {
         Ok(())
     }
 
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        let Content::File { bytes, .. } = &*self.inode.lock() else {
+            return Err(ErrorKind::IsADirectory.into());
+        };
+        io::Read::read(
+            &mut bytes.get(offset as usize..).unwrap_or_default(),
+            buffer,
+        )
+    }
+
     fn write_at(&self, mut bytes: &[u8], offset: u64) -> io::Result<()> {
         let mut offset = offset as usize;
         while !bytes.is_empty() {

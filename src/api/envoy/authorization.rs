@@ -20,10 +20,11 @@ const MAX_HEADERS: usize = 1000;
 pub async fn check(gate: Arc<Gate>, call: Call<CheckRequest>) -> Result<CheckResponse, Status> {
     let attributes = &call.get_ref().attributes;
     let (id, result) = match read_headers(&attributes.request.http) {
-        Ok(headers) => (
-            RequestId::of(&headers),
-            decide(&gate, attributes, &headers).await,
-        ),
+        Ok(headers) => {
+            let id = RequestId::of(&headers);
+            let result = decide(&gate, attributes, &headers, &id).await;
+            (id, result)
+        }
         Err(error) => (RequestId::of(&HeaderMap::new()), Err(error)),
     };
     let mut answer = Answer::of(result, &id);
@@ -48,6 +49,7 @@ async fn decide(
     gate: &Gate,
     attributes: &Attributes,
     headers: &HeaderMap,
+    id: &RequestId,
 ) -> Result<Decision, Error> {
     let source = attributes.source.address.socket_address.as_ref();
     let forwarded = Forwarded {
@@ -60,7 +62,7 @@ async fn decide(
     };
     (gate
         .decisions
-        .decide_for_gateway(|policy| forwarded.parts(policy)))
+        .decide_for_gateway(id.as_str(), |policy| forwarded.parts(policy)))
     .await
 }
 

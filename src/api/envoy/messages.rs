@@ -44,13 +44,20 @@ pub struct RateLimitRequest {
 pub struct Descriptor {
     #[prost(message, repeated, tag = "1")]
     pub entries: Vec<Entry>,
-    /// Only its presence is read.
     #[prost(message, optional, tag = "2")]
-    pub limit: Option<()>,
+    pub limit: Option<RateLimitOverride>,
     #[prost(message, optional, tag = "3")]
     pub hits_addend: Option<u64>,
     #[prost(bool, tag = "4")]
     pub is_negative_hits: bool,
+}
+
+#[derive(Message)]
+pub struct RateLimitOverride {
+    #[prost(uint32, tag = "1")]
+    pub requests_per_unit: u32,
+    #[prost(enumeration = "Unit", tag = "2")]
+    pub unit: i32,
 }
 
 #[derive(Message)]

@@ -11,16 +11,27 @@ use prost_types::{Duration, Struct, Value};
 use tonic::{Request as Call, Status};
 
 use super::messages::{
-    Code, Descriptor, DescriptorStatus, Header, RateLimit, RateLimitRequest, RateLimitResponse,
-    Unit,
+    Code, Descriptor, DescriptorStatus, Header, RateLimit, RateLimitOverride, RateLimitRequest,
+    RateLimitResponse, Unit,
 };
 use crate::api::access::Caller;
 use crate::api::gateway::{Answer, Gate, QUORATE_RESERVATION};
-use crate::ledger::Decision;
+use crate::ledger::{Decision, Key, Stated, stated_window_ms};
 use crate::limiter::{Charging, Error, Part};
-use crate::policy::{Described, Kind, MAX_KEYS, Match, Operation, Period, Policy};
+use crate::policy::{Described, Kind, Limit, MAX_KEYS, Match, Operation, Period, Policy};
 
 const MAX_DESCRIPTORS: usize = 64;
+const DAY_MS: u64 = 86_400_000;
+/// As envoyproxy/ratelimit has them.
+const WINDOWS: [(Unit, u64); 7] = [
+    (Unit::Second, 1000),
+    (Unit::Minute, 60_000),
+    (Unit::Hour, 3_600_000),
+    (Unit::Day, DAY_MS),
+    (Unit::Week, 7 * DAY_MS),
+    (Unit::Month, 30 * DAY_MS),
+    (Unit::Year, 365 * DAY_MS),
+];
 
 pub async fn should_rate_limit(
     gate: Arc<Gate>,
@@ -30,11 +41,13 @@ pub async fn should_rate_limit(
     let request = call.get_ref();
     // For each part of the decision, the position of its descriptor.
     let mut positions = Vec::new();
-    let deciding = gate.decisions.decide_for_gateway(|policy| {
-        let parts;
-        (positions, parts) = pick(policy, request)?.into_iter().unzip();
-        Ok(parts)
-    });
+    let deciding = gate
+        .decisions
+        .decide_for_gateway(caller.request_id.as_str(), |policy| {
+            let parts;
+            (positions, parts) = pick(policy, request)?.into_iter().unzip();
+            Ok(parts)
+        });
     let result = deciding.await;
 
     let code = match &result {
@@ -99,7 +112,11 @@ fn pick<'p>(
                 let stated = stated.find(|hits| *hits > 0);
                 let readings = all.into_iter().enumerate();
                 let readings = readings.map(|(number, it)| read(policy, it, number, own, stated));
-                picked.push((position, readings.collect::<Result<Vec<_>, _>>()?));
+                let mut readings = readings.collect::<Result<Vec<_>, _>>()?;
+                if let Some(limit) = &request.descriptors[position].limit {
+                    state_limit(policy, limit, &mut readings)?;
+                }
+                picked.push((position, readings));
             }
         }
     }
@@ -134,7 +151,37 @@ fn read<'p>(
         size: matched.size,
         charging,
         is_reading: number > 0,
+        stated: None,
     })
+}
+
+/// Gives a descriptor's own limit to the rates that take one. There must be such a rate.
+fn state_limit(
+    policy: &Policy,
+    limit: &RateLimitOverride,
+    readings: &mut [Part],
+) -> Result<(), Error> {
+    let window_ms = WINDOWS
+        .iter()
+        .find(|it| it.0 as i32 == limit.unit)
+        .map(|it| it.1);
+    let mut limits = readings
+        .iter()
+        .flat_map(|it| policy.limits_at(&it.operation.limits));
+    if !limits.any(|it| it.from_request && matches!(it.kind, Kind::Rate(_))) {
+        let why = "limit: the descriptor's operation has no rate with `from_request = true`";
+        return Err(Error::Invalid(why.to_owned()));
+    }
+    let stated = Stated {
+        allowance: Some(limit.requests_per_unit.into()),
+        window_ms: Some(
+            window_ms.ok_or_else(|| Error::Invalid("limit: its unit is unknown".to_owned()))?,
+        ),
+    };
+    readings
+        .iter_mut()
+        .for_each(|part| part.stated = Some(stated));
+    Ok(())
 }
 
 /// Refuses to probe an operation that a charge after the work cannot enforce.
@@ -157,10 +204,7 @@ fn check_probe(policy: &Policy, operation: &Operation) -> Result<(), Error> {
 }
 
 fn read_entries(descriptor: &Descriptor) -> Result<Vec<(&str, &str)>, Error> {
-    let fault = if descriptor.limit.is_some() {
-        "limit: a descriptor cannot override a limit; give the account a plan or an override"
-            .to_owned()
-    } else if descriptor.is_negative_hits {
+    let fault = if descriptor.is_negative_hits {
         "is_negative_hits: a descriptor cannot give units back; use /v1/refund".to_owned()
     } else if descriptor.entries.len() > MAX_KEYS {
         format!("entries: a descriptor has more than {MAX_KEYS}")
@@ -184,9 +228,9 @@ fn describe(decision: &Decision, has_part: impl Fn(usize) -> bool) -> Descriptor
     let reset_at = refusal.and_then(|it| it.retry_at).or(level.reset_at);
     DescriptorStatus {
         code: refusal.map_or(Code::Ok, |_| Code::OverLimit).into(),
-        current_limit: shown.map(|(limit, _)| RateLimit {
+        current_limit: shown.map(|(limit, standing)| RateLimit {
             requests_per_unit: saturated(level.allowance),
-            unit: unit(&limit.kind).into(),
+            unit: unit(limit, &standing.key).into(),
             name: limit.name.to_string(),
         }),
         limit_remaining: saturated(level.remaining),
@@ -197,19 +241,15 @@ fn describe(decision: &Decision, has_part: impl Fn(usize) -> bool) -> Descriptor
     }
 }
 
-fn unit(kind: &Kind) -> Unit {
-    const DAY_MS: u64 = 86_400_000;
-    match kind {
-        Kind::Rate(rate) => match (rate.window_ms / DAY_MS, rate.window_ms % DAY_MS) {
-            (0, 1000) => Unit::Second,
-            (0, 60_000) => Unit::Minute,
-            (0, 3_600_000) => Unit::Hour,
-            (1, 0) => Unit::Day,
-            (7, 0) => Unit::Week,
-            (30, 0) => Unit::Month,
-            (365, 0) => Unit::Year,
-            _ => Unit::Unknown,
-        },
+fn unit(limit: &Limit, key: &Key) -> Unit {
+    match &limit.kind {
+        Kind::Rate(rate) => {
+            let window_ms = stated_window_ms(limit, key).unwrap_or(rate.window_ms);
+            WINDOWS
+                .iter()
+                .find(|it| it.1 == window_ms)
+                .map_or(Unit::Unknown, |it| it.0)
+        }
         Kind::Quota(quota) => match quota.period {
             Period::Day => Unit::Day,
             Period::Week => Unit::Week,

@@ -147,7 +147,7 @@ impl ForwardAuth {
             headers,
             last_hop: gateway.as_deref(),
         };
-        let decision = gate.decisions.decide_for_gateway(|policy| {
+        let decision = gate.decisions.decide_for_gateway(caller.request_id.as_str(), |policy| {
             let parts = forwarded.parts(policy)?;
             let is_gateway = |(name, value): &(String, String)| {
                 policy.key(name).is_address() && Some(value) == gateway.as_ref()

@@ -39,6 +39,7 @@ impl Forwarded<'_> {
                 size: self.size,
                 charging: Charging::Now,
                 is_reading: number > 0,
+                stated: None,
             })
         });
         parts.collect()

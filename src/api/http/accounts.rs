@@ -1,7 +1,7 @@
 //! Accounts: their plans, seats and overrides.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
 use crate::api::access::Role::Admin;
@@ -9,7 +9,8 @@ use crate::api::json::{self, Json, merge};
 use crate::api::route::examples::{account, placed};
 use crate::api::route::{Body, Reply, Route, Segment, Shared, schemas};
 use crate::api::text;
-use crate::ledger::{self, Place};
+use crate::ledger::{self, Place, Scheduled};
+use crate::policy::LimitValue;
 use crate::wire::{Account, AccountBody, Code::*};
 
 pub fn routes() -> Vec<Route> {
@@ -21,12 +22,12 @@ pub fn routes() -> Vec<Route> {
             .takes(json!({"plan": "pro", "seats": 5, "time_zone": "Asia/Tokyo"}))
             .gives("As it is now.", placed(account(json!({}))))
             .leads_to(&["patch_account", "get_account", "delete_account"], "/id")
-            .fails([UnknownPlan, StateFull]),
+            .fails([UnknownPlan, CountTooLarge, StateFull, UpgradePending]),
         Route::new(Admin, "PATCH /v1/accounts/{id}", patch_account)
             .summary("Create or change an account")
             .takes(json!({"overrides": overrides}))
             .gives("As it is now.", placed(patched.clone()))
-            .fails([UnknownPlan, StateFull]),
+            .fails([UnknownPlan, CountTooLarge, StateFull, UpgradePending]),
         Route::new(Admin, "GET /v1/accounts/{id}", get_account)
             .summary("Read an account")
             .gives("The account.", patched.clone())
@@ -57,8 +58,28 @@ async fn patch_account(limiter: Shared, id: Segment, body: Body<AccountPatch>) -
     // Merging drops a null, so a misspelt field would vanish unless it is refused first.
     json::parse::<AccountBody>(patch.to_string().as_bytes())?;
     let patched = limiter.admin.patch_account(&id, |old| {
-        let old = json!(old.map(|old| describe(&id, old, None)));
-        json::parse(merge(old, patch.clone()).to_string().as_bytes())
+        let mut new = merge(
+            json!(old.map(|old| describe(&id, old, None))),
+            patch.clone(),
+        );
+        // It is replaced whole, since its nulls are for when it is made.
+        if let Some(scheduled) = patch.get("scheduled") {
+            new["scheduled"] = scheduled.clone();
+        }
+        // So is a value by key that becomes one by seats, or the other way round.
+        for (name, value) in schemas::fields(&patch["overrides"]) {
+            let is_of_other_kind = |field| {
+                value.get(field).is_some_and(|it| !it.is_null())
+                    != new["overrides"][name].get(field).is_some()
+            };
+            let has_kind = ["by", "per_seat"]
+                .iter()
+                .any(|field| value.get(field).is_some_and(|it| !it.is_null()));
+            if has_kind && ["by", "per_seat"].into_iter().any(is_of_other_kind) {
+                new["overrides"][name] = merge(Value::Null, value.clone());
+            }
+        }
+        json::parse(new.to_string().as_bytes())
     });
     let (account, place) = patched.await?;
     Ok(Json(describe(&id, &account, Some(place))))
@@ -86,6 +107,29 @@ fn describe(id: &str, account: &ledger::Account, place: Option<Place>) -> Accoun
         overrides: overrides.collect(),
         time_zone: account.time_zone.clone(),
         billing_day: account.billing_day.map(|day| day.unsigned_abs().into()),
+        scheduled: account.scheduled.as_deref().map(describe_scheduled),
         place: place.map(text::place),
     }
+}
+
+fn describe_scheduled(change: &Scheduled) -> Map<String, Value> {
+    let overrides = (change.overrides.iter())
+        .map(|(name, it)| (name, json!(it.as_ref().map(LimitValue::to_json))));
+    let overrides = (!change.overrides.is_empty()).then(|| Value::from_iter(overrides));
+    let fields = [
+        ("at", Some(text::instant(change.at).into())),
+        ("plan", change.plan.as_ref().map(|it| json!(it))),
+        ("seats", change.seats.map(Value::from)),
+        ("type", change.account_type.as_deref().map(Value::from)),
+        (
+            "overrides",
+            overrides.or(change.clears_overrides.then_some(Value::Null)),
+        ),
+        ("time_zone", change.time_zone.as_ref().map(|it| json!(it))),
+        ("billing_day", change.billing_day.map(|it| json!(it))),
+    ];
+    fields
+        .into_iter()
+        .filter_map(|(name, value)| Some((name.to_owned(), value?)))
+        .collect()
 }

@@ -13,15 +13,14 @@ use serde::{Serialize, Serializer};
 use serde_json::json;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::check::{self, CHECK, RESERVE};
-use super::reservations;
+use super::check::{self, CHECK, Verb};
+use super::reservations::{self, Answer};
 use crate::api::access::{RequestId, Role, X_REQUEST_ID};
 use crate::api::failure::Failure;
 use crate::api::route::{JSON, Route, examples, schemas};
 use crate::api::{decision, json};
 use crate::env::clock::timeout;
 use crate::env::random;
-use crate::ledger::Decision;
 use crate::limiter::{Decisions, Error};
 use crate::wire::{self, BatchBody, BatchCall, CheckBody, Code, MAX_BATCH_BYTES, MAX_BATCH_CALLS};
 
@@ -74,11 +73,6 @@ pub fn route() -> Route {
         .gives("Each call has its own status.", json!({"answers": [answer]}))
 }
 
-enum Answer {
-    Decided { decision: Decision, dry_run: bool },
-    Settled(wire::Reservation),
-}
-
 pub async fn decide(
     decisions: &Decisions,
     room: &Room,
@@ -98,23 +92,28 @@ pub async fn decide(
         let message = format!("calls: more than {MAX_BATCH_CALLS} calls");
         return Err(Failure::invalid(message));
     }
-    let calls = batch.calls.iter();
-    let answers =
-        join_in_order(calls.map(|call| answer(decisions, call, batch.return_waits))).await;
+    let own_id = |call: &BatchCall| {
+        let given = (call.request_id.as_deref()).map(|it| HeaderValue::try_from(it).ok());
+        given.map(|it| RequestId(wire::request_id(it.as_ref(), random::ulid)))
+    };
+    let ids = Vec::from_iter(batch.calls.iter().map(own_id));
+    let id_of = |number: usize| ids[number].as_ref().unwrap_or(id);
+    let answer = |number: usize| {
+        answer(
+            decisions,
+            &batch.calls[number],
+            id_of(number),
+            batch.return_waits,
+        )
+    };
+    let answers = join_in_order((0..batch.calls.len()).map(answer)).await;
 
     let mut text = Vec::with_capacity(ANSWER_BYTES * batch.calls.len() + 16);
     let mut headers = batch.headers.then(HeaderMap::new);
     text.extend(br#"{"answers":["#);
-    for (number, (call, answer)) in batch.calls.iter().zip(answers).enumerate() {
+    for (number, answer) in answers.enumerate() {
         text.extend((number > 0).then_some(b','));
-        let given = (call.request_id.as_deref()).map(|it| HeaderValue::try_from(it).ok());
-        let own = given.map(|it| RequestId(wire::request_id(it.as_ref(), random::ulid)));
-        write(
-            &mut text,
-            answer,
-            own.as_ref().unwrap_or(id),
-            headers.as_mut(),
-        );
+        write(&mut text, answer, id_of(number), headers.as_mut());
     }
     text.extend(b"]}\n");
     Ok(([(CONTENT_TYPE, json::MEDIA_TYPE)], text).into_response())
@@ -149,22 +148,23 @@ async fn join_in_order<F: Future>(
 async fn answer(
     decisions: &Decisions,
     call: &BatchCall<'_>,
+    id: &RequestId,
     return_waits: bool,
 ) -> Result<Answer, Failure> {
     let body = call.body.map_or(&[][..], |body| body.get().as_bytes());
     if body.len() > wire::MAX_BODY_BYTES {
         return Err(json::too_large(wire::MAX_BODY_BYTES));
     }
-    if call.path != CHECK && call.path != RESERVE {
+    let Some(verb) = Verb::of(&call.path) else {
         let settled = Box::pin(reservations::settle_at(decisions, &call.path, body)).await;
-        let message = "path: a batch takes /v1/check, /v1/reserve, and a reservation's confirm, release and extend";
-        let settled = settled.unwrap_or_else(|| Err(Failure::new(Code::NotFound, message)));
-        return settled.map(Answer::Settled);
-    }
+        let message = "path: a batch takes /v1/check, /v1/reserve, /v1/record, and a reservation's confirm, release and extend";
+        return settled.unwrap_or_else(|| Err(Failure::new(Code::NotFound, message)));
+    };
     let body: CheckBody = json::parse(body)?;
     let decided = decisions.decide(|policy| {
-        let mut request = check::request(policy, &body, call.path == RESERVE)?;
-        let by_default = || u64::from(return_waits) * request.parts[0].operation.wait_ms;
+        let mut request = check::request(policy, &body, verb, id.as_str())?;
+        let by_default =
+            || u64::from(return_waits && verb != Verb::Record) * request.parts[0].operation.wait_ms;
         if request.wait_ms.unwrap_or_else(by_default) > 0 {
             return Err(Error::WouldWait);
         }

@@ -1,4 +1,4 @@
-//! Checks and reserves. [`crate::api::direct`] matches their paths, ahead of the router.
+//! Checks, reserves and records. [`crate::api::direct`] matches their paths, ahead of the router.
 
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
@@ -11,13 +11,34 @@ use crate::api::access::{RequestId, Role};
 use crate::api::failure::Failure;
 use crate::api::route::{JSON, Route, examples, schemas};
 use crate::api::{decision, json, text};
-use crate::ledger::{Decision, Verdict, operation};
-use crate::limiter::{Charging, Decisions, Error, Part, Request, Retry, short_text};
+use crate::ledger::{Decision, Recording, Verdict, operation};
+use crate::limiter::{
+    Charging, Decisions, Error, Metering, Part, Request, Retry, instant, short_text,
+};
 use crate::policy::{Policy, Reading};
 use crate::wire::{self, CheckBody, Code::*, Decider};
 
 pub const CHECK: &str = "/v1/check";
-pub const RESERVE: &str = "/v1/reserve";
+const RESERVE: &str = "/v1/reserve";
+const RECORD: &str = "/v1/record";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Verb {
+    Check,
+    Reserve,
+    Record,
+}
+
+impl Verb {
+    pub fn of(path: &str) -> Option<Verb> {
+        match path {
+            CHECK => Some(Verb::Check),
+            RESERVE => Some(Verb::Reserve),
+            RECORD => Some(Verb::Record),
+            _ => None,
+        }
+    }
+}
 
 pub fn routes() -> Vec<Route> {
     let route = |path, id, operation: &str| {
@@ -28,20 +49,40 @@ pub fn routes() -> Vec<Route> {
             .with_schema::<wire::Decision>()
             .with_body(200, JSON, schemas::named("Admission"))
             .with_standing(200)
+            .fails([
+                UnknownOperation,
+                NoRoute,
+                MissingKey,
+                UnknownAmount,
+                MissingAmount,
+            ])
+            .fails([
+                IdempotencyConflict,
+                StateFull,
+                CountTooLarge,
+                UpgradePending,
+            ])
+    };
+    let decision = |path, id, operation| {
+        route(path, id, operation)
             .refuses("Refusal", examples::refusal())
-            .fails([UnknownOperation, NoRoute, MissingKey, MissingSize])
-            .fails([IdempotencyUnsupported, IdempotencyConflict, StateFull])
+            .fails([MissingSize, IdempotencyUnsupported])
     };
     let settlements = ["confirm", "release", "extend", "get_reservation"];
     vec![
-        route(CHECK, "check", "search")
+        decision(CHECK, "check", "search")
             .summary("Decide a request and charge it")
             .gives("Admitted.", examples::admission("search", 1))
             .fails([ReservationRequired]),
-        route(RESERVE, "reserve", "export")
+        decision(RESERVE, "reserve", "export")
             .summary("Decide a request and hold the charge")
             .gives("Admitted.", examples::reserved())
             .leads_to(&settlements, "/reservation/id"),
+        route(RECORD, "record", "search")
+            .summary("Charge work that is done")
+            .note("No limit refuses it. It counts in rates and quotas, and takes no `dry_run` or `wait_ms`.")
+            .gives("Charged.", examples::admission("search", 1))
+            .fails([BehindHistory]),
     ]
 }
 
@@ -50,12 +91,12 @@ pub async fn decide(
     decisions: &Decisions,
     id: &RequestId,
     body: impl json::Source,
-    reserves: bool,
+    verb: Verb,
     headers: HeaderMap,
 ) -> Result<Response, Failure> {
     let body: CheckBody = json::read(body).await?;
     let decision = decisions
-        .decide(|policy| request(policy, &body, reserves))
+        .decide(|policy| request(policy, &body, verb, id.as_str()))
         .await?;
     Ok(respond(&decision, id, body.dry_run, headers))
 }
@@ -63,8 +104,17 @@ pub async fn decide(
 pub(super) fn request<'p, 'c>(
     policy: &'p Policy,
     body: &'c CheckBody,
-    reserves: bool,
+    verb: Verb,
+    request_id: &'c str,
 ) -> Result<Request<'p, 'c>, Error> {
+    let unsuitable = match verb {
+        Verb::Record if body.dry_run => Some("dry_run: a record is always charged"),
+        Verb::Record if body.wait_ms > Some(0) => Some("wait_ms: a record never waits"),
+        Verb::Check | Verb::Reserve if body.at.is_some() => Some("at: only /v1/record takes it"),
+        _ => None,
+    };
+    unsuitable.map_or(Ok(()), |why| Err(Error::Invalid(why.to_owned())))?;
+    let at = body.at.as_ref().map(|at| instant("at", at)).transpose()?;
     let readings = pick_operations(policy, body)?.into_iter().enumerate();
     let parts = readings.map(|(number, (operation, found))| Part {
         operation,
@@ -76,11 +126,19 @@ pub(super) fn request<'p, 'c>(
             false => Charging::Now,
         },
         is_reading: number > 0,
+        stated: None,
     });
     Ok(Request {
         parts: parts.collect(),
         keys: &body.keys.0,
-        reserves,
+        reserves: verb == Verb::Reserve,
+        metering: Metering {
+            amounts: Some(&body.amounts),
+            limits: Some(&body.limits),
+            labels: &body.labels.0,
+            request_id,
+            record: (verb == Verb::Record).then_some(Recording { at }),
+        },
         ttl_ms: body.ttl_ms,
         wait_ms: body.wait_ms,
         retry: Retry {
@@ -120,7 +178,12 @@ fn pick_operations<'a>(
     }
 }
 
-fn respond(decision: &Decision, id: &RequestId, dry_run: bool, mut headers: HeaderMap) -> Response {
+pub(super) fn respond(
+    decision: &Decision,
+    id: &RequestId,
+    dry_run: bool,
+    mut headers: HeaderMap,
+) -> Response {
     decision::log(decision, id);
     let (status, answer) = describe(decision, id.as_str(), dry_run);
     headers.insert(CONTENT_TYPE, json::MEDIA_TYPE);
@@ -176,6 +239,9 @@ pub(super) fn describe(
         replayed: replay.is_some(),
         state: replay.map(|it| it.state.name().to_owned()),
         result: result.and_then(|json| RawValue::from_string(json.to_owned()).ok()),
+        uncharged: admission
+            .map(|it| text::counts(&it.uncharged))
+            .unwrap_or_default(),
         refused_by: refused_by.map(|limit| limit.name.clone()),
         kind: refused_by.map(|limit| limit.kind.name().to_owned()),
         retry_after_ms: refused_by.map(|_| decision.retry_after_ms()),

@@ -6,7 +6,7 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use crate::api::access::Role::{Admin, Check};
-use crate::api::access::Token;
+use crate::api::access::{Caller, Token};
 use crate::api::failure::Failure;
 use crate::api::json::Json;
 use crate::api::route::examples::{self, adjusted};
@@ -14,7 +14,7 @@ use crate::api::route::{Body, Detail, Detailed, Params, Reply, Route, Segment, S
 use crate::api::text;
 use crate::ledger;
 use crate::limiter::{Adjusting, Limiter};
-use crate::wire::{AdjustBody, Adjusted, Code::*, Counters, Keys, PastPeriod, Usage};
+use crate::wire::{AdjustBody, Adjusted, Balance, Code::*, Counters, Keys, PastPeriod, Usage};
 
 pub fn routes() -> Vec<Route> {
     let page = json!({"counters": [examples::counter()], "next_cursor": null});
@@ -43,7 +43,13 @@ pub fn routes() -> Vec<Route> {
             .summary("Raise a quota for this period")
             .takes_as("TopUpBody", units(500))
             .gives(afterwards, adjusted(examples::raised_usage(), 500))
-            .fails([UnknownLimit, MissingKey, IdempotencyConflict, StateFull]),
+            .fails([
+                CountTooLarge,
+                UnknownLimit,
+                MissingKey,
+                IdempotencyConflict,
+                StateFull,
+            ]),
         Route::new(Admin, "POST /v1/reset", reset)
             .summary("Clear a counter or a lock")
             .takes_as("ResetBody", counter)
@@ -84,6 +90,7 @@ async fn list_counters(limiter: Shared, name: Segment, query: Params<Listing>) -
 async fn refund(
     limiter: Shared,
     token: Extension<Token>,
+    caller: Extension<Caller>,
     body: Body<AdjustBody>,
 ) -> Detailed<Adjusted> {
     let Json(body) = body?;
@@ -92,19 +99,35 @@ async fn refund(
         true if limiter.reads.counts_forever(&body.name).await? => Adjusting::OwnRefund,
         true => return Err(Forbidden.into()),
     };
-    adjust(&limiter, adjusting, body).await
+    adjust(&limiter, adjusting, body, &caller).await
 }
 
-async fn top_up(limiter: Shared, body: Body<AdjustBody>) -> Detailed<Adjusted> {
-    adjust(&limiter, Adjusting::TopUp, body?.0).await
+async fn top_up(
+    limiter: Shared,
+    caller: Extension<Caller>,
+    body: Body<AdjustBody>,
+) -> Detailed<Adjusted> {
+    adjust(&limiter, Adjusting::TopUp, body?.0, &caller).await
 }
 
-async fn reset(limiter: Shared, body: Body<AdjustBody>) -> Detailed<Adjusted> {
-    adjust(&limiter, Adjusting::Reset, body?.0).await
+async fn reset(
+    limiter: Shared,
+    caller: Extension<Caller>,
+    body: Body<AdjustBody>,
+) -> Detailed<Adjusted> {
+    adjust(&limiter, Adjusting::Reset, body?.0, &caller).await
 }
 
-async fn adjust(limiter: &Limiter, adjusting: Adjusting, body: AdjustBody) -> Detailed<Adjusted> {
-    let (adjusted, place) = limiter.admin.adjust(adjusting, body).await?;
+async fn adjust(
+    limiter: &Limiter,
+    adjusting: Adjusting,
+    body: AdjustBody,
+    caller: &Caller,
+) -> Detailed<Adjusted> {
+    let (adjusted, place) = limiter
+        .admin
+        .adjust(adjusting, body, caller.request_id.as_str())
+        .await?;
     let usage = describe(limiter, [&adjusted.usage], true)?.remove(0);
     let detail = json!({"name": usage.name, "keys": usage.keys, "units": adjusted.units});
     let answer = Adjusted {
@@ -139,12 +162,24 @@ fn unmasked(usage: &ledger::Usage, with_history: bool) -> Usage {
         used: tab.used(),
         confirmed: tab.confirmed,
         reserved: tab.used() - tab.confirmed,
+        granted: usage.wallet.as_ref().map_or(0, |it| it.paid(tab)),
     });
+    let grants = usage
+        .wallet
+        .iter()
+        .flat_map(|it| it.present(usage.now))
+        .map(|it| Balance {
+            id: it.terms.id.clone(),
+            remaining: it.remaining(usage.now),
+            expires_at: text::end(it.terms.expires_at),
+        });
     let names = limit.per.iter().map(String::as_str);
     Usage {
         name: limit.name.clone(),
         kind: limit.kind.name().to_owned(),
         keys: text::keys(names.zip(standing.key.parts())),
+        window_ms: ledger::stated_window_ms(limit, &standing.key),
+        grants: limit.quota().map(|_| grants.collect()),
         limit: level.allowance,
         used: level.used,
         confirmed: level.used - level.reserved,

@@ -2,8 +2,10 @@
 
 pub mod accounts;
 pub mod batch;
+pub mod billing;
 pub mod check;
 pub mod counters;
+pub mod grants;
 pub mod members;
 pub mod node;
 pub mod policy;

@@ -44,7 +44,8 @@ pub fn routes() -> Vec<Route> {
             .audited()
             .summary("Take a backup")
             .answers(200, backup)
-            .with_body(200, BYTES, json!({})),
+            .with_body(200, BYTES, json!({}))
+            .fails([JournalUnavailable]),
         Route::new(None, "GET /healthz", get_health)
             .summary("See that the process serves")
             .gives_text("text/plain", "It does.", "ok\n"),
@@ -98,6 +99,14 @@ async fn get_status(limiter: Shared, token: Option<Extension<Token>>) -> Reply<w
             ended_reservations: records.ended_reservations,
             idempotency_keys: records.idempotency_keys,
         },
+        journal: status.journal.map(|it| wire::Journal {
+            enabled: it.settings.is_enabled,
+            charges: it.charges,
+            bytes: it.bytes,
+            max_bytes: it.settings.max_bytes,
+            oldest_at: it.oldest.map(|(at, _)| text::instant(at)),
+            missing_bytes: it.missing_bytes,
+        }),
         notify: (outbox.has_receiver || outbox.waiting > 0).then(|| wire::Notify {
             waiting: outbox.waiting,
             dropped: health.dropped,
@@ -176,6 +185,14 @@ fn set_gauges(status: &Status, outbox: &OutboxStatus) {
         ("quorate_slices", status.unshown_counters as u64),
     ] {
         gauge!(name).set(value as f64);
+    }
+    if let Some(journal) = &status.journal {
+        gauge!("quorate_journal_bytes").set(journal.bytes as f64);
+        gauge!("quorate_journal_bytes_max").set(journal.settings.max_bytes as f64);
+        gauge!("quorate_journal_missing_bytes").set(journal.missing_bytes as f64);
+        gauge!("quorate_journal_reach_seconds")
+            .set(journal.oldest.map_or(0, |it| it.1 / 1000) as f64);
+        gauge!("quorate_journal_keep_seconds").set((journal.settings.keep_ms / 1000) as f64);
     }
     for (_, holding) in &status.largest {
         let tag = holding.tenant.to_string();

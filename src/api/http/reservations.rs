@@ -1,20 +1,32 @@
 //! Settling reservations, and looking at them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use axum::Extension;
+use axum::http::HeaderMap;
+use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
+use super::check;
+use crate::api::access::Caller;
 use crate::api::access::Role::{Admin, Check};
 use crate::api::failure::Failure;
 use crate::api::json::{Json, merge, parse};
 use crate::api::route::examples::{EXPIRY, RESERVATION_ID, ended, open_reservation};
-use crate::api::route::{Body, Params, Reply, Route, Segment, Shared};
+use crate::api::route::{Body, JSON, Params, Reply, Route, Segment, Shared, examples, schemas};
 use crate::api::text;
-use crate::ledger::{self, ReservationId, Settled, Settlement};
-use crate::limiter::{Decisions, Limiter};
+use crate::ledger::{self, Amounts, Decision, ReservationId, Settled, Settlement};
+use crate::limiter::{Decisions, Limiter, Settling};
 use crate::wire::{Code::*, ConfirmBody, ExtendBody, ReleaseBody, Reservation, Reservations};
+
+/// What a call comes to that may be a settlement or a decision.
+pub enum Answer {
+    Decided { decision: Decision, dry_run: bool },
+    Settled(Reservation),
+}
 
 pub fn routes() -> Vec<Route> {
     let extended = merge(ended("open", 250), json!({"expires_at": EXPIRY}));
@@ -27,12 +39,12 @@ pub fn routes() -> Vec<Route> {
         Route::new(Check, "POST /v1/reservations/{id}/confirm", confirm)
             .summary("Charge a reservation")
             .note(
-                "Fewer units return the rest, and more must fit. For 5 minutes a repeat is a 200.",
+                "Fewer units return the rest, and more are charged too. For 5 minutes a repeat is a 200.",
             )
             .takes(json!({"units": 200, "result": {"rows": 1800}}))
             .gives("Confirmed.", ended("confirmed", 200))
             .fails([UnknownReservation, AlreadyConfirmed, AlreadyReleased])
-            .fails([Expired, DoesNotFit]),
+            .fails([Expired, DoesNotFit, UnknownAmount, CountTooLarge, UpgradePending]),
         Route::new(Check, "POST /v1/reservations/{id}/release", release)
             .summary("Give a reservation back")
             .note(
@@ -42,11 +54,15 @@ pub fn routes() -> Vec<Route> {
             .gives("Released.", ended("released", 0))
             .fails([UnknownReservation, AlreadyConfirmed, Expired]),
         Route::new(Check, "POST /v1/reservations/{id}/extend", extend)
-            .summary("Move a reservation's expiry")
+            .summary("Move a reservation's expiry, or hold another total")
+            .note("If the new total does not fit, the answer is the limit's refusal, and the reservation stays as it was.")
+            .with_schema::<Reservation>()
+            .with_body(200, JSON, schemas::named("Reservation"))
+            .refuses("Refusal", examples::refusal())
             .takes(json!({"ttl_ms": 60_000}))
             .gives("Still open.", extended)
             .fails([UnknownReservation, AlreadyConfirmed, AlreadyReleased])
-            .fails([Expired]),
+            .fails([Expired, UnknownAmount, CountTooLarge, StateFull, UpgradePending]),
         Route::new(Admin, "GET /v1/reservations", list_reservations)
             .summary("List open reservations")
             .gives("A page, oldest first.", page)
@@ -65,9 +81,12 @@ async fn get_reservation(limiter: Shared, id: Segment) -> Reply<Reservation> {
 }
 
 impl From<ConfirmBody> for Settlement {
-    fn from(ConfirmBody { units, result }: ConfirmBody) -> Settlement {
-        let result = result.map(|result| result.get().into());
-        Settlement::Confirm { units, result }
+    fn from(body: ConfirmBody) -> Settlement {
+        Settlement::Confirm {
+            units: body.units,
+            result: body.result.map(|result| result.get().into()),
+            amounts: amounts(body.amounts),
+        }
     }
 }
 
@@ -79,24 +98,52 @@ impl From<ReleaseBody> for Settlement {
 }
 
 impl From<ExtendBody> for Settlement {
-    fn from(ExtendBody { ttl_ms }: ExtendBody) -> Settlement {
-        Settlement::Extend { ttl_ms }
+    fn from(body: ExtendBody) -> Settlement {
+        Settlement::Extend {
+            ttl_ms: body.ttl_ms,
+            units: body.units,
+            amounts: amounts(body.amounts),
+        }
     }
+}
+
+fn amounts(stated: BTreeMap<String, u64>) -> Amounts {
+    stated
+        .into_iter()
+        .map(|(name, count)| (name.into(), count))
+        .collect()
 }
 
 async fn confirm(limiter: Shared, id: Segment, body: Body<ConfirmBody>) -> Reply<Reservation> {
     let settlement = body?.0.into();
-    settle(&limiter.decisions, &id?, settlement).await.map(Json)
+    end(&limiter.decisions, &id?, settlement).await
 }
 
 async fn release(limiter: Shared, id: Segment, body: Body<ReleaseBody>) -> Reply<Reservation> {
     let settlement = body?.0.into();
-    settle(&limiter.decisions, &id?, settlement).await.map(Json)
+    end(&limiter.decisions, &id?, settlement).await
 }
 
-async fn extend(limiter: Shared, id: Segment, body: Body<ExtendBody>) -> Reply<Reservation> {
+async fn end(decisions: &Decisions, id: &str, settlement: Settlement) -> Reply<Reservation> {
+    match settle(decisions, id, settlement).await? {
+        Answer::Settled(reservation) => Ok(Json(reservation)),
+        Answer::Decided { .. } => unreachable!("only an extend is refused by a limit"),
+    }
+}
+
+async fn extend(
+    limiter: Shared,
+    id: Segment,
+    caller: Extension<Caller>,
+    body: Body<ExtendBody>,
+) -> Result<Response, Failure> {
     let settlement = body?.0.into();
-    settle(&limiter.decisions, &id?, settlement).await.map(Json)
+    Ok(match settle(&limiter.decisions, &id?, settlement).await? {
+        Answer::Settled(reservation) => Json(reservation).into_response(),
+        Answer::Decided { decision, .. } => {
+            check::respond(&decision, &caller.request_id, false, HeaderMap::new())
+        }
+    })
 }
 
 /// A call in a batch. `None` if the path is not a settlement's.
@@ -104,7 +151,7 @@ pub async fn settle_at(
     decisions: &Decisions,
     path: &str,
     body: &[u8],
-) -> Option<Result<Reservation, Failure>> {
+) -> Option<Result<Answer, Failure>> {
     let (id, verb) = path.strip_prefix("/v1/reservations/")?.split_once('/')?;
     let settlement = match verb {
         "confirm" => parse::<ConfirmBody>(body).map(Settlement::from),
@@ -119,12 +166,18 @@ async fn settle(
     decisions: &Decisions,
     id: &str,
     settlement: Settlement,
-) -> Result<Reservation, Failure> {
+) -> Result<Answer, Failure> {
     let id = text::parse_reservation_id(id)?;
-    let (settled, place) = decisions.settle(id, settlement).await?;
-    let mut reservation = describe(id, settled, None);
-    reservation.place = Some(text::place(place));
-    Ok(reservation)
+    Ok(match decisions.settle(id, settlement).await? {
+        Settling::Done(settled, place) => Answer::Settled(Reservation {
+            place: Some(text::place(place)),
+            ..describe(id, settled, None)
+        }),
+        Settling::Refused(decision) => Answer::Decided {
+            decision,
+            dry_run: false,
+        },
+    })
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -168,6 +221,8 @@ fn describe(
         id: text::reservation_id(id),
         state: settled.state.name().to_owned(),
         units: settled.units,
+        amounts: text::counts(&settled.amounts),
+        uncharged: text::counts(&settled.uncharged),
         expires_at: settled.expires_at.map(text::instant),
         operation: open.map(|open| open.operation.clone()),
         keys: open.map(|open| text::keys(open.keys.iter())),

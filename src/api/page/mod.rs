@@ -1,6 +1,7 @@
 //! The page at `/ui`. Its files hold no figures, so they need no token.
 
 mod overview;
+mod spending;
 
 use std::sync::Arc;
 

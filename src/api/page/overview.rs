@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
+use super::spending::get_spending;
 use crate::api::access::Role::Admin;
 use crate::api::http::{counters, members, reservations};
 use crate::api::json::Json;
@@ -40,6 +41,8 @@ pub fn routes() -> Vec<Route> {
     let usages = json!({
         "account": {"plan": "pro", "seats": 5, "overridden": []}, "usages": [examples::rate_usage(), examples::raised_usage()],
     });
+    let spending =
+        json!({"days": [{"date": "2027-01-10", "quotas": {}}], "latest": [examples::charge()]});
     let outline = json!({
         "version": 1, "secret_keys": [], "text": examples::POLICY,
         "operations": [{"name": "export", "cost": 250, "limits": ["burst", "monthly"]}],
@@ -60,6 +63,10 @@ pub fn routes() -> Vec<Route> {
         Route::new(Admin, "GET /v1/overview/usage", get_usages)
             .summary("Read every counter of some keys")
             .gives("The counters.", usages),
+        Route::new(Admin, "GET /v1/overview/spending", get_spending)
+            .summary("Read an account's use by day, and its latest charges")
+            .gives("From the journal.", spending)
+            .fails([ChargesLost, JournalUnavailable]),
         Route::new(Admin, "GET /v1/overview/policy", get_outline)
             .without_quorum()
             .summary("Read the policy in outline")

@@ -267,7 +267,7 @@ macro_rules! signatures {
     )*};
 }
 
-signatures! { () (A) (A, B) (A, B, C) }
+signatures! { () (A) (A, B) (A, B, C) (A, B, C, D) }
 
 /// A handler's argument.
 pub trait Taken {

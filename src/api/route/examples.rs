@@ -8,6 +8,7 @@ use crate::wire::{Code, EventKind};
 pub const POLICY: &str = include_str!("../../../cluster/policies/dev.toml");
 pub const REQUEST_ID: &str = "req_01MAQGYJ00HFKGNYVMGS8R61K2";
 pub const RESERVATION_ID: &str = "rsv_01MAQGYJ0FDBVK4QNEG5QQCT7Z";
+pub const CHARGE_ID: &str = "chg_000000000000032c5f0c1d9be2a47386";
 pub const MONTH_END: &str = "2027-02-01T00:00:00+00:00";
 pub const NOW: &str = "2027-01-10T09:15:44.015Z";
 const WINDOW_END: &str = "2027-01-10T09:15:54.015Z";
@@ -64,7 +65,7 @@ pub fn open_reservation() -> Value {
 pub fn counter() -> Value {
     json!({
         "name": "monthly", "kind": "quota", "keys": {"account": "acme"}, "limit": 1000,
-        "used": 451, "confirmed": 201, "reserved": 250, "remaining": 549, "reset_at": MONTH_END,
+        "used": 451, "confirmed": 201, "reserved": 250, "remaining": 549, "reset_at": MONTH_END, "grants": [],
     })
 }
 
@@ -93,6 +94,13 @@ pub fn adjusted(usage: Value, units: u64) -> Value {
     placed(merge(usage, json!({"units": units})))
 }
 
+pub fn charge() -> Value {
+    json!({
+        "id": CHARGE_ID, "at": NOW, "type": "check", "operation": "search", "request_id": REQUEST_ID,
+        "keys": {"account": "acme"}, "labels": {}, "quotas": {"monthly": 1}, "log_index": 812, "decided_at": NOW,
+    })
+}
+
 pub fn account(overrides: Value) -> Value {
     json!({
         "id": "acme", "plan": "pro", "seats": 5, "type": "account", "overrides": overrides,
@@ -117,6 +125,7 @@ pub fn status() -> Value {
         "version": env!("CARGO_PKG_VERSION"), "term": 1, "applied_index": 812,
         "checkpoint_index": 0, "purged_index": 0, "policy_version": 1,
         "format": {"active": 2, "newest": 2, "held_by": []},
+        "journal": {"enabled": true, "charges": 812, "bytes": 96_400, "max_bytes": 4_u64 << 30, "oldest_at": NOW, "missing_bytes": 0},
         "records": {
             "total": 5, "max": 20_000_000, "counters": 2, "accounts": 1,
             "open_reservations": 1, "ended_reservations": 1, "idempotency_keys": 0,
@@ -133,6 +142,10 @@ pub fn event(kind: &EventKind) -> Value {
     let data = match kind {
         EventKind::Warning => merge(quota(801), json!({"threshold": 80})),
         EventKind::Exhausted => quota(1000),
+        EventKind::Expiring => json!({
+            "name": "monthly", "keys": keys, "limit": 5000, "used": 3800, "remaining": 1200,
+            "grant": "pay_1042", "expires_at": "2027-01-13T09:15:44.015Z",
+        }),
         EventKind::Locked => json!({"name": "logins", "keys": keys, "locked_until": EXPIRY}),
     };
     json!({"type": kind, "timestamp": NOW, "data": data})

@@ -125,12 +125,18 @@ fn webhooks() -> Value {
         header("webhook-signature", signature, signed),
     ];
     let mut webhooks = Value::Null;
-    for kind in [EventKind::Warning, EventKind::Exhausted, EventKind::Locked] {
+    for kind in [
+        EventKind::Warning,
+        EventKind::Exhausted,
+        EventKind::Locked,
+        EventKind::Expiring,
+    ] {
         let example = examples::event(&kind);
         let name = example["type"].as_str().expect("it is text");
         let summary = match kind {
             EventKind::Warning => "A quota has reached one of its `warn_at` percentages",
             EventKind::Exhausted => "A quota has nothing left",
+            EventKind::Expiring => "A grant that has units left expires within 3 days",
             EventKind::Locked => "A lockout has locked",
         };
         webhooks[name]["post"] = json!({

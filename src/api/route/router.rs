@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
+use axum::http::Method;
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::{Extension, Router};
@@ -55,10 +56,15 @@ async fn guard(
     if !is_audited || token.role < Role::Admin {
         return Ok(next.run(request).await);
     }
-    let caller: Caller = (request.extensions_mut().remove()).expect("the listener adds it");
+    let caller: Caller = (request.extensions().get().cloned()).expect("the listener adds it");
     // In a task of its own, so that hanging up cannot keep a change out of the log.
     let audited = tokio::spawn(async move {
-        let path = request.uri().path_and_query().map_or("", |it| it.as_str());
+        // The query of a DELETE has keys, which may be secret.
+        let uri = request.uri();
+        let path = uri
+            .path_and_query()
+            .filter(|_| request.method() != Method::DELETE);
+        let path = path.map_or(uri.path(), |it| it.as_str());
         let call = format!("{} {path}", request.method());
         let response = next.run(request).await;
         let outcome = match response.extensions().get::<Failure>() {

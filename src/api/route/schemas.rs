@@ -6,12 +6,13 @@ use utoipa::ToSchema;
 use utoipa::openapi::{RefOr, Schema};
 
 use crate::api::json::merge;
+use crate::ledger::ChargeKind;
 use crate::policy::{
     KINDS, MAX_ACCOUNT_TYPE_BYTES, MAX_COUNT, MAX_KEY_BYTES, MAX_KEYS, MAX_SECRET_BYTES,
-    MAX_TTL_MS, MAX_WAIT_MS,
+    MAX_TTL_MS, MAX_WAIT_MS, MAX_WINDOW_MS,
 };
-use crate::wire::MAX_BATCH_CALLS;
 use crate::wire::names::{MAX_ADDRESS_BYTES, MAX_NAME_BYTES};
+use crate::wire::{MAX_BATCH_CALLS, MAX_LABEL_BYTES, MAX_LABELS};
 
 pub const METHOD_PATTERN: &str = "^[A-Za-z0-9_-]+$";
 
@@ -78,20 +79,36 @@ fn narrowings() -> Value {
     let time = json!({"format": "date-time"});
     let kind = json!({"enum": Vec::from_iter(KINDS.iter().map(|(name, _)| name))});
     let state = json!({"enum": ["open", "confirmed", "released", "expired"]});
+    let (counts, label) = (
+        json!({"additionalProperties": count}),
+        json!({"maxLength": MAX_LABEL_BYTES}),
+    );
+    let value = json!({"anyOf": [named("Allowance"), named("ValueByKey")]});
     json!({
+        "StatedLimit": {"limit": count, "window_ms": {"minimum": 1, "maximum": MAX_WINDOW_MS}},
+        "GrantBody": {
+            "id": {"minLength": 1, "maxLength": MAX_LABEL_BYTES}, "name": short, "note": label,
+            "units": {"minimum": 1, "maximum": MAX_COUNT}, "priority": {"minimum": i32::MIN, "maximum": i32::MAX},
+        },
+        "OverrideBody": {"limit": named("Allowance")},
+        "Override": {"limit": named("Allowance")},
+        "Charge": {"at": time, "type": {"enum": ChargeKind::NAMES}},
         "CheckBody": {
+            "amounts": counts, "at": time,
+            "labels": {"maxProperties": MAX_LABELS, "propertyNames": label, "additionalProperties": label},
             "operation": short, "method": {"maxLength": MAX_KEY_BYTES, "pattern": METHOD_PATTERN},
             "path": {"pattern": "^/"}, "cost": count, "size": count, "idempotency_key": key,
             "fingerprint": short, "ttl_ms": ttl, "wait_ms": {"maximum": MAX_WAIT_MS},
         },
         "BatchBody": {"calls": {"maxItems": MAX_BATCH_CALLS}},
-        "ConfirmBody": {"units": count},
-        "ExtendBody": {"ttl_ms": ttl},
+        "ConfirmBody": {"units": count, "amounts": counts},
+        "ExtendBody": {"ttl_ms": ttl, "units": count, "amounts": counts},
         "AdjustBody": {"name": short, "units": count, "at": time, "idempotency_key": key},
         "AccountBody": {
             "id": short, "plan": short, "seats": count, "time_zone": short, "billing_day": day,
             "type": {"minLength": 1, "maxLength": MAX_ACCOUNT_TYPE_BYTES},
-            "overrides": {"additionalProperties": {"anyOf": [named("Allowance"), {"type": "null"}]}},
+            "overrides": {"additionalProperties": {"anyOf": [value, {"type": "null"}]}}, "usage": counts,
+            "scheduled": {"required": ["at"], "minProperties": 2, "properties": {"at": {"type": "string", "format": "date-time"}}},
         },
         "AddBody": {"name": node_name(), "address": address},
         "ReplaceBody": {"address": address},
@@ -102,7 +119,7 @@ fn narrowings() -> Value {
         "Usage": {"kind": kind},
         "Adjusted": {"kind": kind},
         "PastPeriod": {"start": time, "end": time},
-        "Account": {"billing_day": day, "overrides": {"additionalProperties": named("Allowance")}},
+        "Account": {"billing_day": day, "overrides": {"additionalProperties": value}},
         "Status": {"role": {"enum": ["leader", "follower", "candidate", "learner", "joining", "forming"]}},
         "Overview": {"at": time, "traffic_from": time},
         "Highlights": {"at": time},
@@ -134,7 +151,7 @@ fn variants() -> Value {
                 "properties": {
                     "allowed": {"const": false},
                     "retry_after_ms": {"type": ["integer", "null"], "minimum": 1, "description": "Null when waiting cannot help."},
-                    "reservation": null, "delay_ms": null, "replayed": null, "state": null, "result": null,
+                    "reservation": null, "delay_ms": null, "replayed": null, "state": null, "result": null, "uncharged": null,
                 },
             },
         },
@@ -162,6 +179,14 @@ fn finish() -> Value {
             {"required": ["operation"], "properties": {"operation": text, "method": none, "path": none}},
             {"required": ["method", "path"], "properties": {"operation": none, "method": text, "path": text}},
         ]},
+        "ValueByKey": {
+            "description": "A limit's value for each value of one of its keys.",
+            "type": "object", "required": ["by", "values"], "additionalProperties": false,
+            "properties": {
+                "by": text, "default": named("Allowance"),
+                "values": {"type": "object", "additionalProperties": named("Allowance")},
+            },
+        },
         "Allowance": {"description": "A limit's value.", "anyOf": [
             count,
             {"const": "unlimited"},

@@ -15,6 +15,9 @@ use crate::cli::flags::connection::Connection;
 use crate::cli::output::{counted, print_line, progress_bar};
 use crate::storage::backup::{Frame, Head, Reader};
 
+/// One sync of a large file would hold up the log of a node on the same disk.
+const SYNC_EVERY_BYTES: u64 = 1 << 20;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Where to write it. An earlier file is replaced only once the new one is whole
@@ -57,12 +60,17 @@ async fn download(args: &Args) -> anyhow::Result<ExitCode> {
     let (mut reader, mut size) = (Reader::default(), 0);
     while let Some(bytes) = download.next().await? {
         partial.write_all(&bytes).with_context(unwritable)?;
+        let synced = size / SYNC_EVERY_BYTES;
         size += bytes.len() as u64;
+        if size / SYNC_EVERY_BYTES > synced {
+            partial.as_file().sync_data().with_context(unwritable)?;
+        }
         reader.push(&bytes);
         while let Some(frame) = reader.next_frame().map_err(flawed)? {
             match frame {
                 Frame::Head(head) => progress.set_length(head.records),
                 Frame::Chunk { records, .. } => progress.set_position(records),
+                Frame::Journal(_) => progress.tick(),
                 Frame::End(_) => progress.finish_and_clear(),
             }
         }

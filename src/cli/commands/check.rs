@@ -90,6 +90,7 @@ impl Args {
             ttl_ms: self.ttl_ms,
             wait_ms: self.wait_ms,
             dry_run: self.dry_run,
+            ..CheckBody::default()
         })
     }
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::backup;
 use crate::cli::file;
 use crate::cli::output::{clean, counted, note, print_line, shell_line};
-use crate::storage::{self, Directory, MemberState, Remains};
+use crate::storage::{Directory, MemberState, Remains};
 
 #[derive(clap::Args)]
 pub struct RestoreArgs {
@@ -41,15 +41,19 @@ pub struct RecoverArgs {
 }
 
 pub fn restore(args: &RestoreArgs) -> anyhow::Result<ExitCode> {
-    let (head, ledger) = storage::backup::load(file::open(&args.file)?)
-        .map_err(|flaw| anyhow!("{} {flaw}; nothing was restored", file::name(&args.file)))?;
+    let (source, was_there) = (file::open(&args.file)?, args.data_dir.exists());
     let (directory, stored) = Directory::claim(&args.data_dir)?;
     ensure!(
         stored.is_none() && !directory.is_restored(),
         "the data directory {} already holds data. Restore into a new or empty one",
         file::name(&args.data_dir)
     );
-    directory.restore(head.index, head.taken_at, &ledger)?;
+    let head = directory.restore(source)?.map_err(|flaw| {
+        if !was_there {
+            std::fs::remove_dir(&args.data_dir).ok();
+        }
+        anyhow!("{} {flaw}; nothing was restored", file::name(&args.file))
+    })?;
     print_line(&match args.json {
         true => backup::facts(&head).to_string(),
         false => format!(

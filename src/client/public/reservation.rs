@@ -116,9 +116,11 @@ impl Reservation {
 
     /// Makes it expire `ttl` from now.
     pub async fn extend(&self, ttl: Duration) -> Result<(), Error> {
-        let ttl_ms = to_ms(ttl);
-        self.settle("extend", &ExtendBody { ttl_ms }, self.client.deadline)
-            .await
+        let body = ExtendBody {
+            ttl_ms: Some(to_ms(ttl)),
+            ..ExtendBody::default()
+        };
+        self.settle("extend", &body, self.client.deadline).await
     }
 
     /// How long it was to last, after any delay.

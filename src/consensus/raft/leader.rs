@@ -63,6 +63,8 @@ impl Drop for Term<'_> {
 }
 
 pub struct Leader {
+    /// Gives the cluster's id, which a node has before it can lead.
+    pub cluster: Box<dyn Fn() -> u64 + Send + Sync>,
     pub raft: Raft,
     pub votes: Votes,
     pub peers: Arc<Peers>,
@@ -312,7 +314,7 @@ impl Leader {
         let leader_id = VoteOf::<Types>::from(state.vote).leader_id;
         loop {
             let turn = state.writing.lock().await;
-            batch.format = *state.format.lock();
+            (batch.format, batch.cluster) = (*state.format.lock(), (self.cluster)());
             batch.zones = self.replica.lacks_zones().then(|| Zones::bundled().clone());
             (batch.stamp, batch.leapt_ms) = {
                 let clock = state.clock.lock();

@@ -18,8 +18,8 @@ use crate::env::landmark;
 use crate::env::threads::blocking;
 use crate::ledger::Frozen;
 use crate::storage::{
-    Checkpoint, Directory, Draft, Entry, Member, NodeId, Payload, SnapshotMeta, Store, Types,
-    on_disk,
+    Checkpoint, Directory, Draft, Entry, Journal, Member, NodeId, Payload, SnapshotMeta, Store,
+    Types, on_disk,
 };
 
 pub type Raft = openraft::Raft<Types, Machine>;
@@ -109,6 +109,10 @@ impl RaftStateMachine<Types> for Machine {
             let apply =
                 move || (entries.iter()).try_for_each(|it| replica.apply(it, decoded.take()));
             blocking(apply).await?.map_err(io::Error::other)?;
+            if self.replica.journal.is_behind() {
+                let journal = self.replica.journal.clone();
+                on_disk(move || journal.flush()).await?;
+            }
         }
         responders
             .into_iter()
@@ -122,6 +126,7 @@ impl RaftStateMachine<Types> for Machine {
         Builder {
             view: Some((self.meta.clone(), self.replica.freeze().1)),
             store: self.store.clone(),
+            journal: self.replica.journal.clone(),
             root: self.directory.path().to_owned(),
         }
     }
@@ -132,6 +137,8 @@ impl RaftStateMachine<Types> for Machine {
         checkpoint: Arc<Checkpoint>,
     ) -> io::Result<()> {
         self.meta = checkpoint.meta().clone();
+        let journal = self.replica.journal.clone();
+        on_disk(move || journal.sync()).await?;
         let (directory, new) = (self.directory.clone(), checkpoint.clone());
         on_disk(move || directory.raise_format(new.format()?)).await?;
         self.store.adopt(checkpoint.clone()).await?;
@@ -153,6 +160,7 @@ impl RaftStateMachine<Types> for Machine {
 pub struct Builder {
     view: Option<(SnapshotMeta, Frozen)>,
     store: Store,
+    journal: Arc<Journal>,
     root: PathBuf,
 }
 
@@ -161,8 +169,10 @@ impl RaftSnapshotBuilder<Types> for Builder {
 
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Arc<Checkpoint>>> {
         let (meta, mut chunks) = self.view.take().expect("a builder is used once");
-        let root = self.root.clone();
+        let (root, journal) = (self.root.clone(), self.journal.clone());
         let write = move || {
+            // No replay will write these charges again.
+            journal.sync()?;
             let (mut draft, mut throttle) = (Draft::begin(&root, meta)?, Throttle::start());
             chunks.try_for_each(|chunk| draft.push_in_steps(&chunk, || throttle.step()))?;
             draft.finish()

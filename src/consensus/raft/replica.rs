@@ -18,7 +18,7 @@ use crate::env::threads::Background;
 use crate::ledger::{
     Applied, Batch, Command, Format, Frozen, Incarnation, Ledger, PolicyText, Zones, codec,
 };
-use crate::storage::{self, Checkpoint, Entry, Membership, Payload, SnapshotMeta};
+use crate::storage::{self, Checkpoint, Entry, Journal, Membership, Payload, SnapshotMeta};
 
 /// A few hundred decisions.
 const QUICK_BYTES: usize = 16 << 10;
@@ -43,6 +43,8 @@ pub struct Replica {
     /// The last membership that was applied, and the index of its entry.
     pub membership: Mutex<(u64, Membership)>,
     pub incarnation: Incarnation,
+    /// It has been given all that the ledger's manifest lists, unless a snapshot skipped that.
+    pub journal: Arc<Journal>,
     ledger: RwLock<Ledger>,
     /// Changes only while the ledger is locked for writing.
     index: AtomicU64,
@@ -104,6 +106,7 @@ fn membership(meta: &SnapshotMeta) -> (u64, Membership) {
 impl Replica {
     pub fn new(
         ledger: Ledger,
+        journal: Journal,
         meta: &SnapshotMeta,
         incarnation: Incarnation,
         notice: OnNotice,
@@ -111,6 +114,7 @@ impl Replica {
         let (proofs, index) = (Arc::<Proofs>::default(), meta.index());
         Replica {
             incarnation,
+            journal: Arc::new(journal),
             submissions: Arc::new(Submissions::new(incarnation, proofs.clone())),
             proofs,
             growth_bytes: AtomicU64::new(0),
@@ -197,7 +201,7 @@ impl Replica {
     /// Applies a small entry of everyday commands, unless the ledger is in use. That takes less time
     /// than handing it to another thread, and waits for no lock. Else gives back what it has decoded.
     pub fn apply_if_quick(&self, entry: &Entry) -> ControlFlow<(), Option<Batch>> {
-        let is_small = entry.weight() <= QUICK_BYTES;
+        let is_small = entry.weight() <= QUICK_BYTES && !self.journal.is_behind();
         let Some(Ok(Some(batch))) = is_small.then(|| decode(entry)) else {
             return ControlFlow::Continue(None);
         };
@@ -217,7 +221,8 @@ impl Replica {
         let index = entry.log_id.index;
         self.index.store(index, Ordering::Relaxed);
         let applied = batch.as_ref().map_or_else(Applied::default, |batch| {
-            let applied = ledger.apply(index, batch, self.incarnation);
+            let mut applied = ledger.apply(index, batch, self.incarnation);
+            self.journal.append(std::mem::take(&mut applied.appended));
             self.follow(&ledger);
             applied
         });

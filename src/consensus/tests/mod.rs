@@ -27,6 +27,7 @@ impl StoreBuilder<Types, Store, Machine, TempDir> for Fresh {
         let store = Store::create(directory.clone(), &identity).unwrap();
         let replica = Replica::new(
             Default::default(),
+            crate::storage::Journal::open(root.path()).unwrap(),
             &Default::default(),
             Incarnation(0),
             Box::new(|_| {}),

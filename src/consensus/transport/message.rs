@@ -4,12 +4,13 @@
 //! [`Rpc`] at a time, and gets one [`Reply`]. Every message may be lost, late or repeated.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::{Format, Proposal, ProposalV1, Time, codec};
+use crate::ledger::{Append, Format, Proposal, ProposalV1, Time, codec};
 use crate::storage::{Cluster, Entry, LogId, NodeId, SnapshotMeta, Vote};
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -134,6 +135,11 @@ pub enum Rpc {
     Propose(Arc<Proposal>),
     /// For an operator's eyes too. Sent only past format 1.
     Refusals,
+    /// For a stretch of a segment that the sender lacks. Format 1 has no journal.
+    Journal {
+        segment: u64,
+        range: Range<u64>,
+    },
 }
 
 /// Log entries, or with none a heartbeat.
@@ -183,6 +189,8 @@ pub enum Reply {
     Changed(ChangeResult),
     Status(NodeStatus),
     Refusals(Vec<Refused>),
+    /// The first blocks that it has of the stretch, if any.
+    Journal(Option<Append>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

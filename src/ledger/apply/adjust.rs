@@ -8,8 +8,8 @@ use crate::ledger::state::idempotency::IdempotencyRecord;
 use crate::ledger::state::reservation::LATE_MS;
 use crate::ledger::table::Record;
 use crate::ledger::{
-    Adjusted, Adjustment, Admission, CounterId, Demand, Idempotency, Keys, Ledger, Outcome,
-    Rejection, Reservation, Time,
+    Account, Adjusted, Adjustment, Admission, Charge, ChargeKind, CounterId, Demand, Idempotency,
+    Key, Keys, Ledger, Outcome, Reference, Rejection, Reservation, Rules, Time,
 };
 use crate::policy::{ACCOUNT_KEY, Kind, MAX_COUNT, MAX_TTL_MS};
 
@@ -24,11 +24,11 @@ impl Ledger {
         keys: &Keys,
         adjustment: Adjustment,
         idempotency: Option<Idempotency>,
+        reference: &Option<Arc<Reference>>,
     ) -> Result<Outcome, Rejection> {
         let (rules, now) = (self.rules().clone(), self.stamp.now);
         let (index, key, account) = self.named(name, keys)?;
-        let mut demand = Demand::new(&rules, index, key, account.as_deref(), 0);
-        demand.tenant = rules.tenant(rules.asker(keys, &[index]));
+        let demand = self.demand_of_operator(&rules, index, key, account.as_deref(), keys);
         let adjusted = |ledger: &Ledger, units, replayed| {
             Ok(Outcome::Adjusted(Adjusted {
                 units,
@@ -48,17 +48,51 @@ impl Ledger {
             matches!(adjustment, Adjustment::TopUp { .. }) && self.counter(&demand).is_none();
         self.check_admins_room(usize::from(idempotency.is_some()) + usize::from(opens_counter))?;
 
+        let note = |ledger: &mut Ledger, kind, at, units: i64| {
+            // The other keys, unlike a request's, say nothing of what was charged.
+            let account = keys.iter().filter(|it| {
+                it.0 == ACCOUNT_KEY || demand.limit.per.iter().any(|name| name == it.0)
+            });
+            let mut charge = Charge::new(kind, at, &Keys::new(account, Vec::new()), reference);
+            charge.quotas.push((demand.limit.name.clone(), units));
+            ledger.note_charge(charge);
+        };
+
         let units = match adjustment {
-            Adjustment::Refund { .. } | Adjustment::TopUp { .. } if !demand.is_quota() => {
+            Adjustment::Refund { .. } | Adjustment::TopUp { .. } | Adjustment::Import { .. }
+                if !demand.is_quota() =>
+            {
                 return unsuitable("is not a quota");
             }
             Adjustment::Refund { at: Some(at), .. } if at > now => {
-                return Err(Rejection::FutureRefund);
+                return Err(Rejection::FutureTime);
             }
-            Adjustment::Refund { units, at } => self.edit_counter(index, &demand.key, |counter| {
-                counter.periods().refund(units, at.unwrap_or(now))
-            }),
+            Adjustment::Refund { units, at } => {
+                let units = self.refund(&demand, units, at.unwrap_or(now));
+                note(self, ChargeKind::Refund, at.unwrap_or(now), -(units as i64));
+                units
+            }
+            Adjustment::Import { units } => {
+                let replaced = self.import(&demand, units)?;
+                note(
+                    self,
+                    ChargeKind::Import,
+                    now,
+                    units as i64 - replaced as i64,
+                );
+                units
+            }
+            // Open reservations, top-ups and the history are not the operator's to forgive here.
+            Adjustment::Reset if demand.is_quota() => {
+                let units = self.refund(&demand, u64::MAX, now);
+                note(self, ChargeKind::Reset, now, -(units as i64));
+                units
+            }
             Adjustment::TopUp { units } => {
+                let limit = self.standing(&demand, now).level.allowance.unwrap_or(0);
+                if rules.format.meters() && limit + units > MAX_COUNT {
+                    return Err(Rejection::TooLarge(demand.limit.name.clone()));
+                }
                 if opens_counter && !rules.format.shares_room() {
                     self.check_keys(&demand, 1)?;
                 }
@@ -97,6 +131,48 @@ impl Ledger {
         adjusted(self, units, false)
     }
 
+    /// The demand of nothing by which an operator's command reaches a counter.
+    pub(super) fn demand_of_operator<'a>(
+        &self,
+        rules: &'a Rules,
+        index: usize,
+        key: Key,
+        account: Option<&'a Account>,
+        keys: &Keys,
+    ) -> Demand<'a> {
+        let mut demand = Demand::new(rules, index, key, account, 0);
+        demand.tenant = rules.tenant(rules.asker(keys, &[index]));
+        self.refine(&mut demand, self.stamp.now);
+        demand
+    }
+
+    /// Gives back up to `units` of the period that holds `at`, and says how many.
+    fn refund(&mut self, demand: &Demand, units: u64, at: Time) -> u64 {
+        let mark = self.period_at(demand, at);
+        self.edit_wallet(demand, Some(mark), |wallet, basis| {
+            wallet.refund(basis, units)
+        });
+        self.edit_counter(demand.index, &demand.key, |counter| {
+            counter.periods().refund(units, at)
+        })
+    }
+
+    /// Says how many of an earlier import's units these have taken the place of. They are the allowance's alone.
+    fn import(&mut self, demand: &Demand, units: u64) -> Result<u64, Rejection> {
+        let (now, period) = (self.stamp.now, self.period(demand, None));
+        let wallet = self.wallet(demand).unwrap_or_default();
+        let earlier = wallet.imported.filter(|(at, _)| period.start <= *at);
+        let replaced = earlier.map_or(0, |(_, units)| units.min(wallet.unexplained(&period)));
+        self.check_sum(demand, None, units.saturating_sub(replaced))?;
+        self.open_wallet(demand, |wallet, _| {
+            wallet.imported = (units > 0).then_some((now, units))
+        });
+        self.edit_for(demand, |counter| {
+            counter.periods().replace(demand, now, replaced, units)
+        });
+        Ok(replaced)
+    }
+
     /// Clears a counter and says how much that freed, unless shares have to come back first.
     fn reset(&mut self, demand: &Demand) -> Option<u64> {
         let (found, stamp) = (self.find_with_shares(demand), self.stamp);
@@ -106,17 +182,15 @@ impl Ledger {
             self.recall(&demand.plus(MAX_COUNT));
             return None;
         }
-        let mut freed = found.standing(stamp.now).level.used;
+        let freed = found.standing(stamp.now).level.used;
         if self.is_corrected(demand.index) {
             match self.format().bounds_work() {
                 true => self.note_reset(demand),
                 false => self.drop_holds_v1(&self.counter_id(demand)),
             }
         }
-        self.edit_counter(demand.index, &demand.key, |counter| match counter {
-            // Open reservations, top-ups and the history are not the operator's to forgive here.
-            Counter::Quota(periods) => freed = periods.refund(u64::MAX, stamp.now),
-            _ => *counter = Counter::blank(&demand.limit.kind),
+        self.edit_counter(demand.index, &demand.key, |counter| {
+            *counter = Counter::blank(&demand.limit.kind)
         });
         self.reopen_shares(demand);
         Some(freed)

@@ -6,13 +6,16 @@ use smallvec::SmallVec;
 
 use crate::ledger::counter::Counter;
 use crate::ledger::state::idempotency::IdempotencyRecord;
-use crate::ledger::state::reservation::Hold;
+use crate::ledger::state::reservation::{Band, Hold};
 use crate::ledger::{
-    Admission, Decision, Demand, Evaluation, Found, Incarnation, Keys, Ledger, Level, Outcome,
-    Rejection, Reservation, Reserve, ResolvedRequest, Size, Standing, Time, Verdict, demands,
-    evaluate, new_counters, operation,
+    Admission, Amounts, Charge, ChargeKind, Decision, Demand, Evaluation, Found, Incarnation, Keys,
+    Ledger, Level, Outcome, Rejection, Reservation, Reserve, ResolvedRequest, Size, Standing, Time,
+    Verdict, evaluate, new_counters, operation,
 };
 use crate::policy::{ACCOUNT_KEY, Kind};
+
+/// The demands that have been charged to quotas for good.
+pub type Confirmed<'a> = SmallVec<[&'a Demand<'a>; 4]>;
 
 impl Ledger {
     /// Every replica charges, and only the asker's (`is_mine`) builds the answer.
@@ -26,9 +29,10 @@ impl Ledger {
         if request.policy_version != self.policy_version {
             return Err(Rejection::Outdated);
         }
+        self.catch_up_accounts(request);
         let (rules, now, writes) = (self.rules().clone(), self.stamp.now, self.writes);
         let accounts = self.accounts_of(request);
-        let mut demands = demands(&rules, &accounts, request)?;
+        let mut demands = self.demands(&rules, &accounts, request, now)?;
         let is_late = self.is_late(request, &demands);
         for probe in demands.iter().filter(|it| it.is_probe && it.counts_units()) {
             (self.tables).change(probe.index, |table| table.meta.is_probed = true);
@@ -69,16 +73,24 @@ impl Ledger {
             debug_assert_eq!(self.writes, writes, "a refusal changes no counter");
         } else {
             let is_keyed = request.idempotency.is_some() && (is_first || refusal.is_some());
+            // Any other has just been found to fit.
+            let may_overflow = |it: &&Demand| {
+                it.is_quota() && (is_late || it.allowance.is_none()) && !it.limit.shadow
+            };
+            for demand in binding.clone().map(|it| it.demand).filter(may_overflow) {
+                self.check_sum(demand, None, demand.ahead + demand.amount)?;
+            }
             // Work that is done is charged to the counters that it has, whatever they grow by.
             let growing = binding.filter(|it| !is_late || it.counter.is_none());
             grower = self.check_room_for(request, growing, reserve, is_keyed)?;
             drop(found);
+            let mut confirmed = Confirmed::new();
             for demand in &demands {
                 if !binds(demand) {
                     standings.extend(is_mine.then(|| self.standing(demand, now)));
                     continue;
                 }
-                let (standing, hold) = self.charge(demand, request, start, reserve);
+                let (standing, hold) = self.charge(demand, request, start, reserve, &mut confirmed);
                 // Delayed work is counted ahead of its time, so only what starts now must fit now.
                 debug_assert!(is_late || start > now || !is_over(demand, standing.level));
                 standings.extend(is_mine.then_some(standing));
@@ -87,6 +99,7 @@ impl Ledger {
                     self.recall_if_overdrawn(demand);
                 }
             }
+            self.note_request(request, &confirmed, Amounts::default());
         }
         if request.borrow && refusal.is_none() {
             let charged = demands.iter().filter(|demand| !demand.dry_run);
@@ -96,13 +109,12 @@ impl Ledger {
         let verdict = match (refusal, replay) {
             (Some(refusal), _) => Verdict::Refused(refusal),
             (None, Some(replay)) => Verdict::Admitted(replay),
-            (None, None) => Verdict::Admitted(self.record(request, reserve, holds, start)?),
+            (None, None) => {
+                let admission = Admission::after(start.since(now));
+                Verdict::Admitted(self.remember(request, reserve, holds, admission)?)
+            }
         };
-        if let Some(part) = grower.and_then(|number| request.parts().nth(number))
-            && !std::mem::replace(&mut self.has_noted_grower, true)
-        {
-            self.note_grower(Keys::new(part.asker(&rules), Vec::new()));
-        }
+        self.note_growing_part(request, grower);
         if !is_mine {
             return Ok(Outcome::Done);
         }
@@ -110,9 +122,49 @@ impl Ledger {
         Ok(Outcome::Decision(decision))
     }
 
+    pub(super) fn note_growing_part(&mut self, request: &ResolvedRequest, grower: Option<usize>) {
+        if let Some(part) = grower.and_then(|number| request.parts().nth(number))
+            && !std::mem::replace(&mut self.has_noted_grower, true)
+        {
+            self.note_grower(Keys::new(part.asker(self.rules()), Vec::new()));
+        }
+    }
+
+    /// Puts a charge in the journal for each part of the request that has confirmed units.
+    pub(super) fn note_request(
+        &mut self,
+        request: &ResolvedRequest,
+        confirmed: &Confirmed,
+        mut uncharged: Amounts,
+    ) {
+        let kind = request
+            .record
+            .map_or(ChargeKind::Check, |_| ChargeKind::Record);
+        let at = self.time_of_work(request);
+        for (number, part) in request.parts().enumerate() {
+            let own = confirmed.iter().filter(|it| it.part == number);
+            if own.clone().next().is_some() {
+                self.note_charge(Charge {
+                    operation: Some(part.operation.clone()),
+                    amounts: part.amounts.clone(),
+                    quotas: own
+                        .map(|it| (it.limit.name.clone(), it.amount as i64))
+                        .collect(),
+                    uncharged: std::mem::take(&mut uncharged),
+                    ..Charge::new(kind, at, &part.keys, &request.reference)
+                });
+            }
+        }
+    }
+
+    pub(super) fn time_of_work(&self, request: &ResolvedRequest) -> Time {
+        let stated = request.record.and_then(|it| it.at);
+        stated.unwrap_or(Time::NEVER).min(self.stamp.now)
+    }
+
     /// Refuses a request whose counters, reservation and idempotency key are more than may be added.
     /// Gives the number of the part that adds most, if any adds something.
-    fn check_room_for<'c, 'a: 'c>(
+    pub(super) fn check_room_for<'c, 'a: 'c>(
         &self,
         request: &ResolvedRequest,
         found: impl Iterator<Item = &'c Found<'a>> + Clone,
@@ -136,6 +188,17 @@ impl Ledger {
                 Counter::growth(it.counter.as_deref(), it.demand, now),
             );
         }
+        // The first charge of a period may store what the last one left over.
+        let rolls_over = |it: &&Demand| {
+            it.credit.units > 0 && self.tables[it.index].wallets.get(&it.key).is_none()
+        };
+        for demand in (found.clone()).map(|it| it.demand).filter(rolls_over) {
+            add(
+                demand.part,
+                self.wallet(demand)
+                    .map_or(Size::ZERO, |it| Size::part(it.bytes())),
+            );
+        }
         add(0, IdempotencyRecord::SIZE.times(is_keyed.into()));
         if reserve.is_some() {
             let held = found
@@ -144,7 +207,13 @@ impl Ledger {
             let keeps_result = request.idempotency.is_some_and(|it| !it.is_brief);
             add(
                 0,
-                Reservation::size_of(&first.operation, &first.keys, held, keeps_result),
+                Reservation::size_of(
+                    &first.operation,
+                    &first.keys,
+                    held,
+                    (&first.amounts, request.reference.as_deref()),
+                    keeps_result,
+                ),
             );
         }
         let growth = parts.iter().copied().sum();
@@ -155,12 +224,13 @@ impl Ledger {
         Ok(most.filter(|_| growth != Size::ZERO))
     }
 
-    fn charge(
+    pub(super) fn charge<'a>(
         &mut self,
-        demand: &Demand,
+        demand: &'a Demand<'a>,
         request: &ResolvedRequest,
         start: Time,
         reserve: Option<Reserve>,
+        confirmed: &mut Confirmed<'a>,
     ) -> (Standing, Option<Hold>) {
         let (index, stamp) = (demand.index, self.stamp);
         let id = reserve
@@ -168,8 +238,15 @@ impl Ledger {
             .map(|reserve| reserve.id);
         // The limits that may refuse have had their room checked.
         let has_room = !demand.limit.shadow || self.has_room_for(&self.find(demand), || 1);
+        let mut draws = None;
         if has_room && !demand.dry_run {
             self.charge_lost_shares(demand, stamp.now);
+            let at = self.time_of_work(request);
+            draws = self.edit_wallet(demand, None, |wallet, basis| match id {
+                Some(_) => wallet.resize(basis, &[], 0, demand.amount),
+                None => wallet.spend(basis, at, demand.amount),
+            });
+            confirmed.extend((demand.is_quota() && id.is_none()).then_some(demand));
         }
         let charged = self.write(index, &demand.key, |access, counters| {
             access.charge(counters, has_room, demand, stamp, start, id)
@@ -189,20 +266,23 @@ impl Ledger {
             counter: self.counter_id(demand),
             held,
             counts_units: demand.counts_units(),
+            stated: demand.stated,
+            band: Band::default(),
+            draws: draws.unwrap_or_default(),
         });
         (charged.standing, hold)
     }
 
     /// Stores the reservation and the idempotency key of a request that has been charged.
-    fn record(
+    pub(super) fn remember(
         &mut self,
         request: &ResolvedRequest,
         reserve: Option<Reserve>,
         holds: Vec<Hold>,
-        start: Time,
+        mut admission: Admission,
     ) -> Result<Admission, Rejection> {
         let (part, now) = (&request.first, self.stamp.now);
-        let mut admission = Admission::after(start.since(now));
+        let start = now.plus(admission.delay_ms);
         if part.dry_run {
             return Ok(admission);
         }
@@ -221,6 +301,9 @@ impl Ledger {
                 holds,
                 has_brief_key: request.idempotency.is_some_and(|it| it.is_brief),
                 tenant: tenant(),
+                amounts: part.amounts.clone(),
+                reference: request.reference.clone(),
+                reserved_at: self.format().meters().then_some(now),
                 serial: self.next_id * u64::from(self.format().bounds_work()),
             };
             self.open.insert(&reserve.id, Arc::new(reservation));

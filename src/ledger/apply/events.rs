@@ -109,11 +109,10 @@ impl Ledger {
     }
 
     pub(super) fn raise(&mut self, demand: &Demand, allowance: u64, news: News) -> bool {
-        let names = demand.limit.per.iter().map(String::as_str);
         self.outbox.raise(Event {
             at: self.stamp.now,
             limit: demand.limit.name.clone(),
-            keys: Keys::new(names.zip(demand.key.parts()), Vec::new()),
+            keys: Keys::of_counter(demand.limit, &demand.key),
             allowance,
             news,
         })

@@ -11,8 +11,10 @@ use crate::ledger::counter::{ChargedSpan, Counter, Ending, HeldAmount};
 use crate::ledger::state::idempotency::IdempotencyRecord;
 use crate::ledger::state::leap::{Kept, KeptId, KeptTable, MAX_LEAPS};
 use crate::ledger::state::loans::Loan;
+use crate::ledger::table::Record;
 use crate::ledger::{
-    Demand, Digest, Key, LEAP_MS, Leap, Ledger, Reservation, ReservationId, Stamp, Tenant, Time,
+    ChargeKind, Demand, Digest, Key, LEAP_MS, Leap, Ledger, Reservation, ReservationId, Stamp,
+    Tenant, Time,
 };
 use crate::policy::{ACCOUNT_KEY, Kind, MAX_TTL_MS};
 
@@ -122,7 +124,9 @@ impl Ledger {
             leapt_to: leap.map_or(now, |leap| leap.to),
         };
 
+        self.journal.turn_back(now);
         self.turn_back_edits_and_quotas(turn);
+        self.turn_back_accounts(&mut kept, now);
         self.turn_back_lending(now);
         self.turn_back_reservations(turn);
         self.turn_back_idempotency(turn, &kept);
@@ -180,6 +184,27 @@ impl Ledger {
                     counter.periods().turn_back(&demand, turn.now, real);
                 });
             }
+            self.tables.change(index, |table| {
+                table.meta.rolls_after = table.meta.rolls_after.map(real);
+                table.wallets.edit_where(
+                    |_| true,
+                    |_, wallet| {
+                        wallet.change_times(real);
+                        wallet.due = turn.now;
+                    },
+                );
+            });
+        }
+    }
+
+    /// Takes back the scheduled changes whose time has not really come.
+    fn turn_back_accounts(&mut self, kept: &mut KeptTable, now: Time) {
+        let mut ids = kept.keys_where(|_, it| matches!(it, Kept::Account(_)) && now < it.due());
+        ids.sort();
+        for key in ids {
+            if let (KeptId::Account(id), Some(Kept::Account(old))) = (&key, kept.remove(&key)) {
+                self.store_account(id, Some(&old)).ok();
+            }
         }
     }
 
@@ -213,6 +238,7 @@ impl Ledger {
             return Arc::new(open);
         }
         open.starts_at = open.starts_at.minus(turn.back_ms);
+        open.reserved_at = open.reserved_at.map(|at| turn.real(at));
         for hold in &mut open.holds {
             let Some(index) = self.limit_of(hold.counter.table) else {
                 continue;
@@ -233,8 +259,32 @@ impl Ledger {
     /// Takes back an expiry. Rates and lockouts get their holds back with the kept counters.
     fn reopen(&mut self, id: ReservationId, open: &Reservation, turn: Turn) {
         let (rules, account) = (self.rules().clone(), self.account_of(&open.keys).cloned());
-        for (demand, hold) in self.demands_of(&rules, account.as_deref(), open, open.units) {
-            let charged = demand.amount * u64::from(open.confirm_on_expiry);
+        let (work, late) = (
+            open.work(),
+            self.ended.get(&id).and_then(|it| it.late.clone()),
+        );
+        let mut charge = open.charge(
+            ChargeKind::Expiry,
+            id,
+            &work,
+            open.reserved_at.unwrap_or(turn.now),
+        );
+        for (demand, hold) in self.demands_of(&rules, account.as_deref(), open, &work) {
+            let mut charged = demand.amount * u64::from(open.confirm_on_expiry);
+            if demand.is_quota() {
+                charged = charged.min(self.period(&demand, Some(hold.held.mark)).confirmed);
+                charge
+                    .quotas
+                    .push((demand.limit.name.clone(), -(charged as i64)));
+                let mut settled = late.iter().flat_map(|it| &it.holds);
+                let paid = settled
+                    .find(|it| it.counter == hold.counter)
+                    .unwrap_or(hold);
+                self.edit_wallet(&demand, Some(hold.held.mark), |wallet, basis| {
+                    wallet.unconfirm(basis, &paid.draws, charged);
+                    wallet.hold(basis, &hold.draws);
+                });
+            }
             self.edit_for(&demand, |it| match it {
                 Counter::Quota(periods) => periods.reopen(&demand, hold.held, charged),
                 Counter::Slots(_) => drop(it.charge(&demand, turn.now.into(), turn.now, Some(id))),
@@ -242,6 +292,7 @@ impl Ledger {
             });
             self.note_owner(&demand, open.keys.get(ACCOUNT_KEY));
         }
+        self.note_charge(charge);
         self.ended.remove(&id);
         self.open.insert(&id, self.turned_back(open, turn));
     }
@@ -256,9 +307,16 @@ impl Ledger {
         }
         let mut expiries = BTreeMap::<_, Vec<_>>::new();
         for (_, open) in expired {
-            let (_, units, ending) = open.on_expiry();
+            let (_, work, ending) = open.on_expiry();
             for hold in (open.holds.iter()).filter(|it| !self.was_reset(it, open.serial)) {
-                let expiry = (hold.held, hold.amount_for(units), ending);
+                let Some(index) = self.limit_of(hold.counter.table) else {
+                    continue;
+                };
+                let expiry = (
+                    hold.held,
+                    hold.amount_for(&self.policy().limits[index], &work),
+                    ending,
+                );
                 expiries.entry(&hold.counter).or_default().push(expiry);
             }
         }

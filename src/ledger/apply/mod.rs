@@ -3,16 +3,21 @@
 mod adjust;
 mod decide;
 mod events;
+mod extend;
+mod grants;
 mod leap;
+mod record;
 mod settings;
 mod settle;
+mod wallets;
 
 use std::sync::Arc;
 
 use super::lending::REPORT_GRACE_MS;
 use super::state::Discarded;
 use super::{
-    Answer, Batch, Command, Executed, Incarnation, Ledger, Outcome, Place, Rejection, Stamp, Time,
+    Answer, Append, Batch, Command, Executed, Incarnation, Ledger, Outcome, Place, Rejection,
+    Stamp, Time,
 };
 use crate::env::landmark;
 
@@ -26,6 +31,8 @@ pub struct Applied {
     /// How many recalls it made. The ledger's state has them too, so they may be missed.
     pub recalls: u64,
     pub discarded: Discarded,
+    /// What the journal has gained.
+    pub appended: Vec<Append>,
 }
 
 impl Ledger {
@@ -71,7 +78,12 @@ impl Ledger {
         let recalls = self.holders().recalls - recalls;
         self.has_noted_grower = false;
         let discarded = std::mem::take(&mut self.discarded);
+        let (settings, steady) = (self.policy().journal(), at.minus(self.rules().undoable_ms));
+        let appended = self.journal.append(&self.charges, index, at, settings);
+        self.journal.trim(steady, settings);
+        self.charges.clear();
         Applied {
+            appended,
             answers,
             recalls,
             discarded,
@@ -87,6 +99,7 @@ impl Ledger {
     ) -> Result<Outcome, Rejection> {
         match command {
             Command::Seed { policy, salt } => self.seed(policy, *salt),
+            Command::Decide(request) if request.record.is_some() => self.record(request),
             Command::Decide(request) => self.decide(request, asker, is_mine),
             Command::Settle(id, settlement) => self.settle(*id, settlement),
             Command::Tallies(tallies) => {
@@ -113,7 +126,11 @@ impl Ledger {
                 keys,
                 adjustment,
                 idempotency,
-            } => self.adjust(limit, keys, *adjustment, *idempotency),
+                reference,
+            } => self.adjust(limit, keys, *adjustment, *idempotency, reference),
+            Command::Grant { limit, keys, terms } => self.grant(limit, keys, terms),
+            Command::Void(id) => self.void(id),
+            Command::SetOverride { limit, keys, value } => self.set_override(limit, keys, *value),
             Command::Delivery(delivery) => {
                 self.outbox.note(delivery);
                 Ok(Outcome::Done)
@@ -137,6 +154,9 @@ impl Ledger {
         {
             Arc::make_mut(&mut self.settings.rules).zones = zones.clone();
         }
+        if batch.format.meters() {
+            self.journal.enter(batch.cluster);
+        }
         if batch.format.undoes_leaps() {
             self.follow_leaps(batch.stamp, batch.leapt_ms);
         }
@@ -150,6 +170,12 @@ impl Ledger {
         // A copy of a proposal would be timely again if a leap were undone.
         let steady = now.minus(self.rules().undoable_ms);
         self.watermarks.forget_before(steady);
+        for _ in 0..STEP {
+            let Some(id) = self.settings.accounts.first_due(now).cloned() else {
+                break;
+            };
+            self.change_as_scheduled(&id);
+        }
         for _ in 0..STEP {
             let Some((id, overdue)) = self.open.pop_due(now) else {
                 break;
@@ -169,6 +195,7 @@ impl Ledger {
         self.sweep_counters(known.minus(self.report_grace_ms()), &mut budget);
         self.settings.billing.sweep(steady, &mut budget);
         self.resets.sweep(steady, &mut budget);
+        self.sweep_grants_and_overrides(&mut budget);
         for (leap, kept) in self.leaps.pending.iter().zip(&mut self.kept) {
             kept.sweep(now.minus(leap.ahead_ms), &mut budget);
         }
@@ -205,7 +232,9 @@ impl Ledger {
             self.lending.loans.next_due(),
             (self.lending.lowered.next_due()).plus(self.rules().undoable_ms),
             self.resets.next_due().plus(self.rules().undoable_ms),
-            self.open.next_due(),
+            self.next_expiry(),
+            self.grants_and_overrides_due(),
+            (self.journal.next_due(self.policy().journal())).plus(self.rules().undoable_ms),
             self.ended.next_due(),
             self.idempotency.next_due(),
             (self.settings.billing.next_due()).plus(self.rules().undoable_ms),
@@ -216,8 +245,8 @@ impl Ledger {
         kept.chain(due).min().filter(|due| *due != Time::NEVER)
     }
 
-    /// When the next reservation expires. Any batch from then on will end it.
+    /// When the next reservation expires, or the next scheduled change is due. Any batch from then on sees to it.
     pub fn next_expiry(&self) -> Time {
-        self.open.next_due()
+        self.open.next_due().min(self.settings.accounts.next_due())
     }
 }

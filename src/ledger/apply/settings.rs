@@ -6,8 +6,11 @@ use std::sync::Arc;
 use crate::ledger::counter::Periods;
 use crate::ledger::state::counters::{CounterTable, CounterTables, TableMeta};
 use crate::ledger::state::edits::{Billing, Edits, Timing};
+use crate::ledger::state::leap::{Kept, KeptId};
+use crate::ledger::table::Record;
 use crate::ledger::{
-    Account, Calendar, Key, Ledger, Outcome, PolicyText, Rejection, Rules, TableId, Time,
+    Account, Calendar, Key, Ledger, Outcome, PolicyText, Rejection, ResolvedRequest, Rules,
+    TableId, Time,
 };
 use crate::policy::{self, ACCOUNT_KEY, Kind, Limit, Period, Policy};
 
@@ -16,7 +19,10 @@ fn counts_alike(rules: &Rules, limit: &Limit, new: &Policy) -> bool {
     let is_forever =
         |it: &Limit| matches!(&it.kind, Kind::Quota(it) if it.period == Period::Forever);
     let counts_alike = |index: usize| match rules.format.follows_edits() {
-        true => limit.counts() == new.limits[index].counts(),
+        true => {
+            (limit.counts(), &limit.amount)
+                == (new.limits[index].counts(), &new.limits[index].amount)
+        }
         false => !is_forever(limit) || is_forever(&new.limits[index]),
     };
     rules.policy.keeps_counters(&limit.name, new)
@@ -39,7 +45,7 @@ impl Ledger {
 
     /// The limits whose live counters `new` could not keep, each with how many it has.
     pub fn dropped_by(&self, new: &Policy) -> Vec<(Arc<str>, usize)> {
-        let counts = self.tables.iter().map(|table| table.counters.len());
+        let counts = self.tables.iter().map(CounterTable::live);
         (self.policy().limits.iter().zip(counts))
             .filter(|(limit, count)| *count > 0 && !counts_alike(self.rules(), limit, new))
             .map(|(limit, count)| (limit.name.clone(), count))
@@ -72,6 +78,8 @@ impl Ledger {
         let old_tables = Vec::from_iter(self.tables.iter().map(|table| table.meta.id));
         let tables = mem::take(&mut self.tables).into_vec().into_iter();
         let mut kept = Vec::from_iter(tables.map(Some));
+        let now = self.stamp.now;
+        let rolls_after = |limit: &Limit| limit.quota().and_then(|it| it.rollover).map(|_| now);
         let tables = new.limits.iter().map(|limit| {
             let is_kept = |it: &usize| counts_alike(&self.settings.rules, &old.limits[*it], new);
             let index = old.limit_index(&limit.name).filter(is_kept);
@@ -82,8 +90,10 @@ impl Ledger {
                     is_corrected: false,
                     is_probed: false,
                     edits: Edits::default(),
+                    rolls_after: rolls_after(limit),
                 });
             };
+            table.meta.rolls_after = table.meta.rolls_after.or(rolls_after(limit));
             let (before, revision) = (Timing::of(&old.limits[index]), self.settings.revision);
             if follows_edits && before != Timing::of(limit) {
                 table.meta.edits.push(revision, self.stamp.now, before);
@@ -114,15 +124,59 @@ impl Ledger {
         }
         let plans = &self.policy().plans;
         // A plan that has left the policy must not stand in the way of other changes.
-        if let Some(name) = account.and_then(|account| account.plan.clone())
-            && !plans.contains_key(&name)
-            && old.as_ref().and_then(|old| old.plan.as_ref()) != Some(&name)
+        let is_kept = |name: &String| old.iter().flat_map(|it| it.plans()).any(|it| it == name);
+        let mut named = account.iter().flat_map(|it| it.plans());
+        if let Some(name) = named
+            .find(|it| !plans.contains_key(*it) && !is_kept(it))
+            .cloned()
         {
             let closest = policy::closest(&name, plans.keys().map(String::as_str));
             let closest = closest.map(str::to_owned);
             return Err(Rejection::UnknownPlan { name, closest });
         }
         self.check_admins_room(usize::from(old.is_none() && account.is_some()))?;
+        let changed = account
+            .and_then(|it| it.changed_by(self.stamp.now))
+            .map(Arc::new);
+        self.store_account(id, changed.as_ref().or(account))?;
+        for kept in &mut self.kept {
+            kept.remove(&KeptId::Account(id.clone()));
+        }
+        Ok(Outcome::AccountSet(old))
+    }
+
+    /// Makes the account's scheduled change, if that is due.
+    pub(super) fn change_as_scheduled(&mut self, id: &Arc<str>) {
+        let Some(old) = self.account(id).cloned() else {
+            return;
+        };
+        let Some(new) = old.changed_by(self.stamp.now) else {
+            return;
+        };
+        for (leap, kept) in self.leaps.pending.iter().zip(&mut self.kept) {
+            if leap.from < old.due() {
+                kept.insert(&KeptId::Account(id.clone()), Kept::Account(old.clone()));
+            }
+        }
+        self.store_account(id, Some(&Arc::new(new))).ok();
+    }
+
+    /// Scheduled changes are made in bounded steps, which may not have come to this request's.
+    pub(super) fn catch_up_accounts(&mut self, request: &ResolvedRequest) {
+        if self.settings.accounts.next_due() <= self.stamp.now {
+            let ids = request
+                .parts()
+                .filter_map(|part| part.keys.get(ACCOUNT_KEY));
+            ids.for_each(|id| self.change_as_scheduled(&id.into()));
+        }
+    }
+
+    pub(super) fn store_account(
+        &mut self,
+        id: &Arc<str>,
+        account: Option<&Arc<Account>>,
+    ) -> Result<(), Rejection> {
+        let old = self.account(id).cloned();
         let before = Billing::of(old.as_deref());
         if before != Billing::of(account.map(Arc::as_ref)) {
             self.note_billing(id, before)?;
@@ -132,7 +186,7 @@ impl Ledger {
         account.iter().for_each(|new| settings.census.count(new, 1));
         settings.accounts.edit(id, |slot| *slot = account.cloned());
         self.note_lowered_account(id, old.as_deref());
-        Ok(Outcome::AccountSet(old))
+        Ok(())
     }
 
     fn note_billing(&mut self, id: &Arc<str>, before: Billing) -> Result<(), Rejection> {

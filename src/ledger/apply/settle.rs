@@ -7,15 +7,16 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::ledger::counter::{ChargedSpan, Counter, Ending, Fit, HeldAmount, Periods};
+use crate::ledger::counter::{ChargedSpan, Counter, Ending, Fit, HeldAmount};
 use crate::ledger::state::idempotency::IdempotencyRecord;
 use crate::ledger::state::leap::{Kept, KeptId};
 use crate::ledger::state::reservation::{Ended, Fate, Hold, LATE_MS};
+use crate::ledger::value::wallet::Draws;
 use crate::ledger::{
-    Account, Demand, Ledger, News, Outcome, Rejection, Reservation, ReservationId, Rules,
-    Settlement, State, Time,
+    Account, Charge, ChargeKind, Demand, Ledger, News, Outcome, Rejection, Reservation,
+    ReservationId, Rules, Settlement, State, Time, Wallet, Work,
 };
-use crate::policy::{ACCOUNT_KEY, Kind};
+use crate::policy::{ACCOUNT_KEY, Kind, MAX_COUNT};
 
 /// How long an ending is remembered.
 const ENDED_MS: u64 = 5 * 60_000;
@@ -37,37 +38,53 @@ impl Ledger {
             open = open.or_else(|| ended?.late.clone());
         }
         match (settlement, open, ended) {
-            (Settlement::Confirm { units, result }, Some(open), _) => {
-                let units = units.unwrap_or(open.units);
+            (
+                Settlement::Confirm {
+                    units,
+                    amounts,
+                    result,
+                },
+                Some(open),
+                _,
+            ) => {
+                let work = open.work().revised(*units, amounts);
                 let result = result.as_ref().filter(|_| !open.has_brief_key);
-                if self.must_wait_to_end(id, &open, units)? {
+                if self.must_wait_to_end(id, &open, &work)? {
                     return Ok(Outcome::Recalled);
                 }
                 self.take_key_again(id, &open);
-                self.end(id, &open, (State::Confirmed, units, Ending::Used), false);
+                self.end(id, &open, (State::Confirmed, work, Ending::Used), false);
                 self.edit_record(id, &open, |record| record.result = result.cloned());
                 self.keep_settled(id, &open, State::Confirmed, result);
             }
             (&Settlement::Release { strike }, Some(open), _) => {
-                if self.must_wait_to_end(id, &open, 0)? {
+                if self.must_wait_to_end(id, &open, &Work::default())? {
                     return Ok(Outcome::Recalled);
                 }
                 let failed_at = strike.then_some(now);
                 let ending = Ending::Unused { failed_at };
-                self.end(id, &open, (State::Released, 0, ending), false);
+                self.end(id, &open, (State::Released, Work::default(), ending), false);
                 self.keep_settled(id, &open, State::Released, None);
             }
-            (&Settlement::Extend { ttl_ms }, Some(mut open), _) => {
-                let expires_at = open.starts_at.max(now).plus(ttl_ms);
-                self.edit_record(id, &open, |it| it.reservation = Some((id, expires_at)));
-                let extended = Arc::make_mut(&mut open);
-                (extended.holds).retain(|hold| !self.was_reset(hold, extended.serial));
-                extended.expires_at = expires_at;
-                self.open.insert(&id, open);
+            (
+                Settlement::Extend {
+                    ttl_ms,
+                    units,
+                    amounts,
+                },
+                Some(open),
+                _,
+            ) => {
+                let is_resized = units.is_some() || !amounts.is_empty();
+                let work = is_resized.then(|| open.work().revised(*units, amounts));
+                if let Some(outcome) = self.extend(id, Reservation::clone(&open), *ttl_ms, work)? {
+                    return Ok(outcome);
+                }
             }
-            (Settlement::Confirm { units, .. }, _, Some(ended))
+            (Settlement::Confirm { units, amounts, .. }, _, Some(ended))
                 if ended.state == State::Confirmed
-                    && units.is_none_or(|units| units == ended.units) => {}
+                    && units.is_none_or(|units| units == ended.units)
+                    && ended.amounts.with(amounts) == ended.amounts => {}
             (Settlement::Release { .. }, _, Some(ended)) if ended.state == State::Released => {}
             (_, _, Some(ended)) => return Err(Rejection::Ended(ended.state)),
             (_, None, None) => return Err(Rejection::UnknownReservation),
@@ -75,20 +92,29 @@ impl Ledger {
         self.reservation(id).map(Outcome::Settled)
     }
 
-    /// Whether format 1's slices must come back before the reservation can end with `units`; it recalls those.
+    /// Whether format 1's slices must come back before the reservation can end with this `work`; it recalls those.
     /// Units beyond its estimate must fit a quota that refuses overage, or else the estimate is charged.
     fn must_wait_to_end(
         &mut self,
         id: ReservationId,
         open: &Reservation,
-        units: u64,
+        work: &Work,
     ) -> Result<bool, Rejection> {
         let (rules, account) = (self.rules().clone(), self.account_of(&open.keys).cloned());
-        let demands = self.demands_of(&rules, account.as_deref(), open, units);
+        let demands = self.demands_of(&rules, account.as_deref(), open, work);
         let (charges_all, mut lent) = (rules.format.charges_all_work(), Vec::new());
         for (mut demand, hold) in demands {
             demand.amount = demand.amount.saturating_sub(hold.held.amount);
-            let is_within_estimate = units <= open.units || !demand.counts_units();
+            if demand.is_quota() && demand.amount > 0 && !demand.is_capped() && !demand.limit.shadow
+            {
+                self.check_sum(
+                    &demand,
+                    Some(self.mark_of(&demand, hold, open)),
+                    demand.amount,
+                )?;
+            }
+            let count = |work: &Work| work.count_for(demand.limit);
+            let is_within_estimate = !demand.counts_units() || count(work) <= count(&open.work());
             let must_fit = match &demand.limit.kind {
                 _ if charges_all && is_within_estimate => false,
                 Kind::Quota(quota) => !rules.format.records_overage(quota),
@@ -98,9 +124,16 @@ impl Ledger {
             if demand.amount == 0 || !must_fit || demand.limit.shadow {
                 continue;
             }
-            let (counter, mark) = (self.counter(&demand), self.mark_of(&demand, hold, open));
-            match Counter::fit_more(counter.as_deref(), &demand, self.stamp, mark) {
-                Fit::At(at) if at == self.stamp.now => {}
+            let (mark, now) = (self.mark_of(&demand, hold, open), self.stamp.now);
+            let fit = match demand.is_quota() {
+                true if demand.amount <= self.room(&demand, mark, now) => Fit::At(now),
+                true => Fit::At(Time::NEVER),
+                false => {
+                    Counter::fit_more(self.counter(&demand).as_deref(), &demand, self.stamp, mark)
+                }
+            };
+            match fit {
+                Fit::At(at) if at == now => {}
                 Fit::Lent => lent.push(demand),
                 Fit::At(_) | Fit::Full => {
                     if charges_all {
@@ -145,8 +178,16 @@ impl Ledger {
             self.ended.get(&id).is_none_or(|ended| ended.late.is_some()),
             "a reservation ends once, unless it expires first"
         );
-        let (state, units, ending) = fate;
-        let holds = self.settle_holds(open, units, ending);
+        let (state, work, ending) = fate;
+        let kind = if has_expired {
+            ChargeKind::Expiry
+        } else {
+            ChargeKind::Confirm
+        };
+        let mut charge = open.charge(kind, id, &work, self.stamp.now);
+        let holds = self.settle_holds(open, &work, ending, &mut charge);
+        let uncharged = charge.uncharged.clone();
+        self.note_charge(charge);
         let takes_confirm = has_expired && self.takes_any_confirm(open);
         let is_long = takes_confirm && self.format().charges_all_work();
         let mut freed = None;
@@ -161,7 +202,9 @@ impl Ledger {
         let keep_ms = if is_long { LATE_MS } else { ENDED_MS };
         let ended = Ended {
             state,
-            units,
+            units: work.units,
+            amounts: work.amounts,
+            uncharged,
             // One millisecond more, so that the last instant of that time is inside it.
             until: self.stamp.now.plus(keep_ms + 1),
             late: takes_confirm.then(late).map(Arc::new),
@@ -172,16 +215,27 @@ impl Ledger {
         self.ended.insert(&id, ended);
     }
 
-    /// Gives what the quotas and rates still count for the reservation.
-    fn settle_holds(&mut self, open: &Reservation, units: u64, ending: Ending) -> Vec<Hold> {
+    /// Gives what the quotas and rates still count for the reservation, and adds to its `charge`.
+    fn settle_holds(
+        &mut self,
+        open: &Reservation,
+        work: &Work,
+        ending: Ending,
+        charge: &mut Charge,
+    ) -> Vec<Hold> {
         let (rules, account) = (self.rules().clone(), self.account_of(&open.keys).cloned());
         let (stamp, now, mut left) = (self.stamp, self.stamp.now, Vec::new());
-        for (demand, hold) in self.demands_of(&rules, account.as_deref(), open, units) {
+        for (mut demand, hold) in self.demands_of(&rules, account.as_deref(), open, work) {
             let mark = self.mark_of(&demand, hold, open);
             let mut held = HeldAmount { mark, ..hold.held };
             let is_watched = ending == Ending::Used && demand.is_quota() && demand.is_watched();
             let before = is_watched.then(|| self.standing(&demand, now).level);
             self.charge_lost_shares(&demand, now);
+            let mut draws = Draws::new();
+            if demand.is_quota() {
+                demand.amount *= u64::from(ending == Ending::Used);
+                draws = self.settle_quota(&mut demand, open, held, &hold.draws, charge);
+            }
             let new_lock = self.edit_for(&demand, |counter| {
                 let was_locked_until = counter.locked_until().max(now);
                 (held.amount, held.open) = (counter.settle(&demand, stamp, held, ending), false);
@@ -190,6 +244,7 @@ impl Ledger {
             if demand.is_quota() || demand.is_rate() {
                 left.push(Hold {
                     held,
+                    draws,
                     ..hold.clone()
                 });
             }
@@ -198,6 +253,7 @@ impl Ledger {
                 self.recall_if_overdrawn(&demand);
             }
             if let Some(before) = before {
+                self.refine(&mut demand, now);
                 self.watch_quota(&demand, before, self.standing(&demand, now).level, false);
             }
             if let Some(until) = new_lock.filter(|_| demand.is_watched()) {
@@ -208,19 +264,64 @@ impl Ledger {
         left
     }
 
-    /// What work of `units` asks of each hold's counter, where its limit still exists.
-    pub(super) fn demands_of<'a>(
+    /// Does all of a quota's settling but what its counter does. It cuts a capped demand to what fits.
+    fn settle_quota(
+        &mut self,
+        demand: &mut Demand,
+        open: &Reservation,
+        held: HeldAmount,
+        draws: &Draws,
+        charge: &mut Charge,
+    ) -> Draws {
+        let (name, now) = (demand.limit.name.clone(), self.stamp.now);
+        if demand.is_capped() && demand.amount > held.amount {
+            let room = self
+                .room(demand, held.mark, now)
+                .min(MAX_COUNT - self.period(demand, Some(held.mark)).used());
+            let fitting = demand.amount.min(held.amount + room);
+            let rest = (fitting < demand.amount).then(|| (name.clone(), demand.amount - fitting));
+            charge.uncharged = charge.uncharged.with(&rest.into_iter().collect());
+            demand.amount = fitting;
+        }
+        // A late confirm takes the place of what the expiry confirmed, as far as no refund has taken that.
+        let earlier = match held.open {
+            true => 0,
+            false => held
+                .amount
+                .min(self.period(demand, Some(held.mark)).confirmed),
+        };
+        charge
+            .quotas
+            .push((name, demand.amount as i64 - earlier as i64));
+        if held.mark.end <= now {
+            charge.at = open
+                .reserved_at
+                .unwrap_or(open.starts_at)
+                .min(held.mark.end.minus(1));
+        }
+        let (amount, had) = (demand.amount, if held.open { held.amount } else { earlier });
+        let settle = |wallet: &mut Wallet, basis: &mut _| {
+            wallet.settle(basis, draws, had, held.open, amount)
+        };
+        self.edit_wallet(demand, Some(held.mark), settle)
+            .unwrap_or_default()
+    }
+
+    /// What some work asks of each hold's counter, where its limit still exists.
+    pub(super) fn demands_of<'a, 'o>(
         &self,
         rules: &'a Rules,
         account: Option<&'a Account>,
-        open: &'a Reservation,
-        units: u64,
-    ) -> SmallVec<[(Demand<'a>, &'a Hold); 4]> {
+        open: &'o Reservation,
+        work: &Work,
+    ) -> SmallVec<[(Demand<'a>, &'o Hold); 4]> {
         let holds = (open.holds.iter()).filter(|hold| !self.was_reset(hold, open.serial));
         let demands = holds.filter_map(|hold| {
             let (index, key) = (self.limit_of(hold.counter.table)?, hold.counter.key.clone());
-            let mut demand = Demand::new(rules, index, key, account, hold.amount_for(units));
+            let amount = hold.amount_for(&rules.policy.limits[index], work);
+            let mut demand = Demand::new(rules, index, key, account, amount).stating(hold.stated);
             demand.tenant = open.tenant;
+            self.refine(&mut demand, self.stamp.now);
             Some((demand, hold))
         });
         demands.collect()
@@ -234,7 +335,7 @@ impl Ledger {
     }
 
     /// Where a hold is counted. One of nothing keeps no period stored, so edits may have passed it by.
-    fn mark_of(&self, demand: &Demand, hold: &Hold, open: &Reservation) -> ChargedSpan {
+    pub(super) fn mark_of(&self, demand: &Demand, hold: &Hold, open: &Reservation) -> ChargedSpan {
         if hold.held.amount > 0 || !demand.is_quota() || !self.format().follows_edits() {
             return hold.held.mark;
         }
@@ -243,10 +344,7 @@ impl Ledger {
     }
 
     pub(super) fn period_at(&self, demand: &Demand, at: Time) -> ChargedSpan {
-        match self.counter(demand).as_deref() {
-            Some(Counter::Quota(periods)) => periods.mark_at(demand, at),
-            _ => Periods::default().mark_at(demand, at),
-        }
+        Counter::periods_of(self.counter(demand).as_deref()).mark_at(demand, at)
     }
 
     /// Whether no rate may refuse its confirm, and its expiry does not rule one out.
@@ -259,7 +357,7 @@ impl Ledger {
     }
 
     /// Changes the reservation's idempotency record, if it still has one.
-    fn edit_record(
+    pub(super) fn edit_record(
         &mut self,
         id: ReservationId,
         open: &Reservation,

@@ -25,6 +25,8 @@ pub struct Batch {
     pub leapt_ms: i64,
     /// The leader's zone rules, if the ledger has none or older ones.
     pub zones: Option<Arc<Zones>>,
+    /// The id of the leader's cluster. A restored one has another, and so gives no charge an id that was given before.
+    pub cluster: u64,
     /// Frees a bounded number of expired records first. See [`crate::ledger::Ledger::next_due`].
     pub sweep: bool,
     pub proposals: Vec<Proposal>,

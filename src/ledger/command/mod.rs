@@ -12,8 +12,10 @@ use serde::{Deserialize, Serialize};
 
 use self::report::{Report, Tally};
 use crate::ledger::{
-    Account, Digest, Incarnation, Keys, PolicyText, ReservationId, Rules, Time, codec,
+    Account, Amounts, Digest, GrantTerms, Incarnation, Keys, PolicyText, Reference, ReservationId,
+    Rules, Stated, Time, codec,
 };
+use crate::policy::Allowance;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Command {
@@ -41,6 +43,7 @@ pub enum Command {
         keys: Keys,
         adjustment: Adjustment,
         idempotency: Option<Idempotency>,
+        reference: Option<Arc<Reference>>,
     },
     Delivery(Delivery),
     Report(Arc<Report>),
@@ -48,6 +51,19 @@ pub enum Command {
     Revoke(Incarnation),
     /// Changes nothing. Each node begins to compile the policy, so that setting it holds nothing up.
     PreparePolicy(PolicyText),
+    Grant {
+        limit: String,
+        keys: Keys,
+        terms: GrantTerms,
+    },
+    /// Ends a grant.
+    Void(Arc<str>),
+    SetOverride {
+        limit: String,
+        keys: Keys,
+        /// `None` removes it.
+        value: Option<Override>,
+    },
 }
 
 impl Command {
@@ -62,10 +78,14 @@ impl Command {
             | Command::SetPolicy { text, .. }
             | Command::PreparePolicy(text) => text.as_str().len(),
             Command::Decide(request) => {
-                let parts = request
-                    .parts()
-                    .map(|part| part.operation.len() + part.keys.size());
-                parts.sum::<usize>() + tallies(&request.tallies)
+                let parts = request.parts().map(|part| {
+                    part.operation.len() + part.keys.size() + part.amounts.heap_bytes() as usize / 4
+                });
+                let reference = request
+                    .reference
+                    .as_ref()
+                    .map_or(0, |it| it.request_id.len() + it.labels.size());
+                parts.sum::<usize>() + reference + tallies(&request.tallies)
             }
             Command::Settle(_, Settlement::Confirm { result, .. }) => {
                 result.as_deref().map_or(0, str::len)
@@ -73,8 +93,10 @@ impl Command {
             Command::Settle(..) | Command::Delivery(_) | Command::Revoke(_) => 0,
             Command::Tallies(list) => tallies(list),
             Command::Report(report) => report.weight(),
-            Command::SetAccount { .. } => codec::encode(self).len(),
-            Command::Adjust { keys, .. } => keys.size(),
+            Command::SetAccount { .. } | Command::Grant { .. } | Command::Void(_) => {
+                codec::encode(self).len()
+            }
+            Command::Adjust { keys, .. } | Command::SetOverride { keys, .. } => keys.size(),
         }
     }
 }
@@ -100,6 +122,24 @@ pub struct ResolvedRequest {
     pub others: Vec<ResolvedPart>,
     /// It may be the charge, for work that is done, that [`ResolvedPart::is_probe`] announced.
     pub may_be_late: bool,
+    /// It reports work that is done, which no limit refuses.
+    pub record: Option<Recording>,
+    /// For the journal, if it has a quota.
+    pub reference: Option<Arc<Reference>>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Recording {
+    /// When the work was done, if not just now.
+    pub at: Option<Time>,
+}
+
+/// One counter's own value.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Override {
+    pub allowance: Allowance,
+    /// May be [`Time::NEVER`].
+    pub expires_at: Time,
 }
 
 impl ResolvedRequest {
@@ -124,6 +164,10 @@ pub struct ResolvedPart {
     /// Another reading of the same request as the part before. A counter that they share is charged
     /// the higher amount, once.
     pub is_reading: bool,
+    /// With the defaults of those that its limits count.
+    pub amounts: Amounts,
+    /// By the position of the limit.
+    pub stated: Box<[(usize, Stated)]>,
 }
 
 impl ResolvedPart {
@@ -159,12 +203,16 @@ pub enum Settlement {
         units: Option<u64>,
         /// JSON, kept for repeats of the request.
         result: Option<Arc<str>>,
+        amounts: Amounts,
     },
     Release {
         strike: bool,
     },
+    /// What is `None` or left out stays as it is.
     Extend {
-        ttl_ms: u64,
+        ttl_ms: Option<u64>,
+        units: Option<u64>,
+        amounts: Amounts,
     },
 }
 
@@ -190,9 +238,18 @@ impl State {
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Adjustment {
-    Refund { units: u64, at: Option<Time> },
-    TopUp { units: u64 },
+    Refund {
+        units: u64,
+        at: Option<Time>,
+    },
+    TopUp {
+        units: u64,
+    },
     Reset,
+    /// What was used elsewhere in the open period, in the place of what an earlier import said.
+    Import {
+        units: u64,
+    },
 }
 
 /// What came of sending an event.

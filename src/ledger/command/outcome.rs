@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{ResolvedRequest, State};
-use crate::ledger::{Account, Named, ReservationId, Standing, Time, Usage};
+use super::{Override, ResolvedRequest, State};
+use crate::ledger::{
+    Account, Amounts, Grant, Key, Keys, Named, PeriodUsage, ReservationId, Standing, Time, Wallet,
+};
 use crate::policy::{Limit, MAX_COUNT, Policy};
 
 /// The account of each part of a request.
@@ -22,6 +24,9 @@ pub enum Outcome {
     PolicySet(Arc<Policy>),
     /// Holds the account that was replaced.
     AccountSet(Option<Arc<Account>>),
+    Granted(Granted),
+    /// Holds the counter's keys, and the override that was replaced.
+    OverrideSet(Keys, Option<Override>),
     /// The answer depends on what other nodes hold. Their shares are recalled, nothing else has
     /// changed, and the command is to be sent again shortly.
     Recalled,
@@ -129,6 +134,8 @@ pub struct Admission {
     /// The reservation, and when it expires.
     pub reservation: Option<(ReservationId, Time)>,
     pub replay: Option<Replay>,
+    /// Of a record, by quota.
+    pub uncharged: Amounts,
 }
 
 impl Admission {
@@ -165,12 +172,55 @@ impl Refusal {
 }
 
 /// A reservation as a caller sees it.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Settled {
     pub state: State,
     /// Held while it is open, and charged once it has ended.
     pub units: u64,
     pub expires_at: Option<Time>,
+    pub amounts: Amounts,
+    /// By quota.
+    pub uncharged: Amounts,
+}
+
+/// A grant as a caller sees it.
+#[derive(Debug, Clone)]
+pub struct Granted {
+    pub limit: Arc<str>,
+    /// Those that the limit counts by.
+    pub keys: Keys,
+    pub grant: Grant,
+    pub now: Time,
+    /// The command had been carried out before.
+    pub replayed: bool,
+}
+
+impl Granted {
+    pub fn new(limit: &Limit, key: &Key, grant: &Grant, now: Time) -> Granted {
+        Granted {
+            limit: limit.name.clone(),
+            keys: Keys::of_counter(limit, key),
+            grant: grant.clone(),
+            now,
+            replayed: false,
+        }
+    }
+}
+
+/// One counter as a caller sees it.
+#[derive(Debug, Clone)]
+pub struct Usage {
+    pub policy: Arc<Policy>,
+    pub account: Option<Arc<Account>>,
+    pub standing: Standing,
+    /// A quota's open period.
+    pub period: Option<PeriodUsage>,
+    /// A quota's closed periods, newest first.
+    pub history: Vec<PeriodUsage>,
+    /// From when no period is missing there.
+    pub history_from: Option<Time>,
+    pub wallet: Option<Box<Wallet>>,
+    pub now: Time,
 }
 
 #[derive(Debug)]
@@ -195,6 +245,11 @@ pub enum Rejection {
         name: String,
         closest: Option<String>,
     },
+    #[error("amounts: the policy has no amount {name:?}{}", hint(.closest))]
+    UnknownAmount {
+        name: String,
+        closest: Option<String>,
+    },
     #[error("plan: the policy has no plan {name:?}{}", hint(.closest))]
     UnknownPlan {
         name: String,
@@ -202,6 +257,8 @@ pub enum Rejection {
     },
     #[error("the key {key:?} is missing, and the limit {limit:?} counts by it")]
     MissingKey { key: String, limit: Arc<str> },
+    #[error("amounts.{amount}: missing, and the limit {limit:?} counts it")]
+    MissingAmount { amount: Arc<str>, limit: Arc<str> },
     #[error("size is missing, and the limit {0:?} caps it")]
     MissingSize(Arc<str>),
     #[error(
@@ -219,7 +276,25 @@ pub enum Rejection {
     #[error("the limit {limit:?} {why}")]
     Unsuitable { limit: Arc<str>, why: &'static str },
     #[error("at: the time is in the future")]
-    FutureRefund,
+    FutureTime,
+    #[error("{field}: the limit {limit:?} keeps its periods only from {} on; see its `history`", .from.timestamp())]
+    BehindHistory {
+        field: &'static str,
+        limit: Arc<str>,
+        from: Time,
+    },
+    #[error(
+        "the count of the limit {0:?} would pass {MAX_COUNT} (2^53 - 1); count in larger units"
+    )]
+    TooLarge(Arc<str>),
+    #[error("expires_at: the time has passed")]
+    AlreadyExpired,
+    #[error("id: already used for a grant of other units, or to another counter")]
+    GrantConflict,
+    #[error("no such grant: it was never made, or it ended more than 400 days ago")]
+    UnknownGrant,
+    #[error("this counter of the limit {0:?} has as many grants as it may")]
+    TooManyGrants(Arc<str>),
     #[error(
         "no such reservation: it was never made, or it ended more than 5 minutes ago, or expired more than an hour ago"
     )]

@@ -102,6 +102,7 @@ impl Bucket {
             remaining: demand.allowance.map(|_| left),
             used: count(debt.div_ceil(terms.token)),
             reserved: 0,
+            past: 0,
             reset_at: demand.allowance.map(|_| full_at),
         }
     }

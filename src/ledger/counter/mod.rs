@@ -13,6 +13,7 @@ mod sliding;
 mod types;
 mod window;
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
@@ -217,7 +218,7 @@ impl Counter {
         level
     }
 
-    /// Whether what is held at `mark` can grow by the demand's amount. `Fit::At(now)` is yes.
+    /// Whether what a rate holds at `mark` can grow by the demand's amount. `Fit::At(now)` is yes.
     pub fn fit_more(
         counter: Option<&Counter>,
         demand: &Demand,
@@ -226,16 +227,13 @@ impl Counter {
     ) -> Fit {
         let now = stamp.now;
         let fits = |yes| Fit::At(if yes { now } else { Time::NEVER });
-        match (&demand.limit.kind, counter) {
-            (_, Some(Counter::Quota(periods))) => fits(periods.fits_more(demand, mark)),
-            (Kind::Rate(_), _) if mark.end <= now => fits(true),
-            _ => {
-                let from = mark.start.max(now);
-                match Counter::fit(counter, demand, stamp, from) {
-                    Fit::At(at) => fits(at == from),
-                    other => other,
-                }
-            }
+        if mark.end <= now {
+            return fits(true);
+        }
+        let from = mark.start.max(now);
+        match Counter::fit(counter, demand, stamp, from) {
+            Fit::At(at) => fits(at == from),
+            other => other,
         }
     }
 
@@ -287,6 +285,14 @@ impl Counter {
         match self {
             Counter::Window(window) => Some(window),
             _ => None,
+        }
+    }
+
+    /// Of a quota's counter, stored or not.
+    pub(super) fn periods_of(counter: Option<&Counter>) -> Cow<'_, Periods> {
+        match counter {
+            Some(Counter::Quota(periods)) => Cow::Borrowed(periods),
+            _ => Cow::default(),
         }
     }
 

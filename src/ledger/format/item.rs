@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::counter::Stored;
-use crate::ledger::state::counters::{Announced, Owner, Reset, TableMeta};
+use crate::ledger::state::counters::{Announced, GrantId, Owner, Reset, TableMeta};
 use crate::ledger::state::edits::{Billing, Edits};
 use crate::ledger::state::holders::Holders;
 use crate::ledger::state::idempotency::IdempotencyRecord;
@@ -15,8 +15,8 @@ use crate::ledger::state::leap::{Kept, KeptId, Leaps};
 use crate::ledger::state::loans::{Loan, Lowered};
 use crate::ledger::state::reservation::Ended;
 use crate::ledger::{
-    Account, CounterId, Digest, Event, Incarnation, Key, Keys, ReceiverHealth, Reservation,
-    ReservationId, Stamp, TableId, Tenant, Time, Zones,
+    Account, CounterId, Digest, Event, Incarnation, Key, Keys, Manifest, Override, ReceiverHealth,
+    Reservation, ReservationId, Stamp, TableId, Tenant, Time, Wallet, Zones,
 };
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -37,9 +37,11 @@ pub struct Head {
     pub leaps: Leaps,
     pub holders: Holders,
     pub largest: Vec<(Tenant, Keys)>,
+    pub journal: Manifest,
 }
 
 #[derive(Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "items pass one at a time")]
 pub enum Item<'a> {
     Head(Cow<'a, Head>),
     Counter(TableId, Cow<'a, Key>, Cow<'a, Stored>),
@@ -58,6 +60,9 @@ pub enum Item<'a> {
     Loan(Cow<'a, CounterId>, Cow<'a, Loan>),
     Lowered(Cow<'a, CounterId>, Cow<'a, Lowered>),
     Reset(Cow<'a, CounterId>, Reset),
+    Wallet(TableId, Cow<'a, Key>, Cow<'a, Wallet>),
+    Override(TableId, Cow<'a, Key>, Override),
+    GrantId(Cow<'a, Arc<str>>, Cow<'a, GrantId>),
 }
 
 impl Item<'_> {
@@ -73,6 +78,9 @@ impl Item<'_> {
                 | Item::Loan(..)
                 | Item::Lowered(..)
                 | Item::Reset(..)
+                | Item::Wallet(..)
+                | Item::Override(..)
+                | Item::GrantId(..)
         )
     }
 }

@@ -118,7 +118,16 @@ impl Ledger {
             frozen.add_table(&table.owners, move |key, it| {
                 Item::Owner(id, Borrowed(key), Borrowed(it))
             });
+            frozen.add_table(&table.wallets, move |key, it| {
+                Item::Wallet(id, Borrowed(key), Borrowed(it))
+            });
+            frozen.add_table(&table.overrides, move |key, it| {
+                Item::Override(id, Borrowed(key), *it)
+            });
         }
+        frozen.add_table(&self.grant_ids, |id, it| {
+            Item::GrantId(Borrowed(id), Borrowed(it))
+        });
         frozen.add_table(&self.settings.billing, |id, it| {
             Item::Billing(Borrowed(id), Borrowed(it))
         });
@@ -179,6 +188,7 @@ impl Ledger {
             leaps: self.leaps.clone(),
             holders: self.holders().clone(),
             largest: self.largest.clone(),
+            journal: self.journal.clone(),
         }
     }
 }
@@ -215,6 +225,13 @@ impl Loader {
                 Item::Owner(id, key, it) => ledger.tables.change(limit(id)?, |table| {
                     table.owners.load(key.into_owned(), it.into_owned());
                 }),
+                Item::Wallet(id, key, it) => ledger.tables.change(limit(id)?, |table| {
+                    table.wallets.load(key.into_owned(), it.into_owned());
+                }),
+                Item::Override(id, key, it) => ledger.tables.change(limit(id)?, |table| {
+                    table.overrides.load(key.into_owned(), it);
+                }),
+                Item::GrantId(id, it) => ledger.grant_ids.load(id.into_owned(), it.into_owned()),
                 Item::Account(id, it) => {
                     settings.census.count(&it, 1);
                     settings.accounts.load(id.into_owned(), it.into_owned());
@@ -260,6 +277,7 @@ impl Loader {
             kept: kept.collect(),
             leaps: head.leaps,
             largest: head.largest,
+            journal: head.journal,
             ..Ledger::default()
         };
         self.ledger.lending.holders = head.holders;
@@ -289,6 +307,7 @@ impl Loader {
         ledger.lending.loans.finish_loading();
         ledger.lending.lowered.finish_loading();
         ledger.resets.finish_loading();
+        ledger.grant_ids.finish_loading();
         ledger.open.finish_loading();
         ledger.ended.finish_loading();
         ledger.idempotency.finish_loading();

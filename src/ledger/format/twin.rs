@@ -126,10 +126,10 @@ macro_rules! frozen_structs {
     )*};
 }
 
-/// After a `+` comes what the live type's further variants become.
+/// After a `;` come a variant's further fields, and after a `+` what the live type's further variants become.
 macro_rules! frozen_enums {
     ($($name:ident = $live:ty {
-        $($variant:ident $(($($item:ident: $item_type:ty),*))? $({$($field:ident: $type:ty),*})?,)*
+        $($variant:ident $(($($item:ident: $item_type:ty),*))? $({$($field:ident: $type:ty),* $(; $($later:ident),*)?})?,)*
     } $(+ { $($pattern:pat => $value:expr),* })?)*) => {$(
         #[derive(serde::Serialize, serde::Deserialize)]
         pub enum $name {
@@ -140,7 +140,7 @@ macro_rules! frozen_enums {
             fn from_live(live: &$live) -> $name {
                 type Live = $live;
                 match live {
-                    $(Live::$variant $(($($item),*))? $({$($field),*})? => $name::$variant
+                    $(Live::$variant $(($($item),*))? $({$($field,)* $($($later: _,)*)?})? => $name::$variant
                         $(($(Twin::from_live($item)),*))? $({$($field: Twin::from_live($field)),*})?,)*
                     $($($pattern => $value,)*)?
                 }
@@ -150,7 +150,7 @@ macro_rules! frozen_enums {
                 type Live = $live;
                 match self {
                     $($name::$variant $(($($item),*))? $({$($field),*})? => Live::$variant
-                        $(($($item.into_live()),*))? $({$($field: $field.into_live()),*})?,)*
+                        $(($($item.into_live()),*))? $({$($field: $field.into_live(),)* $($($later: Default::default(),)*)?})?,)*
                 }
             }
         }

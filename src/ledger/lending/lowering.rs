@@ -46,12 +46,21 @@ impl Ledger {
             }
             let key = Key::default();
             let by_policy = self.lending.lowered.get(&CounterId { table, key });
+            let values = |account| Account::values(account, &policy, index);
             let [(before, share), (after, share_now)] = [old, new.as_deref()].map(|account| {
-                let terms = shape.terms(Account::allowance(account, &policy, index));
+                let terms = shape.widest(&Account::allowances(account, values(account)));
                 let former = by_policy.map_or(0, |it| it.share_of(&limit.name, account));
                 (terms, terms.share.max(former))
             });
-            let has_fallen = after.share < before.share || after.all_shares < before.all_shares;
+            // Among values by key, one may fall while the largest stays.
+            let may_have_fallen = values(old)
+                .chain(values(new.as_deref()))
+                .any(|it| it.by_key().is_some())
+                && !(values(old).eq(values(new.as_deref()))
+                    && Account::seats_of(old) == Account::seats_of(new.as_deref()));
+            let has_fallen = may_have_fallen
+                || after.share < before.share
+                || after.all_shares < before.all_shares;
             if share > 0 && (has_fallen || share_now < share) {
                 let lasts_ms = before.lasts_ms.max(after.lasts_ms);
                 self.note_lowered(table, Key::from_iter([id]), lasts_ms, |lowered| {

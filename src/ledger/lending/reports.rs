@@ -37,6 +37,7 @@ impl Ledger {
             let account = account.cloned();
             let mut demand = Demand::new(&rules, index, key, account.as_deref(), 0);
             demand.tenant = admitted.tenant;
+            self.access(index).apply_override(&mut demand);
             // Its share was left unused for as long as this would have counted.
             if stopped_by == Time::NEVER
                 || self.stamp.known < stopped_by.plus(demand.terms().lasts_ms)

@@ -4,12 +4,15 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::counters::{Counters, Owner};
+use super::counters::{Counters, Owner, TableMeta};
 use super::edits::{Billing, Edits, Timing};
-use crate::ledger::counter::{Counter, HeldAmount, Stored};
-use crate::ledger::table::{Record, View};
+use super::settings::Settings;
+use crate::ledger::counter::{Counter, HeldAmount, Periods, Stored};
+use crate::ledger::table::{Record, Table, View};
+use crate::ledger::value::wallet::Basis;
 use crate::ledger::{
-    Account, Demand, Key, Level, ReservationId, Rules, Stamp, Standing, Tenant, Time,
+    Account, Credit, Demand, Key, Level, Override, ReservationId, Rules, Stamp, Standing, Tenant,
+    Time, Wallet, stated_window_ms,
 };
 use crate::policy::{ACCOUNT_KEY, Limit};
 
@@ -24,6 +27,60 @@ pub struct Access<'a> {
     pub accounts: &'a View<Arc<str>, Arc<Account>>,
     /// `None` while it is empty.
     pub billing: Option<&'a View<Arc<str>, Edits<Billing>>>,
+    /// Each `None` while it is empty, too.
+    pub overrides: Option<&'a View<Key, Override>>,
+    pub wallets: Option<&'a View<Key, Wallet>>,
+    pub rolls_after: Time,
+    pub now: Time,
+}
+
+/// The same, with a hold on all that it needs, so that it can be read while the ledger moves on.
+pub struct FrozenAccess {
+    rules: Arc<Rules>,
+    revision: u32,
+    index: usize,
+    edits: Edits<Timing>,
+    owners: View<Key, Owner>,
+    accounts: View<Arc<str>, Arc<Account>>,
+    billing: Option<View<Arc<str>, Edits<Billing>>>,
+    overrides: Option<View<Key, Override>>,
+    wallets: Option<View<Key, Wallet>>,
+    rolls_after: Time,
+    now: Time,
+}
+
+impl FrozenAccess {
+    pub fn new(live: Access, rules: Arc<Rules>, now: Time) -> FrozenAccess {
+        FrozenAccess {
+            rules,
+            revision: live.revision,
+            index: live.index,
+            edits: live.edits.clone(),
+            owners: live.owners.clone(),
+            accounts: live.accounts.clone(),
+            billing: live.billing.cloned(),
+            overrides: live.overrides.cloned(),
+            wallets: live.wallets.cloned(),
+            rolls_after: live.rolls_after,
+            now,
+        }
+    }
+
+    pub fn get(&self) -> Access<'_> {
+        Access {
+            rules: &self.rules,
+            revision: self.revision,
+            index: self.index,
+            edits: &self.edits,
+            owners: &self.owners,
+            accounts: &self.accounts,
+            billing: self.billing.as_ref(),
+            overrides: self.overrides.as_ref(),
+            wallets: self.wallets.as_ref(),
+            rolls_after: self.rolls_after,
+            now: self.now,
+        }
+    }
 }
 
 pub struct Charged {
@@ -36,7 +93,78 @@ pub struct Charged {
     pub before: Option<Level>,
 }
 
+/// What a limit keeps beside its counters, under the same keys.
+type Companions<'a> = (
+    &'a Table<Key, Owner>,
+    &'a Table<Key, Override>,
+    &'a Table<Key, Wallet>,
+);
+
 impl<'a> Access<'a> {
+    /// It borrows no counter, so that the table's can be changed meanwhile.
+    pub fn new(
+        settings: &'a Settings,
+        index: usize,
+        meta: &'a TableMeta,
+        (owners, overrides, wallets): Companions<'a>,
+        now: Time,
+    ) -> Access<'a> {
+        Access {
+            rules: &settings.rules,
+            revision: settings.revision,
+            index,
+            edits: &meta.edits,
+            owners: owners.view(),
+            accounts: settings.accounts.view(),
+            billing: (settings.billing.len() > 0).then(|| settings.billing.view()),
+            overrides: (overrides.len() > 0).then(|| overrides.view()),
+            wallets: (wallets.len() > 0).then(|| wallets.view()),
+            rolls_after: meta.rolls_after.unwrap_or_default(),
+            now,
+        }
+    }
+
+    pub fn override_of(&self, key: &Key) -> Option<Override> {
+        self.overrides?
+            .get(key)
+            .copied()
+            .filter(|it| self.now < it.expires_at)
+    }
+
+    /// Gives a demand its counter's own value, if that has one.
+    pub fn apply_override(&self, demand: &mut Demand) {
+        if let Some(own) = self.override_of(&demand.key) {
+            demand.planned.get_or_insert(demand.allowance);
+            demand.allowance = own.allowance.for_seats(Account::seats_of(demand.account));
+        }
+    }
+
+    /// Whether any of the limit's counters may have a wallet.
+    pub fn has_grants(&self) -> bool {
+        self.wallets.is_some() || self.limit().quota().is_some_and(|it| it.rollover.is_some())
+    }
+
+    /// As it is now, if the counter has one.
+    pub fn wallet(&self, demand: &Demand, periods: &Periods) -> Option<Cow<'a, Wallet>> {
+        let stored = self.wallets.and_then(|all| all.get(&demand.key));
+        Wallet::at(stored, periods, demand, self.rolls_after, self.now)
+    }
+
+    /// Gives a demand what its counter's grants add to the open period, and gives their wallet.
+    pub fn apply_grants(
+        &self,
+        demand: &mut Demand,
+        counter: Option<&Counter>,
+    ) -> Option<Cow<'a, Wallet>> {
+        let periods = Counter::periods_of(counter);
+        let wallet = self.wallet(demand, &periods);
+        let basis = || Basis::of(demand, periods.open_at(demand, self.now), self.now);
+        demand.credit = wallet
+            .as_ref()
+            .map_or_else(Credit::default, |it| it.credit(&basis()));
+        wallet
+    }
+
     fn limit(&self) -> &'a Limit {
         &self.rules.policy.limits[self.index]
     }
@@ -62,7 +190,9 @@ impl<'a> Access<'a> {
     /// The demand of nothing that this account would make of the counter.
     pub fn demand(&self, key: &Key) -> Demand<'a> {
         let account = self.account(key).map(Arc::as_ref);
-        Demand::new(self.rules, self.index, key.clone(), account, 0)
+        let mut demand = Demand::new(self.rules, self.index, key.clone(), account, 0);
+        self.apply_override(&mut demand);
+        demand
     }
 
     /// The counter as it is after the edits that it has missed. It is copied only if there are any.
@@ -72,6 +202,10 @@ impl<'a> Access<'a> {
         let billing = billing.and_then(|all| all.get(self.account_id(key)?));
         let last = billing.map_or(0, Edits::last_revision);
         if last.max(self.edits.last_revision()) <= stored.revision {
+            return Cow::Borrowed(&stored.counter);
+        }
+        // A window that requests state is none of the policy's business.
+        if stated_window_ms(self.limit(), key).is_some() {
             return Cow::Borrowed(&stored.counter);
         }
         let (mut counter, limit) = (stored.counter.clone(), self.limit());

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::edits::{Edits, Timing};
 use crate::ledger::counter::Stored;
-use crate::ledger::table::{Record, Table};
-use crate::ledger::{CounterId, Key, Size, TableId, Tenant, Time};
+use crate::ledger::table::{Holdings, Record, Table};
+use crate::ledger::{CounterId, Key, Override, Size, TableId, Tenant, Time, Wallet};
 
 pub type Counters = Table<Key, Stored>;
 
@@ -26,6 +26,8 @@ pub struct TableMeta {
     /// Callers charge this limit afterwards. See [`crate::ledger::ResolvedPart::is_probe`].
     pub is_probed: bool,
     pub edits: Edits<Timing>,
+    /// When it first had `rollover`. Periods that had ended by then leave nothing over.
+    pub rolls_after: Option<Time>,
 }
 
 /// The account of the last request that was charged to a counter whose keys do not name one.
@@ -39,6 +41,52 @@ impl Record for Owner {
 
     fn size(&self, key_bytes: u64) -> Size {
         Size::part(72 + key_bytes + Size::text_bytes(&self.0))
+    }
+}
+
+impl Record for Override {
+    fn due(&self) -> Time {
+        self.expires_at
+    }
+
+    fn size(&self, key_bytes: u64) -> Size {
+        Size::part(104 + key_bytes)
+    }
+}
+
+impl Record for Wallet {
+    fn due(&self) -> Time {
+        self.due
+    }
+
+    fn is_void(&self) -> bool {
+        self.grants.is_empty() && self.imported.is_none() && self.paid_until().is_none()
+    }
+
+    fn tenant(&self) -> Tenant {
+        self.tenant
+    }
+
+    fn size(&self, key_bytes: u64) -> Size {
+        Size::part(self.bytes() + key_bytes)
+    }
+}
+
+/// Where the grant with some id is, unless that has gone since.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct GrantId {
+    pub counter: CounterId,
+    /// When to see whether it has.
+    pub review_at: Time,
+}
+
+impl Record for GrantId {
+    fn due(&self) -> Time {
+        self.review_at
+    }
+
+    fn size(&self, key_bytes: u64) -> Size {
+        Size::part(88 + key_bytes + self.counter.key.heap_bytes())
     }
 }
 
@@ -87,6 +135,8 @@ pub struct CounterTable {
     pub counters: Counters,
     pub announced: Table<Key, Announced>,
     pub owners: Table<Key, Owner>,
+    pub overrides: Table<Key, Override>,
+    pub wallets: Table<Key, Wallet>,
 }
 
 impl CounterTable {
@@ -96,6 +146,8 @@ impl CounterTable {
             counters: Table::default(),
             announced: Table::default(),
             owners: Table::default(),
+            overrides: Table::default(),
+            wallets: Table::default(),
         }
     }
 
@@ -104,8 +156,25 @@ impl CounterTable {
         CounterId { table, key }
     }
 
+    pub fn holdings(&self) -> [&Holdings; 4] {
+        [
+            self.counters.holdings(),
+            self.owners.holdings(),
+            self.overrides.holdings(),
+            self.wallets.holdings(),
+        ]
+    }
+
+    /// About how many counters would lose something if the table were dropped.
+    pub fn live(&self) -> usize {
+        self.counters
+            .len()
+            .max(self.overrides.len())
+            .max(self.wallets.len())
+    }
+
     fn size(&self) -> Size {
-        self.counters.holdings().total + self.owners.holdings().total
+        self.holdings().iter().map(|it| it.total).sum()
     }
 
     /// What counts against `max_keys`. A note of what was announced may outlive its counter.
@@ -168,6 +237,8 @@ impl CounterTables {
             table.counters.finish_loading();
             table.announced.finish_loading();
             table.owners.finish_loading();
+            table.overrides.finish_loading();
+            table.wallets.finish_loading();
         }
     }
 

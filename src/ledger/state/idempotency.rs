@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ledger::table::Record;
 use crate::ledger::{
-    Admission, Digest, Idempotency, Replay, ReservationId, Size, State, Tenant, Time,
+    Admission, Amounts, Digest, Idempotency, Replay, ReservationId, Size, State, Tenant, Time,
 };
 
 const KEEP_MS: u64 = 24 * 3_600_000;
@@ -25,6 +25,7 @@ pub struct IdempotencyRecord {
     pub state: State,
     pub result: Option<Arc<str>>,
     pub tenant: Tenant,
+    pub uncharged: Amounts,
 }
 
 impl IdempotencyRecord {
@@ -56,6 +57,7 @@ impl IdempotencyRecord {
             },
             result: None,
             tenant,
+            uncharged: admission.uncharged.clone(),
         }
     }
 
@@ -74,6 +76,7 @@ impl IdempotencyRecord {
         Admission {
             delay_ms: self.delay_ms,
             reservation: self.reservation,
+            uncharged: self.uncharged.clone(),
             replay: Some(Replay {
                 cost: self.cost,
                 state: self.state,
@@ -89,7 +92,8 @@ impl Record for IdempotencyRecord {
     }
 
     fn size(&self, _: u64) -> Size {
-        Self::SIZE + Size::part(self.result.as_deref().map_or(0, Size::text_bytes))
+        let result = self.result.as_deref().map_or(0, Size::text_bytes);
+        Self::SIZE + Size::part(result + self.uncharged.heap_bytes())
     }
 
     fn due(&self) -> Time {

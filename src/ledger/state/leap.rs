@@ -13,7 +13,7 @@ use super::idempotency::IdempotencyRecord;
 use super::reservation::{Ended, LATE_MS, Reservation};
 use crate::ledger::counter::Stored;
 use crate::ledger::table::{Record, Table, TableKey};
-use crate::ledger::{CounterId, Digest, ReservationId, Time};
+use crate::ledger::{Account, CounterId, Digest, ReservationId, Time};
 
 /// A jump of more than this is a leap: an hour, and what reading two clocks may add to it.
 pub const LEAP_MS: u64 = 3_600_500;
@@ -70,6 +70,7 @@ pub enum KeptId {
     Counter(CounterId),
     Reservation(ReservationId),
     Idempotency(Digest),
+    Account(Arc<str>),
 }
 
 impl TableKey for KeptId {}
@@ -84,6 +85,8 @@ pub enum Kept {
     Expired(Arc<Reservation>),
     Ended(Ended),
     Idempotency(Box<IdempotencyRecord>),
+    /// One whose scheduled change the leap has made, and that nobody has changed since.
+    Account(Arc<Account>),
 }
 
 impl Record for Kept {
@@ -93,6 +96,7 @@ impl Record for Kept {
             Kept::Expired(reservation) => reservation.expires_at.plus(LATE_MS),
             Kept::Ended(ended) => ended.due(),
             Kept::Idempotency(record) => record.due(),
+            Kept::Account(account) => account.due(),
         }
     }
 }

@@ -5,6 +5,7 @@ pub mod counters;
 pub mod edits;
 pub mod holders;
 pub mod idempotency;
+pub mod journal;
 pub mod leap;
 pub mod loans;
 pub mod outbox;
@@ -15,10 +16,13 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use self::access::Access;
-use self::counters::{CounterTable, CounterTables, Counters, Owner, Reset};
+use self::counters::{CounterTable, CounterTables, Counters, GrantId, Owner, Reset};
 use self::holders::Holders;
 use self::idempotency::IdempotencyRecord;
+use self::journal::Manifest;
 use self::leap::{KeptTable, Leaps};
 use self::loans::Lending;
 use self::outbox::Outbox;
@@ -26,10 +30,11 @@ use self::reservation::{Ended, Reservation};
 use self::settings::Settings;
 use super::command::batch::Watermarks;
 use super::counter::Counter;
+use super::demand::demands;
 use super::table::Table;
 use super::{
-    Account, Accounts, CounterId, Demand, Digest, Format, Found, Idempotency, Key, Keys, Rejection,
-    ReservationId, ResolvedRequest, Rules, Stamp, Standing, TableId, Tenant, Time,
+    Account, Accounts, Charge, CounterId, Demand, Digest, Format, Found, Idempotency, Key, Keys,
+    Rejection, ReservationId, ResolvedRequest, Rules, Stamp, Standing, TableId, Tenant, Time,
 };
 use crate::policy::{ACCOUNT_KEY, Kind, Policy};
 
@@ -50,6 +55,8 @@ pub struct Ledger {
     pub(super) outbox: Outbox,
     pub(super) lending: Lending,
     pub(super) resets: Table<CounterId, Reset>,
+    pub(super) grant_ids: Table<Arc<str>, GrantId>,
+    pub(super) journal: Manifest,
     /// The tenants that held most when they last added something, each with the key that names it.
     pub(super) largest: Vec<(Tenant, Keys)>,
     /// The source of the ids of tables and of format 1's slices, and of the serials of resets.
@@ -67,6 +74,8 @@ pub struct Ledger {
     /// Whether a decision in this batch has been weighed for `largest`.
     pub(super) has_noted_grower: bool,
     pub(super) discarded: Discarded,
+    /// Those of this batch so far.
+    pub(super) charges: Vec<Charge>,
 }
 
 /// What the ledger no longer needs, and takes long to free.
@@ -135,6 +144,18 @@ impl Ledger {
 
     pub fn outbox(&self) -> &Outbox {
         &self.outbox
+    }
+
+    pub fn journal(&self) -> &Manifest {
+        &self.journal
+    }
+
+    /// Puts a charge in the journal, unless it moves nothing.
+    pub(super) fn note_charge(&mut self, charge: Charge) {
+        let moves = charge.quotas.iter().any(|it| it.1 != 0) || !charge.uncharged.is_empty();
+        if moves && self.format().meters() && self.policy().journal().is_enabled {
+            self.charges.push(charge);
+        }
     }
 
     pub fn leaps(&self) -> &Leaps {
@@ -228,12 +249,44 @@ impl Ledger {
 
     pub fn access(&self, limit: usize) -> Access<'_> {
         let table = &self.tables[limit];
-        self.settings.access(limit, &table.meta, &table.owners)
+        let notes = (&table.owners, &table.overrides, &table.wallets);
+        Access::new(&self.settings, limit, &table.meta, notes, self.stamp.now)
     }
 
     pub fn counter(&self, demand: &Demand) -> Option<Cow<'_, Counter>> {
         let counters = &self.tables[demand.index].counters;
         self.access(demand.index).get(counters, &demand.key)
+    }
+
+    /// The demands of a request at `now`, part by part in the order of deciding.
+    pub fn demands<'a>(
+        &self,
+        rules: &'a Rules,
+        accounts: &'a Accounts,
+        request: &ResolvedRequest,
+        now: Time,
+    ) -> Result<SmallVec<[Demand<'a>; 4]>, Rejection> {
+        let mut demands = demands(rules, accounts, request)?;
+        if let Some(at) = request.record.and_then(|it| it.at) {
+            demands.retain(|it| !it.is_rate() || now < at.plus(it.rate().window_ms));
+        }
+        demands
+            .iter_mut()
+            .for_each(|demand| self.refine(demand, now));
+        Ok(demands)
+    }
+
+    /// Gives a demand its counter's override and grants.
+    pub fn refine(&self, demand: &mut Demand, now: Time) {
+        let access = Access {
+            now,
+            ..self.access(demand.index)
+        };
+        access.apply_override(demand);
+        if access.has_grants() {
+            let counter = self.counter(demand);
+            access.apply_grants(demand, counter.as_deref());
+        }
     }
 
     pub fn find<'a>(&'a self, demand: &'a Demand<'a>) -> Found<'a> {
@@ -254,7 +307,8 @@ impl Ledger {
         self.writes += 1;
         self.tables.change(limit, |table| {
             let before = table.counters.len();
-            let access = self.settings.access(limit, &table.meta, &table.owners);
+            let notes = (&table.owners, &table.overrides, &table.wallets);
+            let access = Access::new(&self.settings, limit, &table.meta, notes, self.stamp.now);
             let result = write(access, &mut table.counters);
             if table.counters.len() < before {
                 table.forget(key);

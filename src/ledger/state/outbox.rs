@@ -24,11 +24,19 @@ pub struct Event {
     pub news: News,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum News {
     Warning(u32, Spending),
     Exhausted(Spending),
-    Locked { until: Time },
+    Locked {
+        until: Time,
+    },
+    /// Of a grant, whose units are the event's allowance.
+    Expiring {
+        id: Arc<str>,
+        remaining: u64,
+        expires_at: Time,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -1,13 +1,11 @@
 //! What an operator has set: the rules and the accounts, and which edits they have seen.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::access::Access;
-use super::counters::{Owner, TableMeta};
 use super::edits::{Billing, Edits};
 use crate::ledger::table::{Record, Table};
-use crate::ledger::{Account, Key, Named, Rejection, Rules, Size};
+use crate::ledger::{Account, Named, Rejection, Rules, Size, Time};
 use crate::policy::Policy;
 
 #[derive(Debug, Default)]
@@ -31,35 +29,31 @@ impl Settings {
             .ok_or(Rejection::StateFull)?;
         Ok(())
     }
-
-    /// It borrows no counter, so that the table's can be changed meanwhile.
-    pub fn access<'a>(
-        &'a self,
-        index: usize,
-        meta: &'a TableMeta,
-        owners: &'a Table<Key, Owner>,
-    ) -> Access<'a> {
-        Access {
-            rules: &self.rules,
-            revision: self.revision,
-            index,
-            edits: &meta.edits,
-            owners: owners.view(),
-            accounts: self.accounts.view(),
-            billing: (self.billing.len() > 0).then(|| self.billing.view()),
-        }
-    }
 }
 
 impl Record for Arc<Account> {
+    fn due(&self) -> Time {
+        self.scheduled.as_ref().map_or(Time::NEVER, |it| it.at)
+    }
+
     fn size(&self, key_bytes: u64) -> Size {
-        let texts = (self.plan.iter().chain(&self.time_zone))
+        let named = self
+            .all_overrides()
+            .flat_map(|it| it.1.by_key())
+            .flat_map(|it| it.values.keys());
+        let texts = (self.plans().chain(&self.time_zone))
             .chain([&self.account_type])
-            .chain(self.overrides.keys());
+            .chain(self.all_overrides().map(|it| it.0))
+            .chain(named);
         let texts: u64 = texts.map(|text| Size::text_bytes(text)).sum();
         // A map's nodes have eleven places, and are half full at least.
-        let overrides = 768 * self.overrides.len().div_ceil(5) as u64;
-        Size::record(176 + key_bytes + texts + overrides)
+        let tables = self.all_overrides().filter_map(|it| it.1.by_key());
+        let maps = tables
+            .map(|it| it.values.len())
+            .chain([self.all_overrides().count()]);
+        let nodes = maps.map(|length| length.div_ceil(5) as u64).sum::<u64>();
+        let overrides = 768 * nodes + 256 * u64::from(self.scheduled.is_some());
+        Size::record(184 + key_bytes + texts + overrides)
     }
 }
 
@@ -69,8 +63,9 @@ pub struct Census(BTreeMap<Named, usize>);
 
 impl Census {
     pub fn count(&mut self, account: &Account, change: isize) {
-        let plan = account.plan.iter().cloned().map(Named::Plan);
-        for named in plan.chain(account.overrides.keys().cloned().map(Named::Limit)) {
+        let plans = account.plans().cloned().map(Named::Plan);
+        let limits = account.all_overrides().map(|it| Named::Limit(it.0.clone()));
+        for named in BTreeSet::from_iter(plans.chain(limits)) {
             let before = self.0.remove(&named).unwrap_or(0);
             let count = before.saturating_add_signed(change);
             self.0.extend((count > 0).then_some((named, count)));

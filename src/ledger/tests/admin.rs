@@ -20,7 +20,7 @@ fn an_override_beats_a_plan_which_beats_the_limit() {
         ..account()
     };
     let overridden = Account {
-        overrides: [("a".to_owned(), Allowance::Exactly(9))].into(),
+        overrides: [("a".to_owned(), Allowance::Exactly(9).into())].into(),
         ..big.clone()
     };
     let seats = |seats| Account { seats, ..account() };

@@ -160,6 +160,7 @@ fn the_key_of_a_top_up_or_a_refund_lasts_35_days() {
                 is_cost_stated: false,
                 is_brief: false,
             }),
+            reference: None,
         };
         let left = [0, 35 * DAY - 1, 1].map(|ms| {
             scene.wait(ms).run(command.clone()).unwrap();

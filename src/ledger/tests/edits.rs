@@ -245,7 +245,7 @@ fn a_policy_that_strands_accounts_or_changes_what_is_counted_takes_force() {
     };
     scene.set_account(Account {
         plan: Some("pro".to_owned()),
-        overrides: [("a".to_owned(), Allowance::Unlimited)].into(),
+        overrides: [("a".to_owned(), Allowance::Unlimited.into())].into(),
         ..account()
     });
     let orphans = |named| Some(Rejection::WouldOrphan(vec![(named, 1)]));

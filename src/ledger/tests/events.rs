@@ -27,10 +27,11 @@ impl Scene {
         assert_eq!(self.ledger.freeze().digest(), digest);
         let mut news = Vec::new();
         while let Some((number, event)) = self.ledger.outbox().next_from(0) {
-            news.push(match event.news {
+            news.push(match event.news.clone() {
                 News::Warning(percent, spending) => format!("{percent}% at {}", spending.used),
                 News::Exhausted(spending) => format!("exhausted at {}", spending.used),
                 News::Locked { until } => format!("locked for {} ms", until.since(event.at)),
+                News::Expiring { id, remaining, .. } => format!("{id} expires with {remaining}"),
             });
             self.deliver(Delivery::Accepted(number));
         }
@@ -74,7 +75,11 @@ fn whatever_takes_use_back_under_a_threshold_rearms_it() {
     assert_eq!(scene.news_of(100), ALL);
     scene.adjust(Adjustment::TopUp { units: 900 }).unwrap();
     assert_eq!(scene.news_of(900), ALL.map(|news| format!("{news}0")));
-    let overrides = [("a".to_owned(), crate::policy::Allowance::Exactly(9100))].into();
+    let overrides = [(
+        "a".to_owned(),
+        crate::policy::Allowance::Exactly(9100).into(),
+    )]
+    .into();
     scene.set_account(Account {
         overrides,
         ..account()
@@ -188,6 +193,7 @@ fn a_full_outbox_drops_new_events_and_refuses_no_request() {
     for _ in 2..MAX_EVENTS {
         let (limit, keys) = (event.limit.clone(), event.keys.clone());
         (scene.ledger.outbox).raise(Event {
+            news: event.news.clone(),
             limit,
             keys,
             ..*event

@@ -33,7 +33,7 @@ fn format_1_is_unchanged() {
     let account = Account {
         seats: 2,
         overrides: overrides
-            .map(|(name, allowance)| (name.to_owned(), allowance))
+            .map(|(name, allowance)| (name.to_owned(), allowance.into()))
             .into(),
         time_zone: Some("Asia/Tokyo".to_owned()),
         billing_day: Some(31),
@@ -64,6 +64,7 @@ fn format_1_is_unchanged() {
         keys: scene.request(0).first.keys,
         adjustment,
         idempotency: None,
+        reference: None,
     };
     let counter = CounterId {
         table: TableId(0),
@@ -105,9 +106,17 @@ fn format_1_is_unchanged() {
             Settlement::Confirm {
                 units: Some(4),
                 result: Some("{}".into()),
+                amounts: Default::default(),
             },
         ),
-        Command::Settle(id(3), Settlement::Extend { ttl_ms: DAY }),
+        Command::Settle(
+            id(3),
+            Settlement::Extend {
+                ttl_ms: Some(DAY),
+                units: None,
+                amounts: Default::default(),
+            },
+        ),
         Command::Settle(id(4), Settlement::Release { strike: true }),
         adjust(Adjustment::TopUp { units: 5 }),
         adjust(Adjustment::Refund {

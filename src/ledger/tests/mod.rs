@@ -56,6 +56,7 @@ pub fn account() -> Account {
         overrides: Default::default(),
         time_zone: None,
         billing_day: None,
+        scheduled: None,
     }
 }
 
@@ -150,6 +151,7 @@ impl Scene {
             stamp: self.now.into(),
             leapt_ms: self.leapt_ms,
             zones: None,
+            cluster: 1,
             sweep,
             proposals,
         }
@@ -264,6 +266,7 @@ impl Scene {
             Settlement::Confirm {
                 units: Some(units),
                 result: None,
+                amounts: Default::default(),
             },
         )
     }
@@ -283,6 +286,7 @@ impl Scene {
             keys,
             adjustment,
             idempotency: None,
+            reference: None,
         })? {
             Outcome::Adjusted(adjusted) => Ok(adjusted.units),
             other => panic!("not an adjustment: {other:?}"),

@@ -101,7 +101,7 @@ fn a_refund_can_go_to_a_closed_period() {
     let at = Some(scene.now.plus(1));
     assert_eq!(
         scene.adjust(Adjustment::Refund { units: 3, at }),
-        Err(Rejection::FutureRefund)
+        Err(Rejection::FutureTime)
     );
 }
 

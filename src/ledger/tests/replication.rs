@@ -158,6 +158,7 @@ fn any_command(random: &mut StdRng, scene: &Scene) -> Command {
                 keys,
                 adjustment: *adjustments.choose(random).unwrap(),
                 idempotency,
+                reference: None,
             }
         }
         5..13 => Command::Settle(
@@ -165,10 +166,18 @@ fn any_command(random: &mut StdRng, scene: &Scene) -> Command {
             Settlement::Confirm {
                 units: Some(units),
                 result: None,
+                amounts: Default::default(),
             },
         ),
         13..17 => Command::Settle(recent, Settlement::Release { strike: true }),
-        17 => Command::Settle(recent, Settlement::Extend { ttl_ms: SECOND }),
+        17 => Command::Settle(
+            recent,
+            Settlement::Extend {
+                ttl_ms: Some(SECOND),
+                units: None,
+                amounts: Default::default(),
+            },
+        ),
         draw => Command::Decide(ResolvedRequest {
             first: ResolvedPart {
                 operation: format!("op{}", random.random_range(0..8)).into(),

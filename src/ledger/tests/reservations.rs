@@ -46,7 +46,9 @@ fn extend_counts_from_now() {
         .settle(
             id,
             Settlement::Extend {
-                ttl_ms: 20 * SECOND,
+                ttl_ms: Some(20 * SECOND),
+                units: None,
+                amounts: Default::default(),
             },
         )
         .unwrap();
@@ -197,6 +199,7 @@ fn a_repeat_costs_rate_but_no_units_or_slots() {
             Settlement::Confirm {
                 units: None,
                 result: result.clone(),
+                amounts: Default::default(),
             },
         )
         .unwrap();

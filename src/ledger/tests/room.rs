@@ -134,7 +134,14 @@ fn no_expiry_or_settlement_adds_bytes() {
         for id in held {
             let (units, result) = (Some(1), Some("r".repeat(4096).into()));
             scene
-                .settle(id, Settlement::Confirm { units, result })
+                .settle(
+                    id,
+                    Settlement::Confirm {
+                        units,
+                        result,
+                        amounts: Default::default(),
+                    },
+                )
                 .unwrap();
             assert!(
                 scene.ledger.size().bytes
@@ -266,7 +273,14 @@ fn a_brief_key_lasts_five_minutes_and_keeps_no_result() {
     scene.decide(request.clone()).unwrap();
     let (units, result) = (None, Some("1".into()));
     scene
-        .settle(id, Settlement::Confirm { units, result })
+        .settle(
+            id,
+            Settlement::Confirm {
+                units,
+                result,
+                amounts: Default::default(),
+            },
+        )
         .unwrap();
     let repeat = scene.wait(5 * MINUTE - 1).decide(request).unwrap();
     assert_eq!(repeat.replay().unwrap().result, None);
@@ -312,7 +326,14 @@ fn a_reservation_from_before_a_reset_gives_nothing_back_however_long_it_is_exten
         let ttl_ms = DAY;
         scene
             .wait(DAY / 2)
-            .settle(kept, Settlement::Extend { ttl_ms })
+            .settle(
+                kept,
+                Settlement::Extend {
+                    ttl_ms: Some(ttl_ms),
+                    units: None,
+                    amounts: Default::default(),
+                },
+            )
             .unwrap();
     }
     scene.sweep();

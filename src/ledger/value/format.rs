@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::{Kind, Policy, Quota};
+use crate::policy::{Limit, Overage, Policy, Quota};
 
 /// A version of what is stored and sent, and of what applying it computes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -21,9 +21,18 @@ impl Format {
 
     /// The oldest format whose builds all read this policy.
     pub fn needed_by(policy: &Policy) -> Format {
-        let has_history = |kind: &Kind| matches!(kind, Kind::Quota(it) if it.history.is_some());
-        let has_history = policy.limits.iter().any(|limit| has_history(&limit.kind));
-        match has_history || policy.stated_max_bytes.is_some() {
+        let is_new_quota = |it: &Quota| {
+            it.history.is_some() || it.rollover.is_some() || it.overage == Some(Overage::Cap)
+        };
+        let is_new = |it: &Limit| it.from_request || it.quota().is_some_and(is_new_quota);
+        let planned = policy.plans.values().flat_map(|plan| plan.values());
+        let mut values = policy.limits.iter().map(|it| &it.allowance).chain(planned);
+        match policy.limits.iter().any(is_new)
+            || values.any(|it| it.by_key().is_some())
+            || !policy.amounts.is_empty()
+            || policy.stated_journal.is_some()
+            || policy.stated_max_bytes.is_some()
+        {
             true => Format::TWO,
             false => Format::ONE,
         }
@@ -34,9 +43,9 @@ impl Format {
 impl Format {
     /// Before: only if the policy said so.
     pub fn records_overage(self, quota: &Quota) -> bool {
-        quota
-            .record_overage
-            .unwrap_or(self.records_overage_by_default())
+        (quota.overage).map_or(self.records_overage_by_default(), |it| {
+            it != Overage::Refuse
+        })
     }
 
     pub fn records_overage_by_default(self) -> bool {
@@ -99,6 +108,12 @@ impl Format {
 
     /// Before: no member could be asked what it had refused.
     pub fn lists_refusals(self) -> bool {
+        self >= Format::TWO
+    }
+
+    /// Amounts, records, growing holds, grants, overrides, scheduled changes and the journal. Before,
+    /// there were none, and a quota's count stopped at the largest where it is now refused.
+    pub fn meters(self) -> bool {
         self >= Format::TWO
     }
 

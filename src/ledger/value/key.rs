@@ -9,6 +9,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use smallvec::SmallVec;
 
 use super::tenant::Size;
+use crate::policy::Limit;
+
+/// Beside its keys, this names a counter with a window that requests state.
+pub const WINDOW_KEY: &str = "window_ms";
 
 /// The longest text that leaves a key 32 bytes in size.
 const INLINE_BYTES: usize = 30;
@@ -164,6 +168,12 @@ impl Keys {
     ) -> Keys {
         let pairs = pairs.into_iter().flat_map(<[&str; 2]>::from).collect();
         Keys { pairs, exempt }
+    }
+
+    /// Those that name a counter of the limit.
+    pub fn of_counter(limit: &Limit, key: &Key) -> Keys {
+        let names = limit.per.iter().map(String::as_str).chain([WINDOW_KEY]);
+        Keys::new(names.zip(key.parts()), Vec::new())
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {

@@ -2,8 +2,10 @@
 
 pub mod account;
 pub mod calendar;
+pub mod charge;
 pub mod codec;
 pub mod format;
+pub mod grant;
 pub mod id;
 pub mod key;
 pub mod rules;
@@ -12,4 +14,6 @@ pub mod tenant;
 pub mod terms;
 pub mod time;
 pub mod usage;
+pub mod wallet;
+pub mod work;
 pub mod zones;

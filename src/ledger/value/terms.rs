@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::account::Account;
-use crate::policy::{ACCOUNT_KEY, Allowance, Kind, Limit, Policy};
+use crate::policy::{ACCOUNT_KEY, Kind, Limit, LimitValue, Policy};
 
 /// A holder has at most a third of a window of up to this length, and 2% of a longer one.
 const SHORT_WINDOW_MS: u64 = 60_000;
@@ -76,6 +76,28 @@ impl Shape {
         }
     }
 
+    /// For a counter with an override. It keeps the standing share that it would have without, so that
+    /// nodes need not agree on when the override begins or ends.
+    pub fn overridden(self, planned: Option<u64>, allowance: Option<u64>) -> Terms {
+        let own = self.plain(allowance.unwrap_or(0));
+        Terms {
+            most: own.most * u64::from(self.allowances.is_some()),
+            lasts_ms: own.lasts_ms,
+            ..self.terms(planned)
+        }
+    }
+
+    /// The most of each figure, over counters that have these allowances.
+    pub fn widest(self, allowances: &[Option<u64>]) -> Terms {
+        let each = allowances.iter().map(|it| self.terms(*it));
+        each.fold(Terms::default(), |a, b| Terms {
+            share: a.share.max(b.share),
+            all_shares: a.all_shares.max(b.all_shares),
+            most: a.most.max(b.most),
+            lasts_ms: a.lasts_ms.max(b.lasts_ms),
+        })
+    }
+
     /// No counter of the limit has a larger standing share.
     pub fn largest_share(self) -> u64 {
         match self.allowances {
@@ -120,8 +142,8 @@ impl Shape {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Schedule {
     pub shape: Shape,
-    allowance: Allowance,
-    plans: BTreeMap<String, Allowance>,
+    allowance: LimitValue,
+    plans: BTreeMap<String, LimitValue>,
 }
 
 impl Schedule {
@@ -129,23 +151,24 @@ impl Schedule {
     pub fn all_of(policy: &Policy) -> Vec<Schedule> {
         let mut all = Vec::from_iter(policy.limits.iter().map(|limit| Schedule {
             shape: Shape::of(limit),
-            allowance: limit.allowance,
+            allowance: limit.allowance.clone(),
             plans: BTreeMap::new(),
         }));
         for (plan, allowances) in &policy.plans {
             for (index, allowance) in allowances {
-                all[*index].plans.insert(plan.clone(), *allowance);
+                all[*index].plans.insert(plan.clone(), allowance.clone());
             }
         }
         all
     }
 
-    /// The standing share of `account`, in the limit called `name`.
+    /// The largest standing share of `account`, in the limit called `name`.
     pub fn share(&self, name: &str, account: Option<&Account>) -> u64 {
         let own = account.and_then(|it| it.overrides.get(name));
-        let planned = || self.plans.get(account?.plan.as_ref()?);
-        let allowance = own.or_else(planned).unwrap_or(&self.allowance);
-        let seats = account.map_or(Account::DEFAULT_SEATS, |it| it.seats);
-        self.shape.terms(allowance.for_seats(seats)).share
+        let planned = account.and_then(|it| self.plans.get(it.plan.as_ref()?));
+        let values = own.into_iter().chain(planned).chain([&self.allowance]);
+        self.shape
+            .widest(&Account::allowances(account, values))
+            .share
     }
 }

@@ -1,11 +1,9 @@
 //! How much of a limit is used, as callers are told it.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::{Account, Key, Time};
-use crate::policy::{MAX_COUNT, Policy};
+use crate::ledger::{Key, Time};
+use crate::policy::MAX_COUNT;
 
 /// Adds counts, stopping at the largest that an answer can carry.
 pub fn add(count: u64, more: u64) -> u64 {
@@ -20,6 +18,8 @@ pub struct Standing {
     pub part: usize,
     pub key: Key,
     pub level: Level,
+    /// What the request asked of it.
+    pub amount: u64,
     /// The limit is in shadow, and would have refused the request.
     pub would_refuse: bool,
 }
@@ -33,6 +33,20 @@ pub struct Level {
     pub used: u64,
     pub reserved: u64,
     pub reset_at: Option<Time>,
+    /// The part of both `used` and `allowance` that is of earlier grants. Warnings leave it out.
+    pub past: u64,
+}
+
+/// What its grants do for a quota's open period.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Credit {
+    /// What they add to its limit: what they have paid in it, and what they have left.
+    pub units: u64,
+    pub left: u64,
+    /// See [`Level::past`].
+    pub past: u64,
+    /// Of a grant that has yet to start.
+    pub next_start: Option<Time>,
 }
 
 impl Level {
@@ -43,14 +57,24 @@ impl Level {
 
     /// As it would be with nothing reserved.
     pub fn confirmed(self) -> Level {
-        Level::new(self.allowance, self.used - self.reserved, self.reset_at)
+        Level {
+            past: self.past,
+            ..Level::new(self.allowance, self.used - self.reserved, self.reset_at)
+        }
+    }
+
+    /// What is used and what is allowed, apart from earlier grants.
+    pub fn present(&self) -> Option<(u64, u64)> {
+        Some((
+            self.used.saturating_sub(self.past),
+            self.allowance?.saturating_sub(self.past),
+        ))
     }
 
     /// Whether some is used, and at least this share of the allowance.
     pub fn has_passed(&self, percent: u32) -> bool {
-        self.allowance.is_some_and(|allowance| {
-            let line = u128::from(percent) * u128::from(allowance);
-            self.used > 0 && u128::from(self.used) * 100 >= line
+        self.present().is_some_and(|(used, allowance)| {
+            used > 0 && u128::from(used) * 100 >= u128::from(percent) * u128::from(allowance)
         })
     }
 
@@ -60,6 +84,7 @@ impl Level {
             remaining: allowance.map(|allowance| allowance.saturating_sub(used)),
             used,
             reserved: 0,
+            past: 0,
             reset_at,
         }
     }
@@ -97,17 +122,4 @@ impl PeriodUsage {
         self.top_up = add(self.top_up, later.top_up);
         self.last_limit = later.last_limit;
     }
-}
-
-#[derive(Debug, Clone)]
-pub struct Usage {
-    pub policy: Arc<Policy>,
-    pub account: Option<Arc<Account>>,
-    pub standing: Standing,
-    /// A quota's open period.
-    pub period: Option<PeriodUsage>,
-    /// A quota's closed periods, newest first.
-    pub history: Vec<PeriodUsage>,
-    /// From when no period is missing there.
-    pub history_from: Option<Time>,
 }

@@ -1,46 +1,56 @@
 //! Reading, replacing, patching and deleting accounts.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Admin;
-use crate::ledger::{Account, Command, Outcome, Place, Rejection, limit_index};
-use crate::limiter::Error;
-use crate::limiter::bounds::{count, in_range, short_text};
-use crate::limiter::handle::{deadline, unexpected};
-use crate::policy::{self, ACCOUNT_KEY, Allowance, MAX_ACCOUNT_TYPE_BYTES, Policy};
-use crate::wire::AccountBody;
+use futures_util::future::join_all;
+use serde_json::{Map, Value};
 
-/// The id as requests will give it in the `account` key.
-fn canonical_id(policy: &Policy, id: &str) -> Result<Arc<str>, Error> {
-    let id = policy.key(ACCOUNT_KEY).canonical(short_text("id", id)?);
-    Ok(id
-        .map_err(|why| Error::Invalid(format!("id: {why}")))?
-        .into())
+use super::Admin;
+use crate::consensus::Unavailable;
+use crate::env::clock::Instant;
+use crate::ledger::{
+    Account, Adjustment, Command, Keys, Outcome, Place, Rejection, Scheduled, limit_index,
+};
+use crate::limiter::Error;
+use crate::limiter::bounds::{count, in_range, instant, short_text};
+use crate::limiter::handle::{deadline, unexpected};
+use crate::limiter::keys::canonical_id;
+use crate::policy::{self, ACCOUNT_KEY, LimitValue, MAX_ACCOUNT_TYPE_BYTES, Policy};
+use crate::wire::{AccountBody, whole};
+
+fn read_type(text: String) -> Result<String, Error> {
+    match (1..=MAX_ACCOUNT_TYPE_BYTES).contains(&text.len()) {
+        true => Ok(text),
+        false => Err(Error::Invalid(format!(
+            "type: must be 1 to {MAX_ACCOUNT_TYPE_BYTES} bytes"
+        ))),
+    }
 }
 
 /// `old` is the account being patched: an override that it keeps may have outlived its limit.
+fn read_override(
+    policy: &Policy,
+    name: &str,
+    value: Value,
+    old: Option<&Account>,
+) -> Result<LimitValue, Error> {
+    let mut kept = old.into_iter().flat_map(Account::all_overrides);
+    if let Some((_, kept)) = kept.find(|it| it.0 == name && it.1.to_json() == value) {
+        return Ok(kept.clone());
+    }
+    let index = limit_index(policy, short_text("overrides: a name", name)?);
+    let limit = &policy.limits[index.map_err(|why| Error::Invalid(format!("overrides: {why}")))?];
+    LimitValue::from_json(&whole::within(value), limit, policy)
+        .map_err(|why| Error::Invalid(format!("overrides.{name}: {why}")))
+}
+
+/// All but its `id` and its `usage`.
 fn read_account(
     policy: &Policy,
-    id: &str,
     body: AccountBody,
     old: Option<&Account>,
 ) -> Result<Account, Error> {
-    if body
-        .id
-        .is_some_and(|given| canonical_id(policy, &given).ok().as_deref() != Some(id))
-    {
-        return Err(Error::Invalid(
-            "id: differs from the id in the path".to_owned(),
-        ));
-    }
-    let account_type = body
-        .account_type
-        .unwrap_or_else(|| Account::DEFAULT_TYPE.to_owned());
-    if !(1..=MAX_ACCOUNT_TYPE_BYTES).contains(&account_type.len()) {
-        return Err(Error::Invalid(format!(
-            "type: must be 1 to {MAX_ACCOUNT_TYPE_BYTES} bytes"
-        )));
-    }
     if let Some(zone) = &body.time_zone {
         policy::time_zone(short_text("time_zone", zone)?)
             .map_err(|why| Error::Invalid(format!("time_zone: {why}")))?;
@@ -49,37 +59,105 @@ fn read_account(
         .overrides
         .into_iter()
         .flatten()
-        .filter(|(_, value)| !value.is_null());
-    let overrides = overrides.map(|(name, value)| {
-        let kept = old
-            .and_then(|old| old.overrides.get(&name))
-            .filter(|kept| kept.to_json() == value);
-        if let Some(kept) = kept {
-            return Ok((name, *kept));
-        }
-        let index = limit_index(policy, short_text("overrides: a name", &name)?);
-        let limit =
-            &policy.limits[index.map_err(|why| Error::Invalid(format!("overrides: {why}")))?];
-        match Allowance::from_json(&crate::wire::whole::within(value), &limit.kind) {
-            Ok(allowance) => Ok((name, allowance)),
-            Err(why) => Err(Error::Invalid(format!("overrides.{name}: {why}"))),
-        }
+        .filter(|it| !it.1.is_null());
+    let overrides = overrides
+        .map(|(name, value)| Ok((name.clone(), read_override(policy, &name, value, old)?)));
+    let scheduled = body
+        .scheduled
+        .map(|fields| read_scheduled(policy, fields, old));
+    let scheduled = scheduled.transpose().map_err(|error| match error {
+        Error::Invalid(why) => Error::Invalid(format!("scheduled: {why}")),
+        other => other,
     });
+    let billing_day = body
+        .billing_day
+        .map(|day| in_range("billing_day", day, 1, 31));
     Ok(Account {
-        plan: body
+        plan: (body
             .plan
-            .map(|plan| short_text("plan", &plan).map(str::to_owned))
-            .transpose()?,
+            .map(|plan| short_text("plan", &plan).map(str::to_owned)))
+        .transpose()?,
         seats: count("seats", body.seats.unwrap_or(Account::DEFAULT_SEATS))?,
-        account_type,
-        overrides: overrides.collect::<Result<_, _>>()?,
+        account_type: read_type(
+            body.account_type
+                .unwrap_or_else(|| Account::DEFAULT_TYPE.to_owned()),
+        )?,
+        overrides: overrides.collect::<Result<_, Error>>()?,
         time_zone: body.time_zone,
-        billing_day: body
-            .billing_day
-            .map(|day| in_range("billing_day", day, 1, 31))
-            .transpose()?
-            .map(|day| day as i8),
+        billing_day: billing_day.transpose()?.map(|day| day as i8),
+        scheduled: scheduled?.map(Box::new),
     })
+}
+
+/// A merge patch, in which null gives a field its default.
+fn read_scheduled(
+    policy: &Policy,
+    mut fields: Map<String, Value>,
+    old: Option<&Account>,
+) -> Result<Scheduled, Error> {
+    let at = fields
+        .remove("at")
+        .ok_or_else(|| Error::Invalid("at is missing".to_owned()))?;
+    let at = instant("at", at.as_str().unwrap_or_default())?;
+    if let Some(field) = ["id", "scheduled", "usage"]
+        .into_iter()
+        .find(|it| fields.contains_key(*it))
+    {
+        return Err(Error::Invalid(format!("{field}: cannot be scheduled")));
+    }
+    if fields.is_empty() {
+        return Err(Error::Invalid("it names no field to change".to_owned()));
+    }
+    let body = serde_path_to_error::deserialize(Value::from(fields.clone()));
+    let then = read_account(
+        policy,
+        body.map_err(|why| Error::Invalid(why.to_string()))?,
+        old,
+    )?;
+    let (has, overrides) = (|field| fields.contains_key(field), fields.get("overrides"));
+    let named = overrides
+        .and_then(Value::as_object)
+        .into_iter()
+        .flat_map(Map::keys);
+    Ok(Scheduled {
+        at,
+        clears_overrides: overrides.is_some_and(Value::is_null),
+        overrides: named
+            .map(|name| (name.clone(), then.overrides.get(name).cloned()))
+            .collect(),
+        plan: has("plan").then_some(then.plan),
+        seats: has("seats").then_some(then.seats),
+        account_type: has("type").then_some(then.account_type),
+        time_zone: has("time_zone").then_some(then.time_zone),
+        billing_day: has("billing_day").then_some(then.billing_day),
+    })
+}
+
+/// The commands that put in what an account has used elsewhere.
+fn read_usage(
+    policy: &Policy,
+    id: &str,
+    usage: BTreeMap<String, u64>,
+) -> Result<Vec<Command>, Error> {
+    let command = |(name, units): (String, u64)| {
+        let index = limit_index(policy, short_text("usage: a name", &name)?);
+        let limit = &policy.limits[index.map_err(|why| Error::Invalid(format!("usage: {why}")))?];
+        if limit.quota().is_none() || limit.per != [ACCOUNT_KEY] {
+            return Err(Error::Invalid(format!(
+                "usage.{name}: only a quota that counts by `account` alone takes it; for any other, use /v1/record"
+            )));
+        }
+        Ok(Command::Adjust {
+            adjustment: Adjustment::Import {
+                units: count(&format!("usage.{name}"), units)?,
+            },
+            limit: name,
+            keys: Keys::new([(ACCOUNT_KEY, id)], Vec::new()),
+            idempotency: None,
+            reference: None,
+        })
+    };
+    usage.into_iter().map(command).collect()
 }
 
 impl Admin {
@@ -97,16 +175,8 @@ impl Admin {
     ) -> Result<(Arc<Account>, Place), Error> {
         let deadline = deadline();
         self.ledger.catch_up(deadline).await?;
-        let policy = self.ledger.read()?.policy().clone();
-        let id = canonical_id(&policy, id)?;
-        let account = Arc::new(read_account(&policy, &id, body, None)?);
-        self.ledger.check_zone(account.time_zone.as_deref())?;
-        let command = Command::SetAccount {
-            id,
-            account: Some(account.clone()),
-            only_if: None,
-        };
-        Ok((account, self.ledger.submit(command, deadline).await?.1))
+        let id = canonical_id(self.ledger.read()?.policy(), id)?;
+        self.store_account(id, body, None, deadline).await
     }
 
     /// Stores what `patch` makes of the account, as one step whatever other changes race with it.
@@ -118,26 +188,75 @@ impl Admin {
         let deadline = deadline();
         self.ledger.catch_up(deadline).await?;
         loop {
-            let policy = self.ledger.read()?.policy().clone();
-            let id = canonical_id(&policy, id)?;
+            let id = canonical_id(self.ledger.read()?.policy(), id)?;
             let old = self.ledger.read()?.account(&id).cloned();
-            let account = Arc::new(read_account(
-                &policy,
-                &id,
-                patch(old.as_deref())?,
-                old.as_deref(),
-            )?);
-            self.ledger.check_zone(account.time_zone.as_deref())?;
-            let command = Command::SetAccount {
-                id,
-                account: Some(account.clone()),
-                only_if: Some(old),
-            };
-            match self.ledger.submit(command, deadline).await {
+            match self
+                .store_account(id, patch(old.as_deref())?, Some(old), deadline)
+                .await
+            {
                 Err(Error::Rejected(Rejection::Outdated, _)) => {}
-                result => return Ok((account, result?.1)),
+                result => return Ok(result?),
             }
         }
+    }
+
+    async fn store_account(
+        &self,
+        id: Arc<str>,
+        mut body: AccountBody,
+        only_if: Option<Option<Arc<Account>>>,
+        deadline: Instant,
+    ) -> Result<(Arc<Account>, Place), Error> {
+        let policy = self.ledger.read()?.policy().clone();
+        if (body.id.take())
+            .is_some_and(|given| canonical_id(&policy, &given).ok().as_ref() != Some(&id))
+        {
+            return Err(Error::Invalid(
+                "id: differs from the id in the path".to_owned(),
+            ));
+        }
+        let imports = read_usage(&policy, &id, std::mem::take(&mut body.usage))?;
+        let account = Arc::new(read_account(
+            &policy,
+            body,
+            only_if.iter().flatten().next().map(Arc::as_ref),
+        )?);
+        let later_zone = account
+            .scheduled
+            .iter()
+            .filter_map(|it| it.time_zone.as_ref()?.as_ref());
+        (account.time_zone.iter().chain(later_zone))
+            .try_for_each(|it| self.ledger.check_zone(Some(it)))?;
+        if account.scheduled.is_some()
+            || !imports.is_empty()
+            || account.overrides.values().any(|it| it.by_key().is_some())
+        {
+            self.ledger
+                .require_metering("an account with `scheduled`, `usage` or a value by key")?;
+        }
+        let command = Command::SetAccount {
+            id,
+            account: Some(account.clone()),
+            only_if,
+        };
+        let (_, place) = self.ledger.submit(command, deadline).await?;
+        // After the account, whose billing day says which period is open.
+        for imported in join_all(
+            imports
+                .into_iter()
+                .map(|it| self.ledger.submit(it, deadline)),
+        )
+        .await
+        {
+            imported.map_err(|error| match error {
+                Error::Unavailable(_) => Unavailable::Unknown.into(),
+                other => other,
+            })?;
+        }
+        Ok((
+            account.changed_by(place.at).map_or(account, Arc::new),
+            place,
+        ))
     }
 
     pub async fn delete_account(&self, id: &str) -> Result<(Arc<Account>, Place), Error> {

@@ -2,11 +2,11 @@
 
 use super::Admin;
 use crate::ledger::{
-    Adjusted, Adjustment, Command, Idempotency, Outcome, Place, Time, codec, counter_key,
+    Adjusted, Adjustment, Command, Idempotency, Outcome, Place, Reference, codec, counter_key,
     limit_index,
 };
 use crate::limiter::Error;
-use crate::limiter::bounds::{count, idempotency_key};
+use crate::limiter::bounds::{count, idempotency_key, instant};
 use crate::limiter::handle::{deadline, unexpected};
 use crate::limiter::keys::{counter_keys, digest};
 use crate::wire::AdjustBody;
@@ -25,11 +25,12 @@ impl Admin {
         &self,
         adjusting: Adjusting,
         body: AdjustBody,
+        request_id: &str,
     ) -> Result<(Adjusted, Place), Error> {
         let adjustment = read_adjustment(adjusting, &body)?;
         let deadline = deadline();
         self.ledger.catch_up(deadline).await?;
-        let (keys, idempotency) = {
+        let (keys, idempotency, reference) = {
             let ledger = self.ledger.read()?;
             // A key that is ignored would make a reset clear more than was meant.
             let is_strict = adjustment == Adjustment::Reset;
@@ -51,7 +52,15 @@ impl Admin {
                 let rules = ledger.rules();
                 ledger.check_room_for_key(rules.tenant(rules.asker(&keys, &[index])), key)?;
             }
-            (keys, idempotency)
+            let reference = Reference {
+                request_id: request_id.into(),
+                ..Reference::default()
+            };
+            (
+                keys,
+                idempotency,
+                ledger.format().meters().then(|| reference.into()),
+            )
         };
         match self
             .ledger
@@ -61,6 +70,7 @@ impl Admin {
                     keys,
                     adjustment,
                     idempotency,
+                    reference,
                 },
                 deadline,
             )
@@ -81,16 +91,10 @@ fn read_adjustment(adjusting: Adjusting, body: &AdjustBody) -> Result<Adjustment
         )
     };
     match (adjusting, &body.at) {
-        (Adjusting::Refund | Adjusting::OwnRefund, at) => {
-            let at = at.as_deref().map(str::parse::<jiff::Timestamp>).transpose();
-            let at = at.map_err(|_| {
-                invalid("at: expected an RFC 3339 time, such as 2027-01-31T12:00:00Z")
-            })?;
-            Ok(Adjustment::Refund {
-                units: units()?,
-                at: at.map(Time::from),
-            })
-        }
+        (Adjusting::Refund | Adjusting::OwnRefund, at) => Ok(Adjustment::Refund {
+            units: units()?,
+            at: at.as_deref().map(|it| instant("at", it)).transpose()?,
+        }),
         (_, Some(_)) => Err(invalid("at: only a refund takes it")),
         (Adjusting::TopUp, None) => Ok(Adjustment::TopUp { units: units()? }),
         (Adjusting::Reset, None) if body.units.is_some() => {

@@ -32,12 +32,11 @@ fn orphans<'a>(
     let mut found = BTreeMap::new();
     for (id, account) in accounts {
         let plan = account
-            .plan
-            .iter()
+            .plans()
             .filter(|plan| !policy.plans.contains_key(*plan));
         let overrides = account
-            .overrides
-            .keys()
+            .all_overrides()
+            .map(|it| it.0)
             .filter(|name| policy.limit_index(name).is_none());
         let plan = plan.map(|name| ("the plan", name));
         for lacking in plan.chain(overrides.map(|name| ("the overridden limit", name))) {

@@ -1,6 +1,7 @@
 //! A decision's idempotency key, and the key values that it is unique within.
 
-use crate::ledger::{Format, Idempotency, Keys, Ledger};
+use super::metering::Metering;
+use crate::ledger::{Format, Idempotency, Keys, Ledger, codec};
 use crate::limiter::Error;
 use crate::limiter::bounds::{idempotency_key, short_text};
 use crate::limiter::keys::{digest, is_counted_by, read_keys};
@@ -33,6 +34,7 @@ impl Retry<'_> {
         given: &Pairs,
         found: &Pairs,
         cost: u64,
+        metering: &Metering,
     ) -> Result<Option<Idempotency>, Error> {
         let fingerprint = self.fingerprint.map(|text| short_text("fingerprint", text));
         let fingerprint = fingerprint.transpose()?;
@@ -44,7 +46,11 @@ impl Retry<'_> {
             Some(group) => ["group", group],
             None => ["operation", &operation.name],
         };
-        let content = digest(ledger, kin.into_iter().chain(fingerprint))?;
+        // With no amounts, it is what format 1 has stored.
+        let amounts = Vec::from_iter(metering.stated_amounts());
+        let work = (!amounts.is_empty()).then(|| codec::encode(&(fingerprint.is_some(), amounts)));
+        let texts = kin.into_iter().chain(fingerprint).map(str::as_bytes);
+        let content = digest(ledger, texts.chain(work.as_deref()))?;
         let within = |is_in_scope: &dyn Fn(&str) -> bool| {
             let scope = keys.iter().filter(|pair| is_in_scope(pair.0));
             let scope = scope.flat_map(<[&str; 2]>::from);

@@ -6,6 +6,7 @@
 
 mod idempotency;
 mod lines;
+mod metering;
 mod meters;
 mod request;
 mod settle;
@@ -18,7 +19,9 @@ use metrics::counter;
 
 pub use self::idempotency::Retry;
 use self::lines::Lines;
+pub use self::metering::Metering;
 pub use self::request::{Charging, Part, Request};
+pub use self::settle::Settling;
 use super::Error;
 use super::handle::{LedgerHandle, PATIENCE, unexpected};
 use super::overview::Activity;
@@ -124,10 +127,17 @@ impl Decisions {
                     Error::NoRoute(_)
                     | Error::NoPolicy
                     | Error::Unmatched { is_refused: true }
-                    | Error::Rejected(Rejection::UnknownOperation { .. }, None),
+                    | Error::Rejected(
+                        Rejection::UnknownOperation { .. } | Rejection::UnknownAmount { .. },
+                        None,
+                    ),
                 ) if !has_caught_up => {
                     self.ledger.consensus.catch_up(deadline).await?;
                     has_caught_up = true;
+                    continue;
+                }
+                Err(Error::NeedsMetering(what)) => {
+                    self.ledger.require_metering(what)?;
                     continue;
                 }
                 Err(Error::Unmatched { is_refused: false }) => {
@@ -146,12 +156,13 @@ impl Decisions {
     /// The same for a gateway, which states nothing but the parts that `pick` gives.
     pub async fn decide_for_gateway(
         &self,
+        request_id: &str,
         mut pick: impl FnMut(&Policy) -> Result<Vec<Part<'_>>, Error>,
     ) -> Result<Decision, Error> {
         // With no policy, all of a gateway's requests would pass unmatched.
         let decided = self.decide(|policy| match policy.text.is_empty() {
             true => Err(Error::NoPolicy),
-            false => Request::of_gateway(pick(policy)?),
+            false => Request::of_gateway(pick(policy)?, request_id),
         });
         decided.await
     }

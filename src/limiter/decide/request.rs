@@ -4,8 +4,9 @@
 use smallvec::SmallVec;
 
 use super::idempotency::Retry;
+use super::metering::Metering;
 use crate::env::random;
-use crate::ledger::{Ledger, ReservationId, Reserve, ResolvedPart, ResolvedRequest};
+use crate::ledger::{Ledger, ReservationId, Reserve, ResolvedPart, ResolvedRequest, Stated};
 use crate::limiter::Error;
 use crate::limiter::bounds::{count, in_range, ttl_ms};
 use crate::limiter::keys::{is_counted_by, read_keys};
@@ -23,6 +24,7 @@ pub struct Request<'policy, 'call> {
     pub ttl_ms: Option<u64>,
     pub wait_ms: Option<u64>,
     pub retry: Retry<'call>,
+    pub metering: Metering<'call>,
     /// Nobody would wait out a delay, so a limit that would set one refuses.
     pub is_immediate: bool,
 }
@@ -37,6 +39,8 @@ pub struct Part<'policy> {
     pub charging: Charging,
     /// It is another reading of the same path as the part before.
     pub is_reading: bool,
+    /// A value for each of its rates with `from_request`: Envoy's `limit`.
+    pub stated: Option<Stated>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -56,9 +60,12 @@ impl Part<'_> {
     }
 }
 
-impl<'policy> Request<'policy, '_> {
+impl<'policy, 'call> Request<'policy, 'call> {
     /// A gateway passes an admitted request on at once.
-    pub(super) fn of_gateway(parts: Vec<Part<'policy>>) -> Result<Self, Error> {
+    pub(super) fn of_gateway(
+        parts: Vec<Part<'policy>>,
+        request_id: &'call str,
+    ) -> Result<Self, Error> {
         if parts.iter().skip(1).any(Part::reserves_at_gateway) {
             return Err(Error::Invalid("two descriptors name operations in `[gateway] reserve`, and a request has one reservation".to_owned()));
         }
@@ -66,6 +73,10 @@ impl<'policy> Request<'policy, '_> {
             reserves: parts.iter().any(Part::reserves_at_gateway),
             wait_ms: parts.iter().map(|part| part.operation.wait_ms).min(),
             is_immediate: true,
+            metering: Metering {
+                request_id,
+                ..Metering::default()
+            },
             parts: parts.into(),
             ..Request::default()
         })
@@ -76,6 +87,8 @@ impl<'policy> Request<'policy, '_> {
         let [head, rest @ ..] = &self.parts[..] else {
             return Err(Error::Unmatched { is_refused: false });
         };
+        let operations = self.parts.iter().map(|part| part.operation);
+        self.metering.check(ledger, operations.clone())?;
         let first = self.resolve_part(ledger, head)?;
         let ttl_ms = ttl_ms(self.ttl_ms.unwrap_or(head.operation.ttl_ms))?;
         let wait_ms = self.wait_ms.unwrap_or(head.operation.wait_ms);
@@ -97,16 +110,23 @@ impl<'policy> Request<'policy, '_> {
                     self.keys,
                     &head.found,
                     first.cost,
+                    &self.metering,
                 )?,
             },
             others: others.collect::<Result<_, _>>()?,
             first,
             is_immediate: self.is_immediate,
             may_be_late: self.may_be_late(ledger, wait_ms),
+            record: self.metering.record,
+            reference: self.metering.reference(ledger, operations),
             ..ResolvedRequest::default()
         };
         // Each try of a queued late charge would count.
-        let wait_ms = if request.may_be_late { 0 } else { wait_ms };
+        let wait_ms = if request.may_be_late || request.record.is_some() {
+            0
+        } else {
+            wait_ms
+        };
         Ok((request, wait_ms))
     }
 
@@ -114,7 +134,9 @@ impl<'policy> Request<'policy, '_> {
     fn is_check_of_rates(&self, ledger: &Ledger) -> bool {
         let limits = |part: &Part<'policy>| ledger.policy().limits_at(&part.operation.limits);
         let mut limits = self.parts.iter().flat_map(limits);
-        !self.reserves && limits.all(|limit| matches!(limit.kind, Kind::Rate(_) | Kind::Size))
+        !self.reserves
+            && self.metering.record.is_none()
+            && limits.all(|limit| matches!(limit.kind, Kind::Rate(_) | Kind::Size))
     }
 
     fn resolve_part(&self, ledger: &Ledger, part: &Part) -> Result<ResolvedPart, Error> {
@@ -128,6 +150,10 @@ impl<'policy> Request<'policy, '_> {
             dry_run: matches!(part.charging, Charging::DryRun | Charging::Probe),
             is_probe: part.charging == Charging::Probe,
             is_reading: part.is_reading,
+            amounts: self.metering.amounts_for(ledger.policy(), part.operation)?,
+            stated: self
+                .metering
+                .stated_for(ledger.policy(), part.operation, part.stated),
         })
     }
 

@@ -4,21 +4,27 @@ use metrics::counter;
 
 use super::Decisions;
 use crate::ledger::{
-    Command, Format, Outcome, Place, Rejection, ReservationId, Settled, Settlement, State,
+    Command, Decision, Format, Outcome, Place, Rejection, ReservationId, Settled, Settlement, State,
 };
 use crate::limiter::Error;
-use crate::limiter::bounds::{count, ttl_ms};
+use crate::limiter::bounds::{amounts, count, ttl_ms};
 use crate::limiter::handle::{deadline, unexpected};
 use crate::limiter::turns::Purpose;
 use crate::policy::Kind;
 use crate::wire::MAX_RESULT_BYTES;
+
+pub enum Settling {
+    Done(Settled, Place),
+    /// An extend's new total does not fit.
+    Refused(Decision),
+}
 
 impl Decisions {
     pub async fn settle(
         &self,
         id: ReservationId,
         settlement: Settlement,
-    ) -> Result<(Settled, Place), Error> {
+    ) -> Result<Settling, Error> {
         match &settlement {
             Settlement::Confirm {
                 result: Some(result),
@@ -29,11 +35,48 @@ impl Decisions {
                 )));
             }
             Settlement::Confirm { units, .. } => count("units", units.unwrap_or(0))?,
-            Settlement::Extend { ttl_ms: more } => ttl_ms(*more)?,
+            Settlement::Extend {
+                ttl_ms: None,
+                units: None,
+                amounts,
+            } if amounts.is_empty() => {
+                return Err(Error::Invalid("give ttl_ms, units or amounts".to_owned()));
+            }
+            Settlement::Extend {
+                ttl_ms: more,
+                units,
+                ..
+            } => {
+                if units.is_some() {
+                    self.ledger.require_metering("a hold that grows")?;
+                }
+                ttl_ms(more.unwrap_or(1)).and(count("units", units.unwrap_or(0)))?
+            }
             Settlement::Release { .. } => 0,
         };
         let is_confirm = matches!(settlement, Settlement::Confirm { .. });
         let deadline = deadline();
+        if let Settlement::Confirm {
+            amounts: stated, ..
+        }
+        | Settlement::Extend {
+            amounts: stated, ..
+        } = &settlement
+            && !stated.is_empty()
+        {
+            let check = || {
+                amounts(
+                    self.ledger.read()?.policy(),
+                    stated.iter().map(|it| (&**it.0, it.1)),
+                )
+            };
+            // This replica may be a moment behind on the policy.
+            if check().is_err() {
+                self.ledger.consensus.catch_up(deadline).await?;
+                self.ledger.require_metering("a settlement with amounts")?;
+                check()?;
+            }
+        }
         if let Some(turn) = self.ledger.turns.take(Purpose::Settle, || id.lane())? {
             turn.wait().await?;
         }
@@ -50,8 +93,12 @@ impl Decisions {
         })? {
             (Outcome::Settled(settled), place) => {
                 counter!("quorate_settlements_total", "state" => settled.state.name()).increment(1);
-                Ok((settled, place))
+                Ok(Settling::Done(settled, place))
             }
+            (Outcome::Decision(refusal), place) => Ok(Settling::Refused(Decision {
+                place: Some(place),
+                ..refusal
+            })),
             (other, _) => unexpected(&other),
         }
     }

@@ -7,7 +7,7 @@ use super::lines::Ticket;
 use crate::burst::Step;
 use crate::env::clock::{Instant, sleep, timeout_at};
 use crate::ledger::{
-    CounterId, Decision, Demand, Ledger, Now, Refusal, Rejection, ResolvedRequest, Time, demands,
+    CounterId, Decision, Demand, Ledger, Now, Refusal, Rejection, ResolvedRequest, Time,
 };
 use crate::limiter::Error;
 use crate::limiter::handle::{LedgerGuard, PATIENCE, deadline};
@@ -110,7 +110,7 @@ impl Decisions {
             return Ok(Outlook::Hopeless);
         };
         let accounts = ledger.accounts_of(request);
-        let mut demands = demands(ledger.rules(), &accounts, request)?;
+        let mut demands = ledger.demands(ledger.rules(), &accounts, request, now.earliest)?;
         if request
             .idempotency
             .is_some_and(|idempotency| ledger.remembers(idempotency))

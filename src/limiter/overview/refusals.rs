@@ -152,6 +152,7 @@ mod tests {
     fn note(refusals: &mut Refusals, limit: &str, account: &str, at: Instant) {
         let standing = Standing {
             limit: 0,
+            amount: 1,
             part: 0,
             key: [account].into_iter().collect(),
             level: Level::default(),

@@ -9,10 +9,10 @@ use serde_json::Value;
 
 use crate::policy::model::CONFIRMS_ON_EXPIRY;
 use crate::policy::model::key::KEY_TYPES;
-use crate::policy::model::limit::{COUNTS, DELAYS, PERIODS, RECORDS_OVERAGE};
+use crate::policy::model::limit::{COUNTS, DELAYS, OVERAGES, PERIODS};
 use crate::policy::model::settings::{RATE_HEADERS, REFUSES_UNMATCHED};
 use crate::policy::model::words::{Choices, show_duration, word_for};
-use crate::policy::{Algorithm, KeyRule, Kind, Limit, Operation, Policy, Rate};
+use crate::policy::{Algorithm, KeyRule, Kind, Limit, Operation, Overage, Policy, Rate, Rollover};
 
 /// A policy's tables, by their titles.
 #[derive(Default)]
@@ -104,6 +104,15 @@ impl Policy {
                 plan.set(&self.limits[*index].name, allowance);
             }
         }
+        for (name, default) in &self.amounts {
+            tables
+                .of(format!("amount {name}"))
+                .set_some("default", *default);
+        }
+        let (journal, kept) = (tables.of("journal"), self.journal());
+        journal.set("enabled", kept.is_enabled);
+        journal.set("keep", show_duration(kept.keep_ms));
+        journal.set("max_bytes", kept.max_bytes);
         for (name, rule) in &self.keys {
             set_key(tables.of(format!("key {name}")), rule);
         }
@@ -156,7 +165,8 @@ fn set_operation(settings: &mut Settings, operation: &Operation, policy: &Policy
 
 fn set_limit(settings: &mut Settings, limit: &Limit, records_overage: bool) {
     settings.set("kind", limit.kind.name());
-    settings.set("limit", limit.allowance);
+    settings.set("limit", &limit.allowance);
+    settings.set("from_request", limit.from_request);
     settings.set("per", list(&limit.per));
     settings.set("optional", limit.optional);
     settings.set("shadow", limit.shadow);
@@ -172,8 +182,15 @@ fn set_limit(settings: &mut Settings, limit: &Limit, records_overage: bool) {
             settings.set_word("period", quota.period, PERIODS);
             settings.set("time_zone", quota.time_zone.as_deref().unwrap_or("UTC"));
             settings.set_word("counts", quota.counts, COUNTS);
-            let records = quota.record_overage.unwrap_or(records_overage);
-            settings.set_word("overage", records, RECORDS_OVERAGE);
+            let default = if records_overage {
+                Overage::Record
+            } else {
+                Overage::Refuse
+            };
+            settings.set_word("overage", quota.overage.unwrap_or(default), OVERAGES);
+            let rollover =
+                |it: Rollover| format!("{{ max = {}, periods = {} }}", it.max, it.periods);
+            settings.set_some("rollover", quota.rollover.map(rollover));
             settings.set_some("history", quota.history);
             settings.set("warn_at", list(&quota.warn_at));
         }
@@ -183,6 +200,7 @@ fn set_limit(settings: &mut Settings, limit: &Limit, records_overage: bool) {
             settings.set_some("clear_on_confirm", lockout.clear_on_confirm);
         }
     }
+    settings.set_some("counts", limit.amount.as_ref());
 }
 
 fn set_rate(settings: &mut Settings, rate: &Rate) {

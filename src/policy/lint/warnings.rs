@@ -14,6 +14,7 @@ use crate::policy::{ACCOUNT_KEY, Allowance, Counts, Kind, Limit, Operation, Poli
 pub fn find_warnings(policy: &Policy, declarations: &Declarations) -> Report {
     let mut report = Report::new();
     check_limits(&mut report, policy, &declarations.limits);
+    check_amounts(&mut report, policy, &declarations.amounts);
     check_operations(&mut report, policy, &declarations.operations);
     check_groups(&mut report, policy, &declarations.operations);
     check_keys(&mut report, policy, &declarations.keys);
@@ -44,6 +45,18 @@ fn check_limits(report: &mut Report, policy: &Policy, limits: &[Entry]) {
     }
 }
 
+fn check_amounts(report: &mut Report, policy: &Policy, amounts: &[Entry]) {
+    let counted: HashSet<&str> = policy
+        .limits
+        .iter()
+        .filter_map(|it| it.amount.as_deref())
+        .collect();
+    for entry in amounts.iter().filter(|it| !counted.contains(it.name)) {
+        let fix = "name it in a limit's `counts`; until then it is only written in the journal";
+        warn(report, "amount", entry, "is counted by no limit", fix);
+    }
+}
+
 fn check_operations(report: &mut Report, policy: &Policy, operations: &[Entry]) {
     let in_plans: HashSet<&usize> = policy.plans.values().flat_map(BTreeMap::keys).collect();
     for entry in operations {
@@ -68,7 +81,12 @@ fn check_operations(report: &mut Report, policy: &Policy, operations: &[Entry]) 
 
 /// The highest cost that could ever fit, for a limit that counts units.
 fn most_units(limit: &Limit) -> Option<u64> {
-    match (limit.counts(), limit.allowance) {
+    let is_by_cost =
+        limit.amount.is_none() && !limit.from_request && limit.allowance.by_key().is_none();
+    match (
+        limit.counts(),
+        limit.allowance.default().filter(|_| is_by_cost)?,
+    ) {
         (Counts::Requests, _) | (_, Allowance::Unlimited) => None,
         (Counts::Units, Allowance::Exactly(count)) => limit.burst().or(Some(count)),
         (Counts::Units, Allowance::PerSeat { max, .. }) => limit.burst().or(max),

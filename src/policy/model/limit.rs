@@ -1,20 +1,15 @@
 //! A limit: what it counts, by which keys, and how much of it is allowed.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
-use super::words::Choices;
+use super::allowance::LimitValue;
+use super::words::{Choices, DAY_MS};
 
-/// The largest count anywhere: the largest integer that every JSON reader holds exactly.
-pub const MAX_COUNT: u64 = (1 << 53) - 1;
 /// The one placeholder of a scope.
 pub const ACCOUNT_TYPE: &str = "{account_type}";
-pub const UNLIMITED: &str = "unlimited";
-pub const PER_SEAT_FIELDS: [&str; 3] = ["per_seat", "min", "max"];
 
 pub const ALGORITHMS: &Choices<Algorithm> = &[
     ("fixed", Algorithm::Fixed { align: false }),
@@ -30,13 +25,23 @@ pub const PERIODS: &Choices<Period> = &[
     ("forever", Period::Forever),
 ];
 pub const DELAYS: &Choices<bool> = &[("refuse", false), ("delay", true)];
-pub const RECORDS_OVERAGE: &Choices<bool> = &[("refuse", false), ("record", true)];
+pub const OVERAGES: &Choices<Overage> = &[
+    ("refuse", Overage::Refuse),
+    ("record", Overage::Record),
+    ("cap", Overage::Cap),
+];
+/// Ten years, with the most leap days that they can hold.
+pub const MAX_WINDOW_MS: u64 = 3653 * DAY_MS;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Limit {
     pub name: Arc<str>,
     pub kind: Kind,
-    pub allowance: Allowance,
+    pub allowance: LimitValue,
+    /// The amount that it counts as its units, in the place of a request's cost.
+    pub amount: Option<Arc<str>>,
+    /// A request may state its value, and a rate's window.
+    pub from_request: bool,
     /// The keys whose values pick a counter. With none, there is one counter.
     pub per: Vec<String>,
     pub optional: bool,
@@ -61,6 +66,13 @@ impl Limit {
         match &self.kind {
             Kind::Rate(Rate { counts, .. }) | Kind::Quota(Quota { counts, .. }) => *counts,
             Kind::Concurrency | Kind::Lockout(_) | Kind::Size => Counts::Requests,
+        }
+    }
+
+    pub fn quota(&self) -> Option<&Quota> {
+        match &self.kind {
+            Kind::Quota(quota) => Some(quota),
+            _ => None,
         }
     }
 
@@ -129,7 +141,7 @@ impl Kind {
     }
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Rate {
     pub window_ms: u64,
     pub algorithm: Algorithm,
@@ -174,11 +186,29 @@ pub struct Quota {
     pub time_zone: Option<Arc<str>>,
     pub counts: Counts,
     /// `None` if the text leaves it to the default, which differs between formats.
-    pub record_overage: Option<bool>,
+    pub overage: Option<Overage>,
+    pub rollover: Option<Rollover>,
     /// How many closed periods are kept, if the text says.
     pub history: Option<u32>,
     /// Percentages, ascending.
     pub warn_at: Vec<u32>,
+}
+
+/// What becomes of the units of a confirm that do not fit.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Overage {
+    Record,
+    Refuse,
+    /// They are not charged.
+    Cap,
+}
+
+/// What is left of a period's allowance becomes a grant.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Rollover {
+    pub max: u64,
+    /// How many more it lasts.
+    pub periods: u32,
 }
 
 /// The ledger stores it, so the order is part of the format.
@@ -197,60 +227,4 @@ pub struct Lockout {
     pub window_ms: u64,
     /// `None` if the text leaves it to the default, which depends on the keys.
     pub clear_on_confirm: Option<bool>,
-}
-
-/// A limit's value. Accounts store it in their overrides, so its layout is part of the format.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Allowance {
-    Unlimited,
-    Exactly(u64),
-    PerSeat {
-        per_seat: u64,
-        min: Option<u64>,
-        max: Option<u64>,
-    },
-}
-
-impl Allowance {
-    /// The number that this comes to, or `None` if there is no limit.
-    pub fn for_seats(self, seats: u64) -> Option<u64> {
-        match self {
-            Allowance::Unlimited => None,
-            Allowance::Exactly(count) => Some(count),
-            Allowance::PerSeat { per_seat, min, max } => {
-                let count = per_seat.saturating_mul(seats);
-                Some(count.max(min.unwrap_or(0)).min(max.unwrap_or(MAX_COUNT)))
-            }
-        }
-    }
-
-    pub fn to_json(self) -> Value {
-        match self {
-            Allowance::Unlimited => json!(UNLIMITED),
-            Allowance::Exactly(count) => json!(count),
-            Allowance::PerSeat { per_seat, min, max } => PER_SEAT_FIELDS
-                .into_iter()
-                .zip([Some(per_seat), min, max])
-                .filter_map(|(field, count)| Some((field, count?)))
-                .collect(),
-        }
-    }
-}
-
-/// As it is written in a policy, less the quotes.
-impl fmt::Display for Allowance {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Allowance::Unlimited => formatter.write_str(UNLIMITED),
-            Allowance::Exactly(count) => write!(formatter, "{count}"),
-            Allowance::PerSeat { per_seat, min, max } => {
-                write!(formatter, "{{ per_seat = {per_seat}")?;
-                min.iter()
-                    .try_for_each(|min| write!(formatter, ", min = {min}"))?;
-                max.iter()
-                    .try_for_each(|max| write!(formatter, ", max = {max}"))?;
-                formatter.write_str(" }")
-            }
-        }
-    }
 }

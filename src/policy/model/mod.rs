@@ -3,6 +3,7 @@
 //! A route, a descriptor's pattern and an error's text are each a small language inside a TOML
 //! string. Their files read and write that language too.
 
+pub mod allowance;
 pub mod descriptors;
 pub mod key;
 pub mod limit;
@@ -17,11 +18,12 @@ pub mod words;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use self::allowance::LimitValue;
 use self::descriptors::Descriptors;
 use self::key::KeyRule;
-use self::limit::{Allowance, Kind, Limit};
+use self::limit::{Kind, Limit};
 use self::router::Router;
-use self::settings::{Gateway, Notify, Responses};
+use self::settings::{Gateway, Journal, Notify, Responses};
 use self::template::Template;
 use self::words::Choices;
 use super::problem::Problems;
@@ -32,6 +34,8 @@ pub const MAX_TTL_MS: u64 = words::DAY_MS;
 pub const MAX_WAIT_MS: u64 = words::MINUTE_MS;
 /// The longest `type` of an account.
 pub const MAX_ACCOUNT_TYPE_BYTES: usize = 64;
+/// The most that a policy declares.
+pub const MAX_AMOUNTS: usize = 64;
 pub const CONFIRMS_ON_EXPIRY: &Choices<bool> = &[("release", false), ("confirm", true)];
 const DEFAULT_MAX_RECORDS: u64 = 20_000_000;
 const DEFAULT_MAX_BYTES: u64 = 4 << 30;
@@ -42,7 +46,11 @@ pub struct Policy {
     /// Operations and plans refer to a limit by its position here.
     pub limits: Vec<Limit>,
     pub operations: HashMap<Arc<str>, Operation>,
-    pub plans: BTreeMap<String, BTreeMap<usize, Allowance>>,
+    pub plans: BTreeMap<String, BTreeMap<usize, LimitValue>>,
+    /// What a request can bring beside its cost, each with its default.
+    pub amounts: BTreeMap<Arc<str>, Option<u64>>,
+    /// `None` if the text has no such table.
+    pub stated_journal: Option<Journal>,
     /// The cap on live records in the ledger.
     pub max_records: u64,
     pub stated_max_bytes: Option<u64>,
@@ -65,6 +73,8 @@ impl Default for Policy {
             limits: Vec::new(),
             operations: HashMap::new(),
             plans: BTreeMap::new(),
+            amounts: BTreeMap::new(),
+            stated_journal: None,
             max_records: DEFAULT_MAX_RECORDS,
             stated_max_bytes: None,
             responses: Responses::default(),
@@ -84,6 +94,10 @@ impl Policy {
     /// The cap on the memory of the ledger's records.
     pub fn max_bytes(&self) -> u64 {
         self.stated_max_bytes.unwrap_or(DEFAULT_MAX_BYTES)
+    }
+
+    pub fn journal(&self) -> Journal {
+        self.stated_journal.unwrap_or_default()
     }
 
     /// Such a text loads, but is far more likely a save or an upload that went wrong.

@@ -18,6 +18,8 @@ pub struct Facts<'a> {
     pub reset_at: Option<&'a str>,
     /// `None` when waiting cannot help.
     pub retry_after_ms: Option<u64>,
+    /// The window that the request stated, if it is not the limit's.
+    pub window_ms: Option<u64>,
 }
 
 impl Facts<'_> {
@@ -52,7 +54,7 @@ fn rate(kind: &Kind, facts: &Facts) -> Option<String> {
     let limit = facts.limit?;
     match kind {
         Kind::Rate(Rate { window_ms, .. }) | Kind::Lockout(Lockout { window_ms, .. }) => {
-            let window = show_duration(*window_ms);
+            let window = show_duration(facts.window_ms.unwrap_or(*window_ms));
             let lone_unit = window
                 .strip_prefix('1')
                 .filter(|it| it.starts_with(char::is_alphabetic));

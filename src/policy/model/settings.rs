@@ -1,4 +1,4 @@
-//! The sections that a policy has once: `[responses]`, `[gateway]` and `[notify]`.
+//! The sections that a policy has once: `[responses]`, `[gateway]`, `[notify]` and `[journal]`.
 
 use std::fmt;
 use std::net::{Ipv4Addr, Ipv6Addr};
@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use ipnet::{Ipv4Net, Ipv6Net};
 
 use super::key::Networks;
-use super::words::Choices;
+use super::words::{Choices, DAY_MS};
 
 pub const REFUSES_UNMATCHED: &Choices<bool> = &[("allow", false), ("refuse", true)];
 pub const RATE_HEADERS: &Choices<RateHeaders> = &[
@@ -75,5 +75,23 @@ impl fmt::Debug for Notify {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let fingerprint = blake3::hash(self.url.as_bytes()).to_hex();
         write!(formatter, "{} (#{})", self.host, &fingerprint[..6])
+    }
+}
+
+/// Whether charges are written down, and how many are kept.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Journal {
+    pub is_enabled: bool,
+    pub keep_ms: u64,
+    pub max_bytes: u64,
+}
+
+impl Default for Journal {
+    fn default() -> Journal {
+        Journal {
+            is_enabled: true,
+            keep_ms: 40 * DAY_MS,
+            max_bytes: 4 << 30,
+        }
     }
 }

@@ -7,24 +7,25 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::allowance::check_fields;
 use super::fields::{Entry, Fields, Names, unplaced};
 use super::value::{self, boolean, choice, positive_count};
 use crate::policy::model::limit::{
-    ACCOUNT_TYPE, ALGORITHMS, COUNTS, DELAYS, PERIODS, RECORDS_OVERAGE,
+    ACCOUNT_TYPE, ALGORITHMS, COUNTS, DELAYS, MAX_WINDOW_MS, OVERAGES, PERIODS,
 };
-use crate::policy::model::words::{Choices, DAY_MS, HOUR_MS, MAX_NAME_BYTES};
-use crate::policy::problem::{Fault, Report, quote};
+use crate::policy::model::words::{Choices, HOUR_MS, MAX_NAME_BYTES};
+use crate::policy::problem::{Fault, Report, closest, quote};
 use crate::policy::{
-    Algorithm, Allowance, Counts, Kind, Limit, Lockout, MAX_KEYS, Period, Quota, Rate,
+    Algorithm, Allowance, Counts, Kind, Limit, LimitValue, Lockout, MAX_COUNT, MAX_KEYS, Period,
+    Policy, Quota, Rate, Rollover,
 };
 
-/// Ten years, with the most leap days that they can hold.
-const MAX_WINDOW_MS: u64 = 3653 * DAY_MS;
 const DEFAULT_MAX_KEYS: u64 = 5_000_000;
 const STATUSES: [u16; 5] = [402, 403, 413, 423, 429];
 /// A quota that records overage can be used past 100%.
 const MAX_WARN_PERCENT: u64 = 1000;
 const MAX_HISTORY: u64 = 1000;
+const MAX_ROLLOVER_PERIODS: u64 = 62;
 
 const COMMON_FIELDS: [&str; 10] = [
     "kind",
@@ -40,7 +41,7 @@ const COMMON_FIELDS: [&str; 10] = [
 ];
 
 /// The other fields, each with the kinds that have it.
-const KIND_FIELDS: [(&str, &[&str]); 15] = [
+const KIND_FIELDS: [(&str, &[&str]); 17] = [
     ("window", &["rate", "lockout"]),
     ("algorithm", &["rate"]),
     ("burst", &["rate"]),
@@ -54,6 +55,8 @@ const KIND_FIELDS: [(&str, &[&str]); 15] = [
     ("overage", &["quota"]),
     ("warn_at", &["quota"]),
     ("history", &["quota"]),
+    ("rollover", &["quota"]),
+    ("from_request", &["rate", "quota", "concurrency"]),
     ("lock", &["lockout"]),
     ("clear_on_confirm", &["lockout"]),
 ];
@@ -66,18 +69,35 @@ pub const KINDS: &Choices<fn(&mut Fields) -> Kind> = &[
     ("size", |_| Kind::Size),
 ];
 
-pub fn read_limit(report: &mut Report, entry: &Entry, errors: &Names) -> Option<Limit> {
+/// The policy's keys and amounts must have been read already.
+pub fn read_limit(
+    report: &mut Report,
+    entry: &Entry,
+    errors: &Names,
+    policy: &Policy,
+) -> Option<Limit> {
     let known: Vec<&str> = COMMON_FIELDS
         .into_iter()
         .chain(KIND_FIELDS.map(|(field, _)| field))
         .collect();
     let mut fields = Fields::open(report, "limit", entry, &known)?;
-    let kind = read_kind(&mut fields);
-    let allowance = fields.require("limit", "100", |value| match &kind {
-        Some(kind) => Allowance::read(value, kind),
-        None => Ok(Allowance::Unlimited),
-    });
+    let mut kind = read_kind(&mut fields);
+    let mut amount = None;
+    if let Some(Kind::Rate(Rate { counts, .. }) | Kind::Quota(Quota { counts, .. })) = &mut kind {
+        (*counts, amount) = fields.read_or("counts", (*counts, None), |it| read_counts(it, policy));
+    }
     let per = read_key_names(&mut fields, "per");
+    let allowance = fields.require("limit", "100", |value| {
+        let Some(kind) = &kind else {
+            return Ok(Allowance::Unlimited.into());
+        };
+        let value = LimitValue::read(value, kind, &per, policy)?;
+        let missing = || {
+            Fault::new("`default` is missing")
+                .fix(r#"add one for all other values: a number, or "unlimited""#)
+        };
+        value.default().ok_or_else(missing).and(Ok(value))
+    });
     let optional = fields.read_or("optional", false, boolean);
     if kind == Some(Kind::Size) {
         fields.needless("max_keys", "a size limit keeps no counters", "remove it");
@@ -103,7 +123,9 @@ pub fn read_limit(report: &mut Report, entry: &Entry, errors: &Names) -> Option<
     Some(Limit {
         name: entry.name.into(),
         kind: kind?,
-        allowance: allowance.unwrap_or(Allowance::Unlimited),
+        allowance: allowance.unwrap_or(Allowance::Unlimited.into()),
+        amount,
+        from_request: fields.read_or("from_request", false, boolean),
         per,
         optional,
         shadow,
@@ -114,6 +136,38 @@ pub fn read_limit(report: &mut Report, entry: &Entry, errors: &Names) -> Option<
         least_cost: 1,
         local_allowances: None,
         error,
+    })
+}
+
+fn read_counts(value: &Value, policy: &Policy) -> Result<(Counts, Option<Arc<str>>), Fault> {
+    let word = value.as_str().unwrap_or_default();
+    if let Some((name, _)) = policy.amounts.get_key_value(word) {
+        return Ok((Counts::Units, Some(name.clone())));
+    }
+    let counts = choice(COUNTS)(value).map_err(|fault| match fault.fix {
+        Some(_) => fault,
+        None => fault
+            .fix("to count an amount of that name, declare it under `[amounts]`")
+            .suggest(closest(word, policy.amounts.keys().map(|name| &**name))),
+    });
+    Ok((counts?, None))
+}
+
+fn read_rollover(value: &Value) -> Result<Rollover, Fault> {
+    let fix = "write it like { max = 1_000, periods = 2 }";
+    let fields = (value.as_object()).ok_or_else(|| value::expected("a table", value).fix(fix))?;
+    check_fields(fields, &["max", "periods"])?;
+    let read = |field: &str, default, most| {
+        let given = fields
+            .get(field)
+            .map(|it| value::count_between(it, 1, most));
+        given
+            .unwrap_or(Ok(default))
+            .map_err(|fault| fault.about(field))
+    };
+    Ok(Rollover {
+        max: read("max", MAX_COUNT, MAX_COUNT)?,
+        periods: read("periods", 1, MAX_ROLLOVER_PERIODS)? as u32,
     })
 }
 
@@ -167,7 +221,7 @@ fn read_rate(fields: &mut Fields) -> Kind {
             .require("window", r#""60s""#, read_window_ms)
             .unwrap_or(1),
         algorithm: read_algorithm(fields).unwrap_or(Algorithm::Sliding),
-        counts: fields.read_or("counts", Counts::Requests, choice(COUNTS)),
+        counts: Counts::Requests,
         shared: fields.read_or("shared", true, boolean),
         max_delay_ms: read_max_delay_ms(fields),
     })
@@ -218,14 +272,16 @@ fn read_quota(fields: &mut Fields) -> Kind {
         let why = "a `forever` quota never resets";
         fields.needless("time_zone", why, "remove it");
         fields.needless("history", why, "remove it");
+        fields.needless("rollover", why, "remove it");
     }
     let mut warn_at = unplaced(fields.list("warn_at", read_percentage));
     warn_at.sort_unstable();
     Kind::Quota(Quota {
         period: period.unwrap_or(Period::Month),
         time_zone: read_time_zone(fields),
-        counts: fields.read_or("counts", Counts::Units, choice(COUNTS)),
-        record_overage: fields.optional("overage", choice(RECORDS_OVERAGE)),
+        counts: Counts::Units,
+        overage: fields.optional("overage", choice(OVERAGES)),
+        rollover: fields.optional("rollover", read_rollover),
         history: fields.optional("history", |value| {
             value::count_between(value, 1, MAX_HISTORY).map(|periods| periods as u32)
         }),

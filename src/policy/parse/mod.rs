@@ -20,12 +20,15 @@ use self::fields::{Entry, Fields, Names, entries};
 use self::key::read_key;
 use self::limit::read_limit;
 use self::operation::read_operation;
-use self::settings::{read_gateway, read_max_bytes, read_notify, read_responses, read_template};
-use self::value::positive_count;
+use self::settings::{
+    read_gateway, read_journal, read_max_bytes, read_notify, read_responses, read_template,
+};
+use self::value::{count, positive_count};
+use super::model::limit::COUNTS;
 use super::problem::{Fault, Report};
-use super::{Allowance, Counts, Kind, Limit, Policy};
+use super::{Counts, Kind, Limit, LimitValue, MAX_AMOUNTS, Policy};
 
-const SECTIONS: [&str; 9] = [
+const SECTIONS: [&str; 11] = [
     "limits",
     "operations",
     "plans",
@@ -35,6 +38,8 @@ const SECTIONS: [&str; 9] = [
     "state",
     "gateway",
     "notify",
+    "amounts",
+    "journal",
 ];
 
 /// Each section's tables, in the order of the text.
@@ -43,6 +48,7 @@ pub struct Declarations<'a> {
     pub operations: Vec<Entry<'a>>,
     plans: Vec<Entry<'a>>,
     pub keys: Vec<Entry<'a>>,
+    pub amounts: Vec<Entry<'a>>,
     pub errors: Vec<Entry<'a>>,
     pub has_gateway: bool,
 }
@@ -63,6 +69,7 @@ pub fn read_sections<'a>(report: &mut Report, toml: &'a DeTable<'a>) -> (Policy,
         operations: tables("operations"),
         plans: tables("plans"),
         keys: tables("keys"),
+        amounts: tables("amounts"),
         errors: tables("errors"),
         has_gateway: root.entry("gateway").is_some(),
     };
@@ -78,8 +85,12 @@ pub fn read_sections<'a>(report: &mut Report, toml: &'a DeTable<'a>) -> (Policy,
             policy.errors.insert(entry.name.to_owned(), template);
         }
     }
+    for (number, entry) in declared.amounts.iter().enumerate() {
+        let default = read_amount(root.report, entry, number);
+        policy.amounts.insert(entry.name.into(), default);
+    }
     for entry in &declared.limits {
-        if let Some(limit) = read_limit(root.report, entry, &errors) {
+        if let Some(limit) = read_limit(root.report, entry, &errors, &policy) {
             let index = policy.limits.len();
             policy.limit_indexes.insert(limit.name.clone(), index);
             policy.limits.push(limit);
@@ -106,6 +117,9 @@ pub fn read_sections<'a>(report: &mut Report, toml: &'a DeTable<'a>) -> (Policy,
     if let Some(entry) = root.entry("notify") {
         policy.notify = read_notify(root.report, &entry);
     }
+    if let Some(entry) = root.entry("journal") {
+        policy.stated_journal = read_journal(root.report, &entry);
+    }
     if let Some(entry) = root.entry("state")
         && let Some(mut fields) =
             Fields::open(root.report, "table", &entry, &["max_records", "max_bytes"])
@@ -114,6 +128,24 @@ pub fn read_sections<'a>(report: &mut Report, toml: &'a DeTable<'a>) -> (Policy,
         policy.stated_max_bytes = fields.optional("max_bytes", read_max_bytes);
     }
     (policy, declared)
+}
+
+/// Gives its default.
+fn read_amount(report: &mut Report, entry: &Entry, number: usize) -> Option<u64> {
+    if COUNTS.iter().any(|(word, _)| *word == entry.name) {
+        let fault = Fault::new(format!(
+            "`{}` already has a meaning in `counts`",
+            entry.name
+        ));
+        report.add(
+            entry.name_span.clone(),
+            fault.fix("give the amount another name"),
+        );
+    } else if number == MAX_AMOUNTS {
+        let fault = Fault::new(format!("there are more than {MAX_AMOUNTS} amounts"));
+        report.add(entry.name_span.clone(), fault);
+    }
+    Fields::open(report, "amount", entry, &["default"])?.optional("default", count)
 }
 
 fn note_least_costs(policy: &mut Policy) {
@@ -125,7 +157,7 @@ fn note_least_costs(policy: &mut Policy) {
     }
     for (limit, cost) in policy.limits.iter_mut().zip(least) {
         limit.least_cost = cost
-            .filter(|_| limit.counts() == Counts::Units)
+            .filter(|_| limit.counts() == Counts::Units && limit.amount.is_none())
             .unwrap_or(1);
     }
 }
@@ -140,15 +172,18 @@ fn note_local_allowances(policy: &mut Policy) {
             operation.limits.iter().for_each(|it| is_local[*it] = true);
         }
     }
-    let own = Vec::from_iter(limits.iter().map(|limit| limit.allowance).enumerate());
-    let planned = policy
-        .plans
-        .values()
-        .flatten()
-        .map(|(index, it)| (*index, *it));
-    for (index, allowance) in own.into_iter().chain(planned) {
+    let own = limits.iter().map(|limit| &limit.allowance).enumerate();
+    let planned = (policy.plans.values().flatten()).map(|(index, it)| (*index, it));
+    let all = own
+        .chain(planned)
+        .flat_map(|(index, it)| it.all().map(move |it| (index, it)));
+    for (index, allowance) in Vec::from_iter(all) {
         let limit = &mut limits[index];
-        if is_local[index] && matches!(&limit.kind, Kind::Rate(rate) if rate.shared) {
+        // Nodes agree on shares only where the policy gives the value.
+        if is_local[index]
+            && !limit.from_request
+            && matches!(&limit.kind, Kind::Rate(rate) if rate.shared)
+        {
             let (least, largest) = limit.local_allowances.get_or_insert((0, 0));
             if let Some(count @ 1..) = allowance.for_seats(1) {
                 *least = if *least == 0 {
@@ -179,7 +214,7 @@ fn read_plan(
     plan: &Entry,
     limit_names: &Names,
     policy: &Policy,
-) -> BTreeMap<usize, Allowance> {
+) -> BTreeMap<usize, LimitValue> {
     let mut allowances = BTreeMap::new();
     for entry in plan.children(report).unwrap_or_default() {
         let index = policy.limit_index(entry.name);
@@ -194,8 +229,8 @@ fn read_plan(
             None => drop(limit_names.check(report, entry.name, entry.name_span.clone())),
         }
         if let Some(index) = index {
-            let kind = &policy.limits[index].kind;
-            let allowance = entry.read(report, |value| Allowance::read(value, kind));
+            let Limit { kind, per, .. } = &policy.limits[index];
+            let allowance = entry.read(report, |value| LimitValue::read(value, kind, per, policy));
             allowances.extend(allowance.map(|allowance| (index, allowance)));
         }
     }

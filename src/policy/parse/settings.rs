@@ -1,5 +1,5 @@
 //! Reads the sections that shape what a node sends: `[responses]`, `[errors.NAME]`, `[gateway]` and
-//! `[notify]`, and the size in `[state]`.
+//! `[notify]`, and those that bound what it keeps: `[journal]`, and the size in `[state]`.
 
 use http::Uri;
 use serde_json::Value;
@@ -11,7 +11,7 @@ use super::value::{self, choice};
 use crate::policy::model::settings::{RATE_HEADERS, REFUSES_UNMATCHED};
 use crate::policy::model::template::{Shape, Template, split};
 use crate::policy::problem::{Fault, Report, quote};
-use crate::policy::{Notify, Policy, RateHeaders, Responses};
+use crate::policy::{Journal, MAX_WINDOW_MS, Notify, Policy, RateHeaders, Responses};
 
 pub fn read_responses(report: &mut Report, entry: &Entry) -> Option<Responses> {
     let known = ["rate_headers", "quota_headers", "subject_headers"];
@@ -112,6 +112,27 @@ pub fn read_max_bytes(value: &Value) -> Result<u64, Fault> {
         .fix(r#"write a size with its unit, such as "4GiB""#)),
         bytes => Ok(bytes),
     }
+}
+
+pub fn read_journal(report: &mut Report, entry: &Entry) -> Option<Journal> {
+    /// The ledger lists the journal's segments.
+    const MOST_BYTES: u64 = 1 << 40;
+    let mut fields = Fields::open(report, "table", entry, &["enabled", "keep", "max_bytes"])?;
+    let default = Journal::default();
+    Some(Journal {
+        is_enabled: fields.read_or("enabled", default.is_enabled, value::boolean),
+        keep_ms: fields.read_or("keep", default.keep_ms, |it| {
+            value::positive_duration_ms(it, MAX_WINDOW_MS)
+        }),
+        max_bytes: fields.read_or("max_bytes", default.max_bytes, |it| {
+            match read_max_bytes(it)? {
+                bytes if bytes > MOST_BYTES => {
+                    Err(Fault::new("is more than 1 TiB, the most allowed"))
+                }
+                bytes => Ok(bytes),
+            }
+        }),
+    })
 }
 
 pub fn read_notify(report: &mut Report, entry: &Entry) -> Option<Notify> {

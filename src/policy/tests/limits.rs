@@ -25,9 +25,18 @@ fn the_example_policies_load_with_no_warning() {
 fn seats_and_plans_set_a_limit() {
     let policy = load(SEATS);
     let burst = policy.limit_index("entity_burst").unwrap();
-    let for_seats = [5, 6, 51].map(|seats| policy.limits[burst].allowance.for_seats(seats));
+    let for_seats = [5, 6, 51].map(|seats| {
+        policy.limits[burst]
+            .allowance
+            .default()
+            .unwrap()
+            .for_seats(seats)
+    });
     assert_eq!(for_seats, [Some(300), Some(360), Some(3000)]);
-    assert_eq!(policy.plans["unlimited"][&burst], Allowance::Unlimited);
+    assert_eq!(
+        policy.plans["unlimited"][&burst],
+        Allowance::Unlimited.into()
+    );
     assert_eq!(policy.limit_index("nothing"), None);
 }
 
@@ -51,7 +60,7 @@ fn a_rate_has_defaults_and_takes_every_field() {
         shared: true,
         max_delay_ms: 0,
     };
-    assert_eq!(plain.kind, Kind::Rate(rate.clone()));
+    assert_eq!(plain.kind, Kind::Rate(rate));
     assert_eq!(
         (plain.optional, plain.shadow, plain.advertise),
         (false, false, true)
@@ -61,10 +70,7 @@ fn a_rate_has_defaults_and_takes_every_field() {
         ("a", 5_000_000, 0)
     );
 
-    let with = |algorithm| Rate {
-        algorithm,
-        ..rate.clone()
-    };
+    let with = |algorithm| Rate { algorithm, ..rate };
     for (fields, expected) in [
         ("align = true", with(Algorithm::Fixed { align: true })),
         (r#"algorithm = "sliding""#, with(Algorithm::Sliding)),
@@ -125,7 +131,8 @@ fn a_quota_has_defaults_and_takes_every_field() {
         period: Period::Month,
         time_zone: None,
         counts: Counts::Units,
-        record_overage: None,
+        overage: None,
+        rollover: None,
         history: None,
         warn_at: Vec::new(),
     };
@@ -134,7 +141,8 @@ fn a_quota_has_defaults_and_takes_every_field() {
     let expected = Quota {
         time_zone: Some("Asia/Tokyo".into()),
         counts: Counts::Requests,
-        record_overage: Some(true),
+        overage: Some(crate::policy::Overage::Record),
+        rollover: None,
         history: Some(36),
         warn_at: vec![80, 95],
         ..quota
@@ -362,7 +370,7 @@ fn a_plan_is_read_by_the_kind_of_each_limit() {
     let plan = |base: &str, line: &str| format!("{}[plans.pro]\n{line}", with_limit(base));
     assert_eq!(
         load(&plan(SIZE, r#"a = "1KiB""#)).plans["pro"][&0],
-        Allowance::Exactly(1024)
+        Allowance::Exactly(1024).into()
     );
     refused(&plan(RATE, r#"a = "1KiB""#), "expected a number");
     refused(&plan(RATE, "other = 5"), "unknown limit `other`");

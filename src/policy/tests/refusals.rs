@@ -6,6 +6,7 @@ use super::{ENDPOINTS, SEATS, limit, load, refused, with_limit};
 use crate::policy::{Facts, RateHeaders, Responses};
 
 const FACTS: Facts = Facts {
+    window_ms: None,
     request_id: "req_1",
     scope: "organization",
     account_type: "team",

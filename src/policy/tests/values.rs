@@ -109,7 +109,7 @@ fn an_allowance_is_the_same_in_toml_and_json() {
         assert_eq!(allowance.to_json(), json);
         assert_eq!(
             Allowance::from_json(&json, &Kind::Concurrency),
-            Ok(allowance)
+            Ok(allowance.default().unwrap())
         );
     }
 }

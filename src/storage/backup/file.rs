@@ -1,7 +1,7 @@
 //! A backup: one frozen view of the ledger, as a file or a stream.
 //!
 //! After a line that names the kind of file come sealed frames, each behind its length: a head, the
-//! ledger's chunks, and an end that has a hash of all the frames before it.
+//! journal, the ledger's chunks, and an end that has a hash of all the frames before it.
 
 use std::io::{self, Read};
 
@@ -9,7 +9,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::codec::MAX_BYTES;
-use crate::ledger::{Format, Frozen, Ledger, Loader, Time};
+use crate::ledger::{Append, Format, Frozen, Ledger, Loader, Time};
 use crate::storage::{Fault, envelope};
 
 const MAGIC: &[u8] = b"Quorate backup\n";
@@ -35,6 +35,8 @@ pub enum Frame {
         bytes: Bytes,
     },
     End([u8; 32]),
+    /// These come before the chunks.
+    Journal(Append),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -63,7 +65,12 @@ impl From<Fault> for Flaw {
 }
 
 /// The bytes of a backup, a frame at a time. Each takes a while to make.
-pub fn write(index: u64, taken_at: Time, mut ledger: Frozen) -> impl Iterator<Item = Vec<u8>> {
+pub fn write(
+    index: u64,
+    taken_at: Time,
+    mut ledger: Frozen,
+    journal: impl Iterator<Item = Append>,
+) -> impl Iterator<Item = Vec<u8>> {
     let (records, format) = (ledger.records_left(), ledger.format());
     let head = Frame::Head(Head {
         taken_at,
@@ -76,7 +83,11 @@ pub fn write(index: u64, taken_at: Time, mut ledger: Frozen) -> impl Iterator<It
         let records = records - ledger.records_left();
         Some(Frame::Chunk { records, bytes })
     });
-    let frames = [head].into_iter().chain(chunks).map(Some).chain([None]);
+    let frames = [head]
+        .into_iter()
+        .chain(journal.map(Frame::Journal))
+        .chain(chunks);
+    let frames = frames.map(Some).chain([None]);
     let sealed = frames.scan(blake3::Hasher::new(), move |hasher, frame| {
         let frame = frame.unwrap_or_else(|| Frame::End(hasher.finalize().into()));
         let sealed = envelope::encode_as(format, &frame);
@@ -128,7 +139,7 @@ impl Reader {
         let frame = envelope::decode(sealed, &"a part")?;
         match (&frame, &self.head) {
             (Frame::Head(head), None) => self.head = Some(head.clone()),
-            (Frame::Chunk { .. }, Some(_)) => {}
+            (Frame::Chunk { .. } | Frame::Journal(_), Some(_)) => {}
             (Frame::End(hash), Some(_)) if self.hasher.finalize() == *hash => self.has_ended = true,
             _ => return damaged("parts are missing or out of order"),
         }
@@ -169,7 +180,7 @@ pub fn load(source: impl Read) -> Result<(Head, Ledger), Flaw> {
     let mut loader = Loader::default();
     let head = read(source, |frame| match frame {
         Frame::Chunk { bytes, .. } => loader.push(&bytes).map_err(damaged),
-        Frame::Head(_) | Frame::End(_) => Ok(()),
+        Frame::Head(_) | Frame::Journal(_) | Frame::End(_) => Ok(()),
     })?;
     Ok((head, loader.finish().map_err(damaged)?))
 }

@@ -3,19 +3,19 @@
 //! Both leave just one file, a backup. The first start draws the ids and makes it a checkpoint, so a
 //! restored directory has no name yet, and two copies of one never pass for the same node.
 
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::file::{self as backup, Flaw, Frame};
-use crate::env::disk::disk;
-use crate::ledger::{Batch, Incarnation, Ledger, Time};
+use super::file::{self as backup, Flaw, Frame, Head};
+use crate::env::disk::{File, disk};
+use crate::ledger::{Append, Batch, Incarnation, Ledger, Time};
 use crate::storage::layout::{self, RECOVERING, RESTORED, RESTORING};
 use crate::storage::log::{self, Recovered, Segments};
 use crate::storage::records::guarded;
 use crate::storage::{
-    Checkpoint, Directory, Draft, Error, Fault, Identity, LogId, Member, Membership, NodeId,
-    Payload, SnapshotMeta, Store,
+    Checkpoint, Directory, Draft, Error, Fault, Identity, Journal, LogId, Member, Membership,
+    NodeId, Payload, SnapshotMeta, Store,
 };
 
 impl From<Flaw> for Fault {
@@ -29,10 +29,43 @@ impl From<Flaw> for Fault {
 }
 
 impl Directory {
-    /// Makes a new directory into one that starts with `ledger`.
-    pub fn restore(&self, index: u64, taken_at: Time, ledger: &Ledger) -> Result<(), Error> {
-        let written = write_as(self.path(), RESTORED, index, taken_at, ledger);
-        written.map_err(|error| Fault::Io(error).at(self.path()))
+    /// Makes a new directory into one that starts with this backup, if all of it is sound.
+    pub fn restore(&self, source: impl Read) -> Result<Result<Head, Flaw>, Error> {
+        let restore = || {
+            let draft = self.path().join(RESTORING);
+            let mut copy = Copying {
+                source,
+                file: disk().create(&draft, 0o600)?,
+                offset: 0,
+                failure: None,
+            };
+            let loaded = backup::load(&mut copy).map(|(head, _)| head);
+            if loaded.is_err() {
+                disk().remove_file(&draft)?;
+                return copy.failure.map_or(Ok(loaded), Err);
+            }
+            copy.file.sync_all()?;
+            layout::rename(self.path(), RESTORING, RESTORED).and(Ok(loaded))
+        };
+        restore().map_err(|error| Fault::Io(error).at(self.path()))
+    }
+}
+
+/// Writes all that is read through it to a file.
+struct Copying<R> {
+    source: R,
+    file: Box<dyn File>,
+    offset: u64,
+    /// Of the file, and not of the source.
+    failure: Option<io::Error>,
+}
+
+impl<R: Read> Read for Copying<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.source.read(buffer)?;
+        self.failure = self.file.write_at(&buffer[..length], self.offset).err();
+        self.offset += length as u64;
+        (self.failure.as_ref()).map_or(Ok(length), |error| Err(error.kind().into()))
     }
 }
 
@@ -44,7 +77,7 @@ fn write_as(
     ledger: &Ledger,
 ) -> io::Result<()> {
     let (file, mut offset) = (disk().create(&root.join(RESTORING), 0o600)?, 0);
-    for bytes in backup::write(index, taken_at, ledger.freeze()) {
+    for bytes in backup::write(index, taken_at, ledger.freeze(), std::iter::empty()) {
         file.write_at(&bytes, offset)?;
         offset += bytes.len() as u64;
     }
@@ -66,7 +99,7 @@ impl Store {
 
 /// The restored ledger as a checkpoint, with `member` as the only voter.
 fn checkpoint(root: &Path, owner: NodeId, member: Member) -> Result<Checkpoint, Fault> {
-    let mut draft = None;
+    let (mut draft, journal) = (None, Journal::open(root)?);
     let file = disk().open(&root.join(RESTORED))?;
     backup::read(file, |frame| -> Result<(), Fault> {
         match (frame, &mut draft) {
@@ -86,10 +119,12 @@ fn checkpoint(root: &Path, owner: NodeId, member: Member) -> Result<Checkpoint, 
                 draft = Some(Draft::begin(root, meta)?);
             }
             (Frame::Chunk { bytes, .. }, Some(draft)) => draft.push(&bytes)?,
+            (Frame::Journal(piece), _) => drop(journal.fill(&piece)?),
             _ => {}
         }
         Ok(())
     })?;
+    journal.sync()?;
     Ok(draft.expect("a backup has a head").finish()?)
 }
 
@@ -101,6 +136,8 @@ pub struct Remains {
     /// The last entry that it knows a majority to have had.
     pub committed: u64,
     pub members: Vec<Member>,
+    /// What its log adds to the journal.
+    appended: Vec<Append>,
 }
 
 impl Remains {
@@ -125,6 +162,7 @@ impl Remains {
                 .committed
                 .map_or(0, |it| it.index)
                 .max(meta.index());
+            let mut appended = Vec::new();
             for index in LogId::index_after(meta.last)..LogId::index_after(last) {
                 let entry = segments.entry(index)?;
                 match entry.payload {
@@ -133,16 +171,14 @@ impl Remains {
                     Payload::Batch(encoded) => {
                         let damage =
                             |error| Fault::Damaged(format!("log entry {index} holds {error}"));
-                        ledger.apply(
-                            index,
-                            &Batch::decode(&encoded.0).map_err(damage)?,
-                            Incarnation(0),
-                        );
+                        let batch = Batch::decode(&encoded.0).map_err(damage)?;
+                        appended.extend(ledger.apply(index, &batch, Incarnation(0)).appended);
                     }
                 }
                 meta.last = Some(entry.log_id);
             }
             Ok(Remains {
+                appended,
                 ledger,
                 index: meta.index(),
                 committed: committed.min(meta.index()),
@@ -153,8 +189,12 @@ impl Remains {
     }
 
     /// Makes the directory a restored one. Returns the folder within it that has the old files.
+    /// The journal stays where it is.
     pub fn recover(&self, directory: &Directory) -> Result<PathBuf, Error> {
         let root = directory.path();
+        let journal = Journal::open(root)?;
+        journal.append(self.appended.clone());
+        journal.sync()?;
         let recover = || {
             let taken_at = self.ledger.stamp().now;
             write_as(root, RECOVERING, self.index, taken_at, &self.ledger)?;

@@ -107,6 +107,7 @@ pub fn read_entry(text: &str) -> Result<(String, Map<String, Value>), String> {
         overrides,
         time_zone: line.time_zone,
         billing_day: count("billing_day", line.billing_day)?,
+        ..AccountBody::default()
     };
     let mut named: Map<String, Value> =
         serde_json::from_str(text).map_err(|it| without_line(&it))?;

@@ -78,7 +78,9 @@ fn has_room(limit: &Limit, cost: u64) -> bool {
         Counts::Requests => 1,
         Counts::Units => cost,
     };
-    let room = limit.burst().or(limit.allowance.for_seats(1));
+    let room = limit
+        .burst()
+        .or(limit.allowance.default().and_then(|it| it.for_seats(1)));
     limit.shadow || room.is_none_or(|room| needed <= room)
 }
 

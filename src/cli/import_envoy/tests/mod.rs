@@ -117,7 +117,10 @@ fn fields_and_merges_are_assigned_in_the_order_written() {
          - { <<: [*b, *a], key: x, key: d }\n\
          - { <<: *a, key: e, rate_limit: ~ }\n",
     );
-    let limits = policy.limits.iter().map(|it| (&*it.name, it.allowance));
+    let limits = policy
+        .limits
+        .iter()
+        .map(|it| (&*it.name, it.allowance.default().unwrap()));
     let expected = [("d.a", 1), ("d.b", 2), ("d.c", 1), ("d.d", 2)];
     assert_eq!(
         limits.collect::<Vec<_>>(),

@@ -185,7 +185,7 @@ proptest! {
                         let keys = all[0].keys.clone();
                         let limit = &policy.limits[*index];
                         assert_eq!(keys.len(), limit.per.len());
-                        (limit.allowance, (*index, keys))
+                        (limit.allowance.default().unwrap(), (*index, keys))
                     }),
                     Described::Unmatched | Described::Replaced => None,
                 };

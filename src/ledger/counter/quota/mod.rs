@@ -1,5 +1,6 @@
 //! A quota: units confirmed and reserved in the open period, and the closed periods before it.
 
+mod grants;
 mod periods;
 mod recalendar;
 
@@ -7,7 +8,7 @@ pub use self::periods::{Periods, Unpacked};
 pub use self::recalendar::NewCalendar;
 use super::types::{ChargedSpan, Fit, HeldAmount, UNCERTAIN_WAIT_MS};
 use crate::ledger::value::usage::add;
-use crate::ledger::{Calendar, Demand, Level, PeriodUsage, Time};
+use crate::ledger::{Calendar, Credit, Demand, Level, PeriodUsage, Time};
 use crate::policy::Period;
 
 const DAY_MS: u64 = 24 * 3_600_000;
@@ -21,8 +22,13 @@ impl PeriodUsage {
         Some(add(demand.allowance?, self.top_up))
     }
 
+    /// Of the open period.
+    fn limit_with_grants(&self, demand: &Demand) -> Option<u64> {
+        Some(add(self.limit(demand)?, demand.credit.units))
+    }
+
     fn has_room(&self, demand: &Demand) -> bool {
-        self.limit(demand)
+        self.limit_with_grants(demand)
             .is_none_or(|limit| self.used() + demand.amount <= limit)
     }
 
@@ -48,7 +54,9 @@ fn reach(demand: &Demand) -> (u32, u64) {
 /// When a period with this end is surely too old for the history.
 fn too_old_at(demand: &Demand, end: Time) -> Time {
     let (periods, ms) = reach(demand);
-    end.plus(ms.max(u64::from(periods) * Calendar::longest_ms(demand.quota().period)))
+    // An export goes by the quota's own zone, which an account's may be ahead of.
+    let zones_ms = 26 * 3_600_000 * u64::from(demand.rules.format.meters());
+    end.plus(ms.max(u64::from(periods) * Calendar::longest_ms(demand.quota().period)) + zones_ms)
 }
 
 fn keep_for_history(periods: &mut Unpacked, demand: &Demand, end: Time) {
@@ -197,19 +205,27 @@ impl Periods {
             reserved: 0,
             ..period
         };
+        let Credit {
+            left, next_start, ..
+        } = demand.credit;
+        let or_sooner = |at: Time| next_start.map_or(at, |start| start.min(at));
         Fit::At(match period.has_room(demand) {
             true => now,
             false if if_released.has_room(demand) && demand.rules.format.goes_by_confirmed() => {
                 now.plus(UNCERTAIN_WAIT_MS)
             }
-            false if demand.amount > allowance => Time::NEVER,
-            false => period.end,
+            false if demand.amount > allowance + left => or_sooner(Time::NEVER),
+            false => or_sooner(period.end),
         })
     }
 
-    pub(super) fn fits_more(&self, demand: &Demand, mark: ChargedSpan) -> bool {
-        let period = self.read(|list| position(list, mark).map(|index| list[index]));
-        period.unwrap_or_default().has_room(demand)
+    /// The period of a mark, stored or not.
+    pub fn period(&self, demand: &Demand, mark: ChargedSpan) -> PeriodUsage {
+        let stored = self.read(|list| position(list, mark).map(|index| list[index]));
+        stored.unwrap_or(PeriodUsage {
+            last_limit: demand.allowance,
+            ..PeriodUsage::unused(mark.start, mark.end)
+        })
     }
 
     pub(super) fn level(&self, demand: &Demand, now: Time) -> Level {
@@ -217,7 +233,8 @@ impl Periods {
         let end = Some(period.end).filter(|end| *end != Time::NEVER);
         Level {
             reserved: period.reserved.min(period.used()),
-            ..Level::new(period.limit(demand), period.used(), end)
+            past: demand.credit.past,
+            ..Level::new(period.limit_with_grants(demand), period.used(), end)
         }
     }
 
@@ -237,6 +254,21 @@ impl Periods {
                 false => period.confirmed = period.confirmed.saturating_sub(held.amount),
             }
             period.confirmed = add(period.confirmed, amount);
+        });
+    }
+
+    /// Makes what is held the demand's amount.
+    pub fn resize(&mut self, demand: &Demand, held: HeldAmount) {
+        self.change(|periods| {
+            let period = period_of(periods, demand, held.mark);
+            period.reserved = period.reserved.saturating_sub(held.amount) + demand.amount;
+        });
+    }
+
+    /// Puts `units` in the place of as many as were `confirmed` in the open period.
+    pub fn replace(&mut self, demand: &Demand, now: Time, confirmed: u64, units: u64) {
+        self.change_open(demand, now, |it| {
+            it.confirmed = add(it.confirmed - confirmed, units)
         });
     }
 

@@ -45,7 +45,7 @@ impl Window {
     }
 
     fn end_from(demand: &Demand, now: Time) -> Time {
-        Span::of(demand.rate()).end_from(now)
+        Span::of(&demand.rate()).end_from(now)
     }
 
     /// Whether cluster time has jumped past its end, and a holder that has not heard may spend on.
@@ -113,7 +113,7 @@ impl Window {
 
     /// Two nodes may each open a window for a new key. The first to report it sets the end for both.
     pub(super) fn count(&mut self, demand: &Demand, spend: Spend) {
-        let (span, latest) = (Span::of(demand.rate()), spend.latest());
+        let (span, latest) = (Span::of(&demand.rate()), spend.latest());
         if spend.until() <= self.end.minus(span.window_ms) {
             // Its window was over before this one opened.
             return;

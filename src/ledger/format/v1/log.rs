@@ -17,7 +17,7 @@ frozen_structs! {
         stamp: Stamp,
         sweep: bool,
         proposals: Vec<Proposal>,
-    } + { format, zones, leapt_ms }
+    } + { format, zones, leapt_ms, cluster }
 
     Stamp = live::Stamp {
         now: Time,
@@ -41,7 +41,7 @@ frozen_structs! {
         tallies: Vec<Tally>,
         is_immediate: bool,
         others: Vec<ResolvedPart>,
-    } + { may_be_late }
+    } + { may_be_late, record, reference }
 
     Keys = live::Keys {
         pairs: Key,
@@ -79,7 +79,7 @@ frozen_structs! {
         overrides: Vec<(String, Allowance)>,
         time_zone: Option<String>,
         billing_day: Option<i8>,
-    }
+    } + { scheduled }
 }
 
 frozen_enums! {
@@ -90,21 +90,21 @@ frozen_enums! {
         Tallies(tallies: Vec<Tally>),
         SetPolicy { text: String, force: bool },
         SetAccount { id: Arc<str>, account: Option<Box<Account>>, only_if: Option<Option<Box<Account>>> },
-        Adjust { limit: String, keys: Keys, adjustment: Adjustment, idempotency: Option<Idempotency> },
+        Adjust { limit: String, keys: Keys, adjustment: Adjustment, idempotency: Option<Idempotency>; reference },
         Delivery(delivery: Delivery),
-    } + { live::Command::Report(_) | live::Command::Revoke(_) | live::Command::PreparePolicy(_) => unreachable!("format 1 has no such command") }
+    } + { _ => unreachable!("format 1 has no such command") }
 
     Settlement = live::Settlement {
-        Confirm { units: Option<u64>, result: Option<Arc<str>> },
+        Confirm { units: Option<u64>, result: Option<Arc<str>>; amounts },
         Release { strike: bool },
-        Extend { ttl_ms: u64 },
+        Extend { ttl_ms: u64; units, amounts },
     }
 
     Adjustment = live::Adjustment {
         Refund { units: u64, at: Option<Time> },
         TopUp { units: u64 },
         Reset,
-    }
+    } + { live::Adjustment::Import { .. } => unreachable!("format 1 has no import") }
 
     Delivery = live::Delivery {
         Accepted(number: u64),
@@ -146,9 +146,29 @@ impl Twin<live::ResolvedPart> for ResolvedPart {
             cost: self.cost,
             size: self.size,
             dry_run: self.dry_run,
-            is_probe: false,
-            is_reading: false,
+            ..Default::default()
         }
+    }
+}
+
+/// An extend's `ttl_ms`, which format 1 cannot do without.
+impl Twin<Option<u64>> for u64 {
+    fn from_live(live: &Option<u64>) -> u64 {
+        live.expect("the limiter requires it in format 1")
+    }
+
+    fn into_live(self) -> Option<u64> {
+        Some(self)
+    }
+}
+
+impl Twin<policy::LimitValue> for Allowance {
+    fn from_live(live: &policy::LimitValue) -> Allowance {
+        Twin::from_live(&live.default().expect("format 1 has only plain values"))
+    }
+
+    fn into_live(self) -> policy::LimitValue {
+        policy::LimitValue::Plain(self.into_live())
     }
 }
 

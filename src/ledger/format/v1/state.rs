@@ -37,12 +37,12 @@ frozen_structs! {
         next_id: u64,
         watermarks: Vec<(Incarnation, (u64, Time))>,
         records: u64,
-    } + { zones, history_from, revision, expired, leaps, holders, largest }
+    } + { zones, history_from, revision, expired, leaps, holders, largest, journal }
 
     TableMeta = counters::TableMeta {
         id: TableId,
         is_corrected: bool,
-    } + { is_probed, edits }
+    } + { is_probed, edits, rolls_after }
 
     Window = counter::Window {
         end: Time,
@@ -111,13 +111,13 @@ frozen_structs! {
         confirm_on_expiry: bool,
         idempotency_key: Option<[u8; 16]>,
         holds: Vec<Hold>,
-    } + { has_brief_key, tenant, serial }
+    } + { has_brief_key, tenant, serial, amounts, reference, reserved_at }
 
     Hold = reservation::Hold {
         counter: CounterId,
         held: HeldAmount,
         counts_units: bool,
-    }
+    } + { stated, band, draws }
 
     HeldAmount = counter::HeldAmount {
         id: ReservationId,
@@ -136,7 +136,7 @@ frozen_structs! {
         units: u64,
         until: Time,
         late: Option<Box<Reservation>>,
-    } + { freed, tenant }
+    } + { freed, tenant, amounts, uncharged }
 
     IdempotencyRecord = idempotency::IdempotencyRecord {
         content: [u8; 16],
@@ -148,7 +148,7 @@ frozen_structs! {
         reservation: Option<(ReservationId, Time)>,
         state: State,
         result: Option<Arc<str>>,
-    } + { tenant }
+    } + { tenant, uncharged }
 
     Announced = counters::Announced {
         until: Time,
@@ -198,7 +198,7 @@ frozen_enums! {
         Warning(percent: u32, spending: Spending),
         Exhausted(spending: Spending),
         Locked { until: Time },
-    }
+    } + { live::News::Expiring { .. } => unreachable!("format 1 has no grants") }
 }
 
 impl Twin<counter::Log> for Vec<(Time, u64)> {
@@ -275,7 +275,10 @@ pub fn append_item(bytes: &mut Vec<u8>, live: &item::Item) {
         | Live::Kept(..)
         | Live::Loan(..)
         | Live::Lowered(..)
-        | Live::Reset(..) => {
+        | Live::Reset(..)
+        | Live::Wallet(..)
+        | Live::Override(..)
+        | Live::GrantId(..) => {
             unreachable!("format 1's rules make no such record")
         }
     };

@@ -1,0 +1,155 @@
+//! Keeping this node's journal as its ledger says it should be: written, indexed, no longer than is
+//! kept, and with its holes filled from the other members.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use super::raft::Replica;
+use super::transport::message::{Reply, Rpc};
+use super::transport::{Peers, allowance};
+use crate::env::clock::sleep;
+use crate::ledger::Segment;
+use crate::storage::on_disk;
+
+/// What is appended meanwhile shares a write. A reader does not wait for it.
+const WRITE_AFTER: Duration = Duration::from_millis(100);
+const TEND_EVERY: Duration = Duration::from_secs(1);
+const CALL_TIMEOUT: Duration = Duration::from_secs(1);
+const REPLY_BYTES: usize = 1 << 20;
+
+/// What came of filling a segment's holes. The worse is the greater.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mended {
+    Whole,
+    /// Every other member has said that it lacks them too.
+    Lost,
+    /// A member that may have them did not answer.
+    Unknown,
+}
+
+pub struct Keeper {
+    pub replica: Arc<Replica>,
+    pub peers: Arc<Peers>,
+    /// As last seen.
+    pub missing_bytes: AtomicU64,
+}
+
+impl Keeper {
+    pub async fn write(self: Arc<Self>) {
+        loop {
+            let journal = self.replica.journal.clone();
+            journal.has_pending.notified().await;
+            sleep(WRITE_AFTER).await;
+            on_disk(move || journal.flush()).await.ok();
+        }
+    }
+
+    pub async fn tend(self: Arc<Self>) {
+        loop {
+            sleep(TEND_EVERY).await;
+            self.tend_once().await.ok();
+        }
+    }
+
+    async fn tend_once(&self) -> io::Result<()> {
+        let (replica, journal) = (self.replica.clone(), &self.replica.journal);
+        let survey = on_disk(move || {
+            let manifest = replica.read().journal().clone();
+            replica.journal.flush()?;
+            replica.journal.prune(manifest.dropped())?;
+            Ok(manifest)
+        });
+        let manifest = survey.await?;
+        let missing = |segment| {
+            journal
+                .holes(segment)
+                .iter()
+                .map(|it| it.end - it.start)
+                .sum::<u64>()
+        };
+        let all = manifest.segments.iter().map(missing).sum();
+        self.missing_bytes.store(all, Ordering::Relaxed);
+        // The newest are the likeliest to be read.
+        for (age, &segment) in manifest.segments.iter().rev().enumerate() {
+            let before = journal
+                .holes(&segment)
+                .iter()
+                .map(|it| it.end - it.start)
+                .sum();
+            if self.mend(&segment).await? != Mended::Whole {
+                continue;
+            }
+            let less = |it: u64| Some(it.saturating_sub(before));
+            (self.missing_bytes)
+                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, less)
+                .ok();
+            if age > 0 && !journal.is_sealed(&segment) {
+                let journal = journal.clone();
+                on_disk(move || journal.seal(&segment)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn mend(&self, segment: &Segment) -> io::Result<Mended> {
+        let (journal, mut has_heard_all) = (&self.replica.journal, true);
+        if journal.holes(segment).is_empty() {
+            return Ok(Mended::Whole);
+        }
+        for peer in self.peers.all() {
+            for mut range in journal.holes(segment) {
+                while !range.is_empty() {
+                    let rpc = Rpc::Journal {
+                        segment: segment.first,
+                        range: range.clone(),
+                    };
+                    let reply = match peer.is_reachable() {
+                        true => peer
+                            .call(&rpc, allowance(CALL_TIMEOUT, REPLY_BYTES))
+                            .await
+                            .ok(),
+                        false => None,
+                    };
+                    let Some(Reply::Journal(piece)) = reply else {
+                        has_heard_all = false;
+                        break;
+                    };
+                    let Some(piece) = piece else { break };
+                    range.start = (piece.offset + piece.bytes.len() as u64).max(range.start + 1);
+                    metrics::counter!("quorate_journal_fetched_bytes_total")
+                        .increment(piece.bytes.len() as u64);
+                    let journal = journal.clone();
+                    on_disk(move || journal.fill(&piece)).await?;
+                }
+            }
+        }
+        Ok(match (journal.holes(segment).is_empty(), has_heard_all) {
+            (true, _) => Mended::Whole,
+            (false, true) => Mended::Lost,
+            (false, false) => Mended::Unknown,
+        })
+    }
+
+    /// Answers a peer that lacks a stretch. `None` if this node cannot tell yet whether it has it.
+    pub async fn serve(&self, segment: u64, range: Range<u64>) -> Option<Reply> {
+        let replica = self.replica.clone();
+        let piece = on_disk(move || {
+            let has_applied = {
+                let ledger = replica.read();
+                let last = ledger
+                    .journal()
+                    .segments
+                    .back()
+                    .map(|it| (it.first, it.bytes));
+                Some((segment, range.end)) <= last || segment <= ledger.journal().dropped()
+            };
+            replica.journal.flush()?;
+            let piece = replica.journal.piece(segment, range)?;
+            Ok((piece.is_some() || has_applied).then_some(piece))
+        });
+        piece.await.ok()?.map(Reply::Journal)
+    }
+}
