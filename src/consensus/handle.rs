@@ -9,6 +9,7 @@ use tokio::sync::watch;
 
 use super::journal::{Keeper, Mended};
 use super::membership::{Change, Changes, Me};
+use super::proposal::Asker;
 use super::raft::{Election, Replica};
 use super::status::{Observer, Status, Survey};
 use super::transport::message::{ChangeResult, Refused};
@@ -68,9 +69,10 @@ impl Consensus {
     pub fn propose(
         &self,
         command: Command,
+        asker: Option<Asker>,
         deadline: Instant,
     ) -> impl Future<Output = Result<Executed, Unavailable>> + Send + use<> {
-        let answer = self.replica.submissions.push(command, deadline);
+        let answer = self.replica.submissions.push(command, asker, deadline);
         async move { answer?.await.unwrap_or(Err(Unavailable::Unknown)) }
     }
 
@@ -90,7 +92,7 @@ impl Consensus {
 
     /// How much of the journal this node lacked a moment ago.
     pub fn missing_journal_bytes(&self) -> u64 {
-        self.keeper.missing_bytes.load(Ordering::Relaxed)
+        self.replica.missing_journal_bytes.load(Ordering::Relaxed)
     }
 
     /// Fetches what this node lacks of a segment of the journal.

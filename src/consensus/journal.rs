@@ -4,14 +4,15 @@
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::raft::Replica;
 use super::transport::message::{Reply, Rpc};
 use super::transport::{Peers, allowance};
 use crate::env::clock::sleep;
-use crate::ledger::Segment;
+use crate::env::landmark;
+use crate::ledger::{Manifest, Segment};
 use crate::storage::on_disk;
 
 /// What is appended meanwhile shares a write. A reader does not wait for it.
@@ -33,8 +34,6 @@ pub enum Mended {
 pub struct Keeper {
     pub replica: Arc<Replica>,
     pub peers: Arc<Peers>,
-    /// As last seen.
-    pub missing_bytes: AtomicU64,
 }
 
 impl Keeper {
@@ -49,46 +48,48 @@ impl Keeper {
 
     pub async fn tend(self: Arc<Self>) {
         loop {
-            sleep(TEND_EVERY).await;
             self.tend_once().await.ok();
+            sleep(TEND_EVERY).await;
         }
     }
 
-    async fn tend_once(&self) -> io::Result<()> {
-        let (replica, journal) = (self.replica.clone(), &self.replica.journal);
+    /// The manifest, with all of it written that this node was given.
+    async fn survey(&self) -> io::Result<Manifest> {
+        let replica = self.replica.clone();
         let survey = on_disk(move || {
             let manifest = replica.read().journal().clone();
             replica.journal.flush()?;
             replica.journal.prune(manifest.dropped())?;
             Ok(manifest)
         });
-        let manifest = survey.await?;
-        let missing = |segment| {
-            journal
-                .holes(segment)
-                .iter()
-                .map(|it| it.end - it.start)
-                .sum::<u64>()
-        };
-        let all = manifest.segments.iter().map(missing).sum();
-        self.missing_bytes.store(all, Ordering::Relaxed);
+        survey.await
+    }
+
+    /// How many bytes this node lacks now. `None` if it cannot tell, as while it loads a snapshot.
+    pub async fn lack(&self) -> Option<u64> {
+        let had_proof = self.replica.proofs.now().is_some();
+        let manifest = self.survey().await.ok().filter(|_| had_proof)?;
+        Some(self.replica.lack(&manifest.segments))
+    }
+
+    async fn tend_once(&self) -> io::Result<()> {
+        let (manifest, replica) = (self.survey().await?, &self.replica);
+        let (journal, missing) = (&replica.journal, &replica.missing_journal_bytes);
+        missing.store(replica.lack(&manifest.segments), Ordering::Relaxed);
         // The newest are the likeliest to be read.
         for (age, &segment) in manifest.segments.iter().rev().enumerate() {
-            let before = journal
-                .holes(&segment)
-                .iter()
-                .map(|it| it.end - it.start)
-                .sum();
+            let before = replica.lack([&segment]);
             if self.mend(&segment).await? != Mended::Whole {
                 continue;
             }
             let less = |it: u64| Some(it.saturating_sub(before));
-            (self.missing_bytes)
+            missing
                 .fetch_update(Ordering::Relaxed, Ordering::Relaxed, less)
                 .ok();
             if age > 0 && !journal.is_sealed(&segment) {
                 let journal = journal.clone();
                 on_disk(move || journal.seal(&segment)).await?;
+                landmark::reached(landmark::JOURNAL_SEALED);
             }
         }
         Ok(())
@@ -99,6 +100,7 @@ impl Keeper {
         if journal.holes(segment).is_empty() {
             return Ok(Mended::Whole);
         }
+        let mut has_fetched = false;
         for peer in self.peers.all() {
             for mut range in journal.holes(segment) {
                 while !range.is_empty() {
@@ -122,9 +124,15 @@ impl Keeper {
                     metrics::counter!("quorate_journal_fetched_bytes_total")
                         .increment(piece.bytes.len() as u64);
                     let journal = journal.clone();
-                    on_disk(move || journal.fill(&piece)).await?;
+                    has_fetched |= on_disk(move || journal.fill(&piece)).await?;
                 }
             }
+        }
+        if has_fetched {
+            // No replay writes these again, and the peer may be replaced once none is missing here.
+            let journal = journal.clone();
+            on_disk(move || journal.sync()).await?;
+            landmark::reached(landmark::JOURNAL_FETCHED);
         }
         Ok(match (journal.holes(segment).is_empty(), has_heard_all) {
             (true, _) => Mended::Whole,

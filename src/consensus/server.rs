@@ -164,6 +164,7 @@ impl Server {
                 leave.await.ok().map(|()| Reply::Done)
             }
             Rpc::Journal { segment, range } => self.keeper.serve(segment, range).await,
+            Rpc::Lack => self.keeper.lack().await.map(Reply::Lack),
             Rpc::Status => Some(Reply::Status(self.observer.node_status())),
             Rpc::Refusals => Some(Reply::Refusals(self.observer.dashboard.refusals())),
         }

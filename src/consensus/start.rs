@@ -142,7 +142,12 @@ async fn boot(
         root: me.directory.path().to_owned(),
         slot: Arc::default(),
     });
+    let keeper = Arc::new(Keeper {
+        replica: replica.clone(),
+        peers: peers.clone(),
+    });
     let coordinator = Arc::new(Coordinator {
+        keeper: keeper.clone(),
         me: me.clone(),
         raft: raft.clone(),
         votes: votes.clone(),
@@ -173,11 +178,6 @@ async fn boot(
         peers: peers.clone(),
         replica: replica.clone(),
         dashboard,
-    });
-    let keeper = Arc::new(Keeper {
-        replica: replica.clone(),
-        peers: peers.clone(),
-        missing_bytes: 0.into(),
     });
     let server = Arc::new(Server {
         keeper: keeper.clone(),

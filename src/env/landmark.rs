@@ -30,6 +30,10 @@ pub const HEARTBEAT_ANSWERED_EARLY: &str = "a heartbeat was answered ahead of a 
 pub const LEADER_MUTED: &str = "a leader with no majority held its heartbeats back";
 pub const LEAD_PASSED_ON: &str = "a leader passed the lead on";
 pub const FORMAT_MOVED: &str = "a replica applied the move to a newer format";
+pub const JOURNAL_SEALED: &str = "a segment of the journal was closed and indexed";
+pub const JOURNAL_FETCHED: &str = "a hole in the journal was filled from a peer";
+pub const JOURNAL_TORN: &str = "a segment of the journal was found torn";
+pub const JOURNAL_DISTRUSTED: &str = "a segment of the journal did not match its index";
 
 pub const ALL: &[&str] = &[
     VOTE_CAST,
@@ -52,4 +56,8 @@ pub const ALL: &[&str] = &[
     LEADER_MUTED,
     LEAD_PASSED_ON,
     FORMAT_MOVED,
+    JOURNAL_SEALED,
+    JOURNAL_FETCHED,
+    JOURNAL_TORN,
+    JOURNAL_DISTRUSTED,
 ];

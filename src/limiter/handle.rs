@@ -10,8 +10,8 @@ use tokio::sync::Semaphore;
 
 use super::error::Error;
 use super::turns::Turns;
-use crate::consensus::{Consensus, Unavailable};
-use crate::env::clock::{Instant, sleep, timeout_at};
+use crate::consensus::{Asker, Consensus, Unavailable};
+use crate::env::clock::{Instant, sleep, timeout, timeout_at};
 use crate::env::threads::blocking;
 use crate::ledger::{Command, Ledger, Now, Outcome, Place, RECALL_WAIT_MS, Time};
 
@@ -44,6 +44,8 @@ pub struct LedgerHandle {
     pub is_closing: AtomicBool,
     /// Lets one `scan` run at a time.
     pub scans: Arc<Semaphore>,
+    /// The same for checking a new policy, which no reader should hold up.
+    pub policy_checks: Arc<Semaphore>,
     pub turns: Turns,
 }
 
@@ -73,15 +75,28 @@ impl LedgerHandle {
         Ok(self.proven()?.0)
     }
 
-    /// Has the ledger carry out a command, trying again for as long as shares are on their way back.
+    /// For a command that is no account's, and so is never shed.
     pub async fn submit(
         &self,
         command: Command,
         deadline: Instant,
     ) -> Result<(Outcome, Place), Error> {
+        self.submit_for(None, command, deadline).await
+    }
+
+    /// Has the ledger carry out a command, trying again for as long as shares are on their way back.
+    pub async fn submit_for(
+        &self,
+        asker: Option<Asker>,
+        command: Command,
+        deadline: Instant,
+    ) -> Result<(Outcome, Place), Error> {
         let mut pause = Duration::from_millis(2);
         loop {
-            let executed = self.consensus.propose(command.clone(), deadline).await?;
+            let executed = self
+                .consensus
+                .propose(command.clone(), asker, deadline)
+                .await?;
             let (outcome, place) = (executed.outcome, executed.place);
             // So that, once the caller has its answer, no node admits as if this had not happened.
             let has_waited = (executed.has_recalled || matches!(outcome, Outcome::Recalled))
@@ -135,9 +150,17 @@ impl LedgerHandle {
         &self,
         walk: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Error> {
-        let turn = timeout_at(deadline(), self.scans.clone().acquire_owned()).await;
-        let turn = turn.map_err(|_| Unavailable::Overloaded)?;
-        let walked = blocking(move || (walk(), drop(turn)).0).await;
-        walked.map_err(|_| Error::ShuttingDown)
+        in_turn(&self.scans, walk).await
     }
+}
+
+/// The turn lasts as long as the work, even if its caller has hung up.
+pub async fn in_turn<T: Send + 'static>(
+    turns: &Arc<Semaphore>,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Error> {
+    let turn = timeout(READER_PATIENCE, turns.clone().acquire_owned()).await;
+    let turn = turn.map_err(|_| Unavailable::Overloaded)?;
+    let done = blocking(move || (work(), drop(turn)).0).await;
+    done.map_err(|_| Error::ShuttingDown)
 }

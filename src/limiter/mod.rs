@@ -87,6 +87,7 @@ impl Limiter {
             seed,
             is_closing: AtomicBool::new(false),
             scans: Arc::new(Semaphore::new(1)),
+            policy_checks: Arc::new(Semaphore::new(1)),
             turns: Turns::new(),
         });
         let reporter = Arc::new(Reporter::new(incarnation, ledger.clone(), alarm));

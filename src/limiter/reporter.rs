@@ -73,7 +73,7 @@ impl Reporter {
             let applied = self
                 .ledger
                 .consensus
-                .propose(Command::Report(it), deadline());
+                .propose(Command::Report(it), None, deadline());
             applied.map(|result| result.is_ok()).boxed()
         }));
     }
@@ -119,9 +119,11 @@ impl Reporter {
             silent.map(|it| it.incarnation).collect()
         });
         for holder in silent {
-            tokio::spawn(
-                consensus.propose(Command::Revoke(holder), Instant::now() + REPORT_EVERY * 4),
-            );
+            tokio::spawn(consensus.propose(
+                Command::Revoke(holder),
+                None,
+                Instant::now() + REPORT_EVERY * 4,
+            ));
         }
     }
 

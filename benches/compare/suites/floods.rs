@@ -4,11 +4,11 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::hostile::{Abuse, ENDLESS, long_key, policy};
-use crate::load::{Answer, KEY, Keys, post};
+use crate::load::{KEY, Keys, post};
 use crate::options::Options;
 use crate::report::Bound::AtMost;
 use crate::report::{Report, Unit, table};
@@ -34,7 +34,7 @@ pub fn floods() -> Vec<(&'static str, Abuse, usize)> {
         ("durable", checks("quota", json!({}))),
         ("local", checks("burst", json!({}))),
         ("refused", checks("tight", json!({}))),
-        ("waits", checks("quota", json!({"wait_ms": 1000}))),
+        ("waits", checks("paced", json!({"wait_ms": 1000}))),
         (
             "keyed",
             checks("quota", json!({"cost": 0, "idempotency_key": KEY})),
@@ -75,6 +75,8 @@ async fn measure(
         // On a counter with 100,000 slots.
         let slots = Abuse::of(1000, "reserve", "slot", "", json!({}));
         slots.load(&cluster, leader, 100).each_once(4).await?;
+        let records = cluster.ready(leader).await?.records.total;
+        ensure!(records >= 100_000, "there are only {records} records");
     }
     let (flood, keys) = (abuse.load(&cluster, leader, ENDLESS), Keys::fresh(1));
     let quiet = cluster.load(leader, check("quota"), keys);
@@ -92,19 +94,6 @@ async fn measure(
         all.tally().undecided(),
         all.only(|it| it.due >= from).delays(),
     );
-    for sample in all
-        .0
-        .iter()
-        .filter(|it| it.answer != Answer::Admitted)
-        .take(3)
-    {
-        eprintln!(
-            "{name}: {:?} after {:?}, {:?} in",
-            sample.answer,
-            sample.delay,
-            sample.due + ONSET - from
-        );
-    }
     let p99 = delays.quantile(0.99);
     let terms = cluster.ready(cluster.leader().await?).await?.term - term;
     report.figure(

@@ -40,6 +40,8 @@ pub fn policy(max_bytes: &str) -> String {
         operations += &format!("[operations.{name}]\nlimits = {names:?}\nttl = '24h'\n");
     }
     let slot = "[operations.slot]\nlimits = ['slots0']\nttl = '24h'\n";
+    limits += "paced = { kind = 'rate', window = '1s', limit = 100, per = ['account'] }\n";
+    operations += "[operations.paced]\nlimits = ['paced']\n";
     format!("{POLICY}{limits}{operations}{slot}[state]\nmax_bytes = '{max_bytes}'\n")
 }
 

@@ -1,6 +1,7 @@
 //! The suites. Each starts its own systems, prints its table, and adds its targets to the report.
 
 mod baseline;
+mod billing;
 mod capacity;
 mod checkpoint;
 mod expiry;
@@ -52,6 +53,8 @@ pub enum Suite {
     Operator,
     /// Memory beside the sizing guide, for each kind of record
     Capacity,
+    /// The cost of the journal, a month's close, a search among its charges, and a long export
+    Billing,
     /// Writes to disk with no load
     Idle,
     /// Requests a second, beside another build of Quorate
@@ -73,6 +76,7 @@ impl Suite {
                 let kinds = capacity::kinds().into_iter().map(|it| it.0);
                 kinds.chain([capacity::MIX]).map(Into::into).collect()
             }
+            Suite::Billing => billing::LOADS.map(Into::into).into(),
             Suite::Baseline => baseline::LOADS.map(|it| it.0.name().into()).into(),
             _ => Vec::new(),
         }
@@ -104,6 +108,7 @@ impl Suite {
             Suite::Floods => floods::run(options, report).await,
             Suite::Operator => operator::run(options, report).await,
             Suite::Capacity => capacity::run(options, report).await,
+            Suite::Billing => billing::run(options, report).await,
             Suite::Idle => idle::run(options, report).await,
             Suite::Baseline => baseline::run(options, report).await,
         }

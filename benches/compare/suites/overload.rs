@@ -158,6 +158,9 @@ impl Trial<'_> {
         let quiet = quiet.for_turn(ONSET + self.turn * TURNS);
         let (_, quiet) = self.flood(1, OVERLOAD * peak, quiet).await?;
         self.audit(keys, quiet.tally()).await?;
+        let name = what("a quiet account's 503s");
+        let failed = quiet.tally().undecided() as f64;
+        report.figure(&name, Unit::Count, failed, AtMost(0.0));
         let began = quiet
             .0
             .iter()
@@ -165,9 +168,6 @@ impl Trial<'_> {
             .min()
             .context("no samples")?;
         let quiet = quiet.only(|it| it.due >= began + ONSET);
-        let share = quiet.tally().admitted as f64 / quiet.0.len() as f64;
-        let name = what("a quiet account's share admitted");
-        report.figure(&name, Unit::Share, share, AtLeast(0.99));
         let quiet_p99 = quiet.delays().quantile(0.99);
         report.figure(
             &what("a quiet account's p99"),

@@ -19,7 +19,7 @@ use crate::api::access::{RequestId, Role, X_REQUEST_ID};
 use crate::api::failure::Failure;
 use crate::api::route::{JSON, Route, examples, schemas};
 use crate::api::{decision, json};
-use crate::env::clock::timeout;
+use crate::env::clock::{sleep, timeout};
 use crate::env::random;
 use crate::limiter::{Decisions, Error};
 use crate::wire::{self, BatchBody, BatchCall, CheckBody, Code, MAX_BATCH_BYTES, MAX_BATCH_CALLS};
@@ -32,6 +32,8 @@ const ANSWER_BYTES: usize = 320;
 /// The memory that the large batches under way may take together. Others wait unread.
 const ROOM_BYTES: usize = 32 << 20;
 const ROOM_TIMEOUT: Duration = Duration::from_secs(1);
+/// A body that takes longer than this gives its room up, if another waits for it.
+const SLOW_BODY: Duration = Duration::from_millis(500);
 /// A body of up to this size needs no room.
 const SMALL_BYTES: usize = 8 << 10;
 
@@ -54,6 +56,14 @@ impl Room {
         let bytes = 2 * length + ((length / 64).min(MAX_BATCH_CALLS) << 10);
         let taken = timeout(ROOM_TIMEOUT, self.0.acquire_many(bytes as u32)).await;
         Ok(taken.map_err(|_| Code::Overloaded)?.ok())
+    }
+
+    async fn is_wanted_back(&self) {
+        sleep(SLOW_BODY).await;
+        // One that waits has taken all that is free.
+        while self.0.available_permits() > 0 {
+            sleep(SLOW_BODY / 5).await;
+        }
     }
 }
 
@@ -79,14 +89,18 @@ pub async fn decide(
     id: &RequestId,
     body: impl json::Source,
 ) -> Result<Response, Failure> {
-    let _room = match room.take(body.size_hint().upper()).await {
-        Ok(room) => room,
+    let taken = match room.take(body.size_hint().upper()).await {
+        Ok(taken) => taken,
         Err(failure) => {
             json::discard(body);
             return Err(failure);
         }
     };
-    let bytes = json::read_bytes(body, MAX_BATCH_BYTES).await?;
+    let bytes = tokio::select! {
+        biased;
+        bytes = json::read_bytes(body, MAX_BATCH_BYTES) => bytes?,
+        () = room.is_wanted_back(), if taken.is_some() => return Err(Code::Overloaded.into()),
+    };
     let batch: BatchBody = json::parse(&bytes)?;
     if batch.calls.len() > MAX_BATCH_CALLS {
         let message = format!("calls: more than {MAX_BATCH_CALLS} calls");

@@ -149,7 +149,10 @@ async fn exchange(calls: &[Call], url: &str, post: RequestBuilder) -> Vec<Answer
         },
         Err(error) => error,
     };
-    vec![Some(Err(error)); calls.len()]
+    // It found no room. Alone, a call is refused only if its own account sends too much.
+    let is_crowded_out = matches!(&error, Error::Failed { failure, .. }
+        if failure.error.code == Code::Overloaded.name());
+    vec![(!is_crowded_out).then_some(Err(error)); calls.len()]
 }
 
 fn read(answer: BatchAnswer, url: &str) -> Answer {

@@ -12,6 +12,7 @@ use openraft::ChangeMembers;
 use tokio::sync::Mutex;
 
 use super::identity::Me;
+use crate::consensus::journal::Keeper;
 use crate::consensus::raft::{self, Election, Leader, Raft};
 use crate::consensus::settings::MAX_MEMBERS;
 use crate::consensus::transport::message::{
@@ -32,6 +33,8 @@ const COMMIT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A node that is told to leave finishes its requests and hands back its shares within this.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
 const LEAVE_POLL: Duration = Duration::from_millis(10);
+/// A new member fetches a short journal within this.
+const FETCH_TIMEOUT: Duration = Duration::from_secs(3);
 
 enum Setback {
     Objection(Objection),
@@ -52,6 +55,7 @@ pub struct Coordinator {
     pub peers: Arc<Peers>,
     pub leader: Arc<Leader>,
     pub election: Arc<Election>,
+    pub keeper: Arc<Keeper>,
     /// Held while the membership is changed.
     pub turn: Arc<Mutex<()>>,
 }
@@ -267,6 +271,9 @@ impl Coordinator {
         if voters.remove(&node) {
             self.check_quorum(&voters).await?;
         }
+        if !member.is_leaving && self.me.format().meters() {
+            self.check_journal(node, &voters).await?;
+        }
         // Even one that no longer votes may have been elected, before its removal was committed.
         if node == self.me.node {
             return self.pass_lead(membership, None).await;
@@ -297,6 +304,42 @@ impl Coordinator {
             .await?;
         tracing::info!(target: "audit", member = member.name, "removed");
         Ok(true)
+    }
+
+    async fn lack(&self, node: NodeId) -> Option<u64> {
+        if node == self.me.node {
+            return self.keeper.lack().await;
+        }
+        let peer = self.peers.by_node(node).filter(|it| it.is_reachable())?;
+        match peer.call(&Rpc::Lack, PROBE_TIMEOUT).await {
+            Ok(Reply::Lack(bytes)) => Some(bytes),
+            _ => None,
+        }
+    }
+
+    /// A member must not take the last copy of any charges with it. One that is down has none to give.
+    async fn check_journal(
+        &self,
+        leaver: NodeId,
+        voters: &BTreeSet<NodeId>,
+    ) -> Result<(), Objection> {
+        let Some(own) = self.lack(leaver).await else {
+            return Ok(());
+        };
+        let has_heir = async || {
+            let lacks = join_all(voters.iter().map(|it| self.lack(*it))).await;
+            lacks.into_iter().flatten().any(|lack| lack <= own)
+        };
+        let fetched = async {
+            while !has_heir().await {
+                sleep(TEND_EVERY).await;
+            }
+        };
+        timeout(FETCH_TIMEOUT, fetched).await.map_err(|_| {
+            let message = "no other voter has all the charges that this member has; they are \
+                           still fetching the journal, so try again later";
+            Cause::Unsuitable.because(message.to_owned())
+        })
     }
 
     async fn is_fit(&self, node: NodeId) -> bool {

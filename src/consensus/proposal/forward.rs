@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 
 use super::inbox::Inbox;
 use super::proposer::{Proposer, Receipt};
+use super::shedding::Asker;
 use crate::consensus::Unavailable;
 use crate::consensus::settings::Timeouts;
 use crate::consensus::time::Proofs;
@@ -30,6 +31,7 @@ const CALL_TIMEOUT: Duration = Duration::from_millis(400);
 /// This many callers that wait for a core make the next proposal linger.
 const CROWD: usize = 64;
 const LINGER_AT_MOST: Duration = Duration::from_millis(30);
+const LINGER_WHEN_FULL: Duration = Duration::from_millis(5);
 const LINGER_STEP: Duration = Duration::from_millis(1);
 /// One timer serves every caller's deadline, and is this late at most.
 const EXPIRE_EVERY: Duration = Duration::from_millis(15);
@@ -53,11 +55,16 @@ impl Submissions {
         }
     }
 
-    pub fn push(&self, command: Command, deadline: Instant) -> Result<Receipt, Unavailable> {
+    pub fn push(
+        &self,
+        command: Command,
+        asker: Option<Asker>,
+        deadline: Instant,
+    ) -> Result<Receipt, Unavailable> {
         self.change(|proposer| {
             // Checked under the lock, so that nothing slips in behind a shutdown's `fail_all`.
             self.proofs.now().ok_or(Unavailable::NoQuorum)?;
-            proposer.push(command, Instant::now(), deadline)
+            proposer.push(command, asker, Instant::now(), deadline)
         })
     }
 
@@ -162,7 +169,7 @@ impl Forwarder {
 
     /// While callers wait for a core, an entry would hold only the few that have had one, and its
     /// fixed cost would take the core from the rest. So they get a moment to join it. A full proposal
-    /// lingers too, which leaves the core time to read the rest and refuse them. A resend does not.
+    /// lingers a little, which leaves the core time to read the rest and refuse them. A resend does not.
     async fn linger(&self, taken: u64) {
         let (callers, started) = (self.callers.metrics(), Instant::now());
         let Submissions {
@@ -170,8 +177,12 @@ impl Forwarder {
             is_crowded,
             ..
         } = &*self.submissions;
+        let most = || match proposer.lock().has_full_proposal() {
+            true => LINGER_WHEN_FULL,
+            false => LINGER_AT_MOST,
+        };
         while (is_crowded.load(Ordering::Relaxed) || callers.global_queue_depth() >= CROWD)
-            && started.elapsed() < LINGER_AT_MOST
+            && started.elapsed() < most()
             && !proposer.lock().has_pending_after(taken)
         {
             sleep(LINGER_STEP).await;

@@ -10,8 +10,7 @@ use std::time::Duration;
 
 use crate::env::clock::Instant;
 use crate::env::random::Keyed;
-use crate::ledger::Command;
-use crate::policy::ACCOUNT_KEY;
+use crate::ledger::{ReservationId, Tenant};
 
 /// A command that has waited this much longer than [`Shedding::wait`] shows that the log is behind.
 const MARGIN: Duration = Duration::from_millis(150);
@@ -23,6 +22,8 @@ const LEAST_WAIT: Duration = Duration::from_millis(100);
 /// A slow disk or link needs a longer wait to carry as much, up to what a caller's deadline allows.
 const COMMITS_IN_WAIT: u32 = 4;
 const MOST_WAIT: Duration = Duration::from_millis(600);
+/// A full proposal takes at least as long as so many empty ones, so that little is lost on their syncs.
+const COMMITS_IN_PROPOSAL: u32 = 10;
 /// So few commands add little to the time of a commit.
 const SMALL: usize = 32;
 /// The quickest of this many small proposals is taken for the time of a commit.
@@ -36,7 +37,26 @@ const REFUSAL_BURST: Duration = Duration::from_millis(50);
 /// Accounts share lanes by a hash that they cannot predict.
 const LANES: usize = 1024;
 
-#[derive(Clone, Copy, PartialEq)]
+/// Whose a command is. What steers the cluster is nobody's.
+#[derive(Clone, Copy, Hash)]
+pub enum Asker {
+    Account([u8; 4]),
+    /// Apart from its checks, so that those do not hold them up. Ids that the replica does not know have
+    /// no lane, since anybody can make up as many as they like.
+    Settlements(Option<u16>),
+}
+
+impl Asker {
+    pub fn of(tenant: Tenant) -> Asker {
+        Asker::Account(tenant.0)
+    }
+
+    pub fn settling(known: Option<ReservationId>) -> Asker {
+        Asker::Settlements(known.map(ReservationId::lane))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Lane(usize);
 
 /// When the log was first and last seen behind, with no long break between.
@@ -49,8 +69,6 @@ struct Spell {
 pub struct Shedding {
     hasher: Keyed,
     queued: Vec<usize>,
-    /// Those of them that let others go first.
-    crowding: Vec<usize>,
     busy_lanes: usize,
     behind: Option<Spell>,
     /// How many commands the log takes in [`Shedding::wait`], as last seen.
@@ -68,7 +86,6 @@ impl Default for Shedding {
         Shedding {
             hasher: Keyed::default(),
             queued: vec![0; LANES],
-            crowding: vec![0; LANES],
             busy_lanes: 0,
             behind: None,
             room: LEAST_ROOM,
@@ -81,45 +98,39 @@ impl Default for Shedding {
 }
 
 impl Shedding {
-    /// Whose it is. What steers the cluster has no lane.
-    pub fn lane(&self, command: &Command) -> Option<Lane> {
-        let request = match command {
-            Command::Decide(request) => request,
-            Command::Settle(id, _) => {
-                return Some(Lane(self.hasher.hash_one(id.lane()) as usize % LANES));
-            }
-            _ => return None,
-        };
-        let mut keys = request.parts().map(|part| &part.keys);
-        let hash = match keys.clone().find_map(|keys| keys.get(ACCOUNT_KEY)) {
-            Some(account) => self.hasher.hash_one(account),
-            None => (self.hasher).hash_one(keys.find_map(|keys| keys.iter().next())),
-        };
-        Some(Lane(hash as usize % LANES))
+    pub fn lane(&self, asker: Asker) -> Lane {
+        Lane(self.hasher.hash_one(asker) as usize % LANES)
     }
 
     /// How many commands a proposal should have at most. Whoever comes next waits for those under way,
     /// so they are kept to a part of the wait. A slow disk or link needs each to carry all that it can.
     pub fn proposal_size(&self) -> usize {
-        match self.wait() == LEAST_WAIT {
-            true => (self.room / 3).max(LEAST_ROOM / 2),
+        let part = (self.commit() * COMMITS_IN_PROPOSAL).div_duration_f64(LEAST_WAIT);
+        match part < 1.0 {
+            true => ((self.room as f64 * part.max(1.0 / 3.0)) as usize).max(LEAST_ROOM / 2),
             false => usize::MAX,
         }
     }
 
-    /// Whether a command of this lane should let other lanes' go first, in a queue that `is_long`.
-    pub fn is_crowding(&self, Lane(lane): Lane, is_long: bool) -> bool {
-        // One that passed its own lane's earlier commands would be out of order.
-        self.crowding[lane] > 0 || is_long && self.queued[lane] >= FEW
+    pub fn has_many(&self, Lane(lane): Lane) -> bool {
+        self.queued[lane] >= FEW
     }
 
-    /// Whether to turn a decision away from a queue of this `length`. What is left of one that
-    /// `is_nearly_full` is kept for others than a flood, overload or not.
-    pub fn sheds(&mut self, lane: Lane, length: usize, is_nearly_full: bool, now: Instant) -> bool {
-        match self.is_overloaded() && length >= self.room {
-            true => self.exceeds_share(lane, self.room) && (is_nearly_full || self.may_refuse(now)),
-            false => is_nearly_full && self.exceeds_share(lane, length / 2),
-        }
+    /// Whether to turn a decision away from a queue of this `length`.
+    pub fn sheds(&mut self, lane: Lane, length: usize, now: Instant) -> bool {
+        self.is_overloaded()
+            && length >= self.room
+            && self.exceeds_share(lane, self.room)
+            && self.may_refuse(now)
+    }
+
+    /// What is left of a queue that is nearly full is kept for others than a flood, overload or not.
+    pub fn floods(&mut self, lane: Lane, length: usize) -> bool {
+        let room = match self.is_overloaded() {
+            true => self.room.min(length / 2),
+            false => length / 2,
+        };
+        self.exceeds_share(lane, room)
     }
 
     /// Whether to turn a decision away at the head of the queue. That clears what piled up before
@@ -148,18 +159,16 @@ impl Shedding {
         exceeds
     }
 
-    pub fn enter(&mut self, lane: Option<Lane>, is_crowding: bool) {
+    pub fn enter(&mut self, lane: Option<Lane>) {
         if let Some(Lane(lane)) = lane {
             self.busy_lanes += usize::from(self.queued[lane] == 0);
             self.queued[lane] += 1;
-            self.crowding[lane] += usize::from(is_crowding);
         }
     }
 
-    pub fn leave(&mut self, lane: Option<Lane>, is_crowding: bool) {
+    pub fn leave(&mut self, lane: Option<Lane>) {
         if let Some(Lane(lane)) = lane {
             self.queued[lane] -= 1;
-            self.crowding[lane] -= usize::from(is_crowding);
             self.busy_lanes -= usize::from(self.queued[lane] == 0);
         }
     }
@@ -171,8 +180,11 @@ impl Shedding {
 
     /// The wait that the queue is kept to in an overload.
     fn wait(&self) -> Duration {
-        let commit = self.small_commits.into_iter().fold(MOST_WAIT, Ord::min);
-        (commit * COMMITS_IN_WAIT).clamp(LEAST_WAIT, MOST_WAIT)
+        (self.commit() * COMMITS_IN_WAIT).clamp(LEAST_WAIT, MOST_WAIT)
+    }
+
+    fn commit(&self) -> Duration {
+        self.small_commits.into_iter().fold(MOST_WAIT, Ord::min)
     }
 
     /// Takes note of how long a proposal took to be applied, with the `commands` in and ahead of it.
@@ -184,7 +196,8 @@ impl Shedding {
             self.small_commits.rotate_right(1);
             self.small_commits[0] = took;
         }
-        let growth = self.wait().div_duration_f64(took).min(2.0);
+        // A proposal may have only a third of the room, and must still be able to show more.
+        let growth = self.wait().div_duration_f64(took).min(6.0);
         let least = match is_full || took >= self.wait() {
             true => LEAST_ROOM,
             false => self.room,

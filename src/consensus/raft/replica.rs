@@ -16,7 +16,7 @@ use crate::env::clock::Moment;
 use crate::env::landmark;
 use crate::env::threads::Background;
 use crate::ledger::{
-    Applied, Batch, Command, Format, Frozen, Incarnation, Ledger, PolicyText, Zones, codec,
+    Applied, Batch, Command, Format, Frozen, Incarnation, Ledger, PolicyText, Segment, Zones, codec,
 };
 use crate::storage::{self, Checkpoint, Entry, Journal, Membership, Payload, SnapshotMeta};
 
@@ -45,6 +45,8 @@ pub struct Replica {
     pub incarnation: Incarnation,
     /// It has been given all that the ledger's manifest lists, unless a snapshot skipped that.
     pub journal: Arc<Journal>,
+    /// How much of that it lacked, as last seen.
+    pub missing_journal_bytes: AtomicU64,
     ledger: RwLock<Ledger>,
     /// Changes only while the ledger is locked for writing.
     index: AtomicU64,
@@ -117,6 +119,7 @@ impl Replica {
             journal: Arc::new(journal),
             submissions: Arc::new(Submissions::new(incarnation, proofs.clone())),
             proofs,
+            missing_journal_bytes: AtomicU64::new(0),
             growth_bytes: AtomicU64::new(0),
             logged_bytes: AtomicU64::new(0),
             latest: Mutex::new(Latest::of(&ledger)),
@@ -267,6 +270,12 @@ impl Replica {
         }
     }
 
+    /// How many bytes of these segments are not in this node's files.
+    pub fn lack<'a>(&self, segments: impl IntoIterator<Item = &'a Segment>) -> u64 {
+        let holes = segments.into_iter().flat_map(|it| self.journal.holes(it));
+        holes.map(|it| it.end - it.start).sum()
+    }
+
     pub fn replace(&self, checkpoint: &Checkpoint) -> Result<(), storage::Error> {
         // The old ledger goes first, so that two are never in memory. Nothing is decided meanwhile.
         self.proofs.withhold();
@@ -279,6 +288,9 @@ impl Replica {
         let new = checkpoint.load()?;
         let index = checkpoint.meta().index();
         *self.membership.lock() = membership(checkpoint.meta());
+
+        let missing = self.lack(&new.journal().segments);
+        self.missing_journal_bytes.store(missing, Ordering::Relaxed);
 
         let mut ledger = self.ledger.write();
         *ledger = new;

@@ -137,7 +137,7 @@ impl Cluster {
         while cluster
             .ready(0)
             .await
-            .propose(seed.clone(), deadline())
+            .propose(seed.clone(), None, deadline())
             .await
             .is_err()
         {}
@@ -292,7 +292,7 @@ pub fn spend(
         first: crate::ledger::tests::part("spend", &[("user", user)], cost),
         ..ResolvedRequest::default()
     };
-    node.propose(Command::Decide(request), deadline())
+    node.propose(Command::Decide(request), None, deadline())
 }
 
 /// Skips what vanishes meanwhile: a replaced checkpoint is removed in the background.

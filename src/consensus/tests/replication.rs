@@ -290,7 +290,7 @@ async fn the_largest_policy_is_replicated() {
     while cluster
         .ready(1)
         .await
-        .propose(command.clone(), deadline())
+        .propose(command.clone(), None, deadline())
         .await
         .is_err()
     {}

@@ -78,7 +78,12 @@ impl Proofs {
             let patience = deadline.saturating_duration_since(Instant::now());
             let patience = patience.min(life_left.unwrap_or_default());
             if patience.is_zero() {
-                return Err(Unavailable::NoQuorum);
+                let has_proof = life_left.is_some_and(|it| !it.is_zero());
+                return Err(if has_proof {
+                    Unavailable::Overloaded
+                } else {
+                    Unavailable::NoQuorum
+                });
             }
             self.wanted.notify_one();
             let done = succeeded.wait_for(|attempt| *attempt >= wanted);

@@ -140,6 +140,8 @@ pub enum Rpc {
         segment: u64,
         range: Range<u64>,
     },
+    /// How many bytes of the journal the recipient lacks.
+    Lack,
 }
 
 /// Log entries, or with none a heartbeat.
@@ -191,6 +193,7 @@ pub enum Reply {
     Refusals(Vec<Refused>),
     /// The first blocks that it has of the stretch, if any.
     Journal(Option<Append>),
+    Lack(u64),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use crate::env::clock::throttled;
 use crate::env::threads::blocking;
 use crate::ledger::{Account, Command, Outcome, Place};
 use crate::limiter::Error;
-use crate::limiter::handle::{deadline, unexpected};
+use crate::limiter::handle::{deadline, in_turn, unexpected};
 use crate::policy::Policy;
 
 /// A shorter policy is compiled in a few milliseconds.
@@ -72,7 +72,7 @@ impl Admin {
     ) -> Result<PolicyChange, Error> {
         self.ledger.catch_up(deadline()).await?;
         let accounts = self.ledger.read()?.accounts();
-        let checked = self.ledger.scan(move || {
+        let checked = in_turn(&self.ledger.policy_checks, move || {
             let new = Policy::parse(&text).map_err(Error::BadPolicy)?;
             if new.is_empty() {
                 let message = "the policy is empty; if you sent a file with curl, use --data-binary, since -d joins its lines";

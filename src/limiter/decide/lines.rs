@@ -11,9 +11,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::consensus::Unavailable;
 use crate::env::clock::{Instant, timeout_at};
-use crate::ledger::CounterId;
+use crate::ledger::{CounterId, Tenant};
 
 const MAX_WAITING: usize = 10_000;
+/// As with the state, an account may have so many times what is still free.
+const SHARE_OF_FREE: usize = 15;
 
 #[derive(Default)]
 pub struct Lines(Mutex<State>);
@@ -22,6 +24,7 @@ pub struct Lines(Mutex<State>);
 struct State {
     lines: HashMap<CounterId, Line>,
     waiting: usize,
+    by_tenant: HashMap<[u8; 4], usize>,
 }
 
 struct Line {
@@ -35,6 +38,7 @@ struct Line {
 /// A place in a line.
 pub struct Ticket<'a> {
     lines: &'a Lines,
+    tenant: Tenant,
     pub counter: CounterId,
     amount: u64,
     turn: Option<OwnedSemaphorePermit>,
@@ -54,6 +58,7 @@ impl Lines {
     /// Joins a line, and returns at its head or at `until`, whichever comes first.
     pub async fn join(
         &self,
+        tenant: Tenant,
         counter: CounterId,
         amount: u64,
         until: Instant,
@@ -62,9 +67,11 @@ impl Lines {
             let mut state = self.0.lock();
             // No line is longer than the room that is left, so that one cannot crowd out the rest.
             let ahead = state.lines.get(&counter).map_or(0, |line| line.waiting);
-            if state.waiting + ahead >= MAX_WAITING {
+            let (own, free) = (state.by_tenant.get(&tenant.0), MAX_WAITING - state.waiting);
+            if ahead >= free || own.is_some_and(|own| *own >= SHARE_OF_FREE * free) {
                 return Err(Unavailable::Overloaded);
             }
+            *state.by_tenant.entry(tenant.0).or_default() += 1;
             state.waiting += 1;
             let line = state.lines.entry(counter.clone()).or_insert_with(|| Line {
                 head: Arc::new(Semaphore::new(1)),
@@ -77,6 +84,7 @@ impl Lines {
         };
         let mut ticket = Ticket {
             lines: self,
+            tenant,
             counter,
             amount,
             turn: None,
@@ -91,6 +99,9 @@ impl Drop for Ticket<'_> {
     fn drop(&mut self) {
         let mut state = self.lines.0.lock();
         state.waiting -= 1;
+        if let Some(own) = state.by_tenant.remove(&self.tenant.0).filter(|it| *it > 1) {
+            state.by_tenant.insert(self.tenant.0, own - 1);
+        }
         if let Some(line) = state.lines.get_mut(&self.counter) {
             line.waiting -= 1;
             line.wanted -= u128::from(self.amount);
@@ -98,5 +109,32 @@ impl Drop for Ticket<'_> {
                 state.lines.remove(&self.counter);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ledger::TableId;
+
+    #[tokio::test]
+    async fn an_account_with_many_counters_leaves_places_for_others() {
+        let (lines, mut tickets) = (Lines::default(), Vec::new());
+        let join = async |tenant, number| {
+            let counter = CounterId {
+                table: TableId(number),
+                key: ["a"].into_iter().collect(),
+            };
+            lines
+                .join(Tenant([tenant; 4]), counter, 1, Instant::now())
+                .await
+        };
+        while let Ok(ticket) = join(1, tickets.len() as u64).await {
+            tickets.push(ticket);
+        }
+        assert_eq!(tickets.len(), 9375);
+        assert!(join(2, u64::MAX).await.is_ok());
+        tickets.clear();
+        assert!(lines.0.lock().by_tenant.is_empty());
     }
 }

@@ -28,9 +28,11 @@ use super::overview::Activity;
 use super::reporter::Reporter;
 use super::turns::{Purpose, Turn};
 use crate::burst::{Spent, Step, Tentative};
-use crate::consensus::Unavailable;
+use crate::consensus::{Asker, Unavailable};
 use crate::env::clock::Instant;
-use crate::ledger::{Command, Decision, Ledger, Outcome, Rejection, ResolvedRequest, Verdict};
+use crate::ledger::{
+    Command, Decision, Ledger, Outcome, Rejection, ResolvedRequest, Tenant, Verdict,
+};
 use crate::policy::Policy;
 
 pub struct Decisions {
@@ -43,7 +45,7 @@ pub struct Decisions {
 /// What one look at the replica makes of a request.
 enum Begun {
     Decided(Decision),
-    Ask(ResolvedRequest, Tentative),
+    Ask(Tenant, ResolvedRequest, Tentative),
     Wait(ResolvedRequest, Duration),
     /// The node is short of CPU.
     Queued(Turn),
@@ -101,14 +103,16 @@ impl Decisions {
                 }
                 Ok(match self.reporter.decide(&ledger, &mut request, now)? {
                     Step::Decided(decision) => Begun::Decided(decision),
-                    Step::Ask(tentative) => Begun::Ask(request, tentative),
+                    Step::Ask(tentative) => {
+                        Begun::Ask(tenant(&ledger, &request), request, tentative)
+                    }
                 })
             });
             // Boxed, so that a local decision does not carry the room for the others around.
             let result = match begun {
                 Ok(Begun::Decided(decision)) => Ok(decision),
-                Ok(Begun::Ask(request, tentative)) => {
-                    Box::pin(self.ask(request, tentative, deadline)).await
+                Ok(Begun::Ask(tenant, request, tentative)) => {
+                    Box::pin(self.ask(tenant, request, tentative, deadline)).await
                 }
                 Ok(Begun::Wait(request, wait)) => {
                     deadline = started + wait + PATIENCE;
@@ -170,29 +174,43 @@ impl Decisions {
     /// Has the ledger decide what this node cannot.
     async fn ask(
         &self,
+        tenant: Tenant,
         request: ResolvedRequest,
         tentative: Tentative,
         deadline: Instant,
     ) -> Result<Decision, Error> {
         if tentative.is_empty() {
-            return propose(&self.ledger, request, deadline).await;
+            return propose(&self.ledger, tenant, request, deadline).await;
         }
         // In a task of its own, so that a caller who hangs up leaves no charge undecided.
         let (ledger, reporter) = (self.ledger.clone(), self.reporter.clone());
         let asked = tokio::spawn(async move {
-            let result = propose(&ledger, request, deadline).await;
+            let result = propose(&ledger, tenant, request, deadline).await;
             finish(&ledger.consensus.ledger(), &reporter, tentative, result)
         });
         asked.await.map_err(|_| Unavailable::Unknown)?
     }
 }
 
+/// Unlike a record's, this one tells accounts apart in format 1 too.
+fn tenant(ledger: &Ledger, request: &ResolvedRequest) -> Tenant {
+    let rules = ledger.rules();
+    Tenant::new(
+        &rules.tenant_key,
+        request.first.asker(rules).unwrap_or_default(),
+    )
+}
+
 async fn propose(
     ledger: &LedgerHandle,
+    tenant: Tenant,
     request: ResolvedRequest,
     deadline: Instant,
 ) -> Result<Decision, Error> {
-    match ledger.submit(Command::Decide(request), deadline).await? {
+    match ledger
+        .submit_for(Some(Asker::of(tenant)), Command::Decide(request), deadline)
+        .await?
+    {
         (Outcome::Decision(mut decision), place) => {
             decision.place = Some(place);
             Ok(decision)

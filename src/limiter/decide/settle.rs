@@ -3,6 +3,7 @@
 use metrics::counter;
 
 use super::Decisions;
+use crate::consensus::Asker;
 use crate::ledger::{
     Command, Decision, Format, Outcome, Place, Rejection, ReservationId, Settled, Settlement, State,
 };
@@ -77,12 +78,14 @@ impl Decisions {
                 check()?;
             }
         }
-        if let Some(turn) = self.ledger.turns.take(Purpose::Settle, || id.lane())? {
+        let is_known = self.ledger.consensus.ledger().reservation(id).is_ok();
+        let asker = Asker::settling(is_known.then_some(id));
+        if let Some(turn) = self.ledger.turns.take(Purpose::Settle, || asker)? {
             turn.wait().await?;
         }
         let settled = self
             .ledger
-            .submit(Command::Settle(id, settlement), deadline)
+            .submit_for(Some(asker), Command::Settle(id, settlement), deadline)
             .await;
         match settled.map_err(|it| {
             if is_confirm {

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::Decisions;
 use super::lines::Ticket;
+use super::{Decisions, tenant};
 use crate::burst::Step;
 use crate::env::clock::{Instant, sleep, timeout_at};
 use crate::ledger::{
-    CounterId, Decision, Demand, Ledger, Now, Refusal, Rejection, ResolvedRequest, Time,
+    CounterId, Decision, Demand, Ledger, Now, Refusal, Rejection, ResolvedRequest, Tenant, Time,
 };
 use crate::limiter::Error;
 use crate::limiter::handle::{LedgerGuard, PATIENCE, deadline};
@@ -37,6 +37,7 @@ impl Decisions {
         until: Instant,
     ) -> Result<Decision, Error> {
         let mut ticket: Option<Ticket> = None;
+        let tenant = tenant(&self.ledger_for(&request)?.0, &request);
         let mut applied = self.ledger.consensus.applied();
         loop {
             applied.mark_unchanged();
@@ -52,12 +53,12 @@ impl Decisions {
                 // To stay at the head of one line while waiting for another would hold it up.
                 Outlook::Wait { line, amount, .. } => {
                     drop(ticket.take());
-                    ticket = Some(self.lines.join(line, amount, until).await?);
+                    ticket = Some(self.lines.join(tenant, line, amount, until).await?);
                     0
                 }
                 last_or_likely => {
                     let decision = self
-                        .attempt(request.clone(), deadline().min(until + PATIENCE))
+                        .attempt(tenant, request.clone(), deadline().min(until + PATIENCE))
                         .await?;
                     let is_last =
                         matches!(last_or_likely, Outlook::Hopeless) || Instant::now() >= until;
@@ -86,6 +87,7 @@ impl Decisions {
 
     async fn attempt(
         &self,
+        tenant: Tenant,
         mut request: ResolvedRequest,
         deadline: Instant,
     ) -> Result<Decision, Error> {
@@ -95,7 +97,7 @@ impl Decisions {
         };
         match step {
             Step::Decided(decision) => Ok(decision),
-            Step::Ask(tentative) => self.ask(request, tentative, deadline).await,
+            Step::Ask(tentative) => self.ask(tenant, request, tentative, deadline).await,
         }
     }
 

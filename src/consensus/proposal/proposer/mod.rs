@@ -11,7 +11,7 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use super::queue::{Caller, MAX_PROPOSAL_BYTES, Proposed, Queue};
-use super::shedding::{REFUSAL_EVERY, SMALL_COMMITS};
+use super::shedding::{Asker, REFUSAL_EVERY, SMALL_COMMITS};
 use crate::consensus::Unavailable;
 use crate::env::clock::Instant;
 use crate::env::landmark;
@@ -60,11 +60,13 @@ impl Proposer {
     pub fn push(
         &mut self,
         command: Command,
+        asker: Option<Asker>,
         now: Instant,
         deadline: Instant,
     ) -> Result<Receipt, Unavailable> {
         let (reply, receipt) = oneshot::channel();
         let caller = Caller {
+            lane: self.queue.lane(asker),
             asked: now,
             deadline,
             reply: Some(reply),
@@ -80,6 +82,10 @@ impl Proposer {
 
     pub fn can_propose(&self) -> bool {
         !self.queue.is_empty() && self.pending.len() < MAX_PENDING
+    }
+
+    pub fn has_full_proposal(&self) -> bool {
+        self.queue.fills_proposal()
     }
 
     pub fn has_pending_after(&self, sequence: u64) -> bool {

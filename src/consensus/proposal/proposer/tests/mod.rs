@@ -29,7 +29,7 @@ impl Bench {
             force: false,
         };
         self.proposer
-            .push(command, self.start, self.at(deadline_ms))
+            .push(command, None, self.start, self.at(deadline_ms))
     }
 
     fn push(&mut self, text: &str, deadline_ms: u64) -> Receipt {

@@ -2,22 +2,15 @@
 
 use super::*;
 use crate::ledger::{
-    Admitted, CounterId, Keys, Report, ResolvedPart, ResolvedRequest, Spend, TableId,
+    Admitted, CounterId, Report, ReservationId, ResolvedRequest, Settlement, Spend, TableId, Tenant,
 };
 
-fn part(name: &str, value: u32) -> ResolvedPart {
-    ResolvedPart {
-        keys: Keys::new([(name, &*value.to_string())], Vec::new()),
-        ..ResolvedPart::default()
-    }
+fn decision() -> Command {
+    Command::Decide(ResolvedRequest::default())
 }
 
-fn decision_of(first: ResolvedPart, others: Vec<ResolvedPart>) -> Command {
-    Command::Decide(ResolvedRequest {
-        first,
-        others,
-        ..ResolvedRequest::default()
-    })
+fn account(number: u32) -> Option<Asker> {
+    Some(Asker::of(Tenant(number.to_le_bytes())))
 }
 
 fn report_of(number: u64, admissions: usize) -> Command {
@@ -67,18 +60,15 @@ impl Log {
     }
 
     /// Two accounts that do not share a lane.
-    fn decisions(&self) -> [Command; 2] {
-        let decision = |number| decision_of(part("account", number), Vec::new());
-        let lane = |command: &Command| self.bench.proposer.queue.shedding.lane(command);
-        let other = (1..)
-            .map(decision)
-            .find(|it| lane(it) != lane(&decision(0)));
-        [decision(0), other.unwrap()]
+    fn accounts(&self) -> [Option<Asker>; 2] {
+        let lane = |asker| self.bench.proposer.queue.lane(asker);
+        let other = (1..).map(account).find(|it| lane(*it) != lane(account(0)));
+        [account(0), other.unwrap()]
     }
 
     /// Runs with each account asking this many times a millisecond.
     fn run(&mut self, for_ms: u64, rates: [usize; 2], has_leader: bool) -> Seen {
-        let (mut seen, decisions) = (Seen::default(), self.decisions());
+        let (mut seen, accounts) = (Seen::default(), self.accounts());
         for ms in self.now_ms..self.now_ms + for_ms {
             let (now, deadline) = (self.bench.at(ms), self.bench.at(ms + 60_000));
             if let Some((sequence, size, _)) = self.committing.take_if(|it| it.2 <= ms) {
@@ -96,9 +86,9 @@ impl Log {
                     )
                 });
             }
-            for (account, decision) in decisions.iter().enumerate() {
+            for (account, asker) in accounts.into_iter().enumerate() {
                 for _ in 0..rates[account] {
-                    match proposer.push(decision.clone(), now, deadline) {
+                    match proposer.push(decision(), asker, now, deadline) {
                         Ok(receipt) => self.receipts.push(receipt),
                         Err(_) => seen.shed[account] += 1,
                     }
@@ -200,7 +190,7 @@ fn reports_go_ahead_of_a_flood_in_their_order() {
     let report = |number| report_of(number, 1);
     let (now, deadline) = (log.bench.at(300), log.bench.at(2000));
     let proposer = &mut log.bench.proposer;
-    let _receipts = [1, 2].map(|it| proposer.push(report(it), now, deadline).unwrap());
+    let _receipts = [1, 2].map(|it| proposer.push(report(it), None, now, deadline).unwrap());
     let proposal = proposer.next_after(0, now, Time(300)).unwrap();
     assert_eq!(proposal.commands[..2], [report(1), report(2)]);
 }
@@ -208,11 +198,11 @@ fn reports_go_ahead_of_a_flood_in_their_order() {
 #[test]
 fn a_report_that_travels_alone_does_not_put_shedding_off() {
     let mut bench = Bench::new();
-    let (flood, deadline) = (decision_of(part("account", 1), Vec::new()), bench.at(9000));
+    let deadline = bench.at(9000);
     let mut receipts = Vec::new();
     let mut fill = |proposer: &mut Proposer, now| {
         let before = receipts.len();
-        while let Ok(receipt) = proposer.push(flood.clone(), now, deadline) {
+        while let Ok(receipt) = proposer.push(decision(), account(1), now, deadline) {
             receipts.push(receipt);
         }
         receipts.len() - before
@@ -222,7 +212,8 @@ fn a_report_that_travels_alone_does_not_put_shedding_off() {
         let now = bench.at(ms);
         fill(&mut bench.proposer, now);
         let report = (ms == 500).then(|| report_of(1, MAX_PROPOSAL_BYTES / 20));
-        let receipt = report.map(|report| bench.proposer.push(report, now, deadline).unwrap());
+        let receipt =
+            report.map(|report| bench.proposer.push(report, None, now, deadline).unwrap());
         let proposal = bench.proposer.next_after(0, now, Time(ms)).unwrap();
         assert_eq!(proposal.commands.len() == 1, receipt.is_some());
         let size = proposal.commands.len() as u32;
@@ -233,16 +224,47 @@ fn a_report_that_travels_alone_does_not_put_shedding_off() {
 }
 
 #[test]
-fn a_lane_follows_the_account_in_whichever_operation_has_it() {
-    let shedding = Bench::new().proposer.queue.shedding;
-    for number in 0..20 {
-        for (first, name) in [
-            (part("plan", 1), "account"),
-            (ResolvedPart::default(), "ip"),
-        ] {
-            let alone = decision_of(part(name, number), Vec::new());
-            let second = decision_of(first, vec![part(name, number)]);
-            assert!(shedding.lane(&alone) == shedding.lane(&second));
-        }
+fn a_neighbours_burst_takes_turns_with_a_flood() {
+    let mut log = Log::new();
+    log.run(1, [10_000, 0], false);
+    log.run(1, [0, 300], false);
+    let quiet = log.receipts.split_off(10_000);
+    let queue = &mut log.bench.proposer.queue;
+    let order = std::iter::from_fn(|| queue.pop_if(log.bench.start, |_| true));
+    let lanes = Vec::from_iter(order.map(|it| it.caller.lane));
+    let last = lanes.iter().rposition(|it| *it != lanes[0]).unwrap();
+    assert_eq!((quiet.len(), lanes.len()), (300, 10_300));
+    // The flood's first fill one proposal.
+    assert!(last < 2 * MAX_PROPOSAL_COMMANDS + 2 * 300, "{last}");
+}
+
+#[test]
+fn one_accounts_settlements_leave_room_for_others() {
+    let (mut log, id) = (Log::new(), ReservationId(1, 1));
+    let (now, deadline) = (log.bench.start, log.bench.at(9000));
+    let (settler, queue) = (Some(Asker::settling(Some(id))), &log.bench.proposer.queue);
+    let other = (0..)
+        .map(account)
+        .find(|it| queue.lane(*it) != queue.lane(settler));
+    let release = Command::Settle(id, Settlement::Release { strike: false });
+    let proposer = &mut log.bench.proposer;
+    while let Ok(receipt) = proposer.push(release.clone(), settler, now, deadline) {
+        log.receipts.push(receipt);
     }
+    assert!(log.receipts.len() <= MAX_QUEUED_COMMANDS / 4 * 3);
+    assert!(
+        proposer
+            .push(decision(), other.unwrap(), now, deadline)
+            .is_ok()
+    );
+    assert!(log.bench.try_push("policy", 9000).is_ok());
+}
+
+#[test]
+fn refusals_keep_to_their_pace_and_the_rest_of_a_flood_waits() {
+    let mut log = Log::new();
+    log.bench.proposer.run_on(1);
+    log.run(2000, [14, 1], true);
+    let shed = log.run(500, [24, 1], true).shed;
+    assert!((3500..=4500).contains(&shed[0]) && shed[1] == 0, "{shed:?}");
 }
