@@ -247,6 +247,56 @@ tests:
           - exp_labels: {job: held, member: n3, severity: warning}
             exp_annotations: {summary: n3 has kept held from a newer format for a day.}
 
+  - name: a journal is short when its size, and not its age, limits its reach
+    interval: 1m
+    input_series:
+      - {series: 'quorate_journal_bytes{job="trimmed", instance="a"}', values: 980+0x20}
+      - {series: 'quorate_journal_bytes_max{job="trimmed", instance="a"}', values: 1000+0x20}
+      - {series: 'quorate_journal_reach_seconds{job="trimmed", instance="a"}', values: 864000+0x20}
+      - {series: 'quorate_journal_keep_seconds{job="trimmed", instance="a"}', values: 3456000+0x20}
+      - {series: 'quorate_has_quorum{job="trimmed", instance="a"}', values: 1+0x20}
+      - {series: 'quorate_journal_bytes{job="young", instance="a"}', values: 500+0x20}
+      - {series: 'quorate_journal_bytes_max{job="young", instance="a"}', values: 1000+0x20}
+      - {series: 'quorate_journal_reach_seconds{job="young", instance="a"}', values: 864000+0x20}
+      - {series: 'quorate_journal_keep_seconds{job="young", instance="a"}', values: 3456000+0x20}
+      - {series: 'quorate_has_quorum{job="young", instance="a"}', values: 1+0x20}
+      - {series: 'quorate_journal_bytes{job="enough", instance="a"}', values: 980+0x20}
+      - {series: 'quorate_journal_bytes_max{job="enough", instance="a"}', values: 1000+0x20}
+      - {series: 'quorate_journal_reach_seconds{job="enough", instance="a"}', values: 3456000+0x20}
+      - {series: 'quorate_journal_keep_seconds{job="enough", instance="a"}', values: 3456000+0x20}
+      - {series: 'quorate_has_quorum{job="enough", instance="a"}', values: 1+0x20}
+      - {series: 'quorate_journal_bytes{job="raised", instance="a"}', values: 980+0x20}
+      - {series: 'quorate_journal_bytes_max{job="raised", instance="a"}', values: 1000+0x10 2000+0x9}
+      - {series: 'quorate_journal_reach_seconds{job="raised", instance="a"}', values: 864000+0x20}
+      - {series: 'quorate_journal_keep_seconds{job="raised", instance="a"}', values: 3456000+0x20}
+      - {series: 'quorate_has_quorum{job="raised", instance="a"}', values: 1+0x20}
+      - {series: 'quorate_journal_bytes{job="cut", instance="a"}', values: 980+0x20}
+      - {series: 'quorate_journal_bytes_max{job="cut", instance="a"}', values: 1000+0x20}
+      - {series: 'quorate_journal_reach_seconds{job="cut", instance="a"}', values: 864000+0x20}
+      - {series: 'quorate_journal_keep_seconds{job="cut", instance="a"}', values: 3456000+0x20}
+      - {series: 'quorate_has_quorum{job="cut", instance="a"}', values: 0+0x20}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: QuorateJournalShort}
+      - eval_time: 16m
+        alertname: QuorateJournalShort
+        exp_alerts:
+          - exp_labels: {job: trimmed, severity: warning}
+            exp_annotations: {summary: "The journal of trimmed is at its max_bytes, and reaches back only 10d 0h 0m 0s."}
+
+  - name: a new member has half an hour to fetch the journal
+    interval: 1m
+    input_series:
+      - {series: 'quorate_journal_missing_bytes{job="stuck", instance="a"}', values: 0+0x35}
+      - {series: 'quorate_journal_missing_bytes{job="stuck", instance="b"}', values: 8388608+0x35}
+      - {series: 'quorate_journal_missing_bytes{job="fetched", instance="a"}', values: 2000-100x20 0+0x14}
+    alert_rule_test:
+      - {eval_time: 29m, alertname: QuorateJournalIncomplete}
+      - eval_time: 31m
+        alertname: QuorateJournalIncomplete
+        exp_alerts:
+          - exp_labels: {job: stuck, instance: b, severity: warning}
+            exp_annotations: {summary: "b has lacked part of the journal for 30 minutes, now 8MiB."}
+
   - name: one dropped event warns, and a restart after old ones does not
     interval: 1m
     input_series:

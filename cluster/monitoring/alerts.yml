@@ -128,6 +128,28 @@ groups:
         annotations:
           summary: 'The account that `quorate status` tags {{ $labels.tag }} holds {{ $value | humanizePercentage }} of a cap in {{ $labels.job }}.'
 
+      # A segment is at most 1/32 of max_bytes, so a journal that is trimmed by size stays over 95% of it.
+      - alert: QuorateJournalShort
+        expr: |
+          min by (job) (
+            quorate_journal_reach_seconds < 0.95 * quorate_journal_keep_seconds
+            and quorate_journal_bytes / quorate_journal_bytes_max > 0.95
+            and on (job, instance) quorate_has_quorum == 1
+          )
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'The journal of {{ $labels.job }} is at its max_bytes, and reaches back only {{ $value | humanizeDuration }}.'
+
+      - alert: QuorateJournalIncomplete
+        expr: quorate_journal_missing_bytes > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.instance }} has lacked part of the journal for 30 minutes, now {{ $value | humanize1024 }}B.'
+
       # A node that is cut off keeps its last view, so only those with a quorum count.
       - alert: QuorateWebhookUnreachable
         expr: max by (job) (quorate_webhook_unreachable and on (job, instance) quorate_has_quorum == 1) == 1
