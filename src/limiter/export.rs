@@ -11,7 +11,7 @@ use super::keys::shown;
 use crate::consensus::Unavailable;
 use crate::env::clock::{throttled, timeout_at};
 use crate::env::threads::blocking;
-use crate::ledger::{Bound, Row, limit_index};
+use crate::ledger::{Bound, Command, Row, limit_index};
 use crate::policy::Limit;
 use crate::wire;
 
@@ -46,10 +46,12 @@ impl Exports {
     ) -> Result<Export, Error> {
         let turn = timeout_at(deadline(), self.turns.clone().acquire_owned()).await;
         let turn = turn.map_err(|_| Unavailable::Overloaded)?;
-        let now = self.ledger.catch_up(deadline()).await?;
+        // Catching up would miss a charge that has its time and is not yet committed. After an entry
+        // of its own, nothing can come to a period that the ledger has left.
+        self.ledger.submit(Command::NOTHING, deadline()).await?;
         let (mut rows, limit) = {
             let ledger = self.ledger.read()?;
-            let rows = ledger.export(short_text("name", name)?, range, now)?;
+            let rows = ledger.export(short_text("name", name)?, range, ledger.stamp().now)?;
             (
                 throttled(rows),
                 ledger.policy().limits[limit_index(ledger.policy(), name)?].clone(),

@@ -25,7 +25,7 @@ pub struct BatchBody<'a> {
     pub return_waits: bool,
 }
 
-/// A check, a reserve, or a reservation's confirm, release or extend.
+/// A check, a reserve, a record, or a reservation's confirm, release or extend.
 #[derive(Debug, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields, expecting = "an object with a path and a body")]

@@ -26,6 +26,7 @@ pub struct GrantBody {
     /// By default, never.
     pub expires_at: Option<String>,
     /// The lowest is spent first. The allowance has 0, which is the default.
+    #[serde(default, deserialize_with = "super::whole::signed")]
     pub priority: Option<i32>,
     pub note: Option<String>,
 }

@@ -45,6 +45,22 @@ pub fn optional<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64
     Ok(Option::<Whole>::deserialize(deserializer)?.map(|whole| whole.0))
 }
 
+/// One that may be negative. Only a grant has one, and the Rust client makes none.
+#[cfg(feature = "server")]
+pub fn signed<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<i32>, D::Error> {
+    let read = |number: Number| {
+        let fits = |float: &f64| f64::from(*float as i32) == *float;
+        let found = number.to_string();
+        let fault = || D::Error::invalid_value(Unexpected::Other(&found), &"a 32-bit integer");
+        number
+            .as_f64()
+            .filter(fits)
+            .map(|float| float as i32)
+            .ok_or_else(fault)
+    };
+    Option::deserialize(deserializer)?.map(read).transpose()
+}
+
 /// An object of them. Null is an empty one.
 pub fn by_name<'de, D: Deserializer<'de>>(
     deserializer: D,

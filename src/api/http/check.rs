@@ -81,6 +81,7 @@ pub fn routes() -> Vec<Route> {
         route(RECORD, "record", "search")
             .summary("Charge work that is done")
             .note("No limit refuses it. It counts in rates and quotas, and takes no `dry_run` or `wait_ms`.")
+            .takes_as("RecordBody", json!({"operation": "search", "keys": {"account": "acme"}, "cost": 1}))
             .gives("Charged.", examples::admission("search", 1))
             .fails([BehindHistory]),
     ]

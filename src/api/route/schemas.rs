@@ -80,9 +80,12 @@ fn narrowings() -> Value {
     let kind = json!({"enum": Vec::from_iter(KINDS.iter().map(|(name, _)| name))});
     let state = json!({"enum": ["open", "confirmed", "released", "expired"]});
     let (counts, label) = (
-        json!({"additionalProperties": count}),
+        json!({"type": ["object", "null"], "additionalProperties": count}),
         json!({"maxLength": MAX_LABEL_BYTES}),
     );
+    let text_or_integer =
+        json!({"type": ["string", "integer"], "minimum": i64::MIN, "maximum": u64::MAX});
+    let label_value = merge(label.clone(), text_or_integer);
     let value = json!({"anyOf": [named("Allowance"), named("ValueByKey")]});
     json!({
         "StatedLimit": {"limit": count, "window_ms": {"minimum": 1, "maximum": MAX_WINDOW_MS}},
@@ -95,7 +98,7 @@ fn narrowings() -> Value {
         "Charge": {"at": time, "type": {"enum": ChargeKind::NAMES}},
         "CheckBody": {
             "amounts": counts, "at": time,
-            "labels": {"maxProperties": MAX_LABELS, "propertyNames": label, "additionalProperties": label},
+            "labels": {"maxProperties": MAX_LABELS, "propertyNames": label, "additionalProperties": label_value},
             "operation": short, "method": {"maxLength": MAX_KEY_BYTES, "pattern": METHOD_PATTERN},
             "path": {"pattern": "^/"}, "cost": count, "size": count, "idempotency_key": key,
             "fingerprint": short, "ttl_ms": ttl, "wait_ms": {"maximum": MAX_WAIT_MS},
@@ -129,13 +132,17 @@ fn narrowings() -> Value {
     })
 }
 
+fn unused() -> Value {
+    json!({
+        "type": "null", "description": "This route has no use for it.",
+        "format": null, "minimum": null, "maximum": null,
+    })
+}
+
 /// Where routes or statuses that share a type use different parts of it: each use, as a patch.
 fn variants() -> Value {
     let units = json!({"type": "integer"});
-    let unused = json!({
-        "type": "null", "description": "This route has no use for it.",
-        "format": null, "minimum": null, "maximum": null,
-    });
+    let unused = unused();
     json!({
         "Decision": {
             "Admission": {
@@ -159,6 +166,10 @@ fn variants() -> Value {
             "description": "The node could not decide. After `not_applied` it is safe to ask another.",
             "required": ["allowed", "outcome"],
         }},
+        "CheckBody": {"RecordBody": {
+            "description": "Work that is done.",
+            "properties": {"dry_run": {"const": false}, "wait_ms": {"maximum": 0}},
+        }},
         "AdjustBody": {
             "RefundBody": {"description": "Units to give back.", "required": ["units"], "properties": {"units": units}},
             "TopUpBody": {"description": "Units to add.", "required": ["units"], "properties": {"units": units, "at": unused}},
@@ -172,13 +183,15 @@ fn finish() -> Value {
     let (text, none) = (json!({"type": "string"}), json!({"type": "null"}));
     let count = json!({"type": "integer", "minimum": 0, "maximum": MAX_COUNT});
     let bound = merge(count.clone(), json!({"type": ["integer", "null"]}));
+    let picks = json!([
+        {"required": ["operation"], "properties": {"operation": text, "method": none, "path": none}},
+        {"required": ["method", "path"], "properties": {"operation": none, "method": text, "path": text}},
+    ]);
     json!({
         "Place": null, "Decision": null, "AdjustBody": null,
         "Keys": keys(false),
-        "CheckBody": {"oneOf": [
-            {"required": ["operation"], "properties": {"operation": text, "method": none, "path": none}},
-            {"required": ["method", "path"], "properties": {"operation": none, "method": text, "path": text}},
-        ]},
+        "CheckBody": {"oneOf": picks, "properties": {"at": unused()}},
+        "RecordBody": {"oneOf": picks},
         "ValueByKey": {
             "description": "A limit's value for each value of one of its keys.",
             "type": "object", "required": ["by", "values"], "additionalProperties": false,

@@ -10,13 +10,13 @@ use super::Admin;
 use crate::consensus::Unavailable;
 use crate::env::clock::Instant;
 use crate::ledger::{
-    Account, Adjustment, Command, Keys, Outcome, Place, Rejection, Scheduled, limit_index,
+    Account, Adjustment, Command, Keys, Ledger, Outcome, Place, Rejection, Scheduled, limit_index,
 };
 use crate::limiter::Error;
 use crate::limiter::bounds::{count, in_range, instant, short_text};
 use crate::limiter::handle::{deadline, unexpected};
 use crate::limiter::keys::canonical_id;
-use crate::policy::{self, ACCOUNT_KEY, LimitValue, MAX_ACCOUNT_TYPE_BYTES, Policy};
+use crate::policy::{self, ACCOUNT_KEY, LimitValue, MAX_ACCOUNT_TYPE_BYTES, MAX_COUNT, Policy};
 use crate::wire::{AccountBody, whole};
 
 fn read_type(text: String) -> Result<String, Error> {
@@ -135,10 +135,11 @@ fn read_scheduled(
 
 /// The commands that put in what an account has used elsewhere.
 fn read_usage(
-    policy: &Policy,
+    ledger: &Ledger,
     id: &str,
     usage: BTreeMap<String, u64>,
 ) -> Result<Vec<Command>, Error> {
+    let policy = ledger.policy();
     let command = |(name, units): (String, u64)| {
         let index = limit_index(policy, short_text("usage: a name", &name)?);
         let limit = &policy.limits[index.map_err(|why| Error::Invalid(format!("usage: {why}")))?];
@@ -147,12 +148,18 @@ fn read_usage(
                 "usage.{name}: only a quota that counts by `account` alone takes it; for any other, use /v1/record"
             )));
         }
+        let units = count(&format!("usage.{name}"), units)?;
+        let keys = Keys::new([(ACCOUNT_KEY, id)], Vec::new());
+        // The ledger would refuse this too, but only once the account is stored.
+        let usage = ledger.usage(&name, &keys, ledger.stamp().now)?;
+        let replaced = usage.wallet.and_then(|it| it.imported).map_or(0, |it| it.1);
+        if usage.standing.level.used.saturating_sub(replaced) + units > MAX_COUNT {
+            return Err(Rejection::TooLarge(limit.name.clone()).into());
+        }
         Ok(Command::Adjust {
-            adjustment: Adjustment::Import {
-                units: count(&format!("usage.{name}"), units)?,
-            },
+            adjustment: Adjustment::Import { units },
             limit: name,
-            keys: Keys::new([(ACCOUNT_KEY, id)], Vec::new()),
+            keys,
             idempotency: None,
             reference: None,
         })
@@ -215,7 +222,7 @@ impl Admin {
                 "id: differs from the id in the path".to_owned(),
             ));
         }
-        let imports = read_usage(&policy, &id, std::mem::take(&mut body.usage))?;
+        let imports = read_usage(&*self.ledger.read()?, &id, std::mem::take(&mut body.usage))?;
         let account = Arc::new(read_account(
             &policy,
             body,

@@ -46,9 +46,10 @@ impl Retry<'_> {
             Some(group) => ["group", group],
             None => ["operation", &operation.name],
         };
-        // With no amounts, it is what format 1 has stored.
+        // With no amounts and no record, it is what format 1 has stored.
         let amounts = Vec::from_iter(metering.stated_amounts());
-        let work = (!amounts.is_empty()).then(|| codec::encode(&(fingerprint.is_some(), amounts)));
+        let work = (!amounts.is_empty() || metering.record.is_some())
+            .then(|| codec::encode(&(fingerprint.is_some(), amounts, metering.record)));
         let texts = kin.into_iter().chain(fingerprint).map(str::as_bytes);
         let content = digest(ledger, texts.chain(work.as_deref()))?;
         let within = |is_in_scope: &dyn Fn(&str) -> bool| {

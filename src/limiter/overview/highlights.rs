@@ -63,8 +63,12 @@ const WHOLE: u128 = 100 << 56;
 
 /// The share of its limit that a counter has used, in parts of [`WHOLE`]. `None` if it is unlimited.
 fn share(level: Level) -> Option<u128> {
-    let parts = u128::from(level.used) * WHOLE;
-    Some(parts.checked_div(level.allowance?.into()).unwrap_or(WHOLE))
+    let (used, allowance) = level.present()?;
+    Some(
+        (u128::from(used) * WHOLE)
+            .checked_div(allowance.into())
+            .unwrap_or(WHOLE),
+    )
 }
 
 /// Ends early if the node stops.

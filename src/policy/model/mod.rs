@@ -49,6 +49,8 @@ pub struct Policy {
     pub plans: BTreeMap<String, BTreeMap<usize, LimitValue>>,
     /// What a request can bring beside its cost, each with its default.
     pub amounts: BTreeMap<Arc<str>, Option<u64>>,
+    /// The text has `[amounts]` or a `from_request`, which format 1 cannot read even where they say nothing.
+    pub names_metering: bool,
     /// `None` if the text has no such table.
     pub stated_journal: Option<Journal>,
     /// The cap on live records in the ledger.
@@ -74,6 +76,7 @@ impl Default for Policy {
             operations: HashMap::new(),
             plans: BTreeMap::new(),
             amounts: BTreeMap::new(),
+            names_metering: false,
             stated_journal: None,
             max_records: DEFAULT_MAX_RECORDS,
             stated_max_bytes: None,

@@ -74,7 +74,12 @@ pub fn read_sections<'a>(report: &mut Report, toml: &'a DeTable<'a>) -> (Policy,
         has_gateway: root.entry("gateway").is_some(),
     };
 
-    let mut policy = Policy::default();
+    let names_from_request = |it: &Entry| it.node.get_ref().get("from_request").is_some();
+    let mut policy = Policy {
+        names_metering: root.entry("amounts").is_some()
+            || declared.limits.iter().any(names_from_request),
+        ..Policy::default()
+    };
     for entry in &declared.keys {
         if let Some(rule) = read_key(root.report, entry) {
             policy.keys.insert(entry.name.to_owned(), rule);
