@@ -1,12 +1,15 @@
 //! What the commands print. Text from users or from a node is cleaned before it reaches a terminal.
 
 use std::env;
+use std::fs::File;
 use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
 
 use anyhow::Context;
 use clap::builder::styling::{AnsiColor, Style};
 use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::Value;
 
 use crate::policy::Problems;
 use crate::wire::Keys;
@@ -18,12 +21,25 @@ pub const BLANK: &str = "-";
 
 /// A reader that has gone, as `head` does, changes neither what a command does nor its exit code.
 pub fn print(text: &str) -> anyhow::Result<()> {
+    deliver(text.as_bytes()).map(drop)
+}
+
+/// For a command that prints without end: `false` once its reader has gone.
+pub fn deliver(bytes: &[u8]) -> anyhow::Result<bool> {
     let mut stdout = io::stdout().lock();
-    let written = stdout.write_all(text.as_bytes());
-    match written.and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("cannot write to stdout"),
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true).context("cannot write to stdout"),
     }
+}
+
+/// If stdout is a file, makes what was printed outlast a power cut.
+pub fn sync() -> anyhow::Result<()> {
+    let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    if stdout.metadata()?.is_file() {
+        stdout.sync_data().context("cannot write to stdout")?;
+    }
+    Ok(())
 }
 
 pub fn print_line(text: &str) -> anyhow::Result<()> {
@@ -97,6 +113,44 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> St
     table.trim_fmt()
 }
 
+/// A table that is printed in parts. A column widens when a later part needs it to.
+pub struct Columns {
+    /// Until it is printed, with the first rows.
+    header: Option<Vec<String>>,
+    widths: Vec<usize>,
+}
+
+impl Columns {
+    pub fn new(header: &[&str]) -> Columns {
+        Columns {
+            header: Some(header.iter().map(|it| it.to_string()).collect()),
+            widths: vec![0; header.len()],
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.header.is_some()
+    }
+
+    pub fn lines(&mut self, mut rows: Vec<Vec<String>>) -> String {
+        if let Some(header) = self.header.take_if(|_| !rows.is_empty()) {
+            rows.insert(0, header);
+        }
+        for row in &mut rows {
+            for (cell, width) in row.iter_mut().zip(&mut self.widths) {
+                *cell = clean(cell);
+                *width = cell.chars().count().max(*width);
+            }
+        }
+        let line = |row: &Vec<String>| {
+            let cells = row.iter().zip(&self.widths);
+            let line = String::from_iter(cells.map(|(cell, &width)| format!("{cell:width$}  ")));
+            format!("{}\n", line.trim_end())
+        };
+        rows.iter().map(line).collect()
+    }
+}
+
 /// One labelled value on each line.
 pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> String {
     let row = |(label, value): (&str, String)| vec![label.to_owned(), value];
@@ -109,6 +163,17 @@ pub fn or_blank(value: Option<impl ToString>) -> String {
 
 pub fn or_unlimited(count: Option<u64>) -> String {
     count.map_or("unlimited".to_owned(), |count| count.to_string())
+}
+
+pub fn or_never(time: Option<&String>) -> String {
+    time.map_or("never", String::as_str).to_owned()
+}
+
+/// A limit's value or an account's field, as the commands take it.
+pub fn show_value(value: &Value) -> String {
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned)
 }
 
 /// Keys as the commands take them.

@@ -3,9 +3,12 @@
 mod account;
 mod backup;
 mod certs;
+mod charges;
 mod check;
 mod dev;
+mod grant;
 mod member;
+mod overrides;
 mod policy;
 mod restore;
 mod serve;
@@ -36,8 +39,14 @@ pub enum Command {
     Status(Connection),
     /// Ask for a decision, and see it explained limit by limit
     Check(check::Args),
-    /// Show what has been used of a limit, or the open reservations
+    /// Show what has been used of a limit or the open reservations, or export a quota's periods
     Usage(usage::Args),
+    /// Print or follow the journal of charges
+    Charges(charges::Args),
+    /// Add, list or void units that a counter has beside its allowance
+    Grant(grant::Args),
+    /// Set, list or remove single counters' own values
+    Override(overrides::Args),
     /// Read, change or import accounts
     Account(account::Args),
     /// Validate, apply or import a policy, or print the running one
@@ -63,6 +72,9 @@ pub fn run(command: &Command) -> anyhow::Result<ExitCode> {
         Command::Status(args) => block_on(status::run(args)),
         Command::Check(args) => block_on(check::run(args)),
         Command::Usage(args) => block_on(usage::run(args)),
+        Command::Charges(args) => block_on(charges::run(args)),
+        Command::Grant(args) => block_on(grant::run(args)),
+        Command::Override(args) => block_on(overrides::run(args)),
         Command::Account(args) => block_on(account::run(args)),
         Command::Policy(args) => block_on(policy::run(args)),
         Command::Member(args) => block_on(member::run(args)),

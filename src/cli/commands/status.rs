@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use crate::cli::failure::exit_code;
 use crate::cli::flags::connection::Connection;
 use crate::cli::output::{BAD, GOOD, clean, counted, fields, key_pairs, or_blank, paint, table};
-use crate::wire::{Format, Holding, Leap, Member, Notify, Records, Status};
+use crate::wire::{Format, Holding, Journal, Leap, Member, Notify, Records, Status};
 
 pub async fn run(connection: &Connection) -> anyhow::Result<ExitCode> {
     let status = connection.client()?.status().await?;
@@ -39,6 +39,7 @@ fn describe(status: &Status) -> String {
     let size = format!("{} of at most {}", ByteSize(*bytes), ByteSize(*max_bytes));
     details.extend((*max_bytes > 0).then_some(("Size", size)));
     details.extend(largest.iter().map(|it| ("Holds most", holding(it))));
+    details.extend(status.journal.iter().map(|it| ("Journal", journal(it))));
     let format = |it| ("Format", format(it, &status.members));
     details.extend(status.format.iter().map(format));
     details.extend(status.notify.iter().map(|it| ("Webhooks", webhooks(it))));
@@ -119,6 +120,24 @@ fn format(format: &Format, members: &[Member]) -> String {
         _ if active >= newest => active.to_string(),
         true => format!("{active}, about to move to {newest}"),
         false => format!("{active}; {newest} is held back by {}", holders.join(", ")),
+    }
+}
+
+fn journal(journal: &Journal) -> String {
+    let mut text = counted(journal.charges as usize, "charge");
+    if let Some(at) = &journal.oldest_at {
+        text += &format!(" since {at}");
+    }
+    let (bytes, most) = (ByteSize(journal.bytes), ByteSize(journal.max_bytes));
+    text += &format!(", {bytes} of at most {most}");
+    if journal.missing_bytes > 0 {
+        let missing = ByteSize(journal.missing_bytes);
+        text += &format!("; this node has yet to fetch {missing}");
+    }
+    if journal.enabled {
+        text
+    } else {
+        format!("off; {text}")
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod connection;
 pub mod logging;
+pub mod paging;
 pub mod secrets;
 pub mod values;
 

@@ -5,6 +5,8 @@
 
 mod batch;
 mod error;
+#[cfg(feature = "server")]
+mod metering;
 mod node;
 mod reply;
 #[cfg(feature = "server")]
@@ -26,8 +28,9 @@ use self::node::{Node, parse_proxy};
 pub(super) use self::reply::Reply;
 #[cfg(feature = "server")]
 pub use self::{
+    metering::ChargePage,
     node::is_loopback_host,
-    routes::{Answer, Page},
+    routes::{Answer, Download, Page},
 };
 use crate::wire;
 

@@ -16,7 +16,7 @@ use crate::wire::{
 };
 
 /// For a policy of megabytes, or a list sorted out of millions of counters.
-const BULK_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const BULK_TIMEOUT: Duration = Duration::from_secs(30);
 /// A node keeps trying for 15 s, and its last try may take 10 more.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(30);
 const CHUNK_TIMEOUT: Duration = Duration::from_secs(30);
@@ -54,7 +54,7 @@ pub struct Page<'a> {
 }
 
 impl Page<'_> {
-    fn request<'a>(&self, path: &[&'a str]) -> Request<'a> {
+    pub(super) fn request<'a>(&self, path: &[&'a str]) -> Request<'a> {
         let mut request = Request::new(Method::GET, path);
         request.timeout = BULK_TIMEOUT;
         request.query.push(("limit", self.rows.to_string()));
@@ -75,17 +75,15 @@ impl Transport {
         self.round(request, &mut Tally::default(), Ok).await
     }
 
-    async fn fetch<T: DeserializeOwned>(&self, request: Request<'_>) -> Result<Answer<T>, Error> {
+    pub(super) async fn fetch<T: DeserializeOwned>(
+        &self,
+        request: Request<'_>,
+    ) -> Result<Answer<T>, Error> {
         self.send(&request).await?.success()?.read()
     }
 
-    /// A limit's refusal is a decision, not an error.
-    pub async fn decide(
-        &self,
-        body: &CheckBody,
-        reserves: bool,
-    ) -> Result<Answer<Decision>, Error> {
-        let route = if reserves { "reserve" } else { "check" };
+    /// The `route` is `check`, `reserve` or `record`. A limit's refusal is a decision, not an error.
+    pub async fn decide(&self, body: &CheckBody, route: &str) -> Result<Answer<Decision>, Error> {
         let mut request = Request::new(Method::POST, &["v1", route]).json(body);
         request.is_repeatable = body.dry_run;
         request.allow_wait(body.wait_ms);
@@ -93,10 +91,8 @@ impl Transport {
     }
 
     pub async fn usage(&self, limit: &str, keys: &Keys) -> Result<Answer<Usage>, Error> {
-        let mut request = Request::new(Method::GET, &["v1", "usage", limit]);
-        let keys = keys.0.iter().map(|(name, value)| (&**name, value.clone()));
-        request.query.extend(keys);
-        self.fetch(request).await
+        let request = Request::new(Method::GET, &["v1", "usage", limit]);
+        self.fetch(with_keys(request, keys)).await
     }
 
     pub async fn counters(
@@ -232,13 +228,19 @@ impl Transport {
         self.fetch(request).await
     }
 
-    /// From the first node that begins to send one.
     pub async fn backup(&self) -> Result<Download, Error> {
+        self.download(Request::new(Method::GET, &["v1", "backup"]))
+            .await
+    }
+
+    /// From the first node that begins to send it.
+    pub(super) async fn download(&self, request: Request<'_>) -> Result<Download, Error> {
         let mut errors = Vec::new();
         for node in &self.nodes {
             let url = node.url().to_owned();
-            let request = node.request(Method::GET, &["v1", "backup"])?;
-            errors.push(match within(ANSWER_TIMEOUT, &url, request.send()).await {
+            let builder = node.request(request.method.clone(), &request.path)?;
+            let sent = builder.query(&request.query).send();
+            let error = match within(request.timeout, &url, sent).await {
                 Ok(response) if response.status().is_success() => {
                     return Ok(Download { url, response });
                 }
@@ -248,7 +250,11 @@ impl Transport {
                     Error::answered(url, status, body.unwrap_or_default())
                 }
                 Err(error) => error,
-            });
+            };
+            if error.is_final() {
+                return Err(error);
+            }
+            errors.push(error);
         }
         Err(Error::most_telling(errors))
     }
@@ -272,6 +278,12 @@ async fn within<T>(
 ) -> Result<T, Error> {
     let late = |_| Error::timed_out(url);
     (timeout(limit, step).await.map_err(late)?).map_err(|error| Error::transport(url, error))
+}
+
+pub(super) fn with_keys<'a>(mut request: Request<'a>, keys: &'a Keys) -> Request<'a> {
+    let keys = keys.0.iter().map(|(name, value)| (&**name, value.clone()));
+    request.query.extend(keys);
+    request
 }
 
 fn to_account(method: Method, id: &str) -> Request<'_> {

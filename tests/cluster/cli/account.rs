@@ -2,8 +2,9 @@
 
 use serde_json::json;
 
-use super::{POLICY, command_at, run, run_at};
+use super::{METERED, POLICY, command_at, run, run_at};
 use crate::support::cluster::Cluster;
+use crate::support::wait_until;
 
 #[test]
 fn set_changes_only_the_fields_that_it_names() {
@@ -67,4 +68,51 @@ fn an_id_is_only_ever_text() {
         set(id).exits(0).prints(&format!("Account {id}\n"));
     }
     set("..").exits(1).complains("cannot be a name");
+}
+
+#[test]
+fn a_value_by_key_replaces_the_last_one_whole_and_is_taken_as_it_is_shown() {
+    let cluster = Cluster::start(1, METERED);
+    let set = |value: &str| {
+        let mut command = command_at(&cluster[0], "account set acme");
+        let shown = run(command.arg(format!("--override=input={value}")))
+            .exits(0)
+            .stdout;
+        shown.split_once("input=").unwrap().1.trim().to_owned()
+    };
+    let first = set(
+        r#"{ by = "model", values = { a = { per_seat = 1, min = 5 }, b = 2_000 }, default = 3 }"#,
+    );
+    assert_eq!(
+        first,
+        r#"{"by":"model","values":{"a":{"per_seat":1,"min":5},"b":2000},"default":3}"#
+    );
+    for value in [
+        r#"{"by":"model","values":{"a":{"per_seat":2},"c":"unlimited"}}"#,
+        r#"{"by":"account","values":{"acme":1}}"#,
+        r#"{"per_seat":7}"#,
+        &first,
+    ] {
+        assert_eq!(set(value), value);
+    }
+}
+
+#[test]
+fn a_change_is_scheduled_shown_and_cleared() {
+    let cluster = Cluster::start(1, POLICY);
+    let set = |flags: &str| run_at(&cluster[0], &format!("account set acme {flags}"));
+    set("--plan pro --seats 3").exits(0).never_says("Scheduled");
+    set("--at 2090-01-01 --seats 9").exits(0);
+    set("--at 2090-02-01 --unset plan --override units=5")
+        .prints("Plan pro\nSeats 3")
+        .prints("Scheduled at 2090-02-01T00:00:00.000Z\n unset plan\n overrides={\"units\":5}")
+        .never_says("seats=9");
+    set("--seats 4").prints("Scheduled at 2090-02-01");
+    set("--unset scheduled").exits(0).never_says("Scheduled");
+    set("--at 2090-01-01").exits(2).complains("needs a change");
+
+    set("--at 100ms --unset plan").exits(0);
+    wait_until("the plan to end", || {
+        cluster[0].usage("units?account=acme")["limit"] == 400
+    });
 }

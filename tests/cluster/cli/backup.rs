@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use super::charges::units;
 use super::{Run, command, run, run_at};
 use crate::common::{
     Load, await_log, await_voters, checkpointing, copy_tree, costing, files_under, joining,
@@ -103,6 +104,32 @@ fn a_backup_under_load_brings_back_everything_of_a_destroyed_cluster() {
     new[1].check(&repeatable()).has(json!({"replayed": true}));
     let confirmed = new[2].confirm(&open).is(200).has(json!({"units": 4}));
     assert!(confirmed.number("/log_index") > index);
+}
+
+#[test]
+fn a_restored_journal_has_the_charges_before_the_backup_and_goes_on_from_their_cursor() {
+    let (old, new) = (Cluster::start(1, POLICY), Cluster::new(1, POLICY));
+    let spend = |node: &Node, cost| node.check(&costing("spend", "a", cost)).is(200);
+    let charges = |node: &Node, flags: &str| run_at(node, &format!("charges --json {flags}"));
+    let [file, within, past] = ["backup", "within", "past"].map(|it| old.dir.path().join(it));
+    let [within, past] = [within, past].map(|it| format!("--cursor-file {}", it.display()));
+    spend(&old[0], 1);
+    spend(&old[0], 2);
+    let before = charges(&old[0], &within).exits(0).stdout;
+    assert_eq!(units(&before), [1, 2]);
+    run_at(&old[0], &format!("backup {}", file.display())).exits(0);
+    spend(&old[0], 3);
+    charges(&old[0], &past).exits(0);
+    old[0].stop();
+
+    restore(&file, &new[0].data_dir).exits(0);
+    new.start_stopped();
+    assert_eq!(charges(&new[0], "").exits(0).stdout, before);
+    spend(&new[0], 4);
+    assert_eq!(units(&charges(&new[0], &within).exits(0).stdout), [4]);
+    charges(&new[0], &past)
+        .exits(1)
+        .has(json!({"error": {"code": "foreign_cursor"}}));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{POLICY, command_at, run, run_at};
+use super::{METERED, POLICY, command_at, run, run_at};
 use crate::support::cluster::Cluster;
 
 #[test]
@@ -103,4 +103,37 @@ fn a_closed_stdout_keeps_the_exit_code() {
         let ended = run(command_at(&cluster[0], line).stdout(writer));
         assert_eq!(ended.exits(code).stderr, "");
     }
+}
+
+#[test]
+fn amounts_and_stated_limits_reach_a_check_and_a_record() {
+    let cluster = Cluster::start(1, METERED);
+    let check = |line: &str| run_at(&cluster[0], &format!("check {line}"));
+    let complete = |flags: &str| check(&format!("complete account=a model=large {flags}"));
+    complete("--amount tokens=30 --amount micro_usd=60")
+        .exits(0)
+        .prints("input admits 30 40 10")
+        .prints("budget admits 60 100 40");
+    complete("--amount tokens=1_000 --amount micro_usd=65 --record")
+        .exits(0)
+        .prints("Recorded: complete")
+        .prints("budget counts 100 100 0")
+        .prints("Uncharged 25 over budget");
+    complete("").exits(1).complains("tokens");
+    complete("--amount token=1").exits(1).complains("tokens");
+    complete("--amount tokens=1 --amount tokens=2")
+        .exits(2)
+        .complains("twice");
+    complete("--amount tokens=1.5")
+        .exits(2)
+        .complains("whole number");
+    complete("--record --dry-run").exits(2);
+    check("spend account=a --record --at 1990-01-01 --json")
+        .has(json!({"error": {"code": "behind_history"}}));
+
+    let stated = "other account=a --request-limit anything=1/2h";
+    check(stated).exits(0).prints("anything admits 1 1 0");
+    check(stated).exits(1);
+    check("other account=a --request-limit anything=5").prints("anything admits 1 5 4");
+    run_at(&cluster[0], "usage anything").prints("account=a window_ms=7200000 1 ");
 }

@@ -179,9 +179,17 @@ fn the_printed_request_is_admitted_by_any_policy() {
         blocked = { limits = ["closed"] }
         login = { limits = ["guesses", "body"] }
     "#;
+    let metered = r#"
+        amounts = { tokens = { default = 500 }, micro_usd = {} }
+        [limits]
+        input = { kind = "rate", window = "1h", counts = "tokens", per = ["model"], limit = { by = "model", values = { closed = 0, open = 9 }, default = 0 } }
+        prepaid = { kind = "quota", limit = 0, period = "forever", counts = "micro_usd" }
+        [operations]
+        complete = { limits = ["input", "prepaid"] }
+    "#;
     let seats = include_str!("../../../cluster/policies/seats.toml");
     let endpoints = include_str!("../../../cluster/policies/endpoints.toml");
-    for policy in [awkward, seats, endpoints] {
+    for policy in [awkward, metered, seats, endpoints] {
         let desk = Desk::new();
         write(desk.dir.path(), "policy.toml", policy);
         let _dev = desk.start(&mut desk.dev("--nodes 1 --policy policy.toml"));

@@ -68,9 +68,12 @@ fn numbers_are_read_as_exports_write_them() {
     import(r#"{"id": 1, "seats": "1.200"}"#).exits(1);
     // As a float, this is no longer the id that was exported.
     import(r#"{"id": 9007199254740993.0}"#).exits(1);
-    import("id,seats\n1,2\n")
+    import(r#"{"id": 7, "usage": {"units": "30", "total": null}, "scheduled": {"at": "2090-01-01T00:00:00Z", "seats": 2.0}}"#).exits(0);
+    cluster[0].usage("units?account=7").has(json!({"used": 30}));
+    account("7").has(json!({"seats": 12, "scheduled": {"seats": 2}}));
+    import(r#"{"id": 1, "usage": {"units": 1.5}}"#)
         .exits(1)
-        .complains("CSV cannot be imported");
+        .complains("`usage.units`: expected a whole");
     import("[\n{\"id\": 1},\n{\"id\": 2},\n]\n")
         .exits(1)
         .complains("is not valid JSON: trailing comma at line 4");

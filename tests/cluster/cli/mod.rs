@@ -2,10 +2,14 @@
 
 mod account;
 mod backup;
+mod charges;
 mod check;
 mod dev;
+mod export;
 mod failover;
+mod grant;
 mod import;
+mod import_csv;
 mod import_envoy;
 mod member;
 mod policy;
@@ -44,6 +48,26 @@ search = { limits = ["burst", "trial", "units"], routes = ["GET /{account}/searc
 spend = { limits = ["units"] }
 upload = { limits = ["upload_size", "total"] }
 job = { limits = ["slots"] }
+"#;
+
+const METERED: &str = r#"
+[amounts]
+tokens = {}
+micro_usd = { default = 5_000 }
+
+[limits]
+units = { kind = "quota", limit = 10_000, period = "year", per = ["account"], history = 2 }
+input = { kind = "rate", window = "1h", counts = "tokens", per = ["account", "model"], limit = { by = "model", values = { large = 40 }, default = 200 } }
+budget = { kind = "quota", limit = 100, period = "year", counts = "micro_usd", per = ["account"], overage = "cap" }
+anything = { kind = "rate", limit = 60, window = "1h", per = ["account"], from_request = true }
+
+[plans.pro]
+units = 50_000
+
+[operations]
+spend = { limits = ["units"] }
+complete = { limits = ["input", "budget"] }
+other = { limits = ["anything"] }
 "#;
 
 /// A command that has ended, and asserts on itself.

@@ -6,7 +6,7 @@ use super::{POLICY, command, run, run_at, write};
 use crate::support::cluster::Cluster;
 
 /// As Notepad saves it, and as Windows PowerShell's `>` does in either byte order.
-fn variants(text: &str) -> [Vec<u8>; 3] {
+pub fn variants(text: &str) -> [Vec<u8>; 3] {
     let text = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     let utf16 = |bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
     [

@@ -1,9 +1,12 @@
 //! A file of accounts: JSON Lines, a JSON array, or the indented objects that `jq` prints.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
+use super::sheet::Entry;
 use crate::policy::MAX_COUNT;
 use crate::wire::{AccountBody, MAX_BODY_BYTES};
 
@@ -21,28 +24,26 @@ struct Line {
     overrides: Option<Map<String, Value>>,
     time_zone: Option<String>,
     billing_day: Option<Value>,
+    scheduled: Option<Map<String, Value>>,
+    usage: Option<Map<String, Value>>,
 }
 
-/// Each account's text, and the number of the line where it starts.
-pub fn entries(text: &str) -> Result<Vec<(usize, &str)>, String> {
+/// Each account's text, and the number of the line where it starts. `None` if the file is not JSON at all.
+pub fn entries(text: &str) -> Result<Option<Vec<(usize, &str)>>, String> {
     // Files that were joined have a byte-order mark at the start of any line.
     let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}'));
     let lines = (1..).zip(lines).filter(|(_, line)| !line.trim().is_empty());
     let text = text.trim_start_matches('\u{feff}');
     let objects: serde_json::Result<Vec<&RawValue>> = match lines.clone().next() {
-        None => return Ok(Vec::new()),
+        None => return Ok(Some(Vec::new())),
         Some((_, first)) if first.trim() == "{" => serde_json::Deserializer::from_str(text)
             .into_iter()
             .collect(),
         _ if is_array(text.trim()) => serde_json::from_str(text),
         _ if lines.clone().any(|(_, line)| line.trim().starts_with('{')) => {
-            return Ok(lines.collect());
+            return Ok(Some(lines.collect()));
         }
-        _ => {
-            return Err(format!(
-                "is not JSON, and CSV cannot be imported: {EXPECTED}"
-            ));
-        }
+        _ => return Ok(None),
     };
     let objects = objects.map_err(|error| format!("is not valid JSON: {error}"))?;
     let (mut number, mut counted) = (1, 0);
@@ -52,7 +53,7 @@ pub fn entries(text: &str) -> Result<Vec<(usize, &str)>, String> {
         counted = start;
         (number, object)
     });
-    Ok(numbered.collect())
+    Ok(Some(numbered.collect()))
 }
 
 /// One that was cut off counts too, so that the error says so.
@@ -62,7 +63,7 @@ fn is_array(text: &str) -> bool {
 }
 
 /// The account's id, and the fields that the text names, with any `null`.
-pub fn read_entry(text: &str) -> Result<(String, Map<String, Value>), String> {
+pub fn read_entry(text: &str) -> Result<Entry, String> {
     if !text.trim_start().starts_with('{') {
         return Err(EXPECTED.to_owned());
     }
@@ -99,6 +100,20 @@ pub fn read_entry(text: &str) -> Result<(String, Map<String, Value>), String> {
         .iter_mut()
         .flat_map(Map::values_mut)
         .for_each(respell_numbers);
+    let mut scheduled = line.scheduled;
+    (scheduled.iter_mut().flatten())
+        .filter(|it| ["seats", "billing_day", "overrides"].contains(&it.0.as_str()))
+        .for_each(|it| respell_numbers(it.1));
+    let mut usage = BTreeMap::new();
+    for (limit, units) in line
+        .usage
+        .into_iter()
+        .flatten()
+        .filter(|it| !it.1.is_null())
+    {
+        let units = count(&format!("usage.{limit}"), Some(units))?;
+        usage.extend(units.map(|units| (limit, units)));
+    }
     let account = AccountBody {
         id: None,
         plan: line.plan,
@@ -107,7 +122,8 @@ pub fn read_entry(text: &str) -> Result<(String, Map<String, Value>), String> {
         overrides,
         time_zone: line.time_zone,
         billing_day: count("billing_day", line.billing_day)?,
-        ..AccountBody::default()
+        scheduled,
+        usage,
     };
     let mut named: Map<String, Value> =
         serde_json::from_str(text).map_err(|it| without_line(&it))?;

@@ -2,8 +2,9 @@
 
 mod import;
 mod lines;
+mod patch;
+mod sheet;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
@@ -12,7 +13,8 @@ use serde_json::{Map, Value, json};
 
 use crate::cli::failure::misuse;
 use crate::cli::flags::connection::Connection;
-use crate::cli::output::{BLANK, clean, fields, or_blank};
+use crate::cli::flags::values;
+use crate::cli::output::{BLANK, clean, fields, or_blank, show_value};
 use crate::wire::Account;
 
 #[derive(clap::Args)]
@@ -42,14 +44,8 @@ enum Action {
         /// The value of the key `account`
         id: String,
     },
-    /// Store every account in a JSON Lines file, and keep the fields that it does not name
-    Import {
-        /// One object on each line, such as {"id": "acme", "seats": 3}; `-` reads stdin
-        file: PathBuf,
-        /// Put the fields that a line does not name back to their defaults
-        #[arg(long)]
-        replace: bool,
-    },
+    /// Store every account in a CSV or JSON Lines file, and keep the fields that it does not name
+    Import(import::Args),
 }
 
 #[derive(clap::Args)]
@@ -69,7 +65,7 @@ struct Changes {
     /// The day on which its months begin
     #[arg(long, value_name = "DAY", value_parser = value_parser!(u64).range(1..=31))]
     billing_day: Option<u64>,
-    /// Its own value for a limit: a number, unlimited, or '{ per_seat = 10, min = 50 }'
+    /// Its own value for a limit: a number, unlimited, '{ per_seat = 10, min = 50 }' or '{ by = "model", values = { large = 40 } }'
     #[arg(long = "override", value_name = "LIMIT=VALUE", value_parser = read_override)]
     overrides: Vec<(String, Value)>,
     /// Put a field back to its default
@@ -78,6 +74,9 @@ struct Changes {
     /// Remove its own value for one limit
     #[arg(long, value_name = "LIMIT", value_delimiter = ',')]
     unset_override: Vec<String>,
+    /// Make these changes then, in the place of any that are scheduled: a time, a date in UTC, or a duration from now
+    #[arg(long, value_name = "WHEN", value_parser = values::instant)]
+    at: Option<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -90,6 +89,7 @@ enum Field {
     #[value(alias = "billing_day")]
     BillingDay,
     Overrides,
+    Scheduled,
 }
 
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
@@ -102,9 +102,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
             connection.show(&account, describe)?;
         }
         Action::Set { id, changes } => {
-            let account = client
-                .store_account(id, &changes.merge_patch()?, false)
-                .await?;
+            let account = patch::send(&client, id, changes.merge_patch()?).await?;
             connection.show(&account, describe)?;
         }
         Action::Delete { id } => {
@@ -115,9 +113,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
                 format!("Deleted {id}, which was:\n\n{}", describe(account))
             })?;
         }
-        Action::Import { file, replace } => {
-            return import::run(&client, file, *replace, connection.json).await;
-        }
+        Action::Import(args) => return import::run(args, &client, connection.json).await,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -148,7 +144,16 @@ impl Changes {
                 return Err(misuse(format!("`{name}` cannot be both set and unset")));
             }
         }
-        Ok(patch)
+        let Some(at) = &self.at else {
+            return Ok(patch);
+        };
+        if fields.is_empty() || fields.contains_key("scheduled") {
+            return Err(misuse(
+                "--at needs a change to make then, such as --plan free; to clear one, give --unset scheduled alone",
+            ));
+        }
+        patch["at"] = at.as_str().into();
+        Ok(json!({"scheduled": patch}))
     }
 }
 
@@ -160,7 +165,6 @@ impl Field {
     }
 }
 
-/// Takes the value as a policy writes it, or as `account get` shows it. The cluster judges it.
 fn read_override(text: &str) -> Result<(String, Value), String> {
     let form = "write LIMIT=VALUE, such as monthly=5000; --unset-override removes one";
     let (limit, value) = text.split_once('=').ok_or(form)?;
@@ -168,12 +172,7 @@ fn read_override(text: &str) -> Result<(String, Value), String> {
     if limit.is_empty() || value.is_empty() {
         return Err(form.to_owned());
     }
-    let mut value = match value.parse::<toml::Value>() {
-        Ok(value) => json!(value),
-        Err(_) => serde_json::from_str(value).unwrap_or_else(|_| value.into()),
-    };
-    import::replace_whole(&mut value);
-    Ok((limit.to_owned(), value))
+    Ok((limit.to_owned(), values::limit_value(value)))
 }
 
 fn describe(account: &Account) -> String {
@@ -190,8 +189,18 @@ fn describe(account: &Account) -> String {
     }
     for (index, (limit, value)) in account.overrides.iter().enumerate() {
         let label = if index == 0 { "Overrides" } else { "" };
-        let value = value.as_str().map_or(value.to_string(), str::to_owned);
-        lines.push((label, format!("{limit}={value}")));
+        lines.push((label, format!("{limit}={}", show_value(value))));
+    }
+    if let Some(change) = &account.scheduled {
+        lines.push((
+            "Scheduled",
+            format!("at {}", or_blank(change.get("at").map(show_value))),
+        ));
+        let line = |(field, value): (&String, &Value)| match value {
+            Value::Null => ("", format!("unset {field}")),
+            value => ("", format!("{field}={}", show_value(value))),
+        };
+        lines.extend(change.iter().filter(|it| it.0 != "at").map(line));
     }
     fields(lines)
 }

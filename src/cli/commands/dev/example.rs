@@ -1,7 +1,7 @@
 //! A first request that any given policy admits.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
@@ -12,6 +12,7 @@ use crate::wire::Keys;
 pub struct Example {
     operation: String,
     keys: Keys,
+    amounts: BTreeMap<String, u64>,
     needs_size: bool,
     needs_reserve: bool,
 }
@@ -24,8 +25,9 @@ impl Example {
             limits.any(|limit| limit.kind.name() == kind)
         };
         let operation = policy.operations.values().min_by_key(|operation| {
+            let keys = sample_keys(policy, operation);
             let mut limits = policy.limits_at(&operation.limits);
-            let fits = limits.all(|limit| has_room(limit, operation.cost));
+            let fits = limits.all(|limit| has_room(limit, &keys, operation.cost));
             (
                 Reverse(fits),
                 has(operation, "lockout"),
@@ -35,12 +37,19 @@ impl Example {
                 &operation.name,
             )
         })?;
-        let limits = policy.limits_at(&operation.limits);
-        let names: BTreeSet<&String> = limits.flat_map(|limit| &limit.per).collect();
-        let key = |name: &String| (name.clone(), sample_value(policy, name).to_owned());
+        let keys = sample_keys(policy, operation);
+        // Even one with a default, which may be too large. A quota that only grants fill admits 0.
+        let mut amounts = BTreeMap::new();
+        for limit in policy.limits_at(&operation.limits) {
+            if let Some(name) = &limit.amount {
+                let amount = amounts.entry(name.to_string()).or_insert(1);
+                *amount = u64::from(has_room(limit, &keys, operation.cost)).min(*amount);
+            }
+        }
         Some(Example {
             operation: operation.name.to_string(),
-            keys: Keys(names.into_iter().map(key).collect()),
+            keys,
+            amounts,
             needs_size: has(operation, "size"),
             needs_reserve: has(operation, "lockout"),
         })
@@ -48,6 +57,9 @@ impl Example {
 
     pub fn curl_line(&self, url: &str) -> String {
         let mut body = json!({"operation": self.operation, "keys": self.keys});
+        if !self.amounts.is_empty() {
+            body["amounts"] = json!(self.amounts);
+        }
         if self.needs_size {
             body["size"] = 0.into();
         }
@@ -65,6 +77,8 @@ impl Example {
         let mut words = vec!["check".to_owned(), self.operation.clone()];
         let keys = self.keys.0.iter();
         words.extend(keys.map(|(name, value)| format!("{name}={value}")));
+        let amounts = self.amounts.iter();
+        words.extend(amounts.map(|(name, count)| format!("--amount={name}={count}")));
         words.extend(self.needs_size.then(|| "--size=0".to_owned()));
         words.extend(self.needs_reserve.then(|| "--reserve".to_owned()));
         words
@@ -72,16 +86,42 @@ impl Example {
 }
 
 /// Whether an unused counter, of an account that was never stored, admits a request.
-fn has_room(limit: &Limit, cost: u64) -> bool {
+fn has_room(limit: &Limit, keys: &Keys, cost: u64) -> bool {
     let needed = match limit.counts() {
         _ if limit.kind == Kind::Size => 0,
+        _ if limit.amount.is_some() => 1,
         Counts::Requests => 1,
         Counts::Units => cost,
     };
-    let room = limit
-        .burst()
-        .or(limit.allowance.default().and_then(|it| it.for_seats(1)));
+    let value_of = |name: &str| keys.0.iter().find(|it| it.0 == name).map(|it| &*it.1);
+    let allowance = limit.allowance.pick(value_of);
+    let room = limit.burst().or(allowance.and_then(|it| it.for_seats(1)));
     limit.shadow || room.is_none_or(|room| needed <= room)
+}
+
+/// Where a limit has values by key and no room for the sample, it takes a value that has room.
+fn sample_keys(policy: &Policy, operation: &Operation) -> Keys {
+    let limits = || policy.limits_at(&operation.limits);
+    let names: BTreeSet<&String> = limits().flat_map(|limit| &limit.per).collect();
+    let key = |name: &String| (name.clone(), sample_value(policy, name).to_owned());
+    let mut keys = Keys(names.into_iter().map(key).collect());
+    let refusals = |keys: &Keys| {
+        limits()
+            .filter(|it| !has_room(it, keys, operation.cost))
+            .count()
+    };
+    for table in limits().filter_map(|limit| limit.allowance.by_key()) {
+        for value in table.values.keys() {
+            let mut other = keys.clone();
+            for pair in other.0.iter_mut().filter(|pair| pair.0 == table.by) {
+                pair.1.clone_from(value);
+            }
+            if refusals(&other) < refusals(&keys) {
+                keys = other;
+            }
+        }
+    }
+    keys
 }
 
 fn sample_value(policy: &Policy, key: &str) -> &'static str {

@@ -1,16 +1,16 @@
-//! `quorate usage`: one counter, a limit's most used counters, or the open reservations.
+//! `quorate usage`: one counter, a limit's most used counters, the open reservations, or an export.
+
+mod export;
 
 use std::process::ExitCode;
 
-use clap::value_parser;
-
 use crate::cli::flags::connection::Connection;
+use crate::cli::flags::paging::{Paging, more};
 use crate::cli::flags::values;
-use crate::cli::output::{clean, fields, or_blank, or_unlimited, shell_line, show_keys, table};
-use crate::client::Page;
-use crate::wire::{Code, Counters, Keys, PastPeriod, Reservation, Reservations, Usage};
-
-const DEFAULT_ROWS: u16 = 20;
+use crate::cli::output::{
+    clean, fields, key_pairs, or_blank, or_never, or_unlimited, show_keys, table,
+};
+use crate::wire::{Balance, Code, Counters, Keys, PastPeriod, Reservation, Reservations, Usage};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,7 +18,7 @@ pub struct Args {
     #[arg(value_name = "LIMIT", required_unless_present = "reservations")]
     name: Option<String>,
     /// Picks one counter. With no keys, the most used counters are listed
-    #[arg(value_name = "KEY=VALUE")]
+    #[arg(value_name = "KEY=VALUE", conflicts_with_all = ["rows", "cursor"])]
     keys: Vec<String>,
     /// Another way to give a key
     #[arg(long, value_name = "KEY=VALUE", conflicts_with_all = ["spent", "rows", "cursor", "reservations"])]
@@ -32,12 +32,10 @@ pub struct Args {
     /// List only this operation's reservations
     #[arg(long, value_name = "NAME", conflicts_with = "name")]
     operation: Option<String>,
-    /// The most rows to list, up to 1000 [default: 20]
-    #[arg(long = "limit", value_name = "N", conflicts_with = "keys", value_parser = value_parser!(u16).range(1..=1000))]
-    rows: Option<u16>,
-    /// Go on from where an earlier list ended
-    #[arg(long, conflicts_with = "keys", allow_hyphen_values = true)]
-    cursor: Option<String>,
+    #[command(flatten)]
+    paging: Paging,
+    #[command(flatten)]
+    export: export::Args,
     #[command(flatten)]
     connection: Connection,
 }
@@ -45,6 +43,7 @@ pub struct Args {
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let keys = values::keys(args.keys.iter().chain(&args.key))?;
     let shown = match &args.name {
+        Some(name) if args.export.is_given() => args.export.run(name, &args.connection).await,
         Some(name) => args.show_limit(name, &keys).await,
         None => args.show_reservations().await,
     };
@@ -52,23 +51,18 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
 }
 
 impl Args {
-    fn page(&self) -> Page<'_> {
-        Page {
-            rows: self.rows.unwrap_or(DEFAULT_ROWS),
-            cursor: self.cursor.as_deref(),
-        }
-    }
-
     async fn show_limit(&self, name: &str, keys: &Keys) -> anyhow::Result<()> {
         let client = self.connection.client()?;
-        if !self.spent && self.rows.is_none() && self.cursor.is_none() {
+        if !self.spent && !self.paging.is_given() {
             // Only the cluster knows whether the limit has keys, or just one counter.
             match client.usage(name, keys).await {
                 Err(error) if keys.0.is_empty() && error.is(Code::MissingKey) => {}
                 usage => return self.connection.show(&usage?, describe_counter),
             }
         }
-        let counters = client.counters(name, self.spent, &self.page()).await?;
+        let counters = client
+            .counters(name, self.spent, &self.paging.page())
+            .await?;
         self.connection.show(&counters, |page| {
             if page.counters.is_empty() {
                 let state = if self.spent { "spent" } else { "in use" };
@@ -81,7 +75,7 @@ impl Args {
     async fn show_reservations(&self) -> anyhow::Result<()> {
         let client = self.connection.client()?;
         let operation = self.operation.as_deref();
-        let reservations = client.reservations(operation, &self.page()).await?;
+        let reservations = client.reservations(operation, &self.paging.page()).await?;
         self.connection.show(&reservations, list_reservations)
     }
 }
@@ -94,7 +88,7 @@ fn describe_counter(usage: &Usage) -> String {
     }
     let mut lines = vec![
         ("Limit", format!("{} ({})", usage.name, usage.kind)),
-        ("Keys", show_keys(&usage.keys)),
+        ("Keys", counter_keys(usage)),
         ("Used", used),
         ("Remaining", or_unlimited(usage.remaining)),
     ];
@@ -108,26 +102,63 @@ fn describe_counter(usage: &Usage) -> String {
             .clone()
             .map(|from| ("History from", from)),
     );
-    let history = usage.history.as_deref().unwrap_or_default();
-    if history.is_empty() {
-        return fields(lines);
+    let mut parts = vec![fields(lines)];
+    parts.extend(
+        usage
+            .grants
+            .as_deref()
+            .filter(|it| !it.is_empty())
+            .map(list_grants),
+    );
+    parts.extend(
+        usage
+            .history
+            .as_deref()
+            .filter(|it| !it.is_empty())
+            .map(list_history),
+    );
+    parts.join("\n\n")
+}
+
+/// With the window that requests state, which picks a counter as a key does.
+fn counter_keys(usage: &Usage) -> String {
+    match usage.window_ms {
+        Some(window_ms) => format!("{} window_ms={window_ms}", key_pairs(&usage.keys))
+            .trim_start()
+            .to_owned(),
+        None => show_keys(&usage.keys),
     }
+}
+
+fn list_grants(grants: &[Balance]) -> String {
+    let row = |grant: &Balance| {
+        let expires = or_never(grant.expires_at.as_ref());
+        vec![grant.id.to_string(), grant.remaining.to_string(), expires]
+    };
+    table(&["GRANT", "REMAINING", "EXPIRES"], grants.iter().map(row))
+}
+
+fn list_history(history: &[PastPeriod]) -> String {
+    let has_grants = history.iter().any(|period| period.granted > 0);
+    let mut header = vec!["FROM", "UNTIL", "USED", "OF"];
+    header.extend(has_grants.then_some("GRANTED"));
     let row = |period: &PastPeriod| {
-        vec![
+        let mut row = vec![
             period.start.clone(),
             period.end.clone(),
             period.used.to_string(),
             or_unlimited(period.limit),
-        ]
+        ];
+        row.extend(has_grants.then(|| period.granted.to_string()));
+        row
     };
-    let history = table(&["FROM", "UNTIL", "USED", "OF"], history.iter().map(row));
-    format!("{}\n\n{history}", fields(lines))
+    table(&header, history.iter().map(row))
 }
 
 fn list_counters(page: &Counters) -> String {
     let row = |usage: &Usage| {
         vec![
-            show_keys(&usage.keys),
+            counter_keys(usage),
             usage.used.to_string(),
             or_unlimited(usage.limit),
             usage.reserved.to_string(),
@@ -154,11 +185,4 @@ fn list_reservations(page: &Reservations) -> String {
     };
     let header = ["RESERVATION", "OPERATION", "UNITS", "EXPIRES", "KEYS"];
     table(&header, page.reservations.iter().map(row)) + &more(page.next_cursor.as_deref())
-}
-
-fn more(cursor: Option<&str>) -> String {
-    cursor.map_or_else(String::new, |cursor| {
-        let flag = shell_line(["--cursor", cursor]);
-        format!("\n\nThere are more: raise --limit, or add {flag}")
-    })
 }
