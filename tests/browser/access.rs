@@ -75,7 +75,13 @@ fn the_files_need_no_token_and_the_figures_an_admins() {
         assert!(policy.starts_with("default-src 'none'; script-src 'self';"));
         assert!(!policy.contains("unsafe"), "{policy}");
     }
-    for route in ["", "/highlights", "/policy", "/usage?account=a"] {
+    for route in [
+        "",
+        "/highlights",
+        "/policy",
+        "/usage?account=a",
+        "/spending?account=a",
+    ] {
         let path = format!("/v1/overview{route}");
         let with =
             |token| (cluster[0].client()).send("GET", &path, &[("quorate-token", token)], "");

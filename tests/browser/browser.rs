@@ -214,6 +214,18 @@ impl Browser {
         self.evaluate(&format!("document.activeElement.matches({selector:?})")) == true
     }
 
+    /// Asserts that nothing scrolls sideways, or spills out of its card or cell.
+    #[track_caller]
+    pub fn fits_narrow_screens(&self) {
+        for width in [320, PHONE.0, 768] {
+            self.resize((width, PHONE.1));
+            assert_eq!(self.evaluate("document.documentElement.scrollWidth"), width);
+            let spilling = "[...document.querySelectorAll('.card, td')]
+                .filter((it) => it.scrollWidth > it.clientWidth).map((it) => it.innerText)";
+            assert_eq!(self.evaluate(spilling), json!([]), "at {width}");
+        }
+    }
+
     /// Saves the page from its top to the end of what matches `down_to`.
     pub fn photograph(&self, name: &str, down_to: &str) {
         let clip = self.evaluate(&format!(

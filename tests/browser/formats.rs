@@ -1,7 +1,7 @@
 //! The cluster's format, and who keeps it from the next.
 
 use crate::browser::Browser;
-use crate::scene::{POLICY, three_nodes};
+use crate::scene::{ENTER, POLICY, three_nodes};
 use crate::support::cluster::Cluster;
 
 #[test]
@@ -15,6 +15,8 @@ fn a_member_that_holds_the_format_back_is_named_with_the_cause() {
     page.sees("#notices", "n2 runs with --hold-format 1.");
     assert!(!page.text("#notices").contains("n3"));
     page.photograph("format-held", "#members");
+    page.fill("#account-id", &format!("acme{ENTER}"));
+    page.sees("#daily", "The cluster keeps no journal until format 2.");
 
     cluster[2].kill();
     page.sees(

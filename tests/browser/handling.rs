@@ -95,11 +95,5 @@ fn a_phone_needs_no_sideways_scroll_in_light_or_dark() {
 
     page.click("#check summary");
     page.click("#policy summary");
-    for width in [320, PHONE.0, 768] {
-        page.resize((width, PHONE.1));
-        assert_eq!(page.evaluate("document.documentElement.scrollWidth"), width);
-        let spilling = "[...document.querySelectorAll('.card, td')]
-            .filter((it) => it.scrollWidth > it.clientWidth).map((it) => it.innerText)";
-        assert_eq!(page.evaluate(spilling), serde_json::json!([]), "at {width}");
-    }
+    page.fits_narrow_screens();
 }

@@ -71,6 +71,7 @@ fn an_open_page_writes_nothing_and_a_hidden_one_asks_nothing() {
     page.sees("#nearest", "acme");
     page.fill("#account-id", &format!("acme{ENTER}"));
     page.sees("#account", "25 of 1,000");
+    page.sees("#charges", "No charge in the last 31 days.");
     page.lets_time_pass();
 
     page.evaluate(

@@ -17,3 +17,4 @@ mod formats;
 mod handling;
 mod live;
 mod routes;
+mod spending;

@@ -1,5 +1,6 @@
 //! The page at `/ui`. Its files hold no figures, so they need no token.
 
+mod balance;
 mod overview;
 mod spending;
 
@@ -32,6 +33,7 @@ const FILES: &[(&str, &str)] = files![
     "styles/base.css",
     "styles/panels.css",
     "scripts/api.js",
+    "scripts/chart.js",
     "scripts/dom.js",
     "scripts/format.js",
     "scripts/gate.js",
@@ -45,6 +47,7 @@ const FILES: &[(&str, &str)] = files![
     "panels/highlights.js",
     "panels/members.js",
     "panels/policy.js",
+    "panels/spending.js",
     "panels/traffic.js",
 ];
 

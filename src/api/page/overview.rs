@@ -6,14 +6,15 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
+use super::balance::{self, ShownCounter};
 use super::spending::get_spending;
 use crate::api::access::Role::Admin;
-use crate::api::http::{counters, members, reservations};
-use crate::api::json::Json;
+use crate::api::http::{members, reservations};
+use crate::api::json::{Json, merge};
 use crate::api::route::{Params, Reply, Route, Shared, examples};
 use crate::api::text;
 use crate::consensus::Traffic;
-use crate::ledger::Time;
+use crate::ledger::{Account, Time};
 use crate::limiter::TRAFFIC_SECONDS;
 use crate::policy::{Kind, Limit, PERIODS, word_for};
 use crate::wire::{self, Code::*};
@@ -33,22 +34,25 @@ pub fn routes() -> Vec<Route> {
             },
         }],
     });
+    let shown = |usage| merge(usage, json!({"grants": null}));
     let highlights = json!({
-        "at": examples::NOW, "nearest": [examples::counter()], "refusing": [],
+        "at": examples::NOW, "nearest": [shown(examples::counter())], "refusing": [],
         "reservations": [examples::open_reservation()],
         "totals": {"from_80": 0, "from_95": 0, "refusing": 0, "reservations": 1},
     });
     let usages = json!({
-        "account": {"plan": "pro", "seats": 5, "overridden": []}, "usages": [examples::rate_usage(), examples::raised_usage()],
+        "account": {"plan": "pro", "seats": 5, "overridden": [], "scheduled": null},
+        "usages": [examples::rate_usage(), shown(examples::raised_usage())],
     });
     let spending =
         json!({"days": [{"date": "2027-01-10", "quotas": {}}], "latest": [examples::charge()]});
     let outline = json!({
-        "version": 1, "secret_keys": [], "text": examples::POLICY,
+        "version": 1, "secret_keys": [], "amounts": [], "text": examples::POLICY,
         "operations": [{"name": "export", "cost": 250, "limits": ["burst", "monthly"]}],
         "limits": [{
             "name": "burst", "kind": "rate", "limit": 10, "per": ["account"], "window_ms": 10_000,
             "period": null, "optional": false, "shadow": false, "delays": false, "unshared": false,
+            "amount": null, "from_request": false, "rolls_over": false,
         }],
     });
     vec![
@@ -164,7 +168,7 @@ struct Highlights {
     /// When the walk over the ledger began. One walk serves all callers for 2 s or more.
     at: String,
     /// Counters of all quotas, by the share of its own limit that each has used.
-    nearest: Vec<wire::Usage>,
+    nearest: Vec<ShownCounter>,
     /// Counters that refused a request in the last minute, at any node. The limits take turns, each
     /// with its most used first.
     refusing: Vec<RefusingCounter>,
@@ -195,13 +199,16 @@ struct HighlightTotals {
 async fn get_highlights(limiter: Shared) -> Reply<Highlights> {
     let found = limiter.overview.highlights().await?;
     let refused = limiter.overview.refusing().await?;
-    let usages = counters::describe(&limiter, refused.counters.iter().map(|it| &it.0), false)?;
+    let usages = balance::describe(&limiter, refused.counters.iter().map(|it| &it.0), false)?;
     let times = refused.counters.iter().map(|it| text::instant(it.1));
     let refusing = usages.into_iter().zip(times);
-    let refusing = refusing.map(|(usage, refused_at)| RefusingCounter { usage, refused_at });
+    let refusing = refusing.map(|(it, refused_at)| RefusingCounter {
+        usage: it.usage,
+        refused_at,
+    });
     Ok(Json(Highlights {
         at: text::instant(found.at),
-        nearest: counters::describe(&limiter, &found.nearest, false)?,
+        nearest: balance::describe(&limiter, &found.nearest, false)?,
         refusing: refusing.collect(),
         reservations: reservations::describe_open(&limiter, &found.reservations)?,
         totals: HighlightTotals {
@@ -219,7 +226,7 @@ struct Usages {
     #[schema(required)]
     account: Option<AccountTerms>,
     /// One for each limit that counts by exactly these keys.
-    usages: Vec<wire::Usage>,
+    usages: Vec<ShownCounter>,
 }
 
 /// What decides an account's limits.
@@ -228,20 +235,61 @@ struct AccountTerms {
     #[schema(required)]
     plan: Option<String>,
     seats: u64,
-    /// The limits for which it has a value of its own.
-    overridden: Vec<String>,
+    /// Those of `usages` for which it has a value of its own.
+    overridden: Vec<Arc<str>>,
+    #[schema(required)]
+    scheduled: Option<ScheduledTerms>,
+}
+
+/// The account after a change that waits for its time.
+#[derive(Serialize, ToSchema)]
+struct ScheduledTerms {
+    at: String,
+    #[schema(required)]
+    plan: Option<String>,
+    seats: u64,
+    /// The account's other fields that change then.
+    also: Vec<&'static str>,
 }
 
 async fn get_usages(limiter: Shared, keys: Params<wire::Keys>) -> Reply<Usages> {
     let (account, usages) = limiter.reads.usages(&keys?.0)?;
-    Ok(Json(Usages {
-        account: account.map(|account| AccountTerms {
+    let account = account.map(|account| {
+        let overridden = usages.iter().filter_map(|usage| {
+            let limit = &usage.policy.limits[usage.standing.limit];
+            let value_of = |name: &str| {
+                let position = limit.per.iter().position(|it| it == name)?;
+                usage.standing.key.parts().nth(position)
+            };
+            let own = account.overrides.get(&*limit.name)?.pick(value_of);
+            own.map(|_| limit.name.clone())
+        });
+        AccountTerms {
             plan: account.plan.clone(),
             seats: account.seats,
-            overridden: account.overrides.keys().cloned().collect(),
-        }),
-        usages: counters::describe(&limiter, &usages, true)?,
-    }))
+            overridden: overridden.collect(),
+            scheduled: scheduled_terms(&account),
+        }
+    });
+    let usages = balance::describe(&limiter, &usages, true)?;
+    Ok(Json(Usages { account, usages }))
+}
+
+fn scheduled_terms(account: &Account) -> Option<ScheduledTerms> {
+    let at = account.scheduled.as_ref()?.at;
+    let then = account.changed_by(at)?;
+    let fields = [
+        ("type", then.account_type != account.account_type),
+        ("overrides", then.overrides != account.overrides),
+        ("time_zone", then.time_zone != account.time_zone),
+        ("billing_day", then.billing_day != account.billing_day),
+    ];
+    Some(ScheduledTerms {
+        at: text::instant(at),
+        plan: then.plan,
+        seats: then.seats,
+        also: fields.iter().filter(|it| it.1).map(|it| it.0).collect(),
+    })
 }
 
 /// The policy that the answering node has, with or without a quorum.
@@ -252,6 +300,8 @@ struct Outline {
     limits: Vec<OutlinedLimit>,
     /// In the order of their names.
     operations: Vec<OutlinedOperation>,
+    /// What a request can bring beside its cost.
+    amounts: Vec<OutlinedAmount>,
     /// The names of the keys that are secret, or sealed as credentials.
     secret_keys: Vec<String>,
     /// The TOML.
@@ -263,7 +313,7 @@ struct OutlinedLimit {
     name: Arc<str>,
     #[schema(example = "quota")]
     kind: &'static str,
-    /// As in the policy: a number, `"unlimited"`, or `{"per_seat", "min", "max"}`.
+    /// As in the policy: a number, `"unlimited"`, `{"per_seat", "min", "max"}` or `{"by", "values", "default"}`.
     limit: Value,
     per: Vec<String>,
     /// A rate's or a lockout's.
@@ -278,6 +328,20 @@ struct OutlinedLimit {
     delays: bool,
     /// Whether each node counts it alone.
     unshared: bool,
+    /// What it counts in the place of a request's cost.
+    #[schema(required)]
+    amount: Option<Arc<str>>,
+    /// Whether a request may state its value.
+    from_request: bool,
+    /// Whether what a period leaves of it is kept for the next.
+    rolls_over: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+struct OutlinedAmount {
+    name: Arc<str>,
+    #[schema(required)]
+    default: Option<u64>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -298,11 +362,16 @@ async fn get_outline(limiter: Shared) -> Reply<Outline> {
     });
     let mut operations: Vec<_> = operations.collect();
     operations.sort_by(|a, b| a.name.cmp(&b.name));
+    let amounts = policy.amounts.iter().map(|(name, default)| OutlinedAmount {
+        name: name.clone(),
+        default: *default,
+    });
     let secrets = (policy.key_rules()).filter(|(_, rule)| rule.secret || rule.is_sealed);
     Ok(Json(Outline {
         version,
         limits: policy.limits.iter().map(outline).collect(),
         operations,
+        amounts: amounts.collect(),
         secret_keys: secrets.map(|(name, _)| name.to_owned()).collect(),
         text: policy.text.clone(),
     }))
@@ -326,5 +395,8 @@ fn outline(limit: &Limit) -> OutlinedLimit {
         shadow: limit.shadow,
         delays: matches!(&limit.kind, Kind::Rate(rate) if rate.max_delay_ms > 0),
         unshared: matches!(&limit.kind, Kind::Rate(rate) if !rate.shared),
+        amount: limit.amount.clone(),
+        from_request: limit.from_request,
+        rolls_over: limit.quota().is_some_and(|it| it.rollover.is_some()),
     }
 }

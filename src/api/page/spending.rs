@@ -15,9 +15,9 @@ use crate::wire::{Charge, Keys};
 /// One account's last 31 days.
 #[derive(Serialize, ToSchema)]
 pub struct Spending {
-    /// Oldest first. They go back only as far as the journal does, and as 200,000 charges reach.
+    /// Oldest first. A day is left out unless the node can add up the whole of it.
     days: Vec<Day>,
-    /// Up to 20 of those days' charges, newest first.
+    /// Up to 20 charges of the 31 days, newest first.
     latest: Vec<Charge>,
 }
 

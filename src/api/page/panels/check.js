@@ -1,6 +1,6 @@
 // The form that tries a check. Its fields are those that the chosen operation's limits need.
 
-/** @import { Decision, Outline } from "../scripts/api.js" */
+/** @import { Counts, Decision, Outline } from "../scripts/api.js" */
 /** @import { Attributes } from "../scripts/dom.js" */
 
 import * as api from "../scripts/api.js";
@@ -55,9 +55,17 @@ function drawFields() {
       spellcheck: "false",
     }),
   );
+  const counted = outline?.amounts.filter(({ name }) => limits.some(({ amount }) => amount === name)) ?? [];
+  const amounts = counted.map(({ name, default: usual }) =>
+    field(name, `amounts.${name}`, {
+      ...COUNT,
+      placeholder: usual ?? (!binding.some(({ amount }) => amount === name) && "optional"),
+    }),
+  );
   show(
     fields,
     ...keys,
+    ...amounts,
     field("Cost", "cost", { ...COUNT, placeholder: operation?.cost }),
     limits.some(({ kind }) => kind === "size") && field("Size in bytes", "size", COUNT),
   );
@@ -77,12 +85,20 @@ function field(label, path, attributes) {
 function request() {
   const filled = [...fields.querySelectorAll("input")].filter(({ value }) => value !== "");
   const values = filled.map(({ dataset, value }) => ({ path: dataset.path ?? "", value }));
-  const keys = values.filter(({ path }) => path.startsWith("keys."));
-  const counts = values.filter(({ path }) => !path.startsWith("keys."));
+  /** @param {string} prefix */
+  const under = (prefix) =>
+    values.flatMap(({ path, value }) =>
+      path.startsWith(prefix) ? { path: path.slice(prefix.length), value } : [],
+    );
+  /** @param {typeof values} given */
+  const counts = (given) => Object.fromEntries(given.map(({ path, value }) => [path, Number(value)]));
+  const amounts = under("amounts.");
   return {
     operation: operations.value,
-    keys: Object.fromEntries(keys.map(({ path, value }) => [path.slice("keys.".length), value])),
-    ...Object.fromEntries(counts.map(({ path, value }) => [path, Number(value)])),
+    keys: Object.fromEntries(under("keys.").map(({ path, value }) => [path, value])),
+    ...counts(values.filter(({ path }) => !path.includes("."))),
+    // A node of an earlier version knows no such field.
+    amounts: amounts.length > 0 ? counts(amounts) : undefined,
     dry_run: dryRun.checked,
     // The answer is wanted now, even of an operation that queues.
     wait_ms: 0,
@@ -98,7 +114,7 @@ async function send() {
   const body = request();
   try {
     const { status, decision } = await api.check(body);
-    show(answer, ...drawDecision(status, decision));
+    show(answer, ...drawDecision(status, decision, body.amounts));
   } catch (error) {
     if (!(error instanceof api.Failure)) {
       throw error;
@@ -117,23 +133,26 @@ async function send() {
 /**
  * @param {number} status
  * @param {Decision} decision
+ * @param {Counts | undefined} amounts
  */
-function verdict(status, { allowed, dry_run, cost, delay_ms, refused_by, retry_after_ms }) {
+function verdict(status, { allowed, dry_run, cost, delay_ms, refused_by, retry_after_ms }, amounts) {
   if (!allowed) {
     const retry = retry_after_ms ? `Retry in ${format.roughly(retry_after_ms)}.` : "Waiting will not help.";
     return notice("warn", `${dry_run ? "Would be refused" : "Refused"} by ${refused_by} (${status}).`, retry);
   }
   const delay = delay_ms ? `, after a delay of ${format.roughly(delay_ms)}` : "";
+  const brought = amounts ? `, and brought ${format.amounts(amounts)}` : "";
   return dry_run
     ? notice("good", `Would be admitted${delay}.`, "Nothing was spent.")
-    : notice("good", `Admitted${delay}.`, `It cost ${format.plural(cost, "unit")}.`);
+    : notice("good", `Admitted${delay}.`, `It cost ${format.plural(cost, "unit")}${brought}.`);
 }
 
 /**
  * @param {number} status
  * @param {Decision} decision
+ * @param {Counts | undefined} amounts
  */
-function drawDecision(status, decision) {
+function drawDecision(status, decision, amounts) {
   const rows = decision.limits.map((limit) => ({
     key: limit.name,
     cells: [
@@ -144,7 +163,7 @@ function drawDecision(status, decision) {
   }));
   const json = html("pre", {}, JSON.stringify(decision, null, 2));
   return [
-    verdict(status, decision),
+    verdict(status, decision, amounts),
     rows.length > 0 && table([["Limit", "main"], ["Used"], ["Left", "number"]], rows),
     html("details", {}, html("summary", {}, "The JSON"), json),
   ];

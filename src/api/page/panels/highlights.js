@@ -82,8 +82,8 @@ function draw(found) {
 }
 
 /** @param {Usage} usage */
-function identity({ name, keys }) {
-  return JSON.stringify([name, keys]);
+function identity({ name, keys, window_ms }) {
+  return JSON.stringify([name, keys, window_ms]);
 }
 
 /** @param {Highlights} found */
@@ -128,7 +128,11 @@ function drawRefusing({ refusing: all, totals }) {
     key: identity(usage),
     cells: [
       subjectButton(usage.keys),
-      [usage.name, small(format.usedOf(usage), ` at ${format.clock(Date.parse(usage.refused_at))}`)],
+      [
+        usage.name,
+        usage.window_ms !== undefined && `, over ${format.exactly(usage.window_ms)}`,
+        small(format.usedOf(usage), ` at ${format.clock(Date.parse(usage.refused_at))}`),
+      ],
       roomAgain(usage),
     ],
   }));
@@ -152,10 +156,14 @@ function drawReservations({ reservations: all, totals }) {
     return [empty("No reservation is open.")];
   }
   const [shown, more] = reservations.fold(all, `Show the oldest ${all.length}`);
-  const rows = shown.map(({ id, operation, keys, units, expires_at }) => ({
+  const rows = shown.map(({ id, operation, keys, units, amounts, expires_at }) => ({
     key: id,
     cells: [
-      [subject(keys), small(`${operation} · `, html("code", {}, id))],
+      [
+        subject(keys),
+        small(`${operation} · `, html("code", {}, id)),
+        amounts && small(format.amounts(amounts)),
+      ],
       format.count(units),
       format.until(expires_at, now),
     ],

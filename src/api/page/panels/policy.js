@@ -1,10 +1,13 @@
 // The policy: its limits and operations in outline, and its text.
 
-/** @import { Limit, Outline, Status } from "../scripts/api.js" */
+/** @import { Allowance, Limit, Outline, Status } from "../scripts/api.js" */
 
 import { find, html, show } from "../scripts/dom.js";
 import * as format from "../scripts/format.js";
-import { empty, foot, Panel, small, table } from "../scripts/widgets.js";
+import { empty, foot, Panel, small, table, userText } from "../scripts/widgets.js";
+
+/** A limit may have a thousand values by key. The TOML has the rest. */
+const MOST_VALUES = 4;
 
 const panel = new Panel("policy");
 
@@ -52,7 +55,7 @@ function drawOutline({ limits, operations }) {
   const [someOperations, moreOperations] = panel.fold(operations, "Show all");
   const limitRows = someLimits.map((limit) => ({
     key: limit.name,
-    cells: [[limit.name, small(traits(limit))], allowance(limit), limit.per.join(", ") || "All callers"],
+    cells: [[limit.name, small(traits(limit))], allowances(limit), limit.per.join(", ") || "All callers"],
   }));
   const operationRows = someOperations.map(({ name, cost, limits }) => ({
     key: name,
@@ -67,33 +70,57 @@ function drawOutline({ limits, operations }) {
 }
 
 /** @param {Limit} limit */
-function traits({ kind, optional, shadow, delays, unshared }) {
+function traits({ kind, optional, shadow, delays, unshared, from_request, rolls_over }) {
   const words = [
     kind,
     optional && "optional",
     shadow && "in shadow",
     delays && "delays",
     unshared && "each node alone",
+    from_request && "a request may set it",
+    rolls_over && "rolls over",
   ];
   return words.filter(Boolean).join(", ");
 }
 
 /** @param {Limit} limit */
-function allowance({ kind, limit, window_ms, period }) {
-  if (typeof limit === "string") {
-    return "Unlimited";
+function allowances(limit) {
+  const value = limit.limit;
+  if (typeof value !== "object" || !("by" in value)) {
+    return allowance(limit, value);
   }
-  const span = {
+  const named = Object.entries(value.values);
+  const shown = named.slice(0, MOST_VALUES);
+  return [
+    ...shown.map(([key, own]) =>
+      html("div", {}, small(userText(`${value.by}=${key}`)), ...allowance(limit, own)),
+    ),
+    named.length > shown.length && small(`and ${format.count(named.length - shown.length)} more`),
+    value.default !== undefined &&
+      html("div", {}, small(`any other ${value.by}`), ...allowance(limit, value.default)),
+  ];
+}
+
+/**
+ * @param {Limit} limit
+ * @param {Allowance} value
+ */
+function allowance({ kind, amount, window_ms, period }, value) {
+  if (typeof value === "string") {
+    return ["Unlimited"];
+  }
+  const per = {
     rate: `in ${format.exactly(window_ms ?? 0)}`,
     lockout: `failures in ${format.exactly(window_ms ?? 0)}`,
     quota: period === "forever" ? "in all" : `a ${period}`,
     concurrency: "at once",
     size: "bytes",
   }[kind];
-  if (typeof limit === "number") {
-    return `${format.count(limit)} ${span}`;
+  const span = amount === null ? per : `${amount} ${per}`;
+  if (typeof value === "number") {
+    return [`${format.count(value)} ${span}`];
   }
-  const { per_seat, min, max } = limit;
+  const { per_seat, min, max } = value;
   const bounds = [
     min && `at least ${format.count(min)}`,
     max !== undefined && `at most ${format.count(max)}`,

@@ -2,6 +2,7 @@
 
 /**
  * @typedef {Record<string, string>} Keys
+ * @typedef {Record<string, number>} Counts
  *
  * @typedef {object} Status
  * @property {string} node
@@ -12,6 +13,7 @@
  * @property {{total: number, max: number, bytes: number, max_bytes: number,
  *   largest: {keys: Record<string, string>, tag: string, cap: string, limit?: string,
  *   percent: number}[]}} records
+ * @property {{enabled: boolean, oldest_at: string | null}} [journal]
  * @property {{waiting: number, dropped: number, failures: number, unreachable: boolean,
  *   last_error?: string | null}} [notify]
  * @property {{name: string, newest_format: number | null, hold_format?: number}[]} members
@@ -34,11 +36,19 @@
  * @property {Member[]} members
  * @property {{active: number, newest: number, held_by: string[]}} format
  *
- * @typedef {{limit: number | null, used: number}} Level
+ * @typedef {{limit: number | null, used: number, past?: number}} Level
  * @typedef {Level & {start: string, end: string}} PastPeriod
  * @typedef {Level & {name: string, kind: string, keys: Keys, reserved: number, top_up?: number,
- *   reset_at: string | null, history?: PastPeriod[]}} Usage
- * @typedef {{id: string, operation: string, keys: Keys, units: number, expires_at: string}} Reservation
+ *   reset_at: string | null, window_ms?: number, history?: PastPeriod[], balance?: Balance}} Usage
+ * @typedef {{id: string, operation: string, keys: Keys, units: number, expires_at: string,
+ *   amounts?: Counts}} Reservation
+ *
+ * @typedef {object} Balance
+ * @property {number} allowance_used
+ * @property {number | null} allowance_remaining
+ * @property {{id: string, units: number, remaining: number, starts_at: string | null,
+ *   expires_at: string | null, note: string | null}[]} grants
+ * @property {number} total
  *
  * @typedef {object} Highlights
  * @property {string} at
@@ -47,14 +57,24 @@
  * @property {Reservation[]} reservations
  * @property {{from_80: number, from_95: number, refusing: number, reservations: number}} totals
  *
+ * @typedef {{plan: string | null, seats: number}} Terms
+ * @typedef {Terms & {at: string, also: string[]}} Scheduled
+ *
  * @typedef {object} Usages
- * @property {{plan: string | null, seats: number, overridden: string[]} | null} account
+ * @property {(Terms & {overridden: string[], scheduled: Scheduled | null}) | null} account
  * @property {Usage[]} usages
+ *
+ * @typedef {{id: string, at: string, type: string, operation: string | null, keys: Keys, labels: Keys,
+ *   quotas: Counts, uncharged?: Counts}} Charge
+ * @typedef {{days: {date: string, quotas: Counts}[], latest: Charge[]}} Spending
+ *
+ * @typedef {number | string | {per_seat: number, min?: number, max?: number}} Allowance
+ * @typedef {{by: string, values: Record<string, Allowance>, default?: Allowance}} ByKey
  *
  * @typedef {object} Limit
  * @property {string} name
  * @property {string} kind
- * @property {number | string | {per_seat: number, min?: number, max?: number}} limit
+ * @property {Allowance | ByKey} limit
  * @property {string[]} per
  * @property {number | null} window_ms
  * @property {string | null} period
@@ -62,11 +82,15 @@
  * @property {boolean} shadow
  * @property {boolean} delays
  * @property {boolean} unshared
+ * @property {string | null} amount
+ * @property {boolean} from_request
+ * @property {boolean} rolls_over
  *
  * @typedef {object} Outline
  * @property {number} version
  * @property {Limit[]} limits
  * @property {{name: string, cost: number, limits: string[]}[]} operations
+ * @property {{name: string, default: number | null}[]} amounts
  * @property {string[]} secret_keys
  * @property {string} text
  *
@@ -182,6 +206,13 @@ export const highlights = () => get("v1/overview/highlights", 60_000);
  * @returns {Promise<Usages>}
  */
 export const usages = (keys) => get(`v1/overview/usage?${new URLSearchParams(keys)}`);
+
+/**
+ * A node that lacks part of the journal fetches it first.
+ * @param {string} account
+ * @returns {Promise<Spending>}
+ */
+export const spending = (account) => get(`v1/overview/spending?${new URLSearchParams({ account })}`, 60_000);
 
 /**
  * A refusal is an answer like an admission.

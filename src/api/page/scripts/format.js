@@ -1,11 +1,12 @@
 // Numbers, times and keys as people read them.
 
-/** @import { Keys, Level } from "./api.js" */
+/** @import { Counts, Keys, Level } from "./api.js" */
 
 const WHOLE = new Intl.NumberFormat("en");
 const TENTHS = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact" });
 const CLOCK = new Intl.DateTimeFormat("en", { timeStyle: "medium", hourCycle: "h23" });
+const MOMENT = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeStyle: "medium" });
 const DAY = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeZone: "UTC" });
 
 /** @type {[string, number][]} */
@@ -20,6 +21,8 @@ export const count = WHOLE.format;
 export const compact = COMPACT.format;
 /** The time of day in the reader's zone, from milliseconds since 1970. */
 export const clock = CLOCK.format;
+/** The same, with the date. */
+export const moment = MOMENT.format;
 
 /** @param {number} perSecond */
 export function rate(perSecond) {
@@ -32,6 +35,13 @@ export function rate(perSecond) {
  */
 export function plural(number, noun) {
   return `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+}
+
+/** @param {Counts} counts */
+export function amounts(counts) {
+  return Object.entries(counts)
+    .map(([name, number]) => `${count(number)} ${name}`)
+    .join(", ");
 }
 
 /**
@@ -71,13 +81,14 @@ export function until(time, now) {
 
 /**
  * Rounded down, so that 100% means that nothing is left. Null if there is no limit.
+ * It leaves out earlier grants, or a fresh one would look nearly spent after many of them.
  * @param {Level} level
  */
-export function percent({ used, limit }) {
+export function percent({ used, limit, past = 0 }) {
   if (limit === null) {
     return null;
   }
-  return limit === 0 ? 100 : Number((BigInt(used) * 100n) / BigInt(limit));
+  return limit <= past ? 100 : Number((BigInt(Math.max(used - past, 0)) * 100n) / BigInt(limit - past));
 }
 
 /** @param {Level} level */

@@ -7,6 +7,7 @@ import * as check from "../panels/check.js";
 import * as highlights from "../panels/highlights.js";
 import * as members from "../panels/members.js";
 import * as policy from "../panels/policy.js";
+import * as spending from "../panels/spending.js";
 import * as traffic from "../panels/traffic.js";
 import * as api from "./api.js";
 import * as gate from "./gate.js";
@@ -52,6 +53,7 @@ function draw(status, overview) {
   if (status.has_quorum) {
     highlights.follow(now);
     account.follow(now);
+    spending.follow(now, status);
   } else {
     pause("this node has no quorum");
   }
@@ -79,6 +81,7 @@ function fail(error) {
 function pause(why) {
   highlights.pause(why);
   account.pause(why);
+  spending.pause(why);
 }
 
 // A hidden tab asks nothing, so what it shows on its return is old until the next answer.

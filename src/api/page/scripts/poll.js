@@ -3,6 +3,7 @@
 export class Poll {
   #everyMs;
   #ask;
+  #restFactor;
   #timer = 0;
   #isOn = false;
   #isAsking = false;
@@ -13,10 +14,12 @@ export class Poll {
   /**
    * @param {number} everyMs
    * @param {() => Promise<() => void>} ask Gives what to do with the answer, if it is still wanted.
+   * @param {number} restFactor It rests at least this many times as long as an answer took, up to a minute.
    */
-  constructor(everyMs, ask) {
+  constructor(everyMs, ask, restFactor = 0) {
     this.#everyMs = everyMs;
     this.#ask = ask;
+    this.#restFactor = restFactor;
     document.addEventListener("visibilitychange", () => this.#run());
   }
 
@@ -53,7 +56,12 @@ export class Poll {
       }
     } finally {
       this.#isAsking = false;
-      const rest = Math.max(this.#everyMs - (performance.now() - started), this.#everyMs / 2);
+      const took = performance.now() - started;
+      const rest = Math.max(
+        this.#everyMs - took,
+        this.#everyMs / 2,
+        Math.min(took * this.#restFactor, 60_000),
+      );
       this.#timer = setTimeout(() => this.#run(), this.#isWanted ? 0 : rest);
     }
   }

@@ -148,10 +148,17 @@ export function table(columns, rows) {
   return html("table", {}, html("thead", {}, html("tr", {}, ...headings)), html("tbody", {}, ...lines));
 }
 
+/**
+ * What a user chose, which may be long and run in either direction.
+ * @param {string} text
+ */
+export function userText(text) {
+  return html("span", { class: "value", title: text }, text);
+}
+
 /** @param {Keys} keys */
 export function subject(keys) {
-  const text = format.subject(keys);
-  return html("span", { class: "value", title: text }, text);
+  return userText(format.subject(keys));
 }
 
 /**
