@@ -30,6 +30,7 @@ mod keys;
 mod late_charges;
 mod limits;
 mod live_policy;
+mod metering;
 mod monitoring;
 mod neighbours;
 mod openapi;

@@ -33,7 +33,7 @@ fn policy(address: &str) -> String {
 }
 
 /// Nothing listens at the receiver's address until a test has it do so.
-fn start(size: usize) -> (Cluster, String, Ports) {
+pub fn start(size: usize) -> (Cluster, String, Ports) {
     let ports = Ports::claim();
     let address = ports.address(0);
     let cluster = Cluster::new(size, &policy(&address)).with_command(|_, command| {
@@ -52,24 +52,24 @@ fn wait_for_outbox(node: &Node, what: &str, holds: impl Fn(&Value) -> bool) {
     wait_until(what, || holds(&node.status()["notify"]));
 }
 
-struct Receiver(TcpListener);
+pub struct Receiver(TcpListener);
 
 /// A request whose signatures hold, and which has yet to be answered.
-struct Hook {
+pub struct Hook {
     id: String,
-    body: Value,
+    pub body: Value,
     stream: TcpStream,
 }
 
 impl Receiver {
-    fn at(address: &str) -> Receiver {
+    pub fn at(address: &str) -> Receiver {
         let listener = TcpListener::bind(address).unwrap();
         listener.set_nonblocking(true).unwrap();
         Receiver(listener)
     }
 
     #[track_caller]
-    fn next(&self) -> Hook {
+    pub fn next(&self) -> Hook {
         let (stream, _) = wait_for("a webhook", || self.0.accept().ok());
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         let mut reader = BufReader::new(&stream);
@@ -106,7 +106,7 @@ impl Receiver {
 }
 
 impl Hook {
-    fn answer(self, status: u16) -> Hook {
+    pub fn answer(self, status: u16) -> Hook {
         self.answer_with(status, "")
     }
 

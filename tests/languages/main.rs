@@ -8,6 +8,7 @@ pub mod support;
 
 mod common;
 
+mod cloudevents;
 mod examples;
 mod spec;
 mod webhooks;

@@ -139,6 +139,29 @@ impl Node {
         self.get(&format!("/v1/usage/{counter}")).is(200)
     }
 
+    /// Reads the journal to its end, with a query such as `account=a`.
+    #[track_caller]
+    pub fn charges(&self, query: &str) -> Vec<Value> {
+        let (mut charges, mut cursor) = (Vec::new(), String::new());
+        loop {
+            let page = self
+                .get(&format!("/v1/charges?after={cursor}&{query}"))
+                .is(200);
+            charges.extend_from_slice(page["charges"].as_array().unwrap());
+            if page["has_more"] == false {
+                return charges;
+            }
+            cursor = page.string("/next_cursor");
+        }
+    }
+
+    /// The rows of an export, named as in `monthly?from=2027-01-01`.
+    #[track_caller]
+    pub fn export(&self, range: &str) -> Vec<Value> {
+        let text = self.get(&format!("/v1/export/{range}")).is(200).text;
+        Vec::from_iter(text.lines().map(|line| serde_json::from_str(line).unwrap()))
+    }
+
     #[track_caller]
     pub fn put_account(&self, id: &str, account: &Value) -> Answer {
         self.send("PUT", &format!("/v1/accounts/{id}"), account.to_string())
@@ -148,4 +171,10 @@ impl Node {
     pub fn status(&self) -> Answer {
         self.get("/v1/status").is(200)
     }
+}
+
+/// What some charges of the journal come to in one quota.
+pub fn total(charges: &[Value], quota: &str) -> i64 {
+    let units = charges.iter().filter_map(|it| it["quotas"][quota].as_i64());
+    units.sum()
 }

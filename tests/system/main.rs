@@ -7,7 +7,9 @@
 pub mod support;
 
 mod clocks;
+mod full_disk;
 mod leaps;
+mod months;
 mod syncs;
 mod travellers;
 mod webhooks;
