@@ -56,7 +56,12 @@ fn a_sheet_gives_the_same_accounts_however_it_was_saved() {
         node.send("DELETE", "/v1/accounts/é, Inc", "").has(account);
     }
 
-    import(&cluster, "id,plan,seats\n007,,5", "").exits(0);
+    import(
+        &cluster,
+        "id,plan,Full Name,seats\n007,,Bond,5",
+        "--skip-column full_name",
+    )
+    .exits(0);
     node.get("/v1/accounts/007")
         .has(json!({"plan": "pro", "seats": 5}));
     import(
@@ -140,6 +145,12 @@ fn a_bad_sheet_names_the_row_the_column_and_the_cause_and_changes_nothing() {
             "id,usage.input\nok,1",
             "only a quota that counts by `account` alone",
         ),
+        ("id,seats\nok,1\nb\0,1", "holds a control character"),
+        (
+            "```\nid,seats\nok,1\n```",
+            "row 4: ````` looks like a total or a remark",
+        ),
+        ("type,seats\naccount,1", "a header that has an `id` column"),
         ("ok,1\nb,2", "a header that has an `id` column"),
     ] {
         import(&cluster, text, "").exits(1).complains(fault);

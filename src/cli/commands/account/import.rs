@@ -15,7 +15,7 @@ use serde_json::{Map, Value, json};
 
 use super::lines::{entries, read_entry};
 use super::patch;
-use super::sheet::{self, DecimalMark, Entry, Grid};
+use super::sheet::{self, Entry, Grid};
 use crate::cli::failure::exit_code;
 use crate::cli::file;
 use crate::cli::output::{clean, counted, note, print_line, progress_bar};
@@ -36,9 +36,8 @@ pub struct Args {
     /// Put the fields that a line does not name back to their defaults
     #[arg(long)]
     replace: bool,
-    /// What begins a fraction, for CSV in which a number such as 1.200 could be read both ways
-    #[arg(long, value_name = "MARK")]
-    decimal_mark: Option<DecimalMark>,
+    #[command(flatten)]
+    sheet: sheet::Options,
 }
 
 enum Setback {
@@ -108,7 +107,7 @@ impl Import<'_> {
             ));
         }
         let policy = Policy::compile(&self.client.policy().await?);
-        match sheet::read(&grid, self.args.decimal_mark, &policy) {
+        match sheet::read(&grid, &self.args.sheet, &policy) {
             Ok(accounts) => {
                 let accounts = accounts.into_iter().map(|(number, it)| (number, Ok(it)));
                 self.store_all(accounts).await?;

@@ -86,7 +86,7 @@ impl Column {
             Some(Column::Override(name)) => Ok(Column::Override(limit(&name)?.name.to_string())),
             Some(column) => Ok(column),
             None => Err(format!(
-                "the columns are id, plan, seats, type, time_zone, billing_day, usage.LIMIT and overrides.LIMIT{}",
+                "the columns are id, plan, seats, type, time_zone, billing_day, usage.LIMIT and overrides.LIMIT, and --skip-column passes over any other{}",
                 suggestion(closest(heading, FIELDS.iter().map(|it| it.0)))
             )),
         }
@@ -120,6 +120,9 @@ impl Column {
     ) -> Result<Value, String> {
         if cell.contains('\n') {
             return Err("it holds a line break; is a quote left open?".to_owned());
+        }
+        if cell.contains(char::is_control) {
+            return Err(format!("{} holds a control character", quote(cell)));
         }
         match self {
             Column::Id => read_id(cell, policy).map(Value::from),

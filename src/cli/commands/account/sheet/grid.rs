@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use super::column::Column;
+use super::number::is_number;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How far down the header may be.
@@ -24,6 +25,7 @@ pub struct Grid {
 
 impl Grid {
     /// The header is the row with an id column and the most other known ones, under any separator.
+    /// One such cell among numbers is rather an account whose type is `account`.
     pub fn read(text: &str) -> Option<Grid> {
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let first_line = text.lines().next()?.trim_matches(['\u{feff}', '"']);
@@ -39,9 +41,12 @@ impl Grid {
             let first = filled(separator).take(HEADER_WITHIN_ROWS).enumerate();
             first.filter_map(move |(index, row)| {
                 let known = Vec::from_iter(row.cells.iter().filter_map(|it| Column::named(it)));
-                known
-                    .contains(&Column::Id)
-                    .then_some((known.len(), index, separator))
+                let has_numbers = row.cells.iter().any(|it| is_number(it));
+                (known.contains(&Column::Id) && (known.len() > 1 || !has_numbers)).then_some((
+                    known.len(),
+                    index,
+                    separator,
+                ))
             })
         });
         let (_, index, separator) = headers.min_by_key(|it| Reverse(it.0))?;

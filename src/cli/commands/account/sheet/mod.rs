@@ -15,7 +15,7 @@ use serde_json::{Map, Value, json};
 use self::column::{Column, fold};
 pub use self::grid::Grid;
 use self::grid::Row;
-pub use self::number::DecimalMark;
+use self::number::DecimalMark;
 use crate::policy::{Policy, quote};
 use crate::wire::MAX_BODY_BYTES;
 
@@ -24,15 +24,27 @@ pub type Entry = (String, Map<String, Value>);
 /// Each with the number of its row.
 type Faults = Vec<(usize, String)>;
 
+#[derive(clap::Args)]
+pub struct Options {
+    /// What begins a fraction, for CSV in which a number such as 1.200 could be read both ways
+    #[arg(long, value_name = "MARK")]
+    decimal_mark: Option<DecimalMark>,
+    /// A column of the CSV to pass over, such as a name or a remark
+    #[arg(long, value_name = "HEADING")]
+    skip_column: Vec<String>,
+}
+
 /// Every account with the number of its row, or else every fault.
 pub fn read(
     grid: &Grid,
-    mark: Option<DecimalMark>,
+    options: &Options,
     policy: &Policy,
 ) -> Result<Vec<(usize, Entry)>, Faults> {
-    let columns = read_header(&grid.header, policy)?;
+    let columns = read_header(&grid.header, options, policy)?;
     let sheet = Sheet {
-        mark: mark.or_else(|| decimal_mark(grid, &columns)),
+        mark: options
+            .decimal_mark
+            .or_else(|| decimal_mark(grid, &columns)),
         grid,
         columns,
         policy,
@@ -61,11 +73,19 @@ pub fn read(
     }
 }
 
-/// `None` for a column with no heading.
-fn read_header(header: &Row, policy: &Policy) -> Result<Vec<Option<Column>>, Faults> {
+/// `None` for a column that is skipped, or has no heading.
+fn read_header(
+    header: &Row,
+    options: &Options,
+    policy: &Policy,
+) -> Result<Vec<Option<Column>>, Faults> {
     let (mut columns, mut faults) = (Vec::new(), Vec::new());
     for heading in &header.cells {
-        let column = (!heading.is_empty()).then(|| Column::resolve(heading, policy));
+        let is_skipped = options
+            .skip_column
+            .iter()
+            .any(|it| fold(it) == fold(heading));
+        let column = (!heading.is_empty() && !is_skipped).then(|| Column::resolve(heading, policy));
         let column = column.transpose().and_then(|column| match column {
             Some(_) if columns.contains(&column) => Err("an earlier column says the same".into()),
             _ => Ok(column),
@@ -149,7 +169,8 @@ impl Sheet<'_> {
         let is_total = is_last && ["total", "totals", "grandtotal", "sum"].contains(&&*fold(&id));
         let is_remark = fields.is_empty()
             && self.columns.iter().flatten().count() > 1
-            && (id.starts_with('#') || is_last && id.contains(char::is_whitespace));
+            && (id.starts_with('#')
+                || is_last && (id.contains(char::is_whitespace) || fold(&id).is_empty()));
         if is_total || is_remark {
             return Err(format!(
                 "{} looks like a total or a remark; remove the row, or if it is an account, use `quorate account set`",
@@ -163,7 +184,13 @@ impl Sheet<'_> {
     fn check_shape(&self, row: &Row) -> Result<(), String> {
         let separator = char::from(self.grid.separator).escape_default();
         let fix = format!("a value with `{separator}` in it needs quotes around it");
-        let is_unnamed = |index: usize| self.columns.get(index).is_none_or(Option::is_none);
+        let is_unnamed = |index: usize| {
+            self.grid
+                .header
+                .cells
+                .get(index)
+                .is_none_or(String::is_empty)
+        };
         let mut cells = row.cells.iter().enumerate();
         if let Some((index, cell)) = cells.find(|it| !it.1.is_empty() && is_unnamed(it.0)) {
             let (number, cell) = (index + 1, quote(cell));
