@@ -1,8 +1,7 @@
 //! Reading the ledger: one counter's usage, one reservation, and frozen views for the lists and the export.
 
-use std::cell::LazyCell;
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
 
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
@@ -76,17 +75,17 @@ fn usage_of(
 }
 
 /// The closed periods in which a reservation can still be confirmed, by their counters' keys.
-type Unsettled = HashMap<Key, Vec<ChargedSpan>>;
+type Unsettled = BTreeMap<Key, Vec<ChargedSpan>>;
 
 fn rows_of(
     access: &Access,
     key: &Key,
-    stored: &Stored,
+    stored: Option<&Stored>,
     range: [Option<Bound>; 2],
     unsettled: &Unsettled,
 ) -> Vec<Row> {
-    let (demand, counter) = (access.demand(key), access.read(key, stored));
-    let (periods, account) = (Counter::periods_of(Some(&counter)), access.account(key));
+    let (demand, counter) = (access.demand(key), stored.map(|it| access.read(key, it)));
+    let (periods, account) = (Counter::periods_of(counter.as_deref()), access.account(key));
     let calendar = Calendar::new(&access.rules.zones, demand.quota(), demand.account);
     let [from, to] = range.map(|bound| bound.map(|it| it.time(&calendar.zone)));
     let wallet = access
@@ -112,7 +111,17 @@ fn rows_of(
                 && !marks.any(|it| it.start < period.end && period.start < it.end),
         }
     };
-    periods.read(|list| list.iter().filter(is_wanted).map(row).collect())
+    periods.read(|list| {
+        // A hold that is of nothing, or has expired, keeps no period stored, and may yet charge it.
+        let marks = unsettled.get(key).into_iter().flatten();
+        let pending = marks.map(|mark| periods.period(&demand, *mark));
+        let pending = Vec::from_iter(pending.filter(|it| !list.contains(it)));
+        list.iter()
+            .chain(&pending)
+            .filter(is_wanted)
+            .map(row)
+            .collect()
+    })
 }
 
 impl Ledger {
@@ -132,6 +141,12 @@ impl Ledger {
         Ok((index, key, account.cloned()))
     }
 
+    /// From when no period is missing from a quota's history. `None` if it has no periods.
+    pub(super) fn history_from(&self, demand: &Demand, now: Time) -> Option<Time> {
+        let whole_from = self.tables[demand.index].meta.whole_from;
+        Periods::history_from(demand, now).map(|from| from.max(whole_from))
+    }
+
     pub fn usage(&self, name: &str, keys: &Keys, now: Time) -> Result<Usage, Rejection> {
         let (index, key, account) = self.named(name, keys)?;
         let access = Access {
@@ -148,7 +163,7 @@ impl Ledger {
             counter.as_deref(),
         );
         if demand.is_quota() {
-            usage.history_from = Periods::history_from(&demand, now);
+            usage.history_from = self.history_from(&demand, now);
         }
         if let Some(Counter::Quota(periods)) = counter.as_deref() {
             usage.history = periods.history(&demand, usage.history_from, now);
@@ -217,7 +232,7 @@ impl Ledger {
             });
         }
         let calendar = Calendar::new(&self.rules().zones, demand.quota(), None);
-        match (Periods::history_from(&demand, now), range) {
+        match (self.history_from(&demand, now), range) {
             (None, [None, None]) => {}
             (None, _) => {
                 return Err(Rejection::Unsuitable {
@@ -232,6 +247,10 @@ impl Ledger {
                     from,
                 });
             }
+            (Some(from), [None, Some(bound)]) if bound.time(&calendar.zone) <= from => {
+                let field = "to";
+                return Err(Rejection::BehindHistory { field, limit, from });
+            }
             (Some(_), _) => {}
         }
         let (table, open, ended) = (
@@ -240,7 +259,7 @@ impl Ledger {
             self.ended.view().clone(),
         );
         // By the reader, and not under the ledger's lock.
-        let unsettled = LazyCell::new(move || {
+        let unsettled = Arc::new(LazyLock::new(move || {
             let late = ended
                 .iter()
                 .filter(|it| now < it.1.until)
@@ -256,10 +275,20 @@ impl Ledger {
                 marks.extend(Some(hold.held.mark).filter(|it| !marks.contains(it)));
             }
             unsettled
+        }));
+        let frozen = FrozenAccess::new(self.access(index), self.rules().clone(), now);
+        let (counters, all) = (
+            self.tables[index].counters.view().clone(),
+            unsettled.clone(),
+        );
+        let unstored = std::iter::once_with(move || {
+            let keys = all.keys().filter(|key| counters.get(*key).is_none());
+            Vec::from_iter(keys.flat_map(|key| rows_of(&frozen.get(), key, None, range, &all)))
         });
-        Ok(self.walk(index, now, move |access, key, stored| {
-            rows_of(access, key, stored, range, &unsettled)
-        }))
+        let stored = self.walk(index, now, move |access, key, stored| {
+            rows_of(access, key, Some(stored), range, &unsettled)
+        });
+        Ok(unstored.flatten().chain(stored))
     }
 
     /// The stored grants of one quota, or of all, as they are now and in no order.

@@ -48,12 +48,16 @@ impl Ledger {
             matches!(adjustment, Adjustment::TopUp { .. }) && self.counter(&demand).is_none();
         self.check_admins_room(usize::from(idempotency.is_some()) + usize::from(opens_counter))?;
 
+        let owner = self.tables[index].owners.get(&demand.key);
+        let owner = owner.filter(|_| keys.get(ACCOUNT_KEY).is_none()).cloned();
         let note = |ledger: &mut Ledger, kind, at, units: i64| {
             // The other keys, unlike a request's, say nothing of what was charged.
             let account = keys.iter().filter(|it| {
                 it.0 == ACCOUNT_KEY || demand.limit.per.iter().any(|name| name == it.0)
             });
-            let mut charge = Charge::new(kind, at, &Keys::new(account, Vec::new()), reference);
+            let owner = owner.iter().map(|it| (ACCOUNT_KEY, &*it.0));
+            let keys = Keys::new(owner.chain(account), Vec::new());
+            let mut charge = Charge::new(kind, at, &keys, reference);
             charge.quotas.push((demand.limit.name.clone(), units));
             ledger.note_charge(charge);
         };

@@ -38,6 +38,7 @@ impl Ledger {
             (self.tables).change(probe.index, |table| table.meta.is_probed = true);
         }
         demands.retain(|demand| !demand.is_unshared());
+        (demands.iter_mut()).for_each(|demand| self.cut_shadow(demand, None, 0));
         let first = self.first_request(request.idempotency)?;
         let replay = first.map(IdempotencyRecord::replay);
         let is_first = replay.is_none();

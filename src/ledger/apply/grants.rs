@@ -58,10 +58,7 @@ impl Ledger {
         if unused.saturating_add(own + wallet.paid(&period) + terms.units) > MAX_COUNT {
             return Err(Rejection::TooLarge(limit));
         }
-        self.open_wallet(&demand, |wallet, basis| {
-            wallet.add(terms.clone(), now);
-            wallet.pay_debt(basis, wallet.payable_debt(basis));
-        });
+        self.open_wallet(&demand, |wallet, _| wallet.add(terms.clone(), now));
         if let Some(id) = keys.get(ACCOUNT_KEY) {
             self.note_owner(&demand, Some(id));
         }
@@ -148,6 +145,13 @@ impl Ledger {
         }
     }
 
+    /// Comes before a change of a counter's limit, since a period with no use goes by the present one.
+    pub(super) fn store_rollovers(&mut self, index: usize, key: &Key) {
+        if (self.policy().limits[index].quota()).is_some_and(|it| it.rollover.is_some()) {
+            self.tend_wallet(index, key, |_| {});
+        }
+    }
+
     pub(super) fn sweep_grants_and_overrides(&mut self, budget: &mut usize) {
         let now = self.stamp.now;
         let steady = now.minus(self.rules().undoable_ms);
@@ -200,6 +204,7 @@ impl Ledger {
             return Err(Rejection::AlreadyExpired);
         }
         let old = self.access(index).override_of(&key);
+        self.store_rollovers(index, &key);
         (self.tables).change(index, |table| {
             table.overrides.edit(&key, |slot| *slot = value)
         });

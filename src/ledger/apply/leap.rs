@@ -178,6 +178,7 @@ impl Ledger {
             (self.tables).change(index, |table| table.meta.edits.change_times(real));
         }
         (self.settings.billing).edit_where(|_| true, |_, edits| edits.change_times(real));
+        (self.grant_ids).edit_where(|_| true, |_, id| id.review_at = turn.now);
         for index in self.limits_where(|kind| matches!(kind, Kind::Quota(_))) {
             for key in self.tables[index].counters.keys_where(|_, _| true) {
                 self.edit_as_owner(index, &key, Tenant::NONE, |counter, demand| {

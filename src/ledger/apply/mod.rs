@@ -20,6 +20,7 @@ use super::{
     Stamp, Time,
 };
 use crate::env::landmark;
+use crate::policy::Kind;
 
 /// The most reservations that expire, and the most records that are freed, in one batch.
 pub const STEP: usize = 4096;
@@ -144,6 +145,10 @@ impl Ledger {
         if moves {
             let rules = Arc::make_mut(&mut self.settings.rules);
             (rules.format, rules.history_from) = (batch.format, self.stamp.now);
+            let quotas = self.limits_where(|kind| matches!(kind, Kind::Quota(_)));
+            if quotas.iter().any(|it| self.tables[*it].counters.len() > 0) {
+                self.journal.lack(self.stamp.now);
+            }
             // Format 1 has kept nothing by which to undo a leap that its entries have seen.
             if batch.leapt_ms.unsigned_abs() > batch.stamp.now.since(self.stamp.now) {
                 self.leaps.leapt_ms = batch.leapt_ms;

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::decide::Confirmed;
-use crate::ledger::counter::{ChargedSpan, HeldAmount, Periods};
+use crate::ledger::counter::{ChargedSpan, HeldAmount};
 use crate::ledger::state::idempotency::IdempotencyRecord;
 use crate::ledger::{
     Admission, Amounts, Decision, Demand, Ending, Ledger, Outcome, Rejection, ReservationId,
@@ -33,6 +33,7 @@ impl Ledger {
         let accounts = self.accounts_of(request);
         let mut demands = self.demands(&rules, &accounts, request, now)?;
         demands.retain(|demand| !demand.is_unshared());
+        demands.retain(|it| !it.limit.shadow || self.check_history(it, at).is_ok());
         let first = self.first_request(request.idempotency)?;
         let admission = match first.map(IdempotencyRecord::replay) {
             Some(replay) => replay,
@@ -50,18 +51,26 @@ impl Ledger {
         Ok(Outcome::Decision(decision))
     }
 
+    /// Refuses a time whose period a quota no longer keeps.
+    fn check_history(&self, demand: &Demand, at: Time) -> Result<(), Rejection> {
+        let now = self.stamp.now;
+        if demand.is_quota()
+            && self.period_at(demand, at).end <= now
+            && let Some(from) = self.history_from(demand, now).filter(|it| at < *it)
+        {
+            let (field, limit) = ("at", demand.limit.name.clone());
+            return Err(Rejection::BehindHistory { field, limit, from });
+        }
+        Ok(())
+    }
+
     /// Refuses what a quota's period could not keep. Cuts each capped demand to what fits, and gives the rest.
     fn fit_to_periods(&self, demands: &mut [Demand], at: Time) -> Result<Amounts, Rejection> {
         let mut uncharged = Vec::new();
         for demand in demands.iter_mut().filter(|it| it.is_quota()) {
             let (limit, mark) = (&demand.limit.name, self.period_at(demand, at));
-            if mark.end <= self.stamp.now
-                && let Some(from) =
-                    Periods::history_from(demand, self.stamp.now).filter(|it| at < *it)
-            {
-                let (field, limit) = ("at", limit.clone());
-                return Err(Rejection::BehindHistory { field, limit, from });
-            }
+            self.check_history(demand, at)?;
+            self.cut_shadow(demand, Some(mark), 0);
             if demand.is_capped() {
                 let fitting = demand.amount.min(self.room(demand, mark, at));
                 uncharged.extend(
@@ -123,6 +132,9 @@ impl Ledger {
     }
 
     fn charge_closed(&mut self, demand: &Demand, mark: ChargedSpan, at: Time) {
+        self.tables.change(demand.index, |table| {
+            table.meta.counts_from = table.meta.counts_from.min(at)
+        });
         self.edit_wallet(demand, Some(mark), |wallet, basis| {
             wallet.spend(basis, at, demand.amount)
         });

@@ -9,7 +9,7 @@ use crate::ledger::state::edits::{Billing, Edits, Timing};
 use crate::ledger::state::leap::{Kept, KeptId};
 use crate::ledger::table::Record;
 use crate::ledger::{
-    Account, Calendar, Key, Ledger, Outcome, PolicyText, Rejection, ResolvedRequest, Rules,
+    Account, Calendar, Demand, Key, Ledger, Outcome, PolicyText, Rejection, ResolvedRequest, Rules,
     TableId, Time,
 };
 use crate::policy::{self, ACCOUNT_KEY, Kind, Limit, Period, Policy};
@@ -80,6 +80,8 @@ impl Ledger {
         let mut kept = Vec::from_iter(tables.map(Some));
         let now = self.stamp.now;
         let rolls_after = |limit: &Limit| limit.quota().and_then(|it| it.rollover).map(|_| now);
+        let (rules, meters) = (self.rules().clone(), self.format().meters());
+        let steady = now.minus(rules.undoable_ms);
         let tables = new.limits.iter().map(|limit| {
             let is_kept = |it: &usize| counts_alike(&self.settings.rules, &old.limits[*it], new);
             let index = old.limit_index(&limit.name).filter(is_kept);
@@ -91,9 +93,19 @@ impl Ledger {
                     is_probed: false,
                     edits: Edits::default(),
                     rolls_after: rolls_after(limit),
+                    counts_from: if meters { steady } else { Time(0) },
+                    whole_from: Time(0),
                 });
             };
             table.meta.rolls_after = table.meta.rolls_after.or(rolls_after(limit));
+            let reach = |limit: &Limit| limit.quota().map(|it| (it.period, it.history));
+            if meters && reach(&old.limits[index]) != reach(limit) {
+                let demand = Demand::new(&rules, index, Key::default(), None, 0);
+                let from = Periods::history_from(&demand, steady).unwrap_or_default();
+                if table.meta.counts_from < from {
+                    table.meta.whole_from = table.meta.whole_from.max(from);
+                }
+            }
             let (before, revision) = (Timing::of(&old.limits[index]), self.settings.revision);
             if follows_edits && before != Timing::of(limit) {
                 table.meta.edits.push(revision, self.stamp.now, before);
@@ -177,6 +189,11 @@ impl Ledger {
         account: Option<&Arc<Account>>,
     ) -> Result<(), Rejection> {
         let old = self.account(id).cloned();
+        for index in 0..self.tables.len() {
+            if self.policy().limits[index].per == [ACCOUNT_KEY] {
+                self.store_rollovers(index, &Key::from_iter([id]));
+            }
+        }
         let before = Billing::of(old.as_deref());
         if before != Billing::of(account.map(Arc::as_ref)) {
             self.note_billing(id, before)?;

@@ -274,32 +274,25 @@ impl Ledger {
         charge: &mut Charge,
     ) -> Draws {
         let (name, now) = (demand.limit.name.clone(), self.stamp.now);
-        if demand.is_capped() && demand.amount > held.amount {
-            let room = self
-                .room(demand, held.mark, now)
-                .min(MAX_COUNT - self.period(demand, Some(held.mark)).used());
-            let fitting = demand.amount.min(held.amount + room);
+        let period = self.period(demand, Some(held.mark));
+        // A late confirm takes the place of what the expiry confirmed, as far as no refund has taken that.
+        let earlier = held.amount.min(period.confirmed) * u64::from(!held.open);
+        let had = if held.open { held.amount } else { earlier };
+        self.cut_shadow(demand, Some(held.mark), had);
+        if demand.is_capped() && demand.amount > had {
+            let room = (self.room(demand, held.mark, now)).min(MAX_COUNT - period.used());
+            let fitting = demand.amount.min(had + room);
             let rest = (fitting < demand.amount).then(|| (name.clone(), demand.amount - fitting));
             charge.uncharged = charge.uncharged.with(&rest.into_iter().collect());
             demand.amount = fitting;
         }
-        // A late confirm takes the place of what the expiry confirmed, as far as no refund has taken that.
-        let earlier = match held.open {
-            true => 0,
-            false => held
-                .amount
-                .min(self.period(demand, Some(held.mark)).confirmed),
-        };
-        charge
-            .quotas
-            .push((name, demand.amount as i64 - earlier as i64));
-        if held.mark.end <= now {
-            charge.at = open
-                .reserved_at
-                .unwrap_or(open.starts_at)
-                .min(held.mark.end.minus(1));
+        let amount = demand.amount;
+        charge.quotas.push((name, amount as i64 - earlier as i64));
+        // An edit may have ended the period before its mark.
+        if period.end <= now {
+            let reserved_at = open.reserved_at.unwrap_or(open.starts_at);
+            charge.at = charge.at.min(reserved_at).min(period.end.minus(1));
         }
-        let (amount, had) = (demand.amount, if held.open { held.amount } else { earlier });
         let settle = |wallet: &mut Wallet, basis: &mut _| {
             wallet.settle(basis, draws, had, held.open, amount)
         };

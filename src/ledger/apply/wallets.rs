@@ -7,6 +7,14 @@ use crate::ledger::value::wallet::Basis;
 use crate::ledger::{Demand, Ledger, PeriodUsage, Rejection, Tenant, Time, Wallet};
 use crate::policy::MAX_COUNT;
 
+/// `None` if the stored wallet is up to date, and can be changed where it lies.
+fn revised(wallet: Cow<Wallet>) -> Option<Wallet> {
+    match wallet {
+        Cow::Owned(wallet) => Some(wallet),
+        Cow::Borrowed(_) => None,
+    }
+}
+
 impl Ledger {
     /// The period of a mark, or with none the open one.
     pub(super) fn period(&self, demand: &Demand, mark: Option<ChargedSpan>) -> PeriodUsage {
@@ -45,6 +53,14 @@ impl Ledger {
         }
     }
 
+    /// A quota in shadow may not refuse, so its demand is cut to that, in the place of `held` units.
+    pub(super) fn cut_shadow(&self, demand: &mut Demand, mark: Option<ChargedSpan>, held: u64) {
+        if demand.limit.shadow && demand.is_quota() && self.format().meters() {
+            let room = MAX_COUNT - self.period(demand, mark).used();
+            demand.amount = (demand.amount).min((held + room).saturating_sub(demand.ahead));
+        }
+    }
+
     /// Lets `change` at the counter's wallet, if it has one.
     pub(super) fn edit_wallet<R>(
         &mut self,
@@ -52,8 +68,8 @@ impl Ledger {
         mark: Option<ChargedSpan>,
         change: impl FnOnce(&mut Wallet, &mut Basis) -> R,
     ) -> Option<R> {
-        let wallet = self.wallet(demand)?.into_owned();
-        Some(self.store_wallet(demand, Some(wallet), mark, change))
+        let revised = revised(self.wallet(demand)?);
+        Some(self.store_wallet(demand, revised, mark, change))
     }
 
     /// The same, with a new one if it has none.
@@ -62,14 +78,14 @@ impl Ledger {
         demand: &Demand,
         change: impl FnOnce(&mut Wallet, &mut Basis) -> R,
     ) -> R {
-        let wallet = self.wallet(demand).map(Cow::into_owned);
-        self.store_wallet(demand, wallet, None, change)
+        let revised = self.wallet(demand).and_then(revised);
+        self.store_wallet(demand, revised, None, change)
     }
 
     fn store_wallet<R>(
         &mut self,
         demand: &Demand,
-        wallet: Option<Wallet>,
+        revised: Option<Wallet>,
         mark: Option<ChargedSpan>,
         change: impl FnOnce(&mut Wallet, &mut Basis) -> R,
     ) -> R {
@@ -79,15 +95,16 @@ impl Ledger {
             mark.map_or(open, |_| self.period(demand, mark)),
             now,
         );
-        let mut wallet = wallet.unwrap_or_else(|| Wallet::new(&basis));
-        let result = change(&mut wallet, &mut basis);
-        wallet.review(demand, &basis.period, &open, now);
-        if demand.tenant != Tenant::NONE {
-            wallet.tenant = demand.tenant;
-        }
-        (self.tables).change(demand.index, |it| {
-            it.wallets.edit(&demand.key, |slot| *slot = Some(wallet))
-        });
-        result
+        let edit = |slot: &mut Option<Wallet>| {
+            *slot = revised.or(slot.take());
+            let wallet = slot.get_or_insert_with(|| Wallet::new(&basis));
+            let result = change(wallet, &mut basis);
+            wallet.review(demand, &basis.period, &open, now);
+            if demand.tenant != Tenant::NONE {
+                wallet.tenant = demand.tenant;
+            }
+            result
+        };
+        (self.tables).change(demand.index, |it| it.wallets.edit(&demand.key, edit))
     }
 }

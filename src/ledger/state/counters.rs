@@ -28,6 +28,10 @@ pub struct TableMeta {
     pub edits: Edits<Timing>,
     /// When it first had `rollover`. Periods that had ended by then leave nothing over.
     pub rolls_after: Option<Time>,
+    /// It has counted nothing for an earlier time.
+    pub counts_from: Time,
+    /// Before this, an earlier `history` or `period` may have let periods go.
+    pub whole_from: Time,
 }
 
 /// The account of the last request that was charged to a counter whose keys do not name one.

@@ -25,7 +25,7 @@ pub struct Manifest {
     pub segments: VecDeque<Segment>,
     /// Their sum.
     pub bytes: u64,
-    /// The latest `at` among the charges that were dropped.
+    /// The latest `at` among the charges that were dropped, or never written.
     pub dropped_until: Option<Time>,
     /// Each cluster that this ledger has been in, with how many charges it had when it came there.
     clusters: Vec<(u64, u64)>,
@@ -57,6 +57,11 @@ impl Manifest {
         if self.clusters.last().is_none_or(|it| it.0 != cluster) {
             self.clusters.push((cluster, self.charges));
         }
+    }
+
+    /// Notes that a charge of this time is not in it.
+    pub(in crate::ledger) fn lack(&mut self, at: Time) {
+        self.dropped_until = self.dropped_until.max(Some(at));
     }
 
     /// The cluster that made the charge with this number.
@@ -142,7 +147,8 @@ impl Manifest {
             && let Some(oldest) = self.segments.pop_front()
         {
             self.bytes -= oldest.bytes;
-            self.dropped_until = self.dropped_until.max(Some(oldest.latest));
+            // What was charged in a leap that is undone has a time that has not come.
+            self.lack(oldest.latest.min(oldest.written_at));
         }
     }
 

@@ -151,11 +151,18 @@ impl Ledger {
     }
 
     /// Puts a charge in the journal, unless it moves nothing.
-    pub(super) fn note_charge(&mut self, charge: Charge) {
+    pub(super) fn note_charge(&mut self, mut charge: Charge) {
         let moves = charge.quotas.iter().any(|it| it.1 != 0) || !charge.uncharged.is_empty();
-        if moves && self.format().meters() && self.policy().journal().is_enabled {
-            self.charges.push(charge);
+        if !moves || !self.format().meters() {
+            return;
         }
+        if !self.policy().journal().is_enabled {
+            return self.journal.lack(charge.at);
+        }
+        let names = charge.keys.iter().map(|it| it.0);
+        let sealed = names.filter(|name| self.policy().key(name).is_sealed);
+        charge.credentials = sealed.map(Box::from).collect();
+        self.charges.push(charge);
     }
 
     pub fn leaps(&self) -> &Leaps {

@@ -263,3 +263,41 @@ fn format_1_of_events_is_unchanged() {
         153879178493044586100584052299000025401
     );
 }
+
+#[test]
+fn warnings_go_by_what_is_left_and_not_by_all_that_was_ever_bought() {
+    let mut scene = scene(&QUOTA.replace("100", "0").replace("month", "forever"));
+    for pack in 1..=6 {
+        scene.give(&format!("pack-{pack}"), 100, None);
+        assert_eq!(scene.news_of(79), NONE, "{pack}");
+        assert_eq!(scene.news_of(1).len(), 1, "{pack}");
+        assert_eq!(scene.news_of(20).len(), 2, "{pack}");
+    }
+}
+
+#[test]
+fn a_grant_holds_off_the_warnings_of_the_allowance() {
+    let mut scene = scene(QUOTA);
+    scene.give("pack", 100, None);
+    assert_eq!(scene.news_of(159), NONE);
+    assert_eq!(scene.news_of(1), ["80% at 160"]);
+    assert_eq!(scene.news_of(40), ["95% at 200", "exhausted at 200"]);
+}
+
+#[test]
+fn a_grant_with_units_left_is_announced_once_three_days_before_its_end() {
+    let mut scene = scene(QUOTA);
+    for id in ["spent", "voided", "held", "half"] {
+        scene.give(id, 10, Some(5 * DAY));
+    }
+    scene.check(10);
+    scene.void("voided");
+    let id = scene.idle(2 * DAY - SECOND).reserve(10);
+    scene.check(5);
+    assert_eq!(scene.idle(SECOND - 1).news(), NONE);
+    assert_eq!(scene.idle(1).news(), ["half expires with 5"]);
+    scene.confirm(id, 3).unwrap();
+    assert_eq!(scene.idle(0).news(), ["held expires with 7"]);
+    scene.give("brief", 10, Some(HOUR));
+    assert_eq!(scene.idle(9 * DAY).news(), ["brief expires with 10"]);
+}

@@ -5,7 +5,11 @@ mod charges;
 mod edits;
 mod events;
 mod format;
+mod grants;
+mod grants_model;
+mod journal;
 mod leaps;
+mod metering;
 mod model;
 mod parts;
 mod quotas;
@@ -13,6 +17,7 @@ mod rates;
 mod replication;
 mod reservations;
 mod room;
+mod values;
 
 use std::sync::Arc;
 
@@ -86,6 +91,8 @@ pub struct Scene {
     pub ledger: Ledger,
     pub now: Time,
     pub format: Format,
+    /// All that the journal has gained.
+    pub appended: Vec<Append>,
     leapt_ms: i64,
     sequence: u64,
 }
@@ -110,6 +117,7 @@ impl Scene {
             ledger: Ledger::default(),
             now: time("2027-01-10T00:00:00Z"),
             format,
+            appended: Vec::new(),
             leapt_ms: 0,
             sequence: 0,
         };
@@ -167,11 +175,9 @@ impl Scene {
         };
         // Sweeping is up to the leader, and must make no difference to any answer.
         let batch = self.batch(self.sequence.is_multiple_of(3), vec![proposal]);
-        let answer = self
-            .ledger
-            .apply(self.sequence, &batch, ME)
-            .answers
-            .remove(0);
+        let mut applied = self.ledger.apply(self.sequence, &batch, ME);
+        self.appended.append(&mut applied.appended);
+        let answer = applied.answers.remove(0);
         match answer.outcomes.unwrap().remove(0).outcome {
             Outcome::Rejected(rejection) => Err(rejection),
             outcome => Ok(outcome),
@@ -183,7 +189,8 @@ impl Scene {
         let batch = self.batch(true, Vec::new());
         let mut entries = 0;
         while self.ledger.next_due().is_some_and(|due| due <= self.now) {
-            self.ledger.apply(0, &batch, ME);
+            let applied = self.ledger.apply(0, &batch, ME);
+            self.appended.extend(applied.appended);
             entries += 1;
         }
         entries

@@ -55,10 +55,9 @@ fn an_unlimited_quota_still_counts() {
     let mut scene = Scene::with(&["kind = 'quota', limit = 'unlimited', period = 'day'"]);
     assert_eq!((scene.check(7), scene.used("a")), (Yes, 7));
     let most = crate::policy::MAX_COUNT;
-    assert_eq!(
-        (scene.check(most), scene.check(most), scene.used("a")),
-        (Yes, Yes, most)
-    );
+    let too_large = scene.decide(scene.request(most - 6)).err();
+    assert_eq!(too_large, Some(Rejection::TooLarge("a".into())));
+    assert_eq!((scene.check(most - 7), scene.used("a")), (Yes, most));
 }
 
 #[test]
@@ -148,7 +147,12 @@ fn overage_is_recorded_once_up_to_an_hour_after_expiry() {
 
 #[test]
 fn history_reaches_back_62_days_or_as_far_as_the_policy_says_and_then_goes() {
-    for (field, days) in [("", 62), (", history = 3", 3), (", history = 90", 90)] {
+    // A day may have 25 hours, and an account's zone may be 26 ahead of the quota's.
+    for (field, days, kept_hours) in [
+        ("", 62, 62 * 24 + 26),
+        (", history = 3", 3, 3 * 25 + 26),
+        (", history = 90", 90, 90 * 25 + 26),
+    ] {
         let mut scene = Scene::with(&[&format!(
             "kind = 'quota', limit = 100, period = 'day'{field}"
         )]);
@@ -168,7 +172,9 @@ fn history_reaches_back_62_days_or_as_far_as_the_policy_says_and_then_goes() {
         assert_eq!(usage.history_from, Some(scene.now.minus(days * DAY)));
         scene.wait((days - 1) * DAY).sweep();
         assert_eq!(scene.usage("a").history[0].used(), 100);
-        scene.wait(5 * DAY).sweep();
+        scene.wait(kept_hours * HOUR - (days - 1) * DAY - 1).sweep();
+        assert_eq!(scene.ledger.records().total(), 1, "{field}");
+        scene.wait(1).sweep();
         assert_eq!(scene.ledger.records().total(), 0);
     }
 }

@@ -15,6 +15,7 @@ use super::id::ReservationId;
 use super::key::Keys;
 use super::time::Time;
 use super::work::{Amounts, Reference};
+use crate::policy::Policy;
 
 /// No text has this byte, so none can pass for a block.
 const MARK: u8 = 0xff;
@@ -34,6 +35,8 @@ pub struct Charge {
     pub quotas: SmallVec<[(Arc<str>, i64); 2]>,
     /// What quotas with `overage = "cap"` had no room for.
     pub uncharged: Amounts,
+    /// The names of the keys that were sealed when it was made.
+    pub credentials: Box<[Box<str>]>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -76,7 +79,16 @@ impl Charge {
             amounts: Amounts::default(),
             quotas: SmallVec::new(),
             uncharged: Amounts::default(),
+            credentials: Box::default(),
         }
+    }
+
+    /// Its keys, without the credentials that `policy` would no longer hide.
+    pub fn keys_under(&self, policy: &Policy) -> Keys {
+        self.keys.clone().only(|name| {
+            let rule = policy.key(name);
+            rule.is_sealed || rule.secret || !self.credentials.iter().any(|it| **it == *name)
+        })
     }
 }
 

@@ -24,12 +24,12 @@ impl Format {
         let is_new_quota = |it: &Quota| {
             it.history.is_some() || it.rollover.is_some() || it.overage == Some(Overage::Cap)
         };
-        let is_new = |it: &Limit| it.from_request || it.quota().is_some_and(is_new_quota);
+        let is_new = |it: &Limit| it.quota().is_some_and(is_new_quota);
         let planned = policy.plans.values().flat_map(|plan| plan.values());
         let mut values = policy.limits.iter().map(|it| &it.allowance).chain(planned);
         match policy.limits.iter().any(is_new)
             || values.any(|it| it.by_key().is_some())
-            || !policy.amounts.is_empty()
+            || policy.names_metering
             || policy.stated_journal.is_some()
             || policy.stated_max_bytes.is_some()
         {

@@ -88,11 +88,8 @@ impl Wallet {
     pub fn new(basis: &Basis) -> Wallet {
         let (mut wallet, period) = (Wallet::default(), basis.period);
         if let Some(limit) = basis.limit.zip(period.last_limit).map(|(a, b)| a.max(b)) {
-            wallet.note(
-                basis,
-                Source::Overdraft,
-                period.confirmed.saturating_sub(limit),
-            );
+            let over = period.used().saturating_sub(limit).min(period.confirmed);
+            wallet.note(basis, Source::Overdraft, over);
         }
         wallet
     }
@@ -113,6 +110,11 @@ impl Wallet {
 
     pub fn find(&self, id: &str) -> Option<usize> {
         self.grants.iter().position(|it| *it.terms.id == *id)
+    }
+
+    /// The position of the grant that was made of what a period left over.
+    pub fn rollover_of(&self, period: &PeriodUsage) -> Option<usize> {
+        (self.grants.iter()).position(|it| it.start() == period.end && it.is_rollover())
     }
 
     fn position(&self, source: Source) -> Option<usize> {
@@ -214,9 +216,10 @@ impl Wallet {
             .iter()
             .filter(may_pay)
             .map(|it| (it.order(), Source::Grant(it.serial), it.unused()));
-        let room = basis
-            .limit
-            .map_or(u64::MAX, |it| it.saturating_sub(self.own_use(period)));
+        // What a closed period left over is gone from it as far as that has been drawn on.
+        let rolled = self.rollover_of(period).map(|index| &self.grants[index]);
+        let taken = self.own_use(period) + rolled.map_or(0, |it| it.spent + it.reserved);
+        let room = basis.limit.map_or(u64::MAX, |it| it.saturating_sub(taken));
         let allowance = ((0, period.end, period.start, 0), Source::Allowance, room);
         let mut all = Vec::from_iter(grants.chain([allowance]));
         all.sort_by_key(|it| it.0);
@@ -308,24 +311,29 @@ impl Wallet {
     }
 
     fn release(&mut self, basis: &mut Basis, draws: &[(Source, u64)]) {
-        let period = basis.period;
+        let (period, mut granted) = (basis.period, 0);
         for &(source, units) in draws {
             if let Some(grant) = self.grant(source) {
                 grant.reserved -= units;
-                let is_held = |run: &Run| run.source == Source::Held;
-                let found = total(&self.undo(units, |it| is_held(it) && it.is_in(&period)));
-                // An edit may have parted the hold from its run.
-                self.undo(units - found, is_held);
+                granted += units;
             }
-            basis.period.reserved = basis.period.reserved.saturating_sub(units);
         }
+        let is_held = |run: &Run| run.source == Source::Held;
+        let found = total(&self.undo(granted, |it| is_held(it) && it.is_in(&period)));
+        // An edit may have parted the hold from its run.
+        self.undo(granted - found, is_held);
+        basis.period.reserved = period.reserved.saturating_sub(total(draws));
     }
 
     /// A hold's draws in full: what it had before there was a wallet, and what a grant paid that has
     /// been taken back, are the allowance's.
-    fn complete(&self, draws: &[(Source, u64)], held: u64) -> Draws {
+    fn complete(&self, draws: &[(Source, u64)], held: u64, is_open: bool) -> Draws {
+        // If the wallet went with that grant, another may have its serial now.
+        let has = |source, units| {
+            (self.position(source)).is_some_and(|it| !is_open || units <= self.grants[it].reserved)
+        };
         let known = draws.iter().map(|&(source, units)| match source {
-            Source::Grant(_) if self.position(source).is_none() => (Source::Allowance, units),
+            Source::Grant(_) if !has(source, units) => (Source::Allowance, units),
             _ => (source, units),
         });
         let earlier = (Source::Allowance, held.saturating_sub(total(draws)));
@@ -342,7 +350,7 @@ impl Wallet {
         held: u64,
         units: u64,
     ) -> Draws {
-        let mut kept = self.complete(draws, held);
+        let mut kept = self.complete(draws, held, true);
         let returned = split_off(&mut kept, units);
         self.release(basis, &returned);
         let more = self.plan(basis, basis.now, units.saturating_sub(held));
@@ -359,19 +367,16 @@ impl Wallet {
     /// Takes back the confirming of `held` units, and gives the draws that a refund has not taken meanwhile.
     pub fn unconfirm(&mut self, basis: &mut Basis, draws: &[(Source, u64)], held: u64) -> Draws {
         let (period, mut undone) = (basis.period, Draws::new());
-        for (source, units) in self.complete(draws, held) {
-            let found = self.undo(units, |it| it.source == source && it.is_in(&period));
-            undone.push((
-                source,
-                if source == Source::Allowance {
-                    units
-                } else {
-                    total(&found)
-                },
-            ));
+        let mut unexplained = self.unexplained(&period);
+        for (source, units) in self.complete(draws, held, false) {
+            let found = total(&self.undo(units, |it| it.source == source && it.is_in(&period)));
+            let runless = (units - found).min(unexplained) * u64::from(source == Source::Allowance);
+            unexplained -= runless;
+            undone.push((source, found + runless));
         }
         // What is missing was an overdraft that a grant has since paid, or was refunded.
         undone.extend(self.refund(basis, held.saturating_sub(total(&undone))));
+        undone.push((Source::Allowance, held.saturating_sub(total(&undone))));
         basis.period.confirmed = period.confirmed.saturating_sub(held);
         undone
     }
@@ -387,7 +392,7 @@ impl Wallet {
         units: u64,
     ) -> Draws {
         let mut kept = match is_open {
-            true => self.complete(draws, held),
+            true => self.complete(draws, held, true),
             false => self.unconfirm(basis, draws, held),
         };
         if is_open {
@@ -417,7 +422,11 @@ impl Wallet {
         }
     }
 
-    pub fn pay_debt(&mut self, basis: &mut Basis, units: u64) {
+    pub fn pay_debt(&mut self, basis: &mut Basis) {
+        let units = self.payable_debt(basis);
+        if units == 0 {
+            return;
+        }
         let (draws, period) = (self.plan(basis, basis.now, units), basis.period);
         self.undo(units, |it| {
             it.source == Source::Overdraft && it.is_in(&period)
@@ -466,6 +475,10 @@ impl Wallet {
 
     /// Moves all that has happened to the times that `real` gives.
     pub fn change_times(&mut self, real: impl Fn(Time) -> Time) {
+        // About right, which is enough: a run is forgotten by its end, and found by its time.
+        for run in self.runs.iter_mut().filter(|it| it.end != Time::NEVER) {
+            run.end = run.end.minus(run.at.since(real(run.at)));
+        }
         let grants = self.grants.iter_mut().flat_map(|it| {
             [&mut it.made_at, &mut it.spent_at]
                 .into_iter()

@@ -13,7 +13,8 @@ use tokio::sync::Notify;
 use super::index::Index;
 use crate::env::clock::Throttle;
 use crate::env::disk::disk;
-use crate::ledger::{Append, Block, Segment};
+use crate::env::landmark;
+use crate::ledger::{Append, Block, Manifest, Segment};
 use crate::storage::{Error, Fault, envelope, layout};
 
 const CHARGES: &str = ".charges";
@@ -30,13 +31,17 @@ pub struct Journal {
     pub has_pending: Notify,
     /// Held from taking what is pending until it is written.
     writing: Mutex<()>,
+    /// So that no sync returns while another has yet to finish what it took on.
+    syncing: Mutex<()>,
     files: Mutex<Files>,
-    pin: Pin,
+    /// Those that may be held, oldest first. The last is the one to hand out.
+    pins: Mutex<Vec<Pin>>,
 }
 
-/// While one lives, no segment is removed.
+/// While it lives, no segment is removed that the ledger had when it was taken.
+/// It holds how many charges had been dropped by then.
 #[derive(Clone, Default)]
-pub struct Pin(Arc<()>);
+pub struct Pin(Arc<u64>);
 
 #[derive(Default)]
 struct Files {
@@ -47,6 +52,15 @@ struct Files {
     unsynced: BTreeSet<u64>,
     /// Of the others, as far as a reader has needed them.
     indexes: BTreeMap<u64, Arc<Index>>,
+}
+
+impl Files {
+    fn forget(&mut self, segment: u64) {
+        self.sealed.remove(&segment);
+        self.held.remove(&segment);
+        self.indexes.remove(&segment);
+        self.unsynced.remove(&segment);
+    }
 }
 
 fn hold(held: &mut Vec<Range<u64>>, new: Range<u64>) {
@@ -72,8 +86,9 @@ impl Journal {
             pending: Mutex::default(),
             has_pending: Notify::new(),
             writing: Mutex::default(),
+            syncing: Mutex::default(),
             files: Mutex::default(),
-            pin: Pin::default(),
+            pins: Mutex::new(vec![Pin::default()]),
         };
         journal.doing("read", || {
             let names = BTreeSet::from_iter(absent_as_empty(disk().list(&journal.folder()))?);
@@ -112,6 +127,9 @@ impl Journal {
             Vec::new(),
         );
         Block::find(&bytes).for_each(|it| hold(&mut held, it.start as u64..it.end as u64));
+        if held.iter().map(|it| it.end - it.start).sum::<u64>() < bytes.len() as u64 {
+            landmark::reached(landmark::JOURNAL_TORN);
+        }
         let mut files = self.files.lock();
         files.held.insert(segment, held);
         // A killed process may have left it only in the kernel's memory.
@@ -139,14 +157,20 @@ impl Journal {
         self.pending.lock().1 > MAX_PENDING_BYTES
     }
 
+    /// If it fails, all stays pending: a reader's flush does not end the process.
     pub fn flush(&self) -> Result<(), Error> {
         let _writing = self.writing.lock();
-        let (pending, _) = std::mem::take(&mut *self.pending.lock());
-        self.doing("written", || {
-            pending
-                .iter()
-                .try_for_each(|it| self.write(it.segment, it.offset, &it.bytes))
-        })
+        let (taken, size) = std::mem::take(&mut *self.pending.lock());
+        let written = self.doing("written", || {
+            (taken.iter()).try_for_each(|it| self.write(it.segment, it.offset, &it.bytes))
+        });
+        if written.is_err() {
+            let (list, bytes) = &mut *self.pending.lock();
+            list.splice(..0, taken);
+            *bytes += size;
+            self.has_pending.notify_one();
+        }
+        written
     }
 
     /// The caller holds `writing`.
@@ -192,6 +216,7 @@ impl Journal {
 
     /// Makes all that was appended durable.
     pub fn sync(&self) -> Result<(), Error> {
+        let _syncing = self.syncing.lock();
         self.flush()?;
         let unsynced = std::mem::take(&mut self.files.lock().unsynced);
         self.doing("written", || {
@@ -267,6 +292,7 @@ impl Journal {
 
     /// For a segment that is not what it was taken for. It is looked at anew, so that its holes are known.
     pub fn distrust(&self, segment: u64) -> Result<(), Error> {
+        landmark::reached(landmark::JOURNAL_DISTRUSTED);
         let _writing = self.writing.lock();
         tracing::warn!(
             "{} is damaged; it will be mended from the other nodes",
@@ -341,32 +367,53 @@ impl Journal {
     }
 
     pub fn pin(&self) -> Pin {
-        self.pin.clone()
+        self.pins.lock().last().cloned().unwrap_or_default()
     }
 
-    /// Removes the segments of the charges up to the number `dropped`.
+    /// Removes the segments of the charges up to the number `dropped`, as far as none is pinned.
     pub fn prune(&self, dropped: u64) -> Result<(), Error> {
+        let dropped = {
+            let mut pins = self.pins.lock();
+            pins.retain(|it| Arc::strong_count(&it.0) > 1);
+            pins.push(Pin(Arc::new(dropped)));
+            dropped.min(*pins[0].0)
+        };
         let _writing = self.writing.lock();
-        while Arc::strong_count(&self.pin.0) == 1 {
-            let mut files = self.files.lock();
-            let oldest = files
-                .sealed
-                .first()
-                .into_iter()
-                .chain(files.held.keys().next())
-                .min();
-            let Some(segment) = oldest.copied().filter(|it| *it <= dropped) else {
-                break;
-            };
-            files.sealed.remove(&segment);
-            files.held.remove(&segment);
-            files.indexes.remove(&segment);
-            files.unsynced.remove(&segment);
-            drop(files);
-            let remove = |suffix| absent_as_empty(disk().remove_file(&self.path(segment, suffix)));
-            self.doing("written", || {
-                [INDEX, CHARGES].into_iter().try_for_each(remove)
-            })?;
+        self.doing("written", || self.remove(|segment| segment <= dropped))
+    }
+
+    /// Removes all that the manifest has not come to. A follower may have applied more than its log has kept.
+    pub fn cut_back(&self, manifest: &Manifest) -> Result<(), Error> {
+        let _writing = self.writing.lock();
+        self.doing("written", || {
+            self.remove(|segment| segment > manifest.charges)?;
+            if let Some(&Segment { first, bytes, .. }) = manifest.segments.back() {
+                absent_as_empty(disk().remove_file(&self.path(first, INDEX)))?;
+                let path = self.path(first, CHARGES);
+                let length = absent_as_empty(disk().read(&path))?.len();
+                let blank = vec![0; length.saturating_sub(bytes as usize)];
+                if !blank.is_empty() {
+                    disk().open_to_write(&path)?.write_at(&blank, bytes)?;
+                }
+                self.files.lock().forget(first);
+                self.scan(first)?;
+            }
+            absent_as_empty(disk().sync(&self.folder()))
+        })
+    }
+
+    /// The caller holds `writing`.
+    fn remove(&self, is_picked: impl Fn(u64) -> bool) -> io::Result<()> {
+        let picked = {
+            let files = self.files.lock();
+            let all = files.sealed.iter().chain(files.held.keys()).copied();
+            BTreeSet::from_iter(all.filter(|it| is_picked(*it)))
+        };
+        for segment in picked {
+            self.files.lock().forget(segment);
+            for suffix in [INDEX, CHARGES] {
+                absent_as_empty(disk().remove_file(&self.path(segment, suffix)))?;
+            }
         }
         Ok(())
     }

@@ -17,8 +17,12 @@ const LISTED_MS: u64 = 400 * DAY_MS;
 const NOTICE_MS: u64 = 3 * DAY_MS;
 
 impl Basis {
+    /// A closed period keeps the limit that it had, whatever plan has come since.
     pub fn of(demand: &Demand, period: PeriodUsage, now: Time) -> Basis {
-        let limit = period.limit(demand);
+        let limit = match period.end <= now && demand.rules.format.meters() {
+            true => period.last_limit,
+            false => period.limit(demand),
+        };
         Basis { period, limit, now }
     }
 }
@@ -64,7 +68,7 @@ impl Wallet {
         now: Time,
     ) -> Option<Cow<'a, Wallet>> {
         let mut basis = Basis::of(demand, periods.open_at(demand, now), now);
-        let mut wallet = stored.map_or_else(Cow::default, Cow::Borrowed);
+        let mut wallet = stored.map_or_else(|| Cow::Owned(Wallet::new(&basis)), Cow::Borrowed);
         // Its period is open again, since an edit or a leap was undone.
         let is_early = |it: &Grant| it.is_rollover() && basis.period.start < it.start();
         if wallet.grants.iter().any(is_early) {
@@ -87,9 +91,8 @@ impl Wallet {
                 .to_mut()
                 .roll_over(periods, demand, &basis.period, rollover, after);
         }
-        let debt = wallet.payable_debt(&basis);
-        if debt > 0 {
-            wallet.to_mut().pay_debt(&mut basis, debt);
+        if wallet.payable_debt(&basis) > 0 {
+            wallet.to_mut().pay_debt(&mut basis);
         }
         (stored.is_some() || !wallet.grants.is_empty()).then_some(wallet)
     }
@@ -127,8 +130,8 @@ impl Wallet {
             .for_each(|(terms, start)| self.add(terms, start));
     }
 
-    /// Follows a change: a closed period may now leave more over, or less. Also forgets what is old,
-    /// and sets when to look again.
+    /// Follows a change: a closed period may now leave more over, or less, and what was given back may
+    /// pay a debt. Also forgets what is old, and sets when to look again.
     pub fn review(
         &mut self,
         demand: &Demand,
@@ -136,15 +139,12 @@ impl Wallet {
         open: &PeriodUsage,
         now: Time,
     ) {
-        let is_of_changed = |it: &Grant| it.is_rollover() && it.start() == changed.end;
-        if let Some((rollover, index)) = demand
-            .quota()
-            .rollover
-            .zip(self.grants.iter().position(is_of_changed))
-        {
+        if let Some((rollover, index)) = demand.quota().rollover.zip(self.rollover_of(changed)) {
             let (left_over, grant) = (self.left_over(changed, rollover), &mut self.grants[index]);
             grant.terms.units = left_over.max(grant.spent + grant.reserved);
         }
+        let open = if changed.end <= now { open } else { changed };
+        self.pay_debt(&mut Basis::of(demand, *open, now));
         // Nothing goes that a leap of the clocks has only made look old.
         let undoable_ms = demand.rules.undoable_ms;
         let steady = now.minus(undoable_ms);

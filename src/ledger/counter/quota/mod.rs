@@ -54,6 +54,8 @@ fn reach(demand: &Demand) -> (u32, u64) {
 /// When a period with this end is surely too old for the history.
 fn too_old_at(demand: &Demand, end: Time) -> Time {
     let (periods, ms) = reach(demand);
+    // What it left over is worked out from it.
+    let periods = periods.max(demand.quota().rollover.map_or(0, |it| it.periods));
     // An export goes by the quota's own zone, which an account's may be ahead of.
     let zones_ms = 26 * 3_600_000 * u64::from(demand.rules.format.meters());
     end.plus(ms.max(u64::from(periods) * Calendar::longest_ms(demand.quota().period)) + zones_ms)
@@ -147,7 +149,7 @@ impl Periods {
         period.mark()
     }
 
-    /// From when no period is missing from the history. `None` for a quota that has no periods.
+    /// From when the demand's rules keep every period. `None` for a quota that has no periods.
     pub fn history_from(demand: &Demand, now: Time) -> Option<Time> {
         let (calendar, (periods, ms)) = (calendar(demand), reach(demand));
         let from = (calendar.start_before(now, periods)).min(calendar.bounds(now.minus(ms)).0);

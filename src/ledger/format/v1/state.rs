@@ -42,7 +42,7 @@ frozen_structs! {
     TableMeta = counters::TableMeta {
         id: TableId,
         is_corrected: bool,
-    } + { is_probed, edits, rolls_after }
+    } + { is_probed, edits, rolls_after, counts_from, whole_from }
 
     Window = counter::Window {
         end: Time,
