@@ -70,7 +70,7 @@ pub fn routes() -> Vec<Route> {
         Route::new(Admin, "GET /v1/overview/spending", get_spending)
             .summary("Read an account's use by day, and its latest charges")
             .gives("From the journal.", spending)
-            .fails([ChargesLost, JournalUnavailable]),
+            .fails([JournalUnavailable]),
         Route::new(Admin, "GET /v1/overview/policy", get_outline)
             .without_quorum()
             .summary("Read the policy in outline")
