@@ -1,9 +1,17 @@
 //! Runs docs/recipes.md: each recipe's policy and calls, against the answers that it shows.
 
+use std::path::Path;
+use std::{env, fs};
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
 use serde_json::Value;
 
 use crate::support::cluster::Cluster;
 use crate::support::http::holds;
+use crate::support::in_parallel;
+use crate::support::process::{QUORATE, isolated};
 
 const PAGE: &str = include_str!("../../docs/recipes.md");
 
@@ -45,11 +53,43 @@ fn translate(line: &str, policy: &str) -> Call {
     }
 }
 
+/// Runs a line in a shell, as a reader would, and gives what it printed.
+fn shell(cluster: &Cluster, line: &str) -> String {
+    let folder = Path::new(QUORATE).parent().unwrap().display();
+    let output = isolated("sh")
+        .args(["-c", line])
+        .current_dir(&cluster.dir)
+        .env("PATH", format!("{folder}:{}", env::var("PATH").unwrap()))
+        .env("QUORATE_URL", &cluster[0].address)
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{line}: {output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// With `$FROM` and `$TO` filled in.
+fn dated(text: &str) -> String {
+    let to = TimeZone::UTC
+        .to_datetime(Timestamp::now())
+        .date()
+        .first_of_month();
+    let from = to.yesterday().unwrap().first_of_month();
+    let dates = [
+        ("$FROM", from),
+        ("${FROM}", from),
+        ("$TO", to),
+        ("${TO}", to),
+    ];
+    let fill = |text: String, (name, date): (&str, Date)| text.replace(name, &date.to_string());
+    dates.into_iter().fold(text.to_owned(), fill)
+}
+
 fn run(title: &str) {
     let recipe = PAGE
         .split("\n## ")
         .find(|recipe| recipe.starts_with(title))
         .unwrap();
+    let recipe = dated(recipe);
     let mut blocks = recipe.split("```").skip(1).step_by(2);
     let mut policy = blocks.next().unwrap().strip_prefix("toml\n").unwrap();
     let cluster = Cluster::start(3, policy);
@@ -58,15 +98,19 @@ fn run(title: &str) {
         if let Some(changed) = block.strip_prefix("toml\n") {
             policy = changed;
             continue;
+        } else if let Some(sheet) = block.strip_prefix("csv\n") {
+            fs::write(cluster.dir.path().join("accounts.csv"), sheet).unwrap();
+            continue;
         }
-        for exchange in block
-            .strip_prefix("console\n")
-            .unwrap()
-            .split("$ curl ")
-            .skip(1)
-        {
+        for exchange in block.strip_prefix("console\n$ ").unwrap().split("\n$ ") {
             let exchange = exchange.replace("\\\n", " ");
-            let (line, shown) = exchange.split_once('\n').unwrap();
+            let (line, shown) = exchange.split_once('\n').unwrap_or((&exchange, ""));
+            calls += 1;
+            let Some(line) = line.strip_prefix("curl ") else {
+                let printed = shell(&cluster, line);
+                assert!(printed.lines().eq(shown.lines()), "{line}\n{printed}");
+                continue;
+            };
             let (status, shown) = shown.split_once(' ').unwrap();
             let shown: Value = serde_json::from_str(shown).unwrap();
 
@@ -80,10 +124,9 @@ fn run(title: &str) {
             if let Some(reserved) = answer["reservation"]["id"].as_str() {
                 id = reserved.to_owned();
             }
-            calls += 1;
         }
     }
-    assert_eq!(calls, recipe.matches("curl ").count());
+    assert_eq!(calls, recipe.matches("\n$ ").count());
 }
 
 #[test]
@@ -93,5 +136,5 @@ fn every_recipe_gives_the_answers_that_it_shows() {
         .filter_map(|line| line.strip_prefix("## "))
         .collect();
     assert!(!titles.is_empty());
-    titles.into_iter().for_each(run);
+    in_parallel(titles.len(), 2, |number| run(titles[number]));
 }
