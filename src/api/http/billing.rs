@@ -10,12 +10,13 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
+use utoipa::openapi::{ObjectBuilder, Type};
 
 use crate::api::access::Role::Admin;
 use crate::api::failure::Failure;
 use crate::api::json::{self, Json};
 use crate::api::route::examples::{self, CHARGE_ID, MONTH_END};
-use crate::api::route::{Params, Reply, Route, Segment, Shared, schemas};
+use crate::api::route::{JSON_LINES, Params, Reply, Route, Segment, Shared, schemas};
 use crate::api::text;
 use crate::ledger::{Row, Time};
 use crate::limiter::{Filter, Listed};
@@ -23,7 +24,6 @@ use crate::policy::{ACCOUNT_KEY, Limit};
 use crate::text::csv_line;
 use crate::wire::{Charge, Charges, CloudEvent, Code::*, ExportRow, JournalLine, Keys};
 
-const JSON_LINES: &str = "application/x-ndjson";
 const CSV: &str = "text/csv";
 const COLUMNS: [&str; 7] = [
     "start",
@@ -52,18 +52,32 @@ pub fn routes() -> Vec<Route> {
             .in_path("A quota of the policy.", schemas::short_text(), "monthly")
             .summary("Export a quota's periods")
             .note("One frozen view, in no order. If it cannot be finished, the connection is broken off.")
-            .gives_text(JSON_LINES, "A line for each counter and period that saw any use.", &format!("{row}\n"))
+            .gives_lines::<ExportRow>("A line for each counter and period that saw any use.", row)
             .gives_text(CSV, "With `format=csv`, each key has a column.", &table)
             .fails([UnknownLimit, BehindHistory]),
     ]
 }
 
-#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum ChargeFormat {
     #[default]
     Json,
     CloudEvents,
+}
+
+/// The first is the default.
+fn formats(names: &[&str], about: &str) -> ObjectBuilder {
+    ObjectBuilder::new()
+        .schema_type(Type::String)
+        .description(Some(about))
+        .enum_values(Some(names.iter().copied()))
+        .default(Some(names[0].into()))
+}
+
+fn charge_formats() -> ObjectBuilder {
+    let about = "With `cloudevents`, each charge is the `data` of a CloudEvent.";
+    formats(&["json", "cloudevents"], about)
 }
 
 #[derive(Default, Deserialize, ToSchema)]
@@ -81,8 +95,7 @@ struct Reading {
     to: Option<String>,
     #[schema(schema_with = text::page_size_schema)]
     limit: Option<usize>,
-    /// With `cloudevents`, each charge is the `data` of a CloudEvent.
-    #[schema(inline)]
+    #[schema(schema_with = charge_formats)]
     format: ChargeFormat,
 }
 
@@ -157,13 +170,20 @@ fn as_event(listed: Listed) -> CloudEvent {
     }
 }
 
-#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum RowFormat {
     #[default]
     #[serde(alias = "json")]
     Jsonl,
     Csv,
+}
+
+fn row_formats() -> ObjectBuilder {
+    formats(
+        &["jsonl", "json", "csv"],
+        "JSON Lines by either name, or CSV.",
+    )
 }
 
 #[derive(Default, Deserialize, ToSchema)]
@@ -173,8 +193,7 @@ struct Range {
     from: Option<String>,
     /// Only those that start before this.
     to: Option<String>,
-    /// JSON Lines, or CSV.
-    #[schema(inline)]
+    #[schema(schema_with = row_formats)]
     format: RowFormat,
 }
 

@@ -25,6 +25,7 @@ use crate::limiter::Limiter;
 use crate::wire::Code::{self, *};
 
 pub const JSON: &str = "application/json";
+pub const JSON_LINES: &str = "application/x-ndjson";
 /// The method of a route that takes all, as forward-auth does.
 pub const ANY: &str = "ANY";
 pub(super) const METHODS: [&str; 8] = [
@@ -172,6 +173,14 @@ impl Route {
         self.answers(200, meaning)
             .with_body(200, media_type, json!({"type": "string"}))
             .with_example(200, media_type, example.into())
+    }
+
+    /// OpenAPI describes JSON Lines as the array of its lines.
+    pub fn gives_lines<T: ToSchema>(self, meaning: &str, line: Value) -> Route {
+        let lines = json!({"type": "array", "items": named(&T::name())});
+        (self.answers(200, meaning).with_schema::<T>())
+            .with_body(200, JSON_LINES, lines)
+            .with_example(200, JSON_LINES, json!([line]))
     }
 
     /// Says that each operation in `ids` takes, as its `id`, what a 200 has at `pointer`.

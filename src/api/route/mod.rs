@@ -9,7 +9,7 @@ mod router;
 pub mod schemas;
 
 pub use self::declaration::{
-    ANY, Body, Detail, Detailed, JSON, Params, Reply, Route, Segment, Shared,
+    ANY, Body, Detail, Detailed, JSON, JSON_LINES, Params, Reply, Route, Segment, Shared,
 };
 pub use self::openapi::{Group, document};
 pub use self::router::router;

@@ -1,5 +1,6 @@
 """What schemathesis loads: it is kept on loopback, steered to real names, and checks more."""
 
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -17,9 +18,15 @@ confinement.guard_the_transport()
 schemathesis.serializer.alias("application/toml", "text/plain")
 
 
+@schemathesis.deserializer("application/x-ndjson")
+def lines_of(context: schemathesis.DeserializationContext, response: Response) -> list[Any]:
+    return [json.loads(line) for line in response.content.splitlines()]
+
+
 def body_of(response: Response) -> dict[str, Any]:
     try:
-        body = response.json()
+        # `response.json()` would keep an export of one line as an object, for the checks too.
+        body = json.loads(response.content)
     except ValueError:
         return {}
     return body if isinstance(body, dict) else {}

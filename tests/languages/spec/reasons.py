@@ -6,37 +6,51 @@ from typing import Any
 
 from schemathesis import Response
 
-# These follow from the policy.
+# These follow from the policy, and from what is counted.
 CODES = {
     "unknown_operation",
     "no_route",
     "missing_key",
+    "unknown_amount",
     "missing_size",
     "reservation_required",
     "idempotency_unsupported",
     "unknown_plan",
     "invalid_policy",
+    "behind_history",
+    "count_too_large",
 }
 
 # Of `invalid_request`.
 MESSAGES = [
     # The policy again.
-    r"^the limit \S+ (counts by|is not a quota|has no counters)",
-    r"^overrides: the policy has no limit",
-    r"^overrides\.\S+: a (lockout|size) limit does not grow with seats",
-    r"(?s)^overrides\.\S+: .*found the text `[0-9]",
+    r"^the limit \S+ (counts by|is not a quota|has no counters|never resets)",
+    r"^(overrides|limits|usage): the policy has no limit",
+    r"^limits\.\S+: (the operation does not have|the policy does not let|only a rate has)",
+    r"^usage\.\S+: only a quota that counts by `account` alone",
+    r"(?s)^overrides\.\S+: `(by|values|default)`",
+    r"no such parameter, and no key that the quota counts by$",
+    r"^(overrides\.\S+|limit): a (lockout|size) limit does not grow with seats",
+    r"(?s)^(overrides\.\S+|limit): .*found the text `[0-9]",
     r"^keys\.\S+: must be an IPv4 or IPv6 address",
     r"(?s)^keys\..*: longer than 1024 bytes",
+    r"(?s)^(labels|id|note)\b.*: longer than 256 bytes",
     r"^the policy is empty",
     # State, the time, and the zones that exist.
     r"^cursor: not one that a page gave",
     r"^overrides\.\S+: `per_seat` is missing",
+    r"^after: not a cursor that a page gave",
+    r"^(from|to): expected a date",
     r"^at: the time is in the future",
+    r"^expires_at: the time has passed",
     r"^time_zone: ",
     # A schema cannot tell 7.0 from 7, and a key's value is text.
-    r"(?s)^keys\..*: expected a string or a 64-bit integer",
+    r"(?s)^(keys|labels)\..*: expected a string or a 64-bit integer",
     # One value against another.
     r"^id: differs from the id in the path",
+    r"^(to|expires_at): must be after",
+    r"^give (ttl_ms, units or amounts|the key `account`)",
+    r"^scheduled: ",
     r"`min` \(\d+\) is more than `max`",
 ]
 

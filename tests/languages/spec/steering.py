@@ -18,8 +18,10 @@ HERE = Path(__file__).parent
 POLICY = tomllib.loads((HERE / "policy.toml").read_text())
 OPERATIONS = list(POLICY["operations"])
 LIMITS = list(POLICY["limits"])
+QUOTAS = [name for name, it in POLICY["limits"].items() if it["kind"] == "quota"]
 PATHS = [it["routes"][0].split()[1].format(account="acme") for it in POLICY["operations"].values()]
 POLICIES = [it.read_text() for it in sorted((HERE / "../../../cluster/policies").glob("*.toml"))]
+RANGES = [{"from": "", "to": ""}, {"from": "", "to": "2100-01-01"}]
 LONGEST_WAIT_MS = 20
 LENGTH = "X-Forwarded-Content-Length"
 LENGTH_DIGITS = 15
@@ -45,7 +47,14 @@ def batch(case: Case, body: Fields) -> None:
         decision(case, call["body"])
 
 
+def rename(body: Fields, field: str, name: str) -> None:
+    """Leaves an object with one of its values, under this name."""
+    if body.get(field):
+        body[field] = {name: next(iter(body[field].values()))}
+
+
 def decision(case: Case, body: Fields) -> None:
+    rename(body, "amounts", "words")
     if body.get("operation") is None:
         body.update(method="POST", path=in_turn(case, "path", PATHS))
     else:
@@ -57,19 +66,27 @@ def decision(case: Case, body: Fields) -> None:
     }
     if body.get("operation") == "store" and body.get("size") is None:
         body["size"] = 11
+    rename(body, "limits", "recent")
+    if body.get("operation") != "poll":
+        body.pop("limits", None)
     if body.get("operation") == "login":
         body.pop("idempotency_key", None)
 
 
 def reservation(case: Case, body: Fields) -> None:
+    rename(body, "amounts", "words")
     if reservations and case.path_parameters.get("id") not in reservations:
         case.path_parameters["id"] = in_turn(case, "id", reservations)
 
 
+def keys_of(name: str) -> Fields:
+    per = POLICY["limits"][name].get("per", [])
+    return {key: "acme" if key == "account" else "10.0.0.1" for key in per}
+
+
 def counter(case: Case, body: Fields) -> None:
     name = in_turn(case, "limit", LIMITS)
-    keys = dict.fromkeys(POLICY["limits"][name].get("per", []), "10.0.0.1")
-    keys.update({"account": "acme"} if "account" in keys else {})
+    keys = keys_of(name)
     if body:
         body.update(name=name, keys=keys)
     else:
@@ -77,8 +94,31 @@ def counter(case: Case, body: Fields) -> None:
         case.query = keys if "usage" in case.path else {**case.query, "cursor": ""}
 
 
+def grant(case: Case, body: Fields) -> None:
+    is_override = "overrides" in case.path
+    name = in_turn(case, "limit", LIMITS if is_override else QUOTAS)
+    if is_override:
+        case.path_parameters["name"] = name
+    if body:
+        body.update(keys=keys_of(name), **({} if is_override else {"name": name}))
+        if in_turn(case, "lasting", [True, False]):
+            body.pop("expires_at", None)
+    elif is_override and case.method.upper() == "DELETE":
+        case.query = keys_of(name)
+
+
+def billing(case: Case, body: Fields) -> None:
+    place = case.path_parameters if "export" in case.path else case.query
+    place["name"] = in_turn(case, "limit", QUOTAS)
+    case.query.update(in_turn(case, "range", RANGES))
+    case.query.pop("after", None)
+
+
 def account(case: Case, body: Fields) -> None:
     body.pop("id", None)
+    if body.get("scheduled"):
+        body["scheduled"] = {"at": body["scheduled"]["at"], "plan": "pro"}
+    rename(body, "usage", "monthly")
     if body.get("plan") is not None:
         body["plan"] = "pro"
     if body.get("time_zone") is not None:
@@ -120,6 +160,8 @@ BY_TAG: dict[str, Callable[[Case, Fields], None]] = {
     "decisions": decision,
     "reservations": reservation,
     "counters": counter,
+    "grants": grant,
+    "billing": billing,
     "accounts": account,
     "policy": policy,
     "gateways": gateway,
@@ -136,6 +178,9 @@ def steer(case: Case) -> None:
     by_tag = batch if case.path == "/v1/batch" else BY_TAG.get(tag)
     if is_valid and by_tag and in_turn(case, "steered", [True, True, True, False]):
         by_tag(case, body)
+    # schemathesis takes a grant's id for a request id too, and cannot send every text in a header.
+    if max(str(case.headers.get("X-Request-Id", "")), default="") > "\xff":
+        del case.headers["X-Request-Id"]
     # A pattern cannot give the largest size.
     if is_valid and len(str(case.headers.get(LENGTH, ""))) > LENGTH_DIGITS:
         case.headers[LENGTH] = case.headers[LENGTH][:LENGTH_DIGITS]
