@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
@@ -12,17 +13,17 @@ use super::error::{Cursor, Error};
 use super::handle::{LedgerHandle, deadline};
 use super::keys::{canonical_id, shown};
 use crate::consensus::{Mended, Unavailable};
-use crate::env::clock::timeout_at;
+use crate::env::clock::{Instant, timeout_at};
 use crate::env::threads::blocking;
 use crate::ledger::{Manifest, Rejection, Time, limit_index};
 use crate::storage::journal::{Found, Line, Query, search};
 use crate::wire;
 
 const SEARCHES_AT_ONCE: usize = 4;
-/// What the page shows of an account, and how many charges it adds up for that at most.
+/// What the page shows of an account, and for how long that is added up at most.
 const DAYS: usize = 31;
 const LATEST: usize = 20;
-const MOST_SUMMED: usize = 200_000;
+const SUMMING: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Filter {
@@ -183,7 +184,7 @@ impl Charges {
         let ledger = self.ledger.read()?;
         let listed = |line: Line| Listed {
             id: cursor(manifest, line.number),
-            keys: shown(&ledger, &line.charge.keys),
+            keys: shown(&ledger, &line.charge.keys_under(ledger.policy())),
             line,
         };
         Ok(lines.into_iter().map(listed).collect())
@@ -209,35 +210,51 @@ impl Charges {
             (zone.unwrap_or(TimeZone::UTC), now.latest)
         };
         let today = zone.to_datetime(now.timestamp()).date();
-        let (mut days, mut latest, mut summed) = (Vec::new(), Vec::new(), 0);
-        'days: for day in std::iter::successors(Some(today), |it| it.yesterday().ok()).take(DAYS) {
-            query.from = zone.to_timestamp(day.into()).map_or(Time(0), Time::from);
-            if manifest.dropped_until >= Some(query.from) {
-                break;
+        let start = |day: Date| zone.to_timestamp(day.into()).map_or(Time(0), Time::from);
+        let dates = std::iter::successors(Some(today), |it| it.yesterday().ok()).take(DAYS);
+        let mut days: BTreeMap<Time, (Date, BTreeMap<Arc<str>, i64>)> = dates
+            .map(|day| (start(day), (day, BTreeMap::new())))
+            .collect();
+        query.from = days.keys().next().copied().unwrap_or(Time(0));
+        let (mut latest, mut unread_until) = (Vec::new(), manifest.dropped_until);
+        let (mut part, until) = (Manifest::clone(&manifest), Instant::now() + SUMMING);
+        part.segments = VecDeque::new();
+        for &segment in manifest.segments.iter().rev() {
+            if segment.latest < query.from {
+                continue;
+            } else if until < Instant::now() {
+                unread_until = unread_until.max(Some(segment.latest));
+                continue;
             }
-            let (mut sums, mut last) = (BTreeMap::new(), VecDeque::new());
-            query.after = manifest.dropped();
-            while query.after < manifest.charges {
-                if summed >= MOST_SUMMED {
-                    break 'days;
-                }
-                let found = self.search(&manifest, query.clone()).await?;
-                (query.after, summed) = (found.passed, summed + found.lines.len());
+            part.segments = [segment].into();
+            let (part, mut last) = (Arc::new(part.clone()), VecDeque::new());
+            query.after = segment.first - 1;
+            while query.after < segment.last {
+                let found = match self.search(&part, query.clone()).await {
+                    Err(Error::ChargesLost(lost)) => {
+                        unread_until = unread_until.max(Some(segment.latest));
+                        query.after = lost.number;
+                        continue;
+                    }
+                    found => found?,
+                };
+                query.after = found.passed;
                 for line in found.lines {
-                    for (name, units) in &line.charge.quotas {
-                        let sum: &mut i64 = sums.entry(name.clone()).or_default();
-                        *sum = sum.saturating_add(*units);
+                    if let Some((_, (_, sums))) = days.range_mut(..=line.charge.at).next_back() {
+                        for (name, units) in &line.charge.quotas {
+                            let sum = sums.entry(name.clone()).or_default();
+                            *sum = sum.saturating_add(*units);
+                        }
                     }
                     last.push_front(line);
                     last.truncate(LATEST);
                 }
             }
             latest.extend(last.into_iter().take(LATEST - latest.len()));
-            days.insert(0, (day, sums));
-            query.to = query.from;
         }
+        days.retain(|start, _| unread_until < Some(*start));
         Ok(Spending {
-            days,
+            days: days.into_values().collect(),
             latest: self.listed(&manifest, latest)?,
         })
     }
