@@ -5,6 +5,7 @@ mod descriptors;
 mod gateway;
 mod keys;
 mod limits;
+mod metering;
 mod problems;
 mod refusals;
 mod routes;
