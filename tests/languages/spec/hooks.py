@@ -8,7 +8,7 @@ from typing import Any
 import schemathesis
 from schemathesis import Case, CheckContext, HookContext, Response
 from schemathesis.core.failures import Failure
-from schemathesis.openapi.checks import RejectedPositiveData
+from schemathesis.openapi.checks import RejectedPositiveData, UseAfterFree
 
 import confinement
 import reasons
@@ -54,6 +54,9 @@ def filter_failure(context: HookContext, failure: Failure, case: Case, response:
     """A request that fits its schema may be refused, but only for what no schema can know."""
     if reasons.is_refused_for_its_size(response):
         return False
+    # A PATCH makes the account if there is none, so it may follow a DELETE.
+    if isinstance(failure, UseAfterFree):
+        return case.operation.definition.raw["operationId"] != "patch_account"
     if not isinstance(failure, RejectedPositiveData):
         return True
     return not reasons.is_beyond_schemas(response, body_of(response))
