@@ -59,5 +59,9 @@ fn run_out() -> ! {
     let message = b"error: out of memory: the system refused more memory, or another thread. The \
         data directory is whole. Free some memory or raise the process's limits, and start again\n";
     io::stderr().write_all(message).ok();
-    std::process::exit(1)
+    // The standard `exit` takes a lock that a starting thread holds while it allocates.
+    unsafe extern "C" {
+        safe fn _exit(status: std::ffi::c_int) -> !;
+    }
+    _exit(1)
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 use tokio::time::{sleep, timeout};
 
@@ -52,6 +52,17 @@ impl Server {
         self.child.kill()?;
         self.child.wait()?;
         Ok(())
+    }
+
+    /// Asks it to stop, and waits until it has.
+    pub async fn terminate(&self) -> Result<()> {
+        kill_process(Pid::from_child(&self.child), Signal::TERM)?;
+        let status = format!("/proc/{}/status", self.child.id());
+        eventually(async || {
+            ensure!(field(&status, "State:")?.starts_with('Z'), "it still runs");
+            Ok(())
+        })
+        .await
     }
 
     pub fn revive(&mut self) -> Result<()> {

@@ -18,6 +18,10 @@ impl LedgerHandle {
 
     /// Refuses `what`, which is a part of metering, until the cluster has that.
     pub fn require_metering(&self, what: &'static str) -> Result<(), Error> {
+        // An empty or stale replica is at an old format too, and then this fails.
+        if self.read()?.format().meters() {
+            return Ok(());
+        }
         self.pending(Format::TWO)
             .map_or(Ok(()), |pending| Err(Error::UpgradePending(what, pending)))
     }

@@ -1,5 +1,6 @@
 //! What one caller does must not make another's calls fail.
 
+use std::io::Write;
 use std::net::TcpStream;
 
 use serde_json::{Value, json};
@@ -130,6 +131,24 @@ fn idle_connections_take_neither_the_nodes_files_nor_a_callers_place() {
         has_checkpoints(node)
     });
     assert!(!node.log().contains("cannot accept"), "{}", node.log());
+}
+
+#[test]
+fn uploads_that_stall_give_their_room_to_other_batches() {
+    let cluster = Cluster::start_alone(1, POLICY);
+    let stall = |_| {
+        let mut stream = TcpStream::connect(&cluster[0].address).unwrap();
+        let head = "POST /v1/batch HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000000\r\n\r\n{";
+        stream.write_all(head.as_bytes()).unwrap();
+        stream
+    };
+    let _stalled = Vec::from_iter((0..14).map(stall));
+    let call = json!({"path": "/v1/check", "body": request("spend", "quiet")});
+    let batch = json!({"calls": vec![call; 200]});
+    for _ in 0..5 {
+        cluster[0].post("/v1/batch", &batch).is(200);
+    }
+    assert_eq!(cluster[0].usage("units?account=quiet")["used"], 1000);
 }
 
 #[test]

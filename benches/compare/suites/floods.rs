@@ -44,6 +44,7 @@ pub fn floods() -> Vec<(&'static str, Abuse, usize)> {
         ("holds", one("reserve", "slots", KEY, json!({}))),
         ("results", Abuse::results()),
         ("dry", checks("slot", json!({"dry_run": true}))),
+        ("sliding", checks("trail", json!({"cost": 999_999_999}))),
         ("usage", Abuse::usage()),
         ("unknown", Abuse::raw(unknown)),
         ("malformed", Abuse::raw(post("/v1/check", "{"))),
@@ -77,6 +78,12 @@ async fn measure(
         slots.load(&cluster, leader, 100).each_once(4).await?;
         let records = cluster.ready(leader).await?.records.total;
         ensure!(records >= 100_000, "there are only {records} records");
+    }
+    if name == "sliding" {
+        // Its refusals ask when nearly all of a long log will have left the window.
+        let entries = Abuse::of(1, "check", "trail", "", json!({}));
+        let entries = entries.load(&cluster, leader, ENDLESS);
+        entries.saturate(1, Duration::from_secs(10)).await?;
     }
     let (flood, keys) = (abuse.load(&cluster, leader, ENDLESS), Keys::fresh(1));
     let quiet = cluster.load(leader, check("quota"), keys);

@@ -41,7 +41,9 @@ pub fn policy(max_bytes: &str) -> String {
     }
     let slot = "[operations.slot]\nlimits = ['slots0']\nttl = '24h'\n";
     limits += "paced = { kind = 'rate', window = '1s', limit = 100, per = ['account'] }\n";
-    operations += "[operations.paced]\nlimits = ['paced']\n";
+    limits += "trail = { kind = 'rate', window = '1h', algorithm = 'sliding', counts = 'units', limit = 1_000_000_000, per = ['account'] }\n";
+    operations +=
+        "[operations.paced]\nlimits = ['paced']\n[operations.trail]\nlimits = ['trail']\n";
     format!("{POLICY}{limits}{operations}{slot}[state]\nmax_bytes = '{max_bytes}'\n")
 }
 

@@ -28,7 +28,7 @@ const PROBES: [(&str, f64); 2] = [("burst", 1000.0), ("quota", 200.0)];
 const PAUSE: Duration = Duration::from_millis(20);
 
 /// Each is some calls, `METHOD PATH BODY`, or the arguments of a command.
-pub const JOBS: [(&str, &[&str]); 10] = [
+pub const JOBS: [(&str, &[&str]); 11] = [
     (
         "reads",
         &[
@@ -73,8 +73,11 @@ pub const JOBS: [(&str, &[&str]); 10] = [
         &["policy apply edited.toml", "policy apply first.toml"],
     ),
     ("policy/long", &["policy apply long.toml"]),
+    ("stop", &[STOP]),
     ("policy/drop", &["policy apply --force dropped.toml"]),
 ];
+/// Of the third node, which neither leads nor is probed.
+const STOP: &str = "stop";
 
 fn write_files(folder: &Path, policy: &str) -> Result<()> {
     let account =
@@ -114,6 +117,11 @@ struct Trial<'a> {
 impl Trial<'_> {
     async fn call(&self, call: &str) -> Result<()> {
         let url = format!("http://{}", self.state.cluster.addresses[self.node]);
+        if call == STOP {
+            return self.state.cluster.servers[(self.node + 1) % 3]
+                .terminate()
+                .await;
+        }
         if call.starts_with(char::is_lowercase) {
             let mut command = Command::new(&self.options.binary);
             command.args(call.split(' ')).args(["--url", &url]);
@@ -166,7 +174,7 @@ pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
     let policy = state.cluster.get(node, "/v1/policy").await?.text().await?;
     write_files(folder.path(), &policy)?;
     let http = reqwest::Client::builder().tls_certs_only([]).no_proxy();
-    let trial = Trial {
+    let mut trial = Trial {
         options,
         state,
         node,
@@ -184,6 +192,10 @@ pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
     let mut rows = vec![["Nothing".into(), String::new(), "0".into(), local, durable]];
     for (name, calls) in JOBS.into_iter().filter(|it| options.wants(it.0)) {
         let (samples, took) = trial.probed(trial.work(calls, length)).await?;
+        if calls == [STOP] {
+            let stopped = &mut trial.state.cluster.servers[(node + 1) % 3];
+            stopped.kill().and_then(|()| stopped.revive())?;
+        }
         let failed: u64 = samples.iter().map(|it| it.tally().undecided()).sum();
         report.figure(
             &format!("503s beside `{name}`"),

@@ -31,7 +31,6 @@ const CALL_TIMEOUT: Duration = Duration::from_millis(400);
 /// This many callers that wait for a core make the next proposal linger.
 const CROWD: usize = 64;
 const LINGER_AT_MOST: Duration = Duration::from_millis(30);
-const LINGER_WHEN_FULL: Duration = Duration::from_millis(5);
 const LINGER_STEP: Duration = Duration::from_millis(1);
 /// One timer serves every caller's deadline, and is this late at most.
 const EXPIRE_EVERY: Duration = Duration::from_millis(15);
@@ -64,6 +63,7 @@ impl Submissions {
         self.change(|proposer| {
             // Checked under the lock, so that nothing slips in behind a shutdown's `fail_all`.
             self.proofs.now().ok_or(Unavailable::NoQuorum)?;
+            proposer.expect_crowd(self.is_crowded.load(Ordering::Relaxed));
             proposer.push(command, asker, Instant::now(), deadline)
         })
     }
@@ -169,7 +169,7 @@ impl Forwarder {
 
     /// While callers wait for a core, an entry would hold only the few that have had one, and its
     /// fixed cost would take the core from the rest. So they get a moment to join it. A full proposal
-    /// lingers a little, which leaves the core time to read the rest and refuse them. A resend does not.
+    /// lingers too, which leaves the core time to read the rest and refuse them. A resend does not.
     async fn linger(&self, taken: u64) {
         let (callers, started) = (self.callers.metrics(), Instant::now());
         let Submissions {
@@ -177,12 +177,8 @@ impl Forwarder {
             is_crowded,
             ..
         } = &*self.submissions;
-        let most = || match proposer.lock().has_full_proposal() {
-            true => LINGER_WHEN_FULL,
-            false => LINGER_AT_MOST,
-        };
         while (is_crowded.load(Ordering::Relaxed) || callers.global_queue_depth() >= CROWD)
-            && started.elapsed() < most()
+            && started.elapsed() < LINGER_AT_MOST
             && !proposer.lock().has_pending_after(taken)
         {
             sleep(LINGER_STEP).await;

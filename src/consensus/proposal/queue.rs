@@ -86,10 +86,6 @@ impl Queue {
         self.len() == 0
     }
 
-    pub fn fills_proposal(&self) -> bool {
-        self.length >= self.shedding.proposal_size() || self.bytes >= MAX_PROPOSAL_BYTES
-    }
-
     pub fn lane(&self, asker: Option<Asker>) -> Option<Lane> {
         asker.map(|it| self.shedding.lane(it))
     }
@@ -111,11 +107,12 @@ impl Queue {
         if exceeds(if lane.is_some() { 15 } else { 16 })
             || queued.weight > MAX_COMMAND_BYTES
             || lane.is_some_and(|lane| exceeds(12) && self.shedding.floods(lane, length))
-            || (queued.lane_to_shed()).is_some_and(|lane| self.shedding.sheds(lane, length, now))
+            || (queued.lane_to_shed())
+                .is_some_and(|lane| self.shedding.sheds(lane, queued.weight, length, now))
         {
             return Err(Unavailable::Overloaded);
         }
-        let is_long = self.fills_proposal();
+        let is_long = length >= self.shedding.proposal_size() || self.bytes >= MAX_PROPOSAL_BYTES;
         // One that passed its own lane's earlier commands would be out of order.
         let crowding =
             lane.filter(|it| self.crowd.contains_key(it) || is_long && self.shedding.has_many(*it));

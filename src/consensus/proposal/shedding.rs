@@ -33,6 +33,10 @@ const FEW: usize = 64;
 const LEAST_ROOM: usize = 256;
 /// At this pace, refusals take about a tenth of a core.
 pub const REFUSAL_EVERY: Duration = Duration::from_micros(125);
+/// While the CPU is short, to refuse a command of up to this weight saves little of it. So such a refusal
+/// counts as several.
+const LIGHT_BYTES: usize = 1 << 10;
+const LIGHT_REFUSALS: u32 = 8;
 const REFUSAL_BURST: Duration = Duration::from_millis(50);
 /// Accounts share lanes by a hash that they cannot predict.
 const LANES: usize = 1024;
@@ -76,6 +80,7 @@ pub struct Shedding {
     has_shed: bool,
     /// The least time between two refusals, on average.
     pub refusal_every: Duration,
+    pub is_short_of_cpu: bool,
     refused_until: Option<Instant>,
     /// How long the last small proposals took.
     small_commits: [Duration; SMALL_COMMITS],
@@ -91,6 +96,7 @@ impl Default for Shedding {
             room: LEAST_ROOM,
             has_shed: false,
             refusal_every: Duration::ZERO,
+            is_short_of_cpu: false,
             refused_until: None,
             small_commits: [MOST_WAIT; SMALL_COMMITS],
         }
@@ -117,11 +123,11 @@ impl Shedding {
     }
 
     /// Whether to turn a decision away from a queue of this `length`.
-    pub fn sheds(&mut self, lane: Lane, length: usize, now: Instant) -> bool {
+    pub fn sheds(&mut self, lane: Lane, weight: usize, length: usize, now: Instant) -> bool {
         self.is_overloaded()
             && length >= self.room
             && self.exceeds_share(lane, self.room)
-            && self.may_refuse(now)
+            && self.may_refuse(weight, now)
     }
 
     /// What is left of a queue that is nearly full is kept for others than a flood, overload or not.
@@ -142,10 +148,12 @@ impl Shedding {
     }
 
     /// Refusals that took all the CPU would leave the log none. The rest of a flood waits behind all others.
-    fn may_refuse(&mut self, now: Instant) -> bool {
+    fn may_refuse(&mut self, weight: usize, now: Instant) -> bool {
+        let is_light = self.is_short_of_cpu && weight <= LIGHT_BYTES;
+        let every = self.refusal_every * if is_light { LIGHT_REFUSALS } else { 1 };
         let from = self.refused_until.map_or(now, |until| until.max(now));
         let may = from - now < REFUSAL_BURST;
-        self.refused_until = Some(from + self.refusal_every * u32::from(may));
+        self.refused_until = Some(from + every * u32::from(may));
         may
     }
 

@@ -122,3 +122,38 @@ async fn go_to_the_back() {
     .await;
     blocking(|| ()).await.ok();
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use tokio::task::JoinSet;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn once_the_runtime_is_behind_a_quiet_account_passes_a_flood() {
+        let turns = Arc::new(Turns::new());
+        let giver = turns.clone();
+        tokio::spawn(async move { giver.run(|_| ()).await });
+        let take = |account| turns.take(Purpose::Begin, || account).unwrap();
+        let mut flood = vec![loop {
+            // Other work has the only core.
+            let began = Instant::now();
+            while began.elapsed() < BEHIND / 16 {}
+            match take("hog") {
+                Some(turn) => break turn,
+                None if turns.requests.load(Relaxed) % 32 == 1 => tokio::task::yield_now().await,
+                None => {}
+            }
+        }];
+        flood.extend((0..2000).map(|_| take("hog").unwrap()));
+        let quiet = take("quiet").unwrap();
+        quiet.wait().await.unwrap();
+        assert!(turns.waiting() > 1000, "{}", turns.waiting());
+        JoinSet::from_iter(flood.into_iter().map(Turn::wait))
+            .join_all()
+            .await;
+        assert_eq!(turns.waiting(), 0);
+    }
+}

@@ -19,8 +19,8 @@ const SPELL: Duration = Duration::from_millis(500);
 const WAIT: Duration = Duration::from_millis(100);
 /// It leaves time to commit within the 2 s that a node promises.
 const MOST_WAIT: Duration = Duration::from_millis(1200);
-/// About a tenth of a core.
-const REFUSALS_IN_WAIT: usize = 800;
+/// For each core. They take about a tenth of it, with the requests that their callers send next.
+const REFUSALS_IN_WAIT: usize = 300;
 /// Past half of this, only those under an even share may join.
 const MOST_WAITING: usize = 65_536;
 
@@ -194,7 +194,7 @@ mod tests {
     #[test]
     fn a_lasting_excess_is_refused_at_once_and_the_rest_waits_little() {
         for accounts in [1, 50, u64::MAX] {
-            let [flood, quiet] = flood(180, accounts, usize::MAX);
+            let [flood, quiet] = flood(150, accounts, usize::MAX);
             assert_eq!(flood.served + quiet.served, 200 * ROUND);
             assert!(flood.late == 0 && flood.longest <= 2 * WAIT, "{flood:?}");
         }

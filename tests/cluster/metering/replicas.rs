@@ -62,3 +62,24 @@ fn nodes_that_join_by_a_snapshot_get_what_came_before_it() {
     cluster.leader();
     assert_eq!(cluster[2].charges(""), charges);
 }
+
+#[test]
+fn the_only_member_that_has_the_charges_leaves_only_once_another_has_them() {
+    let cluster = joining(2, POLICY);
+    let first = &cluster[0];
+    first.spawn();
+    first.wait_ready();
+    wait_until("the first charges to leave the log", || {
+        in_parallel(20, 1, |_| record(first, &spend(1)).is(200));
+        first.status().number("/purged_index") > 20
+    });
+    let charges = first.charges("");
+
+    cluster.start_stopped();
+    wait_until("the removal", || {
+        cluster[1].send("DELETE", "/v1/members/n1", "").status == 200
+    });
+    first.wait_exit();
+    await_voters(&cluster, 1);
+    assert_eq!(cluster[1].charges(""), charges);
+}

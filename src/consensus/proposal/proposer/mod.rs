@@ -80,12 +80,12 @@ impl Proposer {
         self.queue.shedding.refusal_every = REFUSAL_EVERY / cores;
     }
 
-    pub fn can_propose(&self) -> bool {
-        !self.queue.is_empty() && self.pending.len() < MAX_PENDING
+    pub fn expect_crowd(&mut self, is_crowded: bool) {
+        self.queue.shedding.is_short_of_cpu = is_crowded;
     }
 
-    pub fn has_full_proposal(&self) -> bool {
-        self.queue.fills_proposal()
+    pub fn can_propose(&self) -> bool {
+        !self.queue.is_empty() && self.pending.len() < MAX_PENDING
     }
 
     pub fn has_pending_after(&self, sequence: u64) -> bool {
