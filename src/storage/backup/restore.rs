@@ -193,6 +193,8 @@ impl Remains {
     pub fn recover(&self, directory: &Directory) -> Result<PathBuf, Error> {
         let root = directory.path();
         let journal = Journal::open(root)?;
+        // A follower may have applied entries that its own log then lost.
+        journal.cut_back(self.ledger.journal())?;
         journal.append(self.appended.clone());
         journal.sync()?;
         let recover = || {
