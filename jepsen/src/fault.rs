@@ -97,6 +97,12 @@ impl Fault {
         matches!(self, Fault::FlipBit | Fault::CutFile)
     }
 
+    /// Whether a node may lose what it had synced.
+    pub fn destroys_data(self) -> bool {
+        use Fault::{CutFile, FlipBit, Rejoin, Replace};
+        matches!(self, Replace | Rejoin | FlipBit | CutFile)
+    }
+
     pub fn needs_proxy(self) -> bool {
         matches!(self, Fault::Delay | Fault::Reset | Fault::Lossy)
     }

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+use crate::books::{Books, Grant, Page};
 use crate::fault::Fault;
 use crate::workload::Workload;
 
@@ -26,6 +27,7 @@ pub enum Event {
     Start(Start),
     Call(Call),
     Probe(Probe),
+    Page(Page),
     Fault(Injection),
     /// From this time on, no member may be left on the last release.
     Upgraded {
@@ -64,6 +66,9 @@ pub struct Call {
     pub limits: Vec<Level>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delay_ms: Option<u64>,
+    /// What a capped quota had no room for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uncharged: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -83,6 +88,17 @@ pub enum Request {
     Seats(u64),
     /// Sets the value of a seat, for every subject.
     Policy(u64),
+    Record { cost: u64, at_ms: Option<u64> },
+    /// An extension to this many units.
+    Resize { id: Arc<str>, units: u64 },
+    Grant { id: Arc<str>, units: u64, priority: i32, expires_ms: Option<u64> },
+    Void(Arc<str>),
+    /// Gives the counter a value of its own.
+    Override,
+    /// Puts the account on the plan, from this time on.
+    Schedule { at_ms: u64 },
+    /// Lists them.
+    Grants,
     Usage,
     /// The read after the load has ended.
     FinalUsage,
@@ -104,8 +120,12 @@ pub enum Answer {
         state: String,
         units: u64,
     },
-    /// A 404 or 409, by its code.
+    /// A 404 or 409, or the ledger's 400, by its code.
     Rejected(String),
+    /// The node lacks what was asked for, or may not use it yet.
+    Premature(String),
+    /// All that a counter has, or the one that was given or voided.
+    Grants(Vec<Grant>),
     Changed,
     /// The units that a refund, a top-up or a reset moved.
     Adjusted(u64),
@@ -204,6 +224,8 @@ pub struct End {
     pub crashes: Vec<String>,
     #[serde(default)]
     pub webhooks: Vec<Webhook>,
+    #[serde(default)]
+    pub books: Option<Books>,
 }
 
 /// One attempt to deliver a quota's event.
@@ -228,14 +250,29 @@ pub const NO_CONNECTION: &str = "no connection";
 pub const TIMED_OUT: &str = "timeout";
 pub const CONNECTION_LOST: &str = "connection lost";
 
+impl Request {
+    /// Whether it changes something in a way that the old format cannot.
+    pub fn is_new(&self) -> bool {
+        use Request::{Grant, Override, Record, Resize, Schedule, Void};
+        matches!(
+            self,
+            Record { .. } | Resize { .. } | Grant { .. } | Void(_) | Override | Schedule { .. }
+        )
+    }
+}
+
 impl Call {
+    pub fn is_premature(&self) -> bool {
+        matches!(self.answer, Answer::Premature(_))
+    }
+
     pub fn is_refused_room(&self) -> bool {
         matches!(&self.answer, Answer::NotApplied(code) if code == "state_full")
     }
 
     /// A refusal for room is a decision, and no sign of trouble.
     pub fn has_failed(&self) -> bool {
-        !self.is_answered() && !self.is_refused_room()
+        !self.is_answered() && !self.is_refused_room() && !self.is_premature()
     }
 
     pub fn is_503(&self) -> bool {
@@ -248,7 +285,7 @@ impl Call {
     }
 
     pub fn is_answered(&self) -> bool {
-        !self.is_unknown() && !matches!(self.answer, Answer::NotApplied(_))
+        !self.is_unknown() && !matches!(self.answer, Answer::NotApplied(_) | Answer::Premature(_))
     }
 
     pub fn is_admitted(&self) -> bool {
@@ -266,6 +303,7 @@ pub struct History {
     /// In the order in which they were sent.
     pub calls: Vec<Call>,
     pub probes: Vec<Probe>,
+    pub pages: Vec<Page>,
     pub injections: Vec<Injection>,
     pub upgraded_us: Option<u64>,
     pub stalls: Vec<Stall>,
@@ -303,6 +341,7 @@ impl History {
                 Event::Start(start) => history.start = start,
                 Event::Call(call) => history.calls.push(call),
                 Event::Probe(probe) => history.probes.push(probe),
+                Event::Page(page) => history.pages.push(page),
                 Event::Fault(injection) => history.injections.push(injection),
                 Event::Upgraded { at_us } => history.upgraded_us = Some(at_us),
                 Event::Stall(stall) => history.stalls.push(stall),

@@ -7,6 +7,7 @@
 //! A [`simulation`] does the same to the product's own nodes inside this process, in a world that one
 //! seed controls. The [`testbed`] is what the two have in common.
 
+pub mod books;
 pub mod check;
 pub mod client;
 pub mod cluster;

@@ -3,6 +3,7 @@
 //! A subject retires after about a hundred answers, and sooner if some are unknown. That keeps it
 //! near its limit, and keeps the number of ways to explain its history small.
 
+use std::mem::replace;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::client::Client;
 use crate::history::{Answer, Call, Request};
-use crate::workload::{Limit, MAX_SEATS, MAX_TTL_MS, PER_SEAT, Workload};
+use crate::workload::{DAY_MS, Limit, MAX_SEATS, MAX_TTL_MS, PER_SEAT, Workload};
 
 const MAX_COST: u64 = 5;
 /// An unknown answer ages a subject as much as this many others.
@@ -28,6 +29,13 @@ struct Subject {
     last_settled: Option<Arc<str>>,
     /// Requests with an idempotency key, which is each one's position.
     keyed: Vec<Request>,
+    /// The requests that have given grants.
+    grants: Vec<Request>,
+    /// An override and a schedule are each asked for once.
+    has_override: bool,
+    has_schedule: bool,
+    /// Cluster time at its last decision.
+    now_ms: Option<u64>,
 }
 
 impl Subject {
@@ -37,6 +45,7 @@ impl Subject {
             number,
             answers_left: match () {
                 () if workload == Workload::Crowded => u64::MAX,
+                () if workload.has_grants() => 120,
                 () if workload == Workload::ColdLong => rng.u64(1..90),
                 () if workload.is_cold() => rng.u64(1..30),
                 () if workload.is_hot() => rng.u64(900..2400),
@@ -46,10 +55,19 @@ impl Subject {
             open: Vec::new(),
             last_settled: None,
             keyed: Vec::new(),
+            grants: Vec::new(),
+            has_override: false,
+            has_schedule: false,
+            now_ms: None,
         }
     }
 
     fn next(&mut self, rng: &mut Rng) -> Request {
+        if self.workload.has_grants()
+            && let Some(request) = self.meter(rng)
+        {
+            return request;
+        }
         let has_quota = self.workload.quota().is_some();
         let changes = self.workload == Workload::Changes;
         let holds_tokens = matches!(self.workload.limits(), [(_, Limit::PacedUnits(_))]);
@@ -79,6 +97,45 @@ impl Subject {
             None if self.workload == Workload::Retries => self.keyed(rng),
             None => self.spend(None, rng),
         }
+    }
+
+    /// One of the requests that only a quota with grants gets, in about two calls of five.
+    fn meter(&mut self, rng: &mut Rng) -> Option<Request> {
+        let cost = rng.u64(1..=MAX_COST);
+        Some(match rng.u16(..400) {
+            0 if !replace(&mut self.has_override, true) => Request::Override,
+            1..3 if !replace(&mut self.has_schedule, true) => Request::Schedule {
+                at_ms: self.now_ms? + rng.u64(..1000),
+            },
+            3..35 => {
+                let lasts_ms = (rng.u8(..3) != 0).then(|| ttl_ms(rng));
+                self.grants.push(Request::Grant {
+                    id: format!("grant-{}-{}", self.number, self.grants.len()).into(),
+                    units: rng.u64(1..=3 * MAX_COST),
+                    priority: rng.i32(-1..=1),
+                    expires_ms: self.now_ms.zip(lasts_ms).map(|(now, lasts)| now + lasts),
+                });
+                self.grants.last()?.clone()
+            }
+            35..47 => rng.choice(&self.grants)?.clone(),
+            47..57 => match rng.choice(&self.grants)? {
+                Request::Grant { id, .. } => Request::Void(id.clone()),
+                _ => unreachable!("only grants are kept"),
+            },
+            57..70 => Request::Grants,
+            70..90 => Request::Record { cost, at_ms: None },
+            90..115 => {
+                let ago_ms = [rng.u64(..2000), rng.u64(..60_000), rng.u64(..2 * DAY_MS)];
+                let at_ms = Some(self.now_ms? - rng.choice(ago_ms)?);
+                Request::Record { cost, at_ms }
+            }
+            115..160 => Request::Resize {
+                id: rng.choice(&self.open)?.clone(),
+                units: rng.u64(..=2 * MAX_COST),
+            },
+            160..172 if self.workload == Workload::Grants => Request::Refund(2 * cost),
+            _ => return None,
+        })
     }
 
     fn spend(&self, key: Option<u64>, rng: &mut Rng) -> Request {
@@ -130,6 +187,7 @@ impl Subject {
         if let Answer::Admitted { reservation, .. } = &call.answer {
             self.open.extend(reservation.iter().map(|it| it.id.clone()));
         }
+        self.now_ms = call.place.map(|place| place.at_ms).or(self.now_ms);
         let age = match call.is_unknown() {
             true => UNKNOWN_AGE,
             false => call.is_answered().into(),

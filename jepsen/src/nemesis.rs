@@ -100,6 +100,9 @@ impl<C: Testbed> Nemesis<'_, C> {
     async fn episode(&mut self, faults: &[Fault], mut rng: Rng, until: Instant) -> Result<bool> {
         let recorder = self.client.recorder.clone();
         let hold = Duration::from_millis(rng.u64(self.tempo.hold_ms..2 * self.tempo.hold_ms));
+        if faults.iter().any(|fault| fault.destroys_data()) {
+            self.await_whole_journals().await;
+        }
         let leader = self.cluster.leader().await.unwrap_or_default();
         let mut episode = Episode {
             cluster: self.cluster,
@@ -150,6 +153,18 @@ impl<C: Testbed> Nemesis<'_, C> {
         }
         self.await_service().await;
         Ok(is_whole)
+    }
+
+    /// What an operator waits for before a replacement, since one node may have a charge's only copy.
+    async fn await_whole_journals(&self) {
+        let deadline = Instant::now() + Duration::from_micros(RECOVERY_US);
+        for node in self.cluster.all() {
+            let missing =
+                async || self.cluster.status(node).await["journal"]["missing_bytes"].as_u64();
+            while missing().await > Some(0) && Instant::now() < deadline {
+                sleep(POLL).await;
+            }
+        }
     }
 
     /// Asks each node for a decision of the leader's until it gives one, or its time is over.

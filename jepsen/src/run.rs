@@ -12,10 +12,11 @@ use fastrand::Rng;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use crate::books::{Books, Reader};
 use crate::check::RECOVERY_US;
-use crate::client::Client;
+use crate::client::{self, Client};
 use crate::cluster::network::Wiring;
 use crate::cluster::{Cluster, POLL, Plan};
 use crate::fault::Fault;
@@ -23,7 +24,7 @@ use crate::history::{self, Answer, Digest, End, Event, Recorder, Request, Start}
 use crate::load::Load;
 use crate::nemesis::{Nemesis, Tempo};
 use crate::testbed::{Endpoints, Testbed};
-use crate::workload::{self, MIDNIGHT_MS, PER_SEAT, Workload};
+use crate::workload::{self, MIDNIGHT_MS, PER_SEAT, Policy, Workload};
 use crate::{report, watch};
 
 pub(crate) const NODES_FOLDER: &str = "nodes";
@@ -161,11 +162,19 @@ pub async fn run(options: &Options) -> Result<()> {
         .with_context(|| format!("cannot use {}", options.out.display()))?;
     let half_ms = options.time.as_millis() as i64 / 2;
     let clock_offset_ms = MIDNIGHT_MS as i64 - half_ms - 1000 - host_clock_ms();
+    let policy = Policy {
+        starts_old: old_binary.is_some(),
+        time: options.time,
+    };
+    ensure!(
+        !(policy.starts_old && workloads.contains(&Workload::Metering)),
+        "the workload metering does not go with --old-binary"
+    );
     let plan = Plan {
         binary,
         old_binary,
         nodes: options.nodes,
-        policy: workload::policy(PER_SEAT[0]),
+        policy: policy.text(PER_SEAT[0]),
         wiring: if options.namespaces {
             Wiring::Namespaces
         } else {
@@ -195,6 +204,7 @@ pub async fn run(options: &Options) -> Result<()> {
     let trial = Trial {
         seed: options.seed,
         time: options.time,
+        policy,
         workloads,
         faults,
         tempo: Tempo::STEADY,
@@ -212,6 +222,7 @@ pub async fn run(options: &Options) -> Result<()> {
 pub struct Trial {
     pub seed: u64,
     pub time: Duration,
+    pub policy: Policy,
     pub workloads: Vec<Workload>,
     pub faults: Vec<Fault>,
     pub tempo: Tempo,
@@ -226,6 +237,7 @@ impl Trial {
         let client = Client {
             api: cluster.endpoints(),
             recorder: recorder.clone(),
+            policy: self.policy,
         };
         let (nodes, mut watchers) = (cluster.all(), JoinSet::new());
         for &node in &nodes {
@@ -249,6 +261,8 @@ impl Trial {
         for &node in nodes.iter().cycle().take(self.clients as usize) {
             clients.spawn((load.clone()).drive(client.clone(), node, rng.fork(), interval, until));
         }
+        let mut following = JoinSet::new();
+        following.spawn(Reader::new(client.clone(), rng.fork()).follow(until));
         nemesis.run(&self.faults, until).await?;
         clients.join_all().await;
         let load_ended_us = recorder.now_us();
@@ -260,8 +274,16 @@ impl Trial {
             sleep(Duration::from_micros(RECOVERY_US)).await;
             deadline += Duration::from_micros(RECOVERY_US);
         }
+        let (mut books, mut reader) = (Books::default(), following.join_all().await.remove(0));
+        // A journal that cannot be read must not keep the usage from being judged.
+        let caught_up = timeout(client::TIMEOUT, reader.catch_up()).await.is_ok();
+        deadline += client::TIMEOUT * u32::from(!caught_up);
         timeout_at(deadline, read_usage(&client, &load)).await.ok();
         let began = Instant::now();
+        let closing = close_books(&client, &load, &mut reader, &mut books);
+        timeout(Duration::from_secs(8) + self.time / 4, closing)
+            .await
+            .ok();
         await_webhooks(cluster).await;
         deadline += began.elapsed() + Duration::from_secs(2);
         let digests = digests(&*client.api, deadline).await;
@@ -274,6 +296,7 @@ impl Trial {
             digests,
             crashes: cluster.crashes(),
             webhooks: cluster.receiver().taken(),
+            books: Some(books),
         })
     }
 }
@@ -317,6 +340,24 @@ async fn read_usage(client: &Client, load: &Load) {
     let mut subjects = load.subjects();
     subjects.retain(|(_, workload)| workload.quota().is_some());
     stream::iter(subjects).for_each_concurrent(64, read).await;
+}
+
+/// An expiry or an unknown call may charge after the usage was read. Then all is read again.
+async fn close_books(client: &Client, load: &Load, reader: &mut Reader, books: &mut Books) {
+    loop {
+        if !reader.catch_up().await {
+            books.read_balances(&*client.api, &load.subjects()).await;
+            if books.holds_units() {
+                sleep(Duration::from_millis(250)).await;
+                continue;
+            }
+            books.read_journals(&*client.api).await;
+            if !reader.catch_up().await {
+                return books.is_closed = true;
+            }
+        }
+        read_usage(client, load).await;
+    }
 }
 
 /// Waits until no node has an event left to deliver, or none has left for too long.

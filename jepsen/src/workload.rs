@@ -4,6 +4,7 @@
 //! has a short history of its own that can be judged apart from the rest.
 
 use std::fmt::Write;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -66,6 +67,10 @@ pub enum Workload {
     Webhooks,
     /// One account that invents keys until a limit is full, beside two that keep to one key each
     Crowded,
+    /// A daily quota with grants, records, growing holds, refunds, an override and a scheduled plan
+    Grants,
+    /// The same with no refunds, of an amount, capped, rolling over, and charged at expiry
+    Metering,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -110,6 +115,10 @@ pub enum Limit {
     Daily {
         limit: u64,
     },
+    /// Daily, of [`ALLOWANCE`] and its grants. The last release can read it.
+    Prepaid,
+    /// The same, of [`AMOUNT`]. It charges only what fits, and rolls over.
+    Capped,
     /// Monthly, with the policy's present value for each seat.
     PerSeat,
     Slots {
@@ -132,6 +141,13 @@ pub const MAX_TTL_MS: u64 = 2000;
 pub const WATCHED_LIMIT: u64 = 80;
 /// The percentages at which the `webhooks` workload is warned.
 pub const WARN_AT: [u64; 2] = [50, 80];
+/// A day's units in the workloads that have grants: by default, on [`PLAN`], and by an override.
+pub const ALLOWANCE: u64 = 30;
+pub const PLANNED: u64 = 45;
+pub const OVERRIDDEN: u64 = 20;
+pub const MAX_ROLLOVER: u64 = 18;
+pub const PLAN: &str = "large";
+pub const AMOUNT: &str = "tokens_out";
 pub const DAY_MS: u64 = 86_400_000;
 /// 2031-03-15T00:00:00Z. The nodes' clocks are set so that a run crosses it, and no month's end.
 pub const MIDNIGHT_MS: u64 = 22_353 * DAY_MS;
@@ -141,7 +157,7 @@ impl Limit {
         matches!(
             self,
             Limit::Monthly { .. } | Limit::Daily { .. } | Limit::PerSeat | Limit::Shadow { .. }
-        )
+        ) || matches!(self, Limit::Prepaid | Limit::Capped)
     }
 
     pub fn is_rate(self) -> bool {
@@ -211,6 +227,11 @@ impl Limit {
             Limit::Daily { limit } => {
                 format!(r#"kind = "quota", limit = {limit}, period = "day", overage = "refuse""#)
             }
+            Limit::Prepaid => format!(r#"kind = "quota", limit = {ALLOWANCE}, period = "day""#),
+            Limit::Capped => format!(
+                r#"{}, counts = "{AMOUNT}", overage = "cap", rollover = {{ max = {MAX_ROLLOVER}, periods = 2 }}"#,
+                Limit::Prepaid.fields(per_seat)
+            ),
             Limit::PerSeat => {
                 format!(r#"kind = "quota", limit = {{ per_seat = {per_seat} }}, period = "month""#)
             }
@@ -223,12 +244,12 @@ impl Limit {
 }
 
 impl Workload {
-    /// In the old format, whoever comes first gets the room.
+    /// In the old format, whoever comes first gets the room, and a policy has no amounts.
     pub fn all(starts_old: bool) -> Vec<Workload> {
         let all = <Workload as clap::ValueEnum>::value_variants()
             .iter()
             .copied();
-        all.filter(|it| !(starts_old && *it == Workload::Crowded))
+        all.filter(|it| !(starts_old && matches!(it, Workload::Crowded | Workload::Metering)))
             .collect()
     }
 
@@ -265,6 +286,8 @@ impl Workload {
             Workload::Credits => &[("credited_units", Limit::Monthly { limit: 30 })],
             Workload::Webhooks => &[("watched_units", Limit::Monthly { limit: WATCHED_LIMIT })],
             Workload::Crowded => &[("crowded", Limit::Crowded)],
+            Workload::Grants => &[("prepaid_units", Limit::Prepaid)],
+            Workload::Metering => &[("capped_tokens", Limit::Capped)],
             Workload::Cold => &[("cold", Limit::Window { limit: 5, window_ms: 1000 })],
             Workload::ColdLong => &[("cold_long", Limit::Window { limit: 50, window_ms: 120_000 })],
             Workload::ColdSliding => &[("cold_sliding", Limit::Paced { algorithm: Sliding, max_delay_ms: 0 })],
@@ -287,6 +310,16 @@ impl Workload {
         limits.find(|(_, limit)| limit.is_quota())
     }
 
+    /// Whether its quota has grants, of which the model knows nothing.
+    pub fn has_grants(self) -> bool {
+        matches!(self, Workload::Grants | Workload::Metering)
+    }
+
+    /// Whether a reservation that nobody settles is charged.
+    pub fn charges_expiry(self) -> bool {
+        self == Workload::Metering
+    }
+
     /// Whether a subject is a key that is used for window after window.
     pub fn is_hot(self) -> bool {
         use Workload::{Burst, Delay, Reseated, Slices};
@@ -306,31 +339,59 @@ pub fn name(value: &impl clap::ValueEnum) -> String {
     value.get_name().to_owned()
 }
 
-pub fn policy(per_seat: u64) -> String {
-    let (mut limits, mut operations) = (String::new(), String::new());
-    for workload in <Workload as clap::ValueEnum>::value_variants() {
-        let mut names = Vec::new();
-        for (name, limit) in workload.limits() {
-            let mut fields = limit.fields(per_seat);
-            if *workload == Workload::Webhooks {
-                fields += &format!(", warn_at = {WARN_AT:?}");
+/// What a run's policy depends on.
+#[derive(Debug, Clone, Copy)]
+pub struct Policy {
+    /// It has only what the last release can read.
+    pub starts_old: bool,
+    /// How long the load lasts.
+    pub time: Duration,
+}
+
+impl Policy {
+    pub fn text(self, per_seat: u64) -> String {
+        let (mut limits, mut operations, mut plan) = (String::new(), String::new(), String::new());
+        let all = <Workload as clap::ValueEnum>::value_variants().iter();
+        for workload in all.filter(|it| !(self.starts_old && **it == Workload::Metering)) {
+            let mut names = Vec::new();
+            for (name, limit) in workload.limits() {
+                let mut fields = limit.fields(per_seat);
+                if *workload == Workload::Webhooks {
+                    fields += &format!(", warn_at = {WARN_AT:?}");
+                }
+                let per = match limit {
+                    Limit::Crowded => &["account", "key"][..],
+                    _ => &["account"],
+                };
+                writeln!(limits, "{name} = {{ {fields}, per = {per:?} }}").ok();
+                if workload.has_grants() {
+                    writeln!(plan, "{name} = {PLANNED}").ok();
+                }
+                names.push(name);
             }
-            let per = match limit {
-                Limit::Crowded => &["account", "key"][..],
-                _ => &["account"],
-            };
-            writeln!(limits, "{name} = {{ {fields}, per = {per:?} }}").ok();
-            names.push(name);
+            let mut fields = format!(r#"limits = {names:?}, wait = "{}ms""#, workload.wait_ms());
+            if workload.charges_expiry() {
+                fields += r#", on_expiry = "confirm""#;
+            }
+            writeln!(operations, "{} = {{ {fields} }}", name(workload)).ok();
         }
-        let (name, wait_ms) = (name(workload), workload.wait_ms());
-        writeln!(
-            operations,
-            r#"{name} = {{ limits = {names:?}, wait = "{wait_ms}ms" }}"#
+        // The journal outlasts the run, and no more, since it begins a segment in each 40th of that time.
+        let keep_s = 2 * self.time.as_secs() + 100;
+        let metering = match self.starts_old {
+            true => String::new(),
+            false => format!("[amounts]\n{AMOUNT} = {{}}\n[journal]\nkeep = \"{keep_s}s\""),
+        };
+        // So long that its entry is stored in parts, between which a crash may fall.
+        let padding = "#".repeat(8000);
+        let notify = format!("[notify]\nurl = {:?}", receiver::URL);
+        format!(
+            "[limits]\n{limits}\n[operations]\n{operations}\n[plans.{PLAN}]\n{plan}\n\
+             {metering}\n{notify}\n{padding}\n"
         )
-        .ok();
     }
-    // So long that its entry is stored in parts, between which a crash may fall.
-    let padding = "#".repeat(8000);
-    let notify = format!("[notify]\nurl = {:?}", receiver::URL);
-    format!("[limits]\n{limits}\n[operations]\n{operations}\n{notify}\n{padding}\n")
+}
+
+/// The key by which a subject is counted.
+pub fn account(workload: Workload, subject: u64) -> String {
+    format!("{}-{subject}", name(&workload))
 }

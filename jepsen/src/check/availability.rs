@@ -47,7 +47,7 @@ fn fails_closed(history: &History, cut: &Injection, timeline: &Timeline, finding
     };
     let calls = history.sent_between(cut.active_us + GRACE_US, cut.healing_us);
     for call in calls.filter(|call| cut.cut_off.contains(&call.node)) {
-        if matches!(call.request, Request::Usage) {
+        if matches!(call.request, Request::Usage | Request::Grants) || call.is_premature() {
             continue;
         }
         findings.count("calls to a node without a quorum", 1);

@@ -45,11 +45,13 @@ pub fn check(history: &History, subjects: &Subjects, timeline: &Timeline, findin
         let doubtful = doubtful + estimates;
         let late = last.sent_us > history.end.load_ended_us + SETTLED_US
             && !timeline.stalled(history.end.load_ended_us, last.answered_us);
+        // A quota with grants is counted by way of the journal.
+        let is_plain = !workload.has_grants();
         let message = match quota {
-            _ if total.saturating_add(credit.maybe_returned) < sure => {
+            _ if is_plain && total.saturating_add(credit.maybe_returned) < sure => {
                 format!("Callers spent {sure} units, but only {total} are left.")
             }
-            _ if total > sure + doubtful => format!(
+            _ if is_plain && total > sure + doubtful => format!(
                 "{total} units are charged, but callers spent {sure}, and {doubtful} more at most."
             ),
             Limit::Monthly { limit } | Limit::Daily { limit }

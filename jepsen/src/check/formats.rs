@@ -40,6 +40,11 @@ impl Move {
     pub fn precedes(self, call: &Call) -> bool {
         self.latest_us <= call.sent_us
     }
+
+    /// Whether every node must know of it by then.
+    pub fn is_known_by(self, at_us: u64) -> bool {
+        self.latest_us == 0 || self.latest_us.saturating_add(RECOVERY_US) <= at_us
+    }
 }
 
 fn first_sight(history: &History) -> Option<&Probe> {
@@ -52,10 +57,24 @@ fn first_sight(history: &History) -> Option<&Probe> {
 }
 
 pub fn check(history: &History, timeline: &Timeline, findings: &mut Findings) {
+    let moved = Move::of(history);
+    for call in &history.calls {
+        let is_early = !moved.may_be_made_by(call.answered_us);
+        let message = match call.is_premature() {
+            true if moved.is_known_by(call.sent_us) => "A node refused what the new format allows.",
+            false if is_early && call.request.is_new() && call.is_answered() => {
+                "A node took what the old format lacks, while a member had the old build."
+            }
+            is_premature => {
+                findings.count("calls that came before their format", is_premature.into());
+                continue;
+            }
+        };
+        findings.violation("upgrade", message.into(), &[call]);
+    }
     if !history.start.faults.contains(&Fault::Upgrade) {
         return;
     }
-    let moved = Move::of(history);
     if first_sight(history).is_some_and(|probe| !moved.may_be_made_by(probe.at_us)) {
         let message = "The format moved while a member had the old build.";
         return findings.violation("upgrade", message.into(), &[]);

@@ -4,9 +4,12 @@
 //! counts only where the [`timeline`] shows that neither the host nor a fault held the node up.
 
 mod availability;
+mod charges;
 mod clock;
 mod conservation;
 mod formats;
+mod grants;
+mod journal;
 mod model;
 mod order;
 mod pace;
@@ -111,6 +114,17 @@ pub fn check(history: &History) -> Findings {
     findings.count("subjects that lived through a leap", leapt);
     replay::check(history, &timed, &mut findings);
     conservation::check(history, &subjects, &timeline, &mut findings);
+    if let Some((books, journal)) = journal::check(history, &timeline, &mut findings) {
+        charges::check(
+            history,
+            &subjects,
+            books,
+            &journal,
+            &timeline,
+            &mut findings,
+        );
+        grants::check(&subjects, books, &journal, &timeline, &mut findings);
+    }
     porcupine::check(&timed, &mut findings);
     webhooks::check(history, &timed, &timeline, &mut findings);
     let clock = Clock::of(history, &timeline);
@@ -149,6 +163,7 @@ fn protocol(history: &History, findings: &mut Findings) {
             | Answer::Settled { .. }
             | Answer::Adjusted(_)
             | Answer::Rejected(_) => "Only the ledger may decide this, but it has no log index.",
+            Answer::Grants(_) if call.request.is_new() => "A change of a grant has no log index.",
             _ => continue,
         };
         findings.violation("protocol", complaint.into(), &[call]);

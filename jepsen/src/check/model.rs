@@ -153,6 +153,7 @@ impl Model {
             | Limit::Crowded => {
                 unreachable!("a rate alone is not replayed")
             }
+            Limit::Prepaid | Limit::Capped => unreachable!("a quota with grants is not replayed"),
             Limit::Monthly { limit } | Limit::Daily { limit } | Limit::Shadow { limit } => {
                 (units(), limit + self.top_up)
             }
@@ -237,6 +238,7 @@ impl Model {
                 Due::Changed
             }
             Request::Usage | Request::FinalUsage | Request::Invent(_) => return Vec::new(),
+            _ => unreachable!("a quota with grants is not replayed"),
         };
         // A confirm clears the strikes. Whether it also lifts a lock is left open.
         let was_open = next.open().count() < self.open().count();

@@ -79,7 +79,7 @@ pub fn check(subjects: &Subjects, findings: &mut Findings) {
     let (mut judged, mut abandoned) = (0, 0);
     for ((workload, _), calls) in subjects {
         let limit = match workload.quota() {
-            None | Some((_, Limit::Daily { .. })) => continue,
+            None | Some((_, Limit::Daily { .. } | Limit::Prepaid | Limit::Capped)) => continue,
             Some((_, Limit::Monthly { limit })) => Some(limit),
             Some(_) => None,
         };

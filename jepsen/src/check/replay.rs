@@ -39,7 +39,8 @@ pub fn check(history: &History, subjects: &Subjects, findings: &mut Findings) {
     };
     let moved = Move::of(history);
     let (mut replayed, mut abandoned) = (0, 0);
-    for (&(workload, _), calls) in subjects.iter().filter(|it| !it.0.0.is_rate()) {
+    let is_modelled = |workload: Workload| !workload.is_rate() && !workload.has_grants();
+    for (&(workload, _), calls) in subjects.iter().filter(|it| is_modelled(it.0.0)) {
         let mut calls: Vec<&Call> = calls.iter().copied().filter(|it| !is_policy(it)).collect();
         if workload == Workload::Changes {
             calls.extend(relevant_policies(&policies, &calls));

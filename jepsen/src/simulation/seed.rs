@@ -27,7 +27,7 @@ use crate::nemesis::Tempo;
 use crate::report;
 use crate::run::Trial;
 use crate::testbed::Testbed;
-use crate::workload::{self, MIDNIGHT_MS, PER_SEAT, Workload};
+use crate::workload::{MIDNIGHT_MS, PER_SEAT, Policy, Workload};
 
 const LOAD_TIME: Duration = Duration::from_secs(30);
 const MOST_WORKLOADS: usize = 6;
@@ -87,17 +87,19 @@ fn draw(seed: u64, rng: &mut Rng) -> (Plan, Trial) {
         drift_ppm: pick(&[0, rng.u64(..MAX_DRIFT_PPM), MAX_DRIFT_PPM], rng),
         disk_ms: rng.u64(1..=disk_ms),
     });
+    let policy = Policy { starts_old, time };
     let plan = Plan {
         hardware: hardware.collect(),
         latency_ms: pick(&[1, 2, 5, 20], rng),
         checkpoint_entries: pick(&[10, 100, 1000, 50_000], rng),
-        policy: workload::policy(PER_SEAT[0]),
+        policy: policy.text(PER_SEAT[0]),
         clock_ms: MIDNIGHT_MS - time.as_millis() as u64 / 2,
         starts_old,
     };
     let trial = Trial {
         seed: rng.u64(..) ^ seed,
         time,
+        policy,
         workloads,
         faults,
         tempo: Tempo {

@@ -1,5 +1,6 @@
 //! Small histories, each once as a right cluster would give it and once with one thing wrong.
 
+mod books;
 mod confirms;
 mod credits;
 mod porcupine;
@@ -78,6 +79,7 @@ impl Script {
         let level = |(&(name, limit), &used): (&(&str, Limit), &u64)| Level {
             name: name.into(),
             limit: match limit {
+                Limit::Prepaid | Limit::Capped => workload::ALLOWANCE,
                 _ if limit.is_rate() && !matches!(limit, Limit::Window { .. }) => 0,
                 _ => model::Model::new(formats::Format::New).level(limit, 0).1,
             },
@@ -101,6 +103,7 @@ impl Script {
             }),
             limits: self.workload.limits().iter().zip(used).map(level).collect(),
             delay_ms: None,
+            uncharged: None,
         });
         self.now_ms += 2;
         self.history.calls.last_mut().unwrap()
@@ -109,7 +112,7 @@ impl Script {
     /// A reservation's id is `r` and the number of its call.
     fn admit(&mut self, request: Request, used: &[u64]) -> &mut Call {
         let (cost, reservation) = match request {
-            Request::Check { cost, .. } => (cost, None),
+            Request::Check { cost, .. } | Request::Record { cost, .. } => (cost, None),
             Request::Reserve { cost, ttl_ms, .. } => {
                 let id = format!("r{}", self.history.calls.len()).into();
                 let expires_ms = CLOCK_MS + self.now_ms + ttl_ms;
