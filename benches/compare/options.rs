@@ -31,7 +31,7 @@ pub struct Options {
     /// How many limits those counters are spread over. One check makes a counter in each
     #[arg(long, value_name = "N", default_value_t = 20, value_parser = value_parser!(u64).range(1..=32))]
     pub limits: u64,
-    /// The charges of the month that `billing` closes. Each takes about 100 bytes at each node
+    /// The charges of the month that `billing` closes. Each takes up to 200 bytes at each node
     #[arg(long, value_name = "N", default_value_t = 5_000_000, value_parser = value_parser!(u64).range(..=100_000_000))]
     pub charges: u64,
     /// How often `failover` kills each system's leader

@@ -58,7 +58,7 @@ fn no_bad_neighbour() {
     let held = |_| with(&request("spend", "hog"), json!({"ttl_ms": 86_400_000}));
     let floods: [(_, _, Body, _); 3] = [
         ("max_records = 1600", "/v1/check", &keyed, 1500..=1500),
-        ("max_bytes = '1MB'", "/v1/reserve", &held, 1200..=1300),
+        ("max_bytes = '1MB'", "/v1/reserve", &held, 880..=930),
         ("", "/v1/check", &|number| ping("hog", number), 3750..=3750),
     ];
     for (state, path, body, share) in floods {

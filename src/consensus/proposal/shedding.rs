@@ -24,6 +24,8 @@ const COMMITS_IN_WAIT: u32 = 4;
 const MOST_WAIT: Duration = Duration::from_millis(600);
 /// A full proposal takes at least as long as so many empty ones, so that little is lost on their syncs.
 const COMMITS_IN_PROPOSAL: u32 = 10;
+/// In an overload, a sixth of the log's time is given up for the sake of the quiet accounts.
+const COMMITS_IN_OVERLOAD: u32 = 6;
 /// So few commands add little to the time of a commit.
 const SMALL: usize = 32;
 /// The quickest of this many small proposals is taken for the time of a commit.
@@ -111,9 +113,13 @@ impl Shedding {
     /// How many commands a proposal should have at most. Whoever comes next waits for those under way,
     /// so they are kept to a part of the wait. A slow disk or link needs each to carry all that it can.
     pub fn proposal_size(&self) -> usize {
-        let part = (self.commit() * COMMITS_IN_PROPOSAL).div_duration_f64(LEAST_WAIT);
-        match part < 1.0 {
-            true => ((self.room as f64 * part.max(1.0 / 3.0)) as usize).max(LEAST_ROOM / 2),
+        let commits = match self.is_overloaded() {
+            true => COMMITS_IN_OVERLOAD,
+            false => COMMITS_IN_PROPOSAL,
+        };
+        let part = (self.commit() * commits).div_duration_f64(LEAST_WAIT);
+        match part < 1.0 || self.is_overloaded() && self.wait() == LEAST_WAIT {
+            true => ((self.room as f64 * part.clamp(1.0 / 3.0, 1.0)) as usize).max(LEAST_ROOM / 2),
             false => usize::MAX,
         }
     }

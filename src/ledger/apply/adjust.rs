@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::ledger::counter::Counter;
+use crate::ledger::counter::{Counter, Periods};
 use crate::ledger::state::counters::Reset;
 use crate::ledger::state::idempotency::IdempotencyRecord;
 use crate::ledger::state::reservation::LATE_MS;
@@ -77,7 +77,11 @@ impl Ledger {
                 units
             }
             Adjustment::Import { units } => {
+                let earlier = self.wallet(&demand).and_then(|it| it.imported);
                 let replaced = self.import(&demand, units)?;
+                if let Some((at, units)) = earlier.and_then(|it| self.withdraw(&demand, it)) {
+                    note(self, ChargeKind::Import, at, -(units as i64));
+                }
                 note(
                     self,
                     ChargeKind::Import,
@@ -175,6 +179,19 @@ impl Ledger {
             counter.periods().replace(demand, now, replaced, units)
         });
         Ok(replaced)
+    }
+
+    /// Takes back an earlier import that was meant for what is now the open period, and that a change of
+    /// the calendar has left in a closed one. Gives its time, and how many units that was.
+    fn withdraw(&mut self, demand: &Demand, (at, units): (Time, u64)) -> Option<(Time, u64)> {
+        let closed = self.period(demand, Some(self.period_at(demand, at)));
+        let now = self.stamp.now;
+        if now < closed.end || at < Periods::calendar_start(demand, now) {
+            return None;
+        }
+        let units = units.min(self.wallet(demand).unwrap_or_default().unexplained(&closed));
+        let refund = |counter: &mut Counter| counter.periods().refund(units, at);
+        (units > 0).then(|| (at, self.edit_counter(demand.index, &demand.key, refund)))
     }
 
     /// Clears a counter and says how much that freed, unless shares have to come back first.

@@ -270,7 +270,7 @@ pub enum Rejection {
     )]
     IdempotencyUnsupported(Arc<str>),
     #[error(
-        "idempotency_key: already used for a request with another operation, cost or fingerprint"
+        "idempotency_key: already used for a request with another operation, cost or fingerprint, or with other amounts, or for another record"
     )]
     IdempotencyConflict,
     #[error("the limit {limit:?} {why}")]

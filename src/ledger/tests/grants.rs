@@ -329,6 +329,26 @@ fn an_import_replaces_the_last_one_of_its_period_and_draws_on_no_grant() {
 }
 
 #[test]
+fn an_import_replaces_one_that_a_new_zone_left_in_the_month_before() {
+    let mut scene = Scene::with(&[MONTHLY]);
+    scene.at("2027-01-31T23:00:00Z").check(1);
+    scene.adjust(Adjustment::Import { units: 6 }).unwrap();
+    scene.wait(MINUTE).set_account(Account {
+        time_zone: Some("Asia/Tokyo".into()),
+        ..account()
+    });
+    for _ in 0..2 {
+        scene
+            .wait(MINUTE)
+            .adjust(Adjustment::Import { units: 6 })
+            .unwrap();
+        let confirmed = scene.rows().into_iter().map(|it| it.period.confirmed);
+        assert_eq!(Vec::from_iter(confirmed), [1, 6]);
+        scene.assert_journal_adds_up();
+    }
+}
+
+#[test]
 fn a_quota_in_shadow_refuses_no_record_and_stops_at_the_largest_count() {
     let shadow = format!("{MONTHLY}, shadow = true, history = 1");
     let mut scene = Scene::with(&[&shadow, MONTHLY]);

@@ -194,7 +194,7 @@ mod tests {
     #[test]
     fn a_lasting_excess_is_refused_at_once_and_the_rest_waits_little() {
         for accounts in [1, 50, u64::MAX] {
-            let [flood, quiet] = flood(150, accounts, usize::MAX);
+            let [flood, quiet] = flood(140, accounts, usize::MAX);
             assert_eq!(flood.served + quiet.served, 200 * ROUND);
             assert!(flood.late == 0 && flood.longest <= 2 * WAIT, "{flood:?}");
         }

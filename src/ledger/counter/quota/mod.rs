@@ -296,6 +296,11 @@ impl Periods {
         })
     }
 
+    /// Where the period that holds `at` would start, if the calendar had always been as it is.
+    pub fn calendar_start(demand: &Demand, at: Time) -> Time {
+        calendar(demand).bounds(at).0
+    }
+
     pub fn top_up(&mut self, demand: &Demand, now: Time, units: u64) {
         self.change_open(demand, now, |it| it.top_up = add(it.top_up, units));
     }
