@@ -61,11 +61,12 @@ fn a_quota_by_way_of_other_periods_and_zones_is_as_it_was() {
         cluster[2].check(&request("spend", "a")).is(200);
         apply(&cluster[1], POLICY);
     }
+    // A zone to the east would be in the next month during the last hours of this one.
     cluster[0]
-        .put_account("a", &json!({"time_zone": "Europe/Berlin"}))
+        .put_account("a", &json!({"time_zone": "America/New_York"}))
         .is(200);
-    let in_berlin = cluster[1].usage("monthly?account=a").string("/reset_at");
-    assert_eq!(in_berlin[..19], reset_at[..19]);
+    let in_new_york = cluster[1].usage("monthly?account=a").string("/reset_at");
+    assert_eq!(in_new_york[..19], reset_at[..19]);
     cluster[0].send("DELETE", "/v1/accounts/a", "").is(200);
     cluster.crash_and_restart();
     cluster[2]
