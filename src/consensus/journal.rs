@@ -21,8 +21,8 @@ const TEND_EVERY: Duration = Duration::from_secs(1);
 const CALL_TIMEOUT: Duration = Duration::from_secs(1);
 const REPLY_BYTES: usize = 1 << 20;
 
-/// What came of filling a segment's holes. The worse is the greater.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// What came of filling a segment's holes.
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Mended {
     Whole,
     /// Every other member has said that it lacks them too.

@@ -83,16 +83,16 @@ impl Charges {
         self.ledger.require_metering("the journal")?;
         let _pin = self.ledger.consensus.journal().pin();
         let (manifest, mut query) = self.query(filter, most)?;
-        let oldest = manifest.segments.front().map_or_else(
-            || "now".to_owned(),
-            |it| format!("{:.3}", it.opened_at.timestamp()),
-        );
         match after {
             Some(it) if !manifest.continues(it.cluster, it.number) => {
                 return Err(Error::ForeignCursor);
             }
             Some(it) if it.number < query.after => {
                 let count = query.after - it.number;
+                let oldest = manifest.segments.front().map_or_else(
+                    || "now".to_owned(),
+                    |it| format!("{:.3}", it.opened_at.timestamp()),
+                );
                 return Err(Error::JournalTrimmed(format!(
                     "after: the next {count} charges have left the journal, which reaches back to {oldest}; leave `after` out to go on from there"
                 )));

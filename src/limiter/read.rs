@@ -1,7 +1,7 @@
 //! Linearizable reads: each waits until this replica has all that was answered before it began.
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Arc;
 
 use super::Error;
@@ -45,6 +45,11 @@ impl<T> Page<T> {
             next,
         }
     }
+}
+
+/// Orders what has no order of its own, alike at every node, so that a cursor holds at any.
+pub(super) fn tie_break(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
 pub struct Reads {
@@ -118,8 +123,7 @@ impl Reads {
                     level.used > 0 && (!only_spent || level.remaining == Some(0))
                 });
                 let placed = listed.map(|usage| {
-                    let tie_break = BuildHasherDefault::<DefaultHasher>::default()
-                        .hash_one(&usage.standing.key);
+                    let tie_break = tie_break(&usage.standing.key);
                     (
                         u128::from(!usage.standing.level.used) << 64 | u128::from(tie_break),
                         usage,

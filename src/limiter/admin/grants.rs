@@ -1,6 +1,5 @@
 //! Grants and overrides: what one counter has beside its plan.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Arc;
 
 use super::Admin;
@@ -13,7 +12,7 @@ use crate::limiter::Error;
 use crate::limiter::bounds::{in_range, instant, label, short_text};
 use crate::limiter::handle::{deadline, unexpected};
 use crate::limiter::keys::{counter_keys, is_counted_by, read_keys};
-use crate::limiter::read::Page;
+use crate::limiter::read::{Page, tie_break};
 use crate::policy::{Allowance, MAX_COUNT};
 use crate::wire::{self, GrantBody, OverrideBody};
 
@@ -21,10 +20,6 @@ pub struct Overridden {
     pub limit: Arc<str>,
     pub keys: Keys,
     pub value: Override,
-}
-
-fn hash(value: impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
 fn has_all(keys: &Keys, wanted: &Keys) -> bool {
@@ -120,7 +115,7 @@ impl Admin {
                 u128::from(it.grant.made_at.0) << 80 | u128::from(it.grant.serial as u16) << 64;
             (
                 order
-                    | u128::from(hash((
+                    | u128::from(tie_break((
                         &it.limit,
                         &it.grant.terms.id,
                         it.keys.iter().collect::<Vec<_>>(),
@@ -256,7 +251,7 @@ impl Admin {
                 .map(|(key, value)| {
                     let keys = Keys::of_counter(limit, key);
                     (
-                        u128::from(hash(key)),
+                        u128::from(tie_break(key)),
                         Overridden {
                             limit: limit.name.clone(),
                             keys,

@@ -1,10 +1,10 @@
 //! The journal is alike at every node, however the node came by it.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{POLICY, UNITS, record, spend};
 use crate::common::{await_voters, checkpointing, joining};
-use crate::support::node::total;
+use crate::support::node::{Node, total};
 use crate::support::{in_parallel, wait_until};
 
 #[test]
@@ -32,17 +32,22 @@ fn every_node_gives_the_same_before_and_after_all_are_killed() {
     }
 }
 
-#[test]
-fn nodes_that_join_by_a_snapshot_get_what_came_before_it() {
-    let cluster = joining(3, POLICY);
-    let first = &cluster[0];
+/// Starts a lone node, and gives its charges once the first of them have left its log.
+fn charge_until_purged(first: &Node) -> Vec<Value> {
     first.spawn();
     first.wait_ready();
     wait_until("the first charges to leave the log", || {
         in_parallel(20, 1, |_| record(first, &spend(1)).is(200));
         first.status().number("/purged_index") > 20
     });
-    let charges = first.charges("");
+    first.charges("")
+}
+
+#[test]
+fn nodes_that_join_by_a_snapshot_get_what_came_before_it() {
+    let cluster = joining(3, POLICY);
+    let first = &cluster[0];
+    let charges = charge_until_purged(first);
 
     cluster.start_stopped();
     await_voters(&cluster, 3);
@@ -67,13 +72,7 @@ fn nodes_that_join_by_a_snapshot_get_what_came_before_it() {
 fn the_only_member_that_has_the_charges_leaves_only_once_another_has_them() {
     let cluster = joining(2, POLICY);
     let first = &cluster[0];
-    first.spawn();
-    first.wait_ready();
-    wait_until("the first charges to leave the log", || {
-        in_parallel(20, 1, |_| record(first, &spend(1)).is(200));
-        first.status().number("/purged_index") > 20
-    });
-    let charges = first.charges("");
+    let charges = charge_until_purged(first);
 
     cluster.start_stopped();
     wait_until("the removal", || {
