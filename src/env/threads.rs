@@ -48,6 +48,19 @@ pub fn dedicated(name: &str, work: impl Future<Output = ()> + Send + 'static) ->
         .map(drop)
 }
 
+/// Frees what is large on a thread that gives way to all others.
+pub fn discard(large: impl Send + 'static) {
+    if simulated().is_none() {
+        let free = move || {
+            // Only Linux has a priority for each thread.
+            #[cfg(target_os = "linux")]
+            rustix::process::nice(19).ok();
+            drop(large)
+        };
+        std::thread::Builder::new().spawn(free).ok();
+    }
+}
+
 /// Blocking work that goes on beside the thread that began it.
 pub enum Background<T> {
     Running(JoinHandle<T>),

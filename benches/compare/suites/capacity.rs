@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::hostile::{Abuse, ENDLESS, long_key, policy};
 use super::state::REST;
@@ -22,6 +22,8 @@ const FIXED_BYTES: f64 = (200 << 20) as f64;
 const LONGEST_FILL: Duration = Duration::from_secs(8);
 const CALLS: usize = 100;
 pub const MIX: &str = "mix";
+/// These have no cap, and so are not in the mix.
+const ADMINS: [&str; 3] = ["account", "override", "grant"];
 
 /// Each with its connections, and how many values its key takes.
 pub fn kinds() -> Vec<(&'static str, Abuse, usize, u64)> {
@@ -44,21 +46,21 @@ pub fn kinds() -> Vec<(&'static str, Abuse, usize, u64)> {
             many("check", "quota", "", json!({"idempotency_key": KEY})),
         ),
     ];
-    let account = post(
-        &format!("/v1/accounts/{KEY}"),
-        r#"{"overrides": {"quota": 5}}"#,
-    );
+    let put = |path: &str, body: Value| post(path, &body.to_string()).replacen("POST", "PUT", 1);
+    let (path, keys) = (format!("/v1/accounts/{KEY}"), json!({"account": KEY}));
+    let grant = json!({"id": KEY, "name": "quota", "keys": keys, "units": 5});
+    let admins = [
+        put(&path, json!({"overrides": {"quota": 5}})),
+        put("/v1/overrides/quota", json!({"keys": keys, "limit": 5})),
+        post("/v1/grants", &grant.to_string()),
+    ];
     let mut all = Vec::from(batched.map(|(name, abuse)| (name, abuse, 16, ENDLESS)));
     all.extend([
         ("log-entries", counters("logs"), 16, 1009),
         ("result", Abuse::results(), 256, ENDLESS),
-        (
-            "account",
-            Abuse::raw(account.replacen("POST", "PUT", 1)),
-            256,
-            ENDLESS,
-        ),
     ]);
+    let admins = ADMINS.into_iter().zip(admins);
+    all.extend(admins.map(|(name, call)| (name, Abuse::raw(call), 256, ENDLESS)));
     all
 }
 
@@ -74,10 +76,9 @@ async fn measure(options: &Options, report: &mut Report, name: &str) -> Result<[
         )
     };
     let empty = largest(|it| it.resident_bytes())?;
-    // Accounts are an admin's, and so have no cap.
-    let is_chosen = |own: &str| own == name || name == MIX && own != "account";
+    let is_chosen = |own: &str| own == name || name == MIX && !ADMINS.contains(&own);
     let chosen = Vec::from_iter(kinds().into_iter().filter(|it| is_chosen(it.0)));
-    let (started, mut same) = (Instant::now(), None);
+    let (started, mut same, mut calls) = (Instant::now(), None, 0);
     let has_room = async || {
         let records = cluster.ready(leader).await?.records;
         anyhow::Ok((records.bytes as f64) < 0.9 * MAX_BYTES)
@@ -95,13 +96,16 @@ async fn measure(options: &Options, report: &mut Report, name: &str) -> Result<[
             };
             async move { load.saturate(*connections, Duration::from_secs(1)).await }
         });
-        try_join_all(loads).await?;
+        let tallies = try_join_all(loads).await?;
+        calls += tallies.iter().map(|it| it.0.admitted).sum::<u64>();
     }
     let records = cluster.settle().await?.records;
     tokio::time::sleep(REST).await;
     let grown = largest(|it| it.resident_bytes())? - empty;
     let peak = largest(|it| it.peak_resident_bytes())?;
-    let (count, bytes) = (records.total as f64, records.bytes as f64);
+    // An override counts in bytes alone.
+    let count = Some(records.total).filter(|it| *it > 0).unwrap_or(calls);
+    let bytes = records.bytes as f64;
     let what = format!("Peak memory with `{name}` records, to the guide's");
     report.ratio(
         &what,
@@ -111,8 +115,8 @@ async fn measure(options: &Options, report: &mut Report, name: &str) -> Result<[
     );
     Ok([
         format!("`{name}`"),
-        records.total.to_string(),
-        Unit::Bytes.show(bytes / count),
+        count.to_string(),
+        Unit::Bytes.show(bytes / count as f64),
         Unit::Bytes.show(bytes),
         Unit::Bytes.show(grown),
         Unit::Bytes.show(peak),

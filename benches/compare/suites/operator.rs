@@ -28,7 +28,7 @@ const PROBES: [(&str, f64); 2] = [("burst", 1000.0), ("quota", 200.0)];
 const PAUSE: Duration = Duration::from_millis(20);
 
 /// Each is some calls, `METHOD PATH BODY`, or the arguments of a command.
-pub const JOBS: [(&str, &[&str]); 11] = [
+pub const JOBS: [(&str, &[&str]); 13] = [
     (
         "reads",
         &[
@@ -66,6 +66,8 @@ pub const JOBS: [(&str, &[&str]); 11] = [
         ],
     ),
     ("digest", &["GET /v1/digest"]),
+    ("export", &["usage c0 --format csv"]),
+    ("charges", &["charges --format jsonl"]),
     ("backup", &["backup backup"]),
     ("import", &["account import accounts.jsonl"]),
     (

@@ -17,7 +17,7 @@ pub const QUOTA: &str = r#"kind = "quota", period = "month""#;
 /// Of 1,000 bytes each, so that one check puts 30 kB in the log.
 const BULK_KEYS: u64 = 30;
 /// For an allocator to give back what has been freed.
-pub const REST: Duration = Duration::from_secs(2);
+pub const REST: Duration = Duration::from_secs(4);
 
 fn names(prefix: &str, count: u64) -> Vec<String> {
     (0..count).map(|index| format!("{prefix}{index}")).collect()
