@@ -1,0 +1,262 @@
+"""A call from its first attempt to its last, over all the nodes, on one event loop.
+
+A call moves on to the next node only when that cannot apply it twice: it never left, the node said
+that it was not applied, or a repeat does no harm. So each decision has an idempotency key from its
+first attempt, and one that can have none is not sent again once it may have been applied.
+"""
+
+import asyncio
+import logging
+import os
+import random
+import re
+from collections.abc import Callable, Coroutine, Mapping
+from http import HTTPStatus
+from time import monotonic
+from typing import Any, TypeVar
+
+from ._answers import Json, passed_on
+from ._errors import Invalid, RateLimited, Replayed, Unavailable, failure, refusal
+from ._node import SILENCE, Call, Failure, Node, Reply, foreign, is_client_error
+from ._request import encode, to_seconds
+from ._settings import Address
+
+T = TypeVar("T")
+log = logging.getLogger("quorate")
+
+BACK_OFF = (1, 2, 4, 8, 16, 30)
+JITTER = 0.2
+# A pause leaves this much of the deadline: an attempt that is cut short only adds doubt.
+ROOM_TO_ASK = 0.5
+RETRY_KEY_PREFIX = "quorate-retry:"
+# Half of what a key for retries lasts. A call that may go on for longer gets one that lasts a day.
+BRIEF_CALL = 150
+# The most that an operation's `wait` can be.
+MAX_WAIT_MS = 60_000
+MAX_RATE_REFUSALS = 3
+PLAIN_ID = re.compile(r"[A-Za-z0-9_.:/+=@-]{1,128}")
+OK = HTTPStatus.OK.value
+
+# The engines that have tasks. This keeps those alive, though their client is collected.
+SETTLING: set["Engine"] = set()
+
+
+class Engine:
+    def __init__(self, addresses: list[Address], deadline: float) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.deadline = deadline
+        self._nodes = [Node(address) for address in addresses]
+        # The node to ask first, so that a dead one costs a run of calls one timeout.
+        self._preferred = 0
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Runs `work` to its end, whether or not its caller waits. `close` does wait."""
+        task = self.loop.create_task(work)
+        self._tasks.add(task)
+        SETTLING.add(self)
+        task.add_done_callback(self._forget)
+        return task
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not self._tasks:
+            SETTLING.discard(self)
+        if not task.cancelled():
+            task.exception()
+
+    async def close(self) -> None:
+        end = monotonic() + self.deadline
+        while self._tasks and (left := end - monotonic()) > 0:
+            await asyncio.wait(self._tasks, timeout=left)
+        if self._tasks:
+            log.warning("closing with %d settlements that no node has answered", len(self._tasks))
+        for node in self._nodes:
+            node.close()
+        # A transport closes its socket in the next turn.
+        await asyncio.sleep(0)
+
+    async def call(self, method: str, target: str, expects: str, body: Json | None = None) -> Json:
+        """Makes a call that is safe to repeat."""
+        content = b"" if body is None else encode(body)
+        return await self.repeat(
+            Call(method, target, content, expects, monotonic() + self.deadline)
+        )
+
+    async def repeat(self, call: Call) -> Json:
+        while isinstance(reply := await self._round(call), Failure):
+            await back_off(call, reply)
+        answer: Json = reply.body
+        return answer
+
+    async def decide(
+        self,
+        verb: str,
+        body: Json,
+        options: Mapping[str, Any],
+        undo: Callable[[Reply], object] | None = None,
+    ) -> Reply:
+        """A check, a reserve or a record. `undo` gets an admission whose caller has gone."""
+        call = self._begin(verb, body, options)
+        has_callers_key, rate_refusals = "idempotency_key" in body, 0
+        if not has_callers_key and not body.get("dry_run"):
+            prefix = RETRY_KEY_PREFIX if spare(call) <= BRIEF_CALL else ""
+            body["idempotency_key"] = prefix + os.urandom(16).hex()
+        while True:
+            if "wait_ms" in body:
+                body["wait_ms"] = min(body["wait_ms"], int(spare(call) * 1000))
+                call.wait, call.is_batchable = body["wait_ms"] / 1000, not body["wait_ms"]
+            call.body = encode(body)
+            try:
+                asked = self._round(call)
+                reply = await (self._outlive(asked, undo) if undo else asked)
+            except Invalid as error:
+                is_lockout = error.code == "idempotency_unsupported" and not has_callers_key
+                if not (is_lockout and body.pop("idempotency_key", None)):
+                    raise
+                # No attempt with the key can have been applied.
+                call.is_repeatable = call.is_in_doubt = False
+                continue
+            except RateLimited as error:
+                rate_refusals += 1
+                may_retry = options.get("wait_out_rates") and rate_refusals < MAX_RATE_REFUSALS
+                if not may_retry or error.retry_after is None or error.retry_after > spare(call):
+                    raise
+                await asyncio.sleep(error.retry_after)
+                continue
+            if isinstance(reply, Failure):
+                await back_off(call, reply)
+            elif "replayed" not in reply.body:
+                return reply
+            else:
+                return replayed(verb, call, reply, has_callers_key)
+
+    def _begin(self, verb: str, body: Json, options: Mapping[str, Any]) -> Call:
+        seconds, request_id = self.deadline + body.get("wait_ms", 0) / 1000, None
+        if options:
+            if (deadline := options.get("deadline")) is not None:
+                seconds = to_seconds("deadline", deadline)
+            request_id = plain_id(options.get("request_id"))
+        if not seconds:
+            raise Unavailable("the deadline passed before anything was sent", may_have_spent=False)
+        return Call(
+            "POST",
+            f"/v1/{verb}",
+            b"",
+            "allowed",
+            monotonic() + seconds,
+            is_batchable=True,
+            # With no `wait_ms` the operation's own applies, which only the cluster knows.
+            wait=0 if verb == "record" else MAX_WAIT_MS / 1000,
+            request_id=request_id,
+        )
+
+    async def _outlive(
+        self, asked: Coroutine[Any, Any, Reply | Failure], undo: Callable[[Reply], object]
+    ) -> Reply | Failure:
+        async def hear_out() -> None:
+            await asyncio.wait([task], timeout=SILENCE)
+            if not task.cancel() and not task.cancelled() and task.exception() is None:
+                reply = task.result()
+                if isinstance(reply, Reply):
+                    undo(reply)
+
+        task = self.spawn(asked)
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            self.spawn(hear_out())
+            raise
+        return task.result()
+
+    async def _round(self, call: Call) -> Reply | Failure:
+        """Asks each node at most once. Raises what every node would say."""
+        first, count, failures = self._preferred, len(self._nodes), []
+        for step in range(count):
+            index = (first + step) % count
+            reply = await self._nodes[index].ask(call)
+            if isinstance(reply, Reply):
+                failed = failure_of(self._nodes[index].address, call, reply)
+                if failed is None:
+                    self._preferred = index
+                    if reply.status != OK:
+                        raise error_of(call, reply)
+                    return reply
+                reply = failed
+            # This call may end here, and the next should not meet the same node first.
+            if self._preferred == index:
+                self._preferred = (index + 1) % count
+            call.is_in_doubt |= reply.may_have_applied
+            if reply.may_have_applied and not call.is_repeatable:
+                doubt = "the request may have taken effect, so it was not sent again"
+                raise unavailable(call, f"{reply.message}; {doubt}")
+            failures.append(reply)
+            if monotonic() >= call.deadline:
+                break
+        unreached = Failure("; ".join(it.message for it in failures), False, False)
+        return next((it for it in failures if it.was_reached), unreached)
+
+
+def failure_of(address: Address, call: Call, reply: Reply) -> Failure | None:
+    """None if the reply is a node's last word on the call."""
+    status, body, _ = reply
+    if status == OK and isinstance(body, dict):
+        is_whole = call.expects in body and body.get("allowed", True) is True
+        if call.target == "/v1/reserve" and "reservation" not in body:
+            # Only the repeat of a check has none.
+            is_whole &= "replayed" in body
+        return None if is_whole else foreign(address, status)
+    if is_client_error(status) and isinstance(body, dict) and "refused_by" in body:
+        return None
+    if reply.code is None or status < HTTPStatus.BAD_REQUEST:
+        return foreign(address, status)
+    message = str(body["error"].get("message"))
+    if is_client_error(status):
+        return Failure(message, False) if status == HTTPStatus.REQUEST_TIMEOUT else None
+    if reply.code == "state_full":
+        return None
+    return Failure(message, body.get("outcome") != "not_applied")
+
+
+def error_of(call: Call, reply: Reply) -> Exception:
+    if "refused_by" in reply.body or reply.code == "banned":
+        return refusal(*reply, may_have_spent=call.is_in_doubt)
+    return failure(str(reply.code), str(reply.body["error"].get("message")))
+
+
+def replayed(verb: str, call: Call, reply: Reply, has_callers_key: bool) -> Reply:
+    if not has_callers_key:
+        # Nobody else knows a key that the client made, so this is the answer that was lost.
+        del reply.body["replayed"]
+    elif verb != "record" and reply.body["replayed"]:
+        raise Replayed(
+            "a request with this idempotency key was already admitted",
+            result=reply.body.get("result"),
+            is_open=reply.body.get("state") == "open",
+            may_be_own=call.is_in_doubt,
+            headers=passed_on(reply.headers),
+        )
+    return reply
+
+
+def plain_id(request_id: str | None) -> str | None:
+    """A node would replace any other, and it must be safe in a header."""
+    return request_id if request_id and PLAIN_ID.fullmatch(request_id) else None
+
+
+def spare(call: Call) -> float:
+    """The longest that the call can wait, and still ask in time."""
+    return max(call.deadline - monotonic() - ROOM_TO_ASK, 0)
+
+
+async def back_off(call: Call, failed: Failure) -> None:
+    pause = BACK_OFF[min(call.failed_rounds, len(BACK_OFF) - 1)]
+    jittered = pause * random.SystemRandom().uniform(1 - JITTER, 1 + JITTER)
+    if jittered > spare(call):
+        raise unavailable(call, failed.message)
+    call.failed_rounds += 1
+    await asyncio.sleep(jittered)
+
+
+def unavailable(call: Call, why: str) -> Unavailable:
+    return Unavailable(f"Quorate is unavailable: {why}", may_have_spent=call.is_in_doubt)

@@ -1,0 +1,89 @@
+"""The thread on which a process's blocking clients do their work.
+
+It lets the calls of many threads share a batch, and a settlement outlive its caller. A thread does
+not survive a fork, so each process starts its own at its first call.
+"""
+
+import asyncio
+import os
+import socket
+import threading
+from collections.abc import Awaitable, Callable
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+# A signal that arrives just as a wait begins does not end it, and on Windows none does.
+WAKE_EVERY = 0.25
+
+
+class Loop(asyncio.SelectorEventLoop):
+    async def getaddrinfo(self, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
+        try:
+            return await super().getaddrinfo(*args, **kwargs)
+        except RuntimeError:
+            # Python stops its thread pools as the main thread ends, before the last settlements.
+            return socket.getaddrinfo(*args, **kwargs)
+
+
+# By process id, since a server written in C may fork without Python's hooks. There is no lock,
+# which a fork could leave held.
+LOOPS: dict[int, Loop] = {}
+
+
+def own_loop() -> Loop:
+    pid = os.getpid()
+    if pid not in LOOPS:
+        new = Loop()
+        if LOOPS.setdefault(pid, new) is new:
+            threading.Thread(target=new.run_forever, name="quorate", daemon=True).start()
+        else:
+            new.close()
+    return LOOPS[pid]
+
+
+def run(start: Callable[[], Awaitable[T]], undo: Callable[[T], object] | None = None) -> T:
+    """Calls `start` on the thread, and waits for what it returns.
+
+    If the wait is interrupted, as by Ctrl-C, that is cancelled. `undo` gets a result that was too
+    late for this.
+    """
+    loop = own_loop()
+    begun: list[asyncio.Future[T]] = []
+    ended: SimpleQueue[asyncio.Future[T]] = SimpleQueue()
+
+    def begin() -> None:
+        future: asyncio.Future[T]
+        try:
+            future = asyncio.ensure_future(start())
+        except Exception as error:
+            future = loop.create_future()
+            future.set_exception(error)
+        begun.append(future)
+        future.add_done_callback(ended.put)
+
+    def abandon() -> None:
+        for future in begun:
+            future.cancel()
+            future.add_done_callback(drop)
+
+    def drop(future: asyncio.Future[T]) -> None:
+        if not future.cancelled() and future.exception() is None and undo:
+            undo(future.result())
+
+    try:
+        loop.call_soon_threadsafe(begin)
+        done = take(ended)
+    except BaseException:
+        loop.call_soon_threadsafe(abandon)
+        raise
+    return done.result()
+
+
+def take(queue: SimpleQueue[T]) -> T:
+    while True:
+        try:
+            return queue.get(timeout=WAKE_EVERY)
+        except Empty:
+            pass
