@@ -1,0 +1,3 @@
+module quorate.example/quorate
+
+go 1.23
