@@ -1,0 +1,5 @@
+/**
+ * Under `NODE_USE_ENV_PROXY`, Node's own goes through `HTTP_PROXY`. That proxy is there for other
+ * traffic, and would see the token. Node exports no agent, so one is made from the class in use.
+ */
+export declare function directFetch(): typeof fetch;

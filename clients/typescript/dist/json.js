@@ -1,0 +1,54 @@
+// Between the API's JSON and the client's types.
+import { InvalidError } from "./errors.js";
+/** Their content is named by the user or the policy, and stays as it is. */
+const OPAQUE = new Set(["keys", "labels", "amounts", "quotas", "uncharged", "result", "error"]);
+const TIME = /_at$|^(at|start|end|history_from)$/;
+export function isObject(value) {
+    return typeof value === "object" && value !== null && !Array.isArray(value);
+}
+/** A field that the API lacks is kept, so that the node refuses a misspelled one. */
+export function snakeCased(fields) {
+    const rename = (name) => name.replace(/[A-Z]/g, (it) => `_${it.toLowerCase()}`);
+    const given = Object.entries(fields).filter(([, value]) => value !== undefined);
+    return Object.fromEntries(given.map(([name, value]) => [rename(name), value]));
+}
+export function encode(value) {
+    try {
+        return JSON.stringify(value, strictly);
+    }
+    catch (error) {
+        throw new InvalidError(error instanceof Error ? error.message : String(error));
+    }
+}
+/** Gives the text of one object that has the fields of both. */
+export function joined(first, second) {
+    return `{${[first.slice(1, -1), second.slice(1, -1)].filter(Boolean).join(",")}}`;
+}
+/** JSON writes NaN and a bad date as null, which a node would take for the default. */
+function strictly(name, value) {
+    const given = this[name];
+    if ((typeof given === "number" || given instanceof Date) && !Number.isFinite(Number(given))) {
+        throw new RangeError(`${name}: ${given} is not a value`);
+    }
+    return typeof value === "bigint" ? String(value) : value;
+}
+/** Gives an answer with its names in camel case, and its times as dates. */
+export function decoded(value) {
+    if (Array.isArray(value)) {
+        return value.map(decoded);
+    }
+    if (!isObject(value)) {
+        return value;
+    }
+    const fields = {};
+    for (const [name, inner] of Object.entries(value)) {
+        const renamed = name.replace(/_(.)/g, (_, letter) => letter.toUpperCase());
+        if (typeof inner === "string" && TIME.test(name)) {
+            fields[renamed] = new Date(inner);
+        }
+        else {
+            fields[renamed] = OPAQUE.has(name) ? inner : decoded(inner);
+        }
+    }
+    return fields;
+}

@@ -1,0 +1,2 @@
+// The API's requests and answers, with its names in camel case and its times as dates.
+export {};

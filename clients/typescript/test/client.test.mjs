@@ -1,0 +1,129 @@
+// What is particular to this client. The scenarios in clients/scenarios have the rest.
+
+import assert from "node:assert/strict";
+import { execFile } from "node:child_process";
+import { readFileSync } from "node:fs";
+import { test } from "node:test";
+import { inspect, promisify } from "node:util";
+import { Client, EndedError, InvalidError, UnavailableError } from "quorate";
+import { admin, nodes, serve, setUp, token } from "./support.mjs";
+
+test("a bad setting is refused, in words that hold no secret", () => {
+  for (const options of [
+    {},
+    { nodes: "" },
+    { nodes: "ftp://a" },
+    { nodes: ["a:1,b:2"] },
+    { nodes: "s3cret@a:1" },
+    { nodes: "a:1?token=s3cret" },
+    { nodes, token: "s3cret\nmore" },
+    { nodes, deadlineMs: 0 },
+    { nodes, deadlineMs: "10" },
+  ]) {
+    const isDiscreet = (it) => it instanceof InvalidError && !inspect(it).includes("s3cret");
+    assert.throws(() => new Client(options), isDiscreet, inspect(options));
+  }
+  assert(!inspect(new Client({ nodes, token }), { depth: null }).includes(token));
+});
+
+test("settings may be as a file has them", async (t) => {
+  const spaced = `${nodes.replaceAll(",", "/, http://")}\r\n`;
+  const { client, keys } = setUp(t, { nodes: spaced, token: `\ufeff${token}\r\n` });
+  assert.equal((await client.check({ operation: "spend", keys })).cost, 3);
+});
+
+test("a value that JSON would lose, or a misspelled field, is refused", async (t) => {
+  const { client, keys, counts } = setUp(t);
+  for (const wrong of [
+    { cost: NaN },
+    { cost: 1.5 },
+    { amounts: { tokens: Infinity } },
+    { at: new Date("never") },
+    { idempotenceKey: "k" },
+  ]) {
+    await assert.rejects(client.record({ operation: "spend", keys, ...wrong }), InvalidError);
+  }
+  await assert.rejects(client.reserve({ operation: "spend", keys, dryRun: true }), InvalidError);
+  await client.check({ operation: "spend", keys, dryRun: true });
+  await counts("units", 0);
+});
+
+test("a retry says what the first attempt did, though its caller's objects have changed", async (t) => {
+  let attempts = 0;
+  const lossy = async (...parts) => {
+    const response = await fetch(...parts);
+    return ++attempts === 1 ? Promise.reject(new TypeError()) : response;
+  };
+  const { client, keys, counts } = setUp(t, { fetch: lossy });
+  const reused = { ...keys };
+  const checked = client.check({ operation: "spend", keys: reused });
+  reused.account = `not ${keys.account}`;
+  await checked;
+  await counts("units", 3);
+  assert.equal((await client.usage("units", reused)).used, 0);
+});
+
+test("disposal releases, and nothing releases once a confirm has begun", async (t) => {
+  const { client, keys, counts } = setUp(t);
+  await (await client.reserve({ operation: "spend", keys }))[Symbol.asyncDispose]();
+  await counts("units", 0);
+  const hold = await client.reserve({ operation: "spend", keys });
+  await assert.rejects(hold.confirm({ units: NaN }), InvalidError);
+  await assert.rejects(hold.release(), EndedError);
+  await counts("units", 3);
+});
+
+test("a result that is too long does not change the charge", async (t) => {
+  const { client, keys, counts } = setUp(t);
+  const work = (hold) => Object.assign(hold, { units: 9, result: "x".repeat(5000) });
+  await assert.rejects(client.withReservation({ operation: "spend", keys }, work), InvalidError);
+  await counts("units", 9);
+});
+
+test("more calls than a batch takes share one signal, and each is charged", async (t) => {
+  const { client, keys, counts } = setUp(t, { deadlineMs: 60_000 });
+  const warnings = [];
+  process.on("warning", (it) => warnings.push(it));
+  const { signal } = new AbortController();
+  const record = () => client.record({ operation: "remove", keys, cost: 1, signal });
+  await Promise.all(Array.from({ length: 1200 }, record));
+  await counts("units", 1200);
+  assert.deepEqual(warnings, []);
+});
+
+test("close gives up on a confirm in the background, and says which", async (t) => {
+  const noConfirms = (url, options) =>
+    url.endsWith("/confirm") ? Promise.reject(new TypeError()) : fetch(url, options);
+  const { client, keys, reported } = setUp(t, { fetch: noConfirms, deadlineMs: 1200 });
+  const hold = await client.reserve({ operation: "spend", keys });
+  await assert.rejects(hold.confirm(), UnavailableError);
+  await assert.rejects(client.close(), UnavailableError);
+  await client.close();
+  assert.match(reported[0].message, new RegExp(hold.id));
+});
+
+test("a refund gives units back, and answers have dates", async (t) => {
+  const { client, keys } = setUp(t, { token: admin });
+  await client.check({ operation: "spend", keys, labels: { user_at: "home" } });
+  assert.equal((await client.refund({ name: "units", keys, units: 2 })).used, 1);
+  const { value: page } = await client.charges({ account: keys.account }).next();
+  assert(page.charges[0].decidedAt instanceof Date);
+  assert.deepEqual(page.charges[0].labels, { user_at: "home" });
+});
+
+test("a proxy that Node was told to use is passed by", async (t) => {
+  const proxy = `http://127.0.0.1:${await serve(t, (req) => req.socket.destroy())}`;
+  const { keys, counts } = setUp(t);
+  const program = `import { Client } from "quorate";
+    await new Client(${JSON.stringify({ nodes, token })}).check(${JSON.stringify({ operation: "spend", keys })});`;
+  const options = { cwd: import.meta.dirname, env: { NODE_USE_ENV_PROXY: "1", HTTP_PROXY: proxy } };
+  await promisify(execFile)(process.execPath, ["--input-type=module", "-e", program], options);
+  await counts("units", 3);
+});
+
+test("the repository's package.json is this one's, with other paths", () => {
+  const read = (path) => readFileSync(new URL(path, import.meta.url), "utf8");
+  const root = JSON.parse(read("../../../package.json").replaceAll("clients/typescript/", ""));
+  const own = JSON.parse(read("../package.json"));
+  assert.deepEqual({ ...root, description: own.description }, own);
+});
