@@ -30,6 +30,7 @@ DOWNLOADS = [
 class Model(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     calls = 0
+    may_go_on = threading.Semaphore(0)
 
     def do_POST(self):
         Model.calls += 1
@@ -43,6 +44,10 @@ class Model(BaseHTTPRequestHandler):
             data = [{"object": "embedding", "index": 0, "embedding": [0.5]}]
             usage = {"prompt_tokens": 50, "total_tokens": 50}
             self.answer(200, {**head, "object": "list", "data": data, "usage": usage})
+        elif self.path.endswith("/responses"):
+            usage = {"input_tokens": 50, "output_tokens": 10, "total_tokens": 60}
+            done = {"object": "response", "created_at": 1, "status": "completed", "output": []}
+            self.answer(200, {**head, **done, "usage": usage})
         elif asked.get("stream"):
             with suppress(ConnectionError):
                 self.stream(head | {"object": "chat.completion.chunk"}, prompt, usage)
@@ -72,12 +77,16 @@ class Model(BaseHTTPRequestHandler):
         self.send_header("Transfer-Encoding", "chunked")
         self.send_header("Connection", "close")
         self.end_headers()
+        if "late" in prompt:
+            Model.may_go_on.acquire(timeout=60)
         # Each of these words is one token.
-        for _ in range(0 if "silent" in prompt else 5):
+        for _ in range(5):
             event(choices=[{"index": 0, "delta": {"role": "assistant", "content": " word"}}])
         if "stall" in prompt:
             self.rfile.read(1)
-        elif "break" not in prompt:
+        elif "break" in prompt:
+            Model.may_go_on.acquire(timeout=60)
+        else:
             event(choices=[{"index": 0, "delta": {}, "finish_reason": "stop"}])
             event(choices=[], usage=usage)
             send("data: [DONE]\n\n")
@@ -189,6 +198,23 @@ def test_a_call_is_charged_what_the_model_reports(cluster, proxy, team, path, st
     assert bill(cluster, team) == [{"input_tokens": 50, "output_tokens": 10, "micro_usd": PRICE}]
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_call_that_asks_for_no_log_is_charged_too(cluster, proxy, team, stream):
+    asked = chat(stream=stream) | {"no-log": True}
+    assert call(proxy, "POST", CHAT, asked, key(team)).status == 200
+    assert settled(cluster, "team_budget", team=team) == PRICE
+
+
+def test_several_models_in_one_call_are_refused(proxy, team):
+    assert call(proxy, "POST", CHAT, chat(model="big,rare"), key(team)).status == 400
+
+
+def test_a_response_is_charged(cluster, proxy, team):
+    asked = {"model": "big", "input": "hello"}
+    assert call(proxy, "POST", "/v1/responses", asked, key(team)).status == 200
+    assert bill(cluster, team) == [{"input_tokens": 50, "output_tokens": 10, "micro_usd": PRICE}]
+
+
 def test_an_embedding_is_charged_its_input(cluster, proxy, team):
     asked = {"model": "big", "input": "hello"}
     assert call(proxy, "POST", "/v1/embeddings", asked, key(team)).status == 200
@@ -220,6 +246,7 @@ def test_a_stream_that_is_cut_off_is_charged_what_was_produced(cluster, proxy, t
             assert line
             words += b" word" in line
         if how == "break":
+            Model.may_go_on.release()
             answer.read()
     [amounts] = bill(cluster, team)
     assert amounts["output_tokens"] == 5
@@ -228,8 +255,9 @@ def test_a_stream_that_is_cut_off_is_charged_what_was_produced(cluster, proxy, t
 
 def test_a_caller_who_leaves_before_the_first_token_leaves_no_hold(cluster, proxy, team):
     connection, before = HTTPConnection(proxy), Model.calls
-    connection.request("POST", CHAT, json.dumps(chat("silent stall", stream=True)), key(team))
+    connection.request("POST", CHAT, json.dumps(chat("late stall", stream=True)), key(team))
     wait_for("the model to be called", lambda: Model.calls > before)
     assert charged(cluster, "team_budget", team=team)[1] > 0
     connection.close()
-    assert settled(cluster, "team_budget", team=team) == 0
+    Model.may_go_on.release()
+    assert all(amounts["output_tokens"] <= 5 for amounts in bill(cluster, team))

@@ -10,9 +10,8 @@ The cluster's policy must have the operation and amounts of litellm.toml or ai-a
 import asyncio
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple, final
 from uuid import uuid4
 
 from fastapi import HTTPException
@@ -39,14 +38,19 @@ OUTPUT_FIELDS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
 WRITING_CALLS = ("completion", "responses", "messages", "generate_content")
 
 
-@dataclass(eq=False)
-class OpenCall:
+# A key's hash and a call's id. A caller may choose the id, so several calls can have the same.
+Name = tuple[object, str]
+
+
+class OpenCall(NamedTuple):
     model: str
-    hold: AsyncHold
+    watcher: asyncio.Task[None]
 
 
+@final
 class Limiter(CustomLogger):  # type: ignore[misc]
-    """
+    """The plug-in. `limiter` is one with the defaults.
+
     Args:
         client: By default, `AsyncClient.from_env()`.
         operation: The policy's operation for every call to a model.
@@ -64,9 +68,7 @@ class Limiter(CustomLogger):  # type: ignore[misc]
         self._client = client or AsyncClient.from_env()
         self._operation = operation
         self._default_output_tokens = default_output_tokens
-        # By key and call id. A caller may choose the id, so several calls can have the same.
-        self._open: dict[tuple[object, object], list[OpenCall]] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._open: dict[Name, dict[AsyncHold, OpenCall]] = {}
 
     async def async_pre_call_hook(
         self, user_api_key_dict: UserAPIKeyAuth, cache: object, data: Json, call_type: str
@@ -74,6 +76,9 @@ class Limiter(CustomLogger):  # type: ignore[misc]
         model = data.get("model")
         if not isinstance(model, str) or not model or is_retrieval(call_type):
             return
+        if "," in model:
+            # LiteLLM would call each of them, and report the usage of only one.
+            raise HTTPException(HTTPStatus.BAD_REQUEST.value, "a call may name only one model")
         caller = caller_of(user_api_key_dict)
         call_id = getattr(data.get("litellm_logging_obj"), "litellm_call_id", None)
         call_id = call_id or data.setdefault("litellm_call_id", str(uuid4()))
@@ -88,9 +93,10 @@ class Limiter(CustomLogger):  # type: ignore[misc]
             )
         except QuorateError as error:
             raise to_http(error) from error
-        name, call = (caller.get("user_api_key_hash"), str(call_id)), OpenCall(model, hold)
-        self._open.setdefault(name, []).append(call)
-        self._keep(asyncio.create_task(self._watch(name, call, asyncio.current_task())))
+        name, request = (caller.get("user_api_key_hash"), str(call_id)), asyncio.current_task()
+        assert request is not None
+        watcher = asyncio.create_task(self._watch(name, hold, request))
+        self._open.setdefault(name, {})[hold] = OpenCall(model, watcher)
         await asyncio.sleep(hold.admission.delay)
 
     async def async_log_success_event(
@@ -134,7 +140,7 @@ class Limiter(CustomLogger):  # type: ignore[misc]
             except QuorateError as error:
                 log.warning("the confirm of %s has not succeeded yet: %s", hold.id, error)
         elif any(amounts.values()) and caller.get("user_api_key_hash"):
-            self._keep(asyncio.create_task(self._record(keys_of(caller, model), amounts)))
+            self._client._engine().spawn(self._record(keys_of(caller, model), amounts))
 
     async def _record(self, keys: dict[str, str], amounts: dict[str, int]) -> None:
         """Charges work that has no hold: its report is late, or LiteLLM made the call itself."""
@@ -149,44 +155,38 @@ class Limiter(CustomLogger):  # type: ignore[misc]
         except QuorateError as error:
             log.error("a call's usage %s may not be charged: %s", amounts, error)
 
-    async def _watch(
-        self, name: tuple[object, object], call: OpenCall, request: asyncio.Task[Any] | None
-    ) -> None:
+    async def _watch(self, name: Name, hold: AsyncHold, request: asyncio.Task[Any]) -> None:
         """Keeps the hold open while its request runs, and releases it if no report follows.
 
         There is none, for one, if the caller hangs up before a stream's first chunk.
         """
-        extending = asyncio.create_task(call.hold._keep_open())
+        extending = asyncio.create_task(hold._keep_open())
         try:
-            if request is not None:
-                await asyncio.wait([request, extending], return_when="FIRST_COMPLETED")
-                while not request.done() and call in self._open.get(name, ()):
-                    await asyncio.wait([request], timeout=REPORT_PATIENCE)
-            if call in self._open.get(name, ()):
-                await asyncio.sleep(REPORT_PATIENCE)
+            await asyncio.wait([request])
+            await asyncio.sleep(REPORT_PATIENCE)
         finally:
             extending.cancel()
-        if call in self._open.get(name, ()):
-            self._remove(name, call)
-            await call.hold._close(has_failed=True)
+        self._remove(name, hold)
+        hold._close(has_failed=True)
 
     def _take(self, caller: Mapping[str, Any], call_id: object, model: str) -> AsyncHold | None:
         name = (caller.get("user_api_key_hash"), str(call_id))
         if not (calls := self._open.get(name)):
             return None
         # After a fallback, the model that answered is not the one that was asked for.
-        call = next((it for it in calls if it.model == model), calls[0])
-        self._remove(name, call)
-        return call.hold
+        hold = next((it for it, call in calls.items() if call.model == model), next(iter(calls)))
+        self._remove(name, hold).watcher.cancel()
+        return hold
 
-    def _remove(self, name: tuple[object, object], call: OpenCall) -> None:
-        self._open[name].remove(call)
+    def _remove(self, name: Name, hold: AsyncHold) -> OpenCall:
+        call = self._open[name].pop(hold)
         if not self._open[name]:
             del self._open[name]
+        return call
 
-    def _keep(self, task: asyncio.Task[None]) -> None:
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+
+# LiteLLM lets a caller who sends `"no-log": true` skip every callback whose name lacks this.
+Limiter.__name__ = "_PROXY_QuorateLimiter"
 
 
 def is_retrieval(call_type: object) -> bool:
