@@ -1,6 +1,7 @@
 """What is Python's own. clients/scenarios has what every client does."""
 
 import asyncio
+import gc
 import os
 import pickle
 import subprocess
@@ -9,10 +10,11 @@ import textwrap
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from pathlib import Path
 from uuid import UUID
 
 import pytest
-from nodes import Cluster
+from nodes import Cluster, wait_for
 from support import ADMIN, CHECK, TESTS, charged, environment
 
 import quorate
@@ -109,6 +111,17 @@ def test_a_reserve_can_be_a_task_and_a_client_outlives_its_loop(cluster, account
     asyncio.run(work())
     asyncio.run(work())
     assert charged(cluster, account=account) == (2, 0)
+
+
+def test_clients_that_are_dropped_leave_no_sockets(cluster, account):
+    def sockets():
+        return len(list(Path("/proc/self/fd").iterdir()))
+
+    before = sockets()
+    for _ in range(30):
+        quorate.Client(cluster.addresses, token=CHECK).usage("units", {"account": account})
+    gc.collect()
+    wait_for("the sockets to close", lambda: sockets() < before + 10, seconds=10)
 
 
 def test_a_parent_and_its_forks_share_a_client(cluster, account):

@@ -119,6 +119,15 @@ def test_reset_clears_every_window_and_needs_an_admin(cluster, account):
     assert all(plain.hit(rate, account) for rate in rates)
 
 
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_a_ban_is_a_refusal_and_no_error(cluster, account, strategy):
+    limiter, rate = limiter_of(strategy, uri(cluster.addresses)), limits.parse("5/minute")
+    cluster.call("POST", "/v1/bans", {"keys": {"key": rate.key_for(account)}, "ttl_ms": 600_000})
+    wait_for("the ban", lambda: not limiter.test(rate, account))
+    assert not limiter.hit(rate, account)
+    assert limiter.get_window_stats(rate, account).remaining == 0
+
+
 def test_an_outage_is_a_storage_error():
     [port] = free_ports(1)
     storage = storage_from_string(f"quorate://127.0.0.1:{port}", wrap_exceptions=True, deadline=0.2)

@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import weakref
 from collections.abc import Callable, Coroutine, Generator, Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, Self, TypeVar, Unpack
 
@@ -119,6 +121,7 @@ class AsyncClient:
         self._deadline = _settings.deadline_of(deadline)
         # Connections belong to an event loop, and a client may outlive one or be used on several.
         self._engines: dict[asyncio.AbstractEventLoop, Engine] = {}
+        weakref.finalize(self, disconnect, self._engines).atexit = False
 
     @classmethod
     def from_env(cls, *, deadline: Seconds = DEFAULT_DEADLINE) -> Self:
@@ -271,3 +274,11 @@ class AsyncClient:
             if not (cursor := page.get("next_cursor")):
                 return found
             query["cursor"] = cursor
+
+
+def disconnect(engines: dict[asyncio.AbstractEventLoop, Engine]) -> None:
+    """A loop would keep the connections of a client that was dropped unclosed."""
+    for loop, engine in engines.items():
+        # The loop may be closed.
+        with suppress(RuntimeError):
+            loop.call_soon_threadsafe(engine.disconnect)

@@ -71,10 +71,14 @@ class Engine:
             await asyncio.wait(self._tasks, timeout=left)
         if self._tasks:
             log.warning("closing with %d settlements that no node has answered", len(self._tasks))
-        for node in self._nodes:
-            node.close()
+        self.disconnect()
         # A transport closes its socket in the next turn.
         await asyncio.sleep(0)
+
+    def disconnect(self) -> None:
+        """A settlement that is made after this has a connection only while it needs one."""
+        for node in self._nodes:
+            node.close()
 
     async def call(self, method: str, target: str, expects: str, body: Json | None = None) -> Json:
         """Makes a call that is safe to repeat."""

@@ -9,7 +9,6 @@ import os
 import socket
 import threading
 from collections.abc import Awaitable, Callable
-from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -51,7 +50,8 @@ def run(start: Callable[[], Awaitable[T]], undo: Callable[[T], object] | None = 
     """
     loop = own_loop()
     begun: list[asyncio.Future[T]] = []
-    ended: SimpleQueue[asyncio.Future[T]] = SimpleQueue()
+    running = threading.Lock()
+    running.acquire()
 
     def begin() -> None:
         future: asyncio.Future[T]
@@ -61,7 +61,7 @@ def run(start: Callable[[], Awaitable[T]], undo: Callable[[T], object] | None = 
             future = loop.create_future()
             future.set_exception(error)
         begun.append(future)
-        future.add_done_callback(ended.put)
+        future.add_done_callback(lambda _: running.release())
 
     def abandon() -> None:
         for future in begun:
@@ -74,16 +74,9 @@ def run(start: Callable[[], Awaitable[T]], undo: Callable[[T], object] | None = 
 
     try:
         loop.call_soon_threadsafe(begin)
-        done = take(ended)
+        while not running.acquire(timeout=WAKE_EVERY):
+            pass
     except BaseException:
         loop.call_soon_threadsafe(abandon)
         raise
-    return done.result()
-
-
-def take(queue: SimpleQueue[T]) -> T:
-    while True:
-        try:
-            return queue.get(timeout=WAKE_EVERY)
-        except Empty:
-            pass
+    return begun[0].result()

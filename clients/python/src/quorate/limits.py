@@ -20,7 +20,7 @@ from limits.storage import MovingWindowSupport, Storage
 
 from ._answers import Limit
 from ._async import AsyncClient
-from ._errors import Invalid, QuorateError, RateLimited
+from ._errors import Invalid, QuorateError, Refused
 from ._settings import DEFAULT_DEADLINE
 from ._thread import run
 
@@ -76,8 +76,8 @@ class Windows:
         limit = rate_of(key).limit
         try:
             state = await self._ask(FIXED, key, Rate(limit, expiry), amount)
-        except RateLimited as refusal:
-            return max(refusal.limits[0].used + amount, limit + 1)
+        except Refused as refusal:
+            return max(state_of(refusal, limit).used + amount, limit + 1)
         return min(state.used, limit)
 
     async def get(self, key: str) -> int:
@@ -89,7 +89,7 @@ class Windows:
     async def acquire_entry(self, key: str, limit: int, expiry: int, amount: int) -> bool:
         try:
             await self._ask(MOVING, key, Rate(limit, expiry), amount)
-        except RateLimited:
+        except Refused:
             return False
         return True
 
@@ -120,8 +120,8 @@ class Windows:
     async def _look(self, name: str, key: str, rate: Rate) -> Limit:
         try:
             return await self._ask(name, key, rate, 0, dry_run=True)
-        except RateLimited as refusal:
-            return refusal.limits[0]
+        except Refused as refusal:
+            return state_of(refusal, rate.limit)
 
     async def _ask(
         self, name: str, key: str, rate: Rate, cost: int, *, dry_run: bool = False
@@ -140,6 +140,11 @@ class Windows:
             message = f"the policy has no operation `{name}`: add adapters.toml to it"
             raise Invalid(message, code=error.code) from None
         return admission.limits[0]
+
+
+def state_of(refusal: Refused, limit: int) -> Limit:
+    """A ban has no counter. It must read as a full one, since an error may let the request in."""
+    return next(iter(refusal.limits), Limit(name="", limit=limit, remaining=0, used=limit))
 
 
 def end_of(state: Limit) -> float:
