@@ -82,12 +82,14 @@ export class Cluster {
                 return reply;
             }
             catch (error) {
+                // This call may end here, and the next should not meet the same node first. A signal's
+                // timeout counts against the node, or callers with short ones would never leave one that hangs.
+                const isTimeout = error instanceof DOMException && error.name === "TimeoutError";
+                if ((error instanceof Miss || isTimeout) && this.#preferred === index) {
+                    this.#preferred = (index + 1) % all.length;
+                }
                 if (!(error instanceof Miss)) {
                     throw error;
-                }
-                // This call may end here, and the next should not meet the same node first.
-                if (this.#preferred === index) {
-                    this.#preferred = (index + 1) % all.length;
                 }
                 call.isInDoubt ||= error.mayHaveApplied;
                 if (error.mayHaveApplied && !call.isRepeatable) {

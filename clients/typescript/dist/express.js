@@ -19,11 +19,12 @@ const connections = new WeakMap();
  * With no `operation`, the policy's routes pick one by the request's method and path.
  *
  * A 2xx or a 3xx is confirmed, and any other response is released. A handler finds the reservation
- * in `res.locals.reservation`, to set its `units` or `amounts`, extend it, or settle it itself.
+ * in `res.locals.quorate`, to set its `units` or `amounts`, extend it, or settle it itself.
  */
 export function limit(client, describe) {
     const admit = async (req, res) => {
         const closed = closeOf(req, res);
+        const { locals } = res;
         const described = await describe(req, res);
         const id = requestIdOf(described.requestId ?? req.headers["x-request-id"]);
         let hold;
@@ -38,7 +39,7 @@ export function limit(client, describe) {
             if (!(error instanceof errors.QuorateError)) {
                 throw error;
             }
-            res.locals.quorateError = error;
+            locals.quorateError = error;
             refuse(client, res, id, error);
             return false;
         }
@@ -48,7 +49,7 @@ export function limit(client, describe) {
             return false;
         }
         onAbort(closed, () => whenOver(req, res, hold, () => void settle(client, res, hold)));
-        res.locals.reservation = hold;
+        locals.quorate = hold;
         addHeaders(res, hold.admission.headers);
         return true;
     };

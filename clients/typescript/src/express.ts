@@ -8,6 +8,17 @@ import { type HttpHeaders, routePath } from "./route.js";
 import type { ReserveRequest } from "./types.js";
 import { after, onAbort } from "./waiting.js";
 
+declare global {
+  namespace Express {
+    interface Locals {
+      /** The request's reservation, behind Quorate's middleware. */
+      quorate: Reservation;
+      /** Why that middleware answered in the handlers' place. */
+      quorateError?: errors.QuorateError;
+    }
+  }
+}
+
 /** What the middleware needs of Express's request. */
 export interface HttpRequest {
   method: string;
@@ -16,12 +27,11 @@ export interface HttpRequest {
   socket: Closing;
 }
 
-/** What the middleware needs of Express's response. */
+/** The same of its response, less `locals`, whose type Express would give to a route's other handlers. */
 export interface HttpResponse extends Closing {
   statusCode: number;
   headersSent: boolean;
   writableEnded: boolean;
-  locals: { reservation?: Reservation; quorateError?: errors.QuorateError };
   hasHeader(name: string): boolean;
   setHeader(name: string, value: string): unknown;
   end(body?: string): unknown;
@@ -50,7 +60,7 @@ const connections = new WeakMap<Closing, AbortSignal>();
  * With no `operation`, the policy's routes pick one by the request's method and path.
  *
  * A 2xx or a 3xx is confirmed, and any other response is released. A handler finds the reservation
- * in `res.locals.reservation`, to set its `units` or `amounts`, extend it, or settle it itself.
+ * in `res.locals.quorate`, to set its `units` or `amounts`, extend it, or settle it itself.
  */
 export function limit<Req extends HttpRequest, Res extends HttpResponse>(
   client: Client,
@@ -58,6 +68,7 @@ export function limit<Req extends HttpRequest, Res extends HttpResponse>(
 ): (req: Req, res: Res, next: (error?: unknown) => void) => void {
   const admit = async (req: Req, res: Res): Promise<boolean> => {
     const closed = closeOf(req, res);
+    const { locals } = res as Res & { locals: Express.Locals };
     const described = await describe(req, res);
     const id = requestIdOf(described.requestId ?? req.headers["x-request-id"]);
     let hold: Reservation;
@@ -71,7 +82,7 @@ export function limit<Req extends HttpRequest, Res extends HttpResponse>(
       if (!(error instanceof errors.QuorateError)) {
         throw error;
       }
-      res.locals.quorateError = error;
+      locals.quorateError = error;
       refuse(client, res, id, error);
       return false;
     }
@@ -81,7 +92,7 @@ export function limit<Req extends HttpRequest, Res extends HttpResponse>(
       return false;
     }
     onAbort(closed, () => whenOver(req, res, hold, () => void settle(client, res, hold)));
-    res.locals.reservation = hold;
+    locals.quorate = hold;
     addHeaders(res, hold.admission.headers);
     return true;
   };

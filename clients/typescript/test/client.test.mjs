@@ -63,6 +63,17 @@ test("a retry says what the first attempt did, though its caller's objects have 
   assert.equal((await client.usage("units", reused)).used, 0);
 });
 
+test("short timeouts leave a node that hangs", async (t) => {
+  const hanging = `127.0.0.1:${await serve(t, () => {})}`;
+  const { client, keys } = setUp(t, { nodes: `${hanging},${nodes}` });
+  const signal = AbortSignal.timeout(50);
+  await assert.rejects(client.check({ operation: "spend", keys, signal }), {
+    name: "TimeoutError",
+  });
+  // This one gives a node all its time, so it has no second to ask.
+  await client.check({ operation: "spend", keys, deadlineMs: 2000 });
+});
+
 test("disposal releases, and nothing releases once a confirm has begun", async (t) => {
   const { client, keys, counts } = setUp(t);
   await (await client.reserve({ operation: "spend", keys }))[Symbol.asyncDispose]();

@@ -43,7 +43,7 @@ test("a success is charged, and a failure is not", async (t) => {
 
 test("a handler says what it used, or settles by itself", async (t) => {
   const { port, counts, reported } = await application(t, {}, async (req, res) => {
-    const hold = res.locals.reservation;
+    const hold = res.locals.quorate;
     if (req.query.free) {
       await hold.release();
     } else if (req.query.status) {
@@ -137,9 +137,9 @@ test("a repeat of an idempotency key does not run", async (t) => {
 
 test("a stream is held until it ends, and charged what it produced if it is cut", async (t) => {
   const { port, counts } = await application(t, {}, async (_, res) => {
-    await res.locals.reservation.extend({ amounts: { tokens: 400 } });
+    await res.locals.quorate.extend({ amounts: { tokens: 400 } });
     res.on("close", () => {
-      res.locals.reservation.amounts = { tokens: 12 };
+      res.locals.quorate.amounts = { tokens: 12 };
     });
     res.write("twelve tokens");
   });
@@ -186,7 +186,7 @@ test("a write whose caller hangs up is settled by how its handler ends", async (
 test("a hold is renewed while its handler runs, and for one more ttl after a hang-up", async (t) => {
   const began = gate();
   const { port } = await application(t, { ttlMs: 2000 }, (_, res) =>
-    began.open(res.locals.reservation),
+    began.open(res.locals.quorate),
   );
   const write = begin(port, "POST", "/api/items/1");
   const { id } = await began.opened;
