@@ -136,5 +136,11 @@ test("the repository's package.json is this one's, with other paths", () => {
   const read = (path) => readFileSync(new URL(path, import.meta.url), "utf8");
   const root = JSON.parse(read("../../../package.json").replaceAll("clients/typescript/", ""));
   const own = JSON.parse(read("../package.json"));
-  assert.deepEqual({ ...root, description: own.description }, own);
+  // At the root, `type` would hold for every script in the repository. So this file goes along for it.
+  const { type, description, files, ...alike } = own;
+  assert.deepEqual(root, {
+    ...alike,
+    description: root.description,
+    files: [...files, "package.json"],
+  });
 });
