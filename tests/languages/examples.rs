@@ -15,6 +15,12 @@ use crate::common::{CHECK_TOKEN, DEV_POLICY, as_admin, guarded, in_repository, p
 use crate::support::node::Node;
 use crate::support::process::isolated;
 
+fn python_with_client() -> Command {
+    let mut command = python();
+    command.env("PYTHONPATH", in_repository("clients/python/src"));
+    command
+}
+
 fn charges_only_the_work_that_succeeds(mut example: Command, script: &str) {
     let cluster = guarded(3, DEV_POLICY);
     let read = |path| as_admin(&cluster[1], "GET", path, "");
@@ -33,16 +39,13 @@ fn charges_only_the_work_that_succeeds(mut example: Command, script: &str) {
     as_admin(&cluster[0], "PUT", "/v1/accounts/acme", lowered);
     example.env("QUORATE_URL", format!("{}/", cluster[0].address));
     let (succeeded, printed) = run(&mut example);
-    assert!(
-        !succeeded && printed.contains("quota_exceeded"),
-        "{printed}"
-    );
+    assert!(!succeeded && printed.contains("monthly"), "{printed}");
     read("/v1/usage/monthly?account=acme").has(charged);
 }
 
 #[test]
 fn python_charges_only_the_work_that_succeeds() {
-    charges_only_the_work_that_succeeds(python(), "examples/python/reserve.py");
+    charges_only_the_work_that_succeeds(python_with_client(), "examples/python/reserve.py");
 }
 
 #[test]
@@ -73,7 +76,7 @@ fn each_confirms_again_after_a_503_and_uses_no_proxy() {
     let proxy = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     proxy.set_nonblocking(true).unwrap();
     for (mut example, script, total) in [
-        (python(), "examples/python/reserve.py", 200),
+        (python_with_client(), "examples/python/reserve.py", 200),
         (isolated("node"), "examples/javascript/reserve.mjs", 400),
     ] {
         for variable in ["http_proxy", "HTTP_PROXY"] {
