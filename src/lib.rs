@@ -37,6 +37,8 @@ mod text;
 #[cfg(feature = "server")]
 mod tls;
 #[cfg(feature = "server")]
+mod trace;
+#[cfg(feature = "server")]
 mod webhook;
 #[cfg(feature = "client")]
 #[cfg_attr(not(feature = "server"), allow(dead_code, unused_imports))]
@@ -46,7 +48,9 @@ mod wire;
 pub use self::client::{
     layer::{Body, LimitLayer, LimitService, Settlement},
     public::{
-        Admission, Client, ClientBuilder, Error, Limit, Refusal, Replay, Request, Reservation,
+        Admission, Balance, Charge, ChargePage, ChargeQuery, Client, ClientBuilder, Error, Grant,
+        GrantPage, GrantQuery, Hold, Limit, NewGrant, Period, Recorded, Refusal, Replay, Request,
+        Reservation, Usage,
     },
 };
 

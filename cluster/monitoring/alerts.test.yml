@@ -353,3 +353,32 @@ tests:
           - exp_labels: {job: new, reason: unauthorized, severity: page}
             exp_annotations: {summary: "A call from new to Quorate has failed for good: unauthorized."}
       - {eval_time: 26m, alertname: QuorateClientFailures}
+
+  - name: a run of 401s warns for its way in, and a burst or a trickle does not
+    interval: 1m
+    input_series:
+      - {series: 'quorate_unauthorized_total{job="run", instance="a", via="grpc"}', values: 0+3x15}
+      - {series: 'quorate_unauthorized_total{job="run", instance="b", via="grpc"}', values: 0+3x15}
+      - {series: 'quorate_unauthorized_total{job="run", instance="a", via="api"}', values: 0+4x15}
+      - {series: 'quorate_unauthorized_total{job="burst", instance="a", via="api"}', values: 0 0 900+0x13}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: QuorateUnauthorized}
+      - eval_time: 8m
+        alertname: QuorateUnauthorized
+        exp_alerts:
+          - exp_labels: {job: run, via: grpc, severity: warning}
+            exp_annotations: {summary: "run has had more than five calls a minute with no valid token for 5 minutes, via grpc."}
+
+  - name: a file that stays bad warns, and one that is mended soon does not
+    interval: 1m
+    input_series:
+      - {series: 'quorate_reload_failed{job="q", instance="a", flag="admin-token-file"}', values: 0 1+0x8 0}
+      - {series: 'quorate_reload_failed{job="q", instance="a", flag="certs"}', values: 0 1 1 0+0x7}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: QuorateReloadFailed}
+      - eval_time: 6m
+        alertname: QuorateReloadFailed
+        exp_alerts:
+          - exp_labels: {job: q, instance: a, flag: admin-token-file, severity: warning}
+            exp_annotations: {summary: "a cannot take its new --admin-token-file, and runs on the old values."}
+      - {eval_time: 10m, alertname: QuorateReloadFailed}

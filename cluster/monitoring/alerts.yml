@@ -18,6 +18,23 @@ groups:
         annotations:
           summary: '{{ $labels.job }} answers more than thirty 429s a minute.'
 
+      - alert: QuorateUnauthorized
+        expr: sum by (job, via) (rate(quorate_unauthorized_total[2m])) * 60 > 5
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.job }} has had more than five calls a minute with no valid token for 5 minutes, via {{ $labels.via }}.'
+
+      # A key and its certificate may arrive a moment apart.
+      - alert: QuorateReloadFailed
+        expr: quorate_reload_failed == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.instance }} cannot take its new --{{ $labels.flag }}, and runs on the old values.'
+
       - alert: QuorateNoQuorum
         expr: max by (job) (quorate_has_quorum) == 0
         for: 30s

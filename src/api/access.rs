@@ -1,13 +1,21 @@
-//! Who is calling: a request's id and address, and the role that its token gives.
+//! Who is calling: a request's id and address, and what its token lets it do.
+//!
+//! The flags' tokens are this node's own, and need neither the ledger nor a quorum. Issued tokens are
+//! in the ledger, and hold only where a quorum proof vouches that they have not been revoked.
 
-use std::fmt;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use axum::http::header::AUTHORIZATION;
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
+use metrics::counter;
+use parking_lot::RwLock;
 
 use super::failure::Failure;
 use crate::env::random;
+use crate::ledger::{IssuedToken, ReservationId};
+use crate::limiter::{Decisions, Error, Part};
+pub use crate::wire::Role;
 use crate::wire::{Code, request_id};
 
 pub const X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -33,87 +41,239 @@ impl RequestId {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Role {
-    Check,
-    Admin,
+/// Among the extensions of a request whose connection has a gateway's certificate.
+#[derive(Clone, Copy)]
+pub struct Certified;
+
+/// The way in that a request takes, which says where its token may be.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Via {
+    Api,
+    /// The gateway passes the client's own `Authorization` along, so that is not read.
+    ForwardAuth,
+    /// The client's headers are inside the message, so the metadata is all the gateway's.
+    Grpc {
+        is_certified: bool,
+    },
 }
 
-/// The tokens that a node accepts.
-#[derive(Default)]
-pub struct Tokens(Vec<Token>);
+impl Via {
+    pub fn count_unauthorized(self, calls: u64) {
+        let via = match self {
+            Via::Api => "api",
+            Via::ForwardAuth => "forward_auth",
+            Via::Grpc { .. } => "grpc",
+        };
+        counter!("quorate_unauthorized_total", "via" => via).increment(calls);
+    }
 
-#[derive(Clone, Copy)]
-pub struct Token {
-    pub role: Role,
-    /// Hashes compare in constant time. `None` stands for every caller of a node with no tokens.
-    hash: Option<blake3::Hash>,
+    fn unauthorized(self) -> Failure {
+        let how = match self {
+            Via::Api => "`Authorization: Bearer` or `Quorate-Token` (for a command, --token)",
+            Via::ForwardAuth => "`Quorate-Token`",
+            Via::Grpc { .. } => {
+                "`Quorate-Token` or `Authorization: Bearer` in the metadata, or show a client \
+                 certificate of the authority in --envoy-client-ca"
+            }
+        };
+        self.count_unauthorized(1);
+        let message = format!("{}; send one as {how}", Code::Unauthorized.meaning());
+        Failure::new(Code::Unauthorized, message)
+    }
+
+    fn offered(self, headers: &HeaderMap) -> [Option<&[u8]>; 2] {
+        let bearer = || {
+            let value = headers.get(AUTHORIZATION)?.as_bytes();
+            let (scheme, token) = value.split_at_checked("bearer ".len())?;
+            (scheme.eq_ignore_ascii_case(b"bearer ")).then(|| token.trim_ascii())
+        };
+        [
+            (self != Via::ForwardAuth).then(bearer).flatten(),
+            headers.get(QUORATE_TOKEN).map(HeaderValue::as_bytes),
+        ]
+    }
+}
+
+/// The tokens that a node has from its flags and their files.
+#[derive(Default)]
+pub struct Tokens {
+    /// Hashes compare in constant time.
+    hashes: RwLock<Vec<(Role, blake3::Hash)>>,
+    /// Settled at the start, so that no later change of a file can open the node.
+    is_guarded: bool,
 }
 
 impl Tokens {
     pub fn new(check: &[String], admin: &[String]) -> Tokens {
-        let check = check.iter().map(|token| (Role::Check, token));
-        let all = check.chain(admin.iter().map(|token| (Role::Admin, token)));
-        let hashed = all.map(|(role, token)| Token {
-            role,
-            hash: Some(blake3::hash(token.as_bytes())),
-        });
-        Tokens(hashed.collect())
+        let tokens = Tokens {
+            is_guarded: !(check.is_empty() && admin.is_empty()),
+            ..Tokens::default()
+        };
+        tokens.replace(Role::Check, check);
+        tokens.replace(Role::Admin, admin);
+        tokens
+    }
+
+    /// Makes these the tokens of `role`.
+    pub fn replace(&self, role: Role, tokens: &[String]) {
+        let mut hashes = self.hashes.write();
+        hashes.retain(|known| known.0 != role);
+        hashes.extend(tokens.iter().map(|it| (role, blake3::hash(it.as_bytes()))));
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        !self.is_guarded
     }
 
-    pub fn admit(&self, headers: &HeaderMap) -> Result<Token, Failure> {
-        let bearer = headers.get(AUTHORIZATION).and_then(|value| {
-            let (scheme, token) = value.as_bytes().split_at_checked("bearer ".len())?;
-            (scheme.eq_ignore_ascii_case(b"bearer ")).then(|| token.trim_ascii())
-        });
-        let how = "`Authorization: Bearer` or `Quorate-Token` (for a command, --token)";
-        (self.identify(bearer, headers)).ok_or_else(|| unauthorized(how))
+    /// For the log: the fingerprints, in the order in which the tokens were given.
+    pub fn describe(&self, role: Role) -> String {
+        let hashes = self.hashes.read();
+        let own = hashes.iter().filter(|known| known.0 == role);
+        let fingerprints = Vec::from_iter(own.map(|known| fingerprint(&known.1)));
+        format!("the {role} tokens [{}]", fingerprints.join(", "))
     }
 
-    /// A gateway passes the client's own `Authorization` along, so only `Quorate-Token` counts.
-    pub fn admit_gateway(&self, headers: &HeaderMap) -> Result<Token, Failure> {
-        (self.identify(None, headers)).ok_or_else(|| unauthorized("`Quorate-Token`"))
-    }
-
-    /// Of the tokens offered, the one with the highest role. With no tokens set, anyone is an admin.
-    fn identify(&self, bearer: Option<&[u8]>, headers: &HeaderMap) -> Option<Token> {
-        if self.is_empty() {
-            let (role, hash) = (Role::Admin, None);
-            return Some(Token { role, hash });
-        }
-        let own = headers.get(QUORATE_TOKEN).map(HeaderValue::as_bytes);
-        let hashes = bearer.into_iter().chain(own).map(blake3::hash);
-        let known = hashes.flat_map(|hash| self.0.iter().filter(move |it| it.hash == Some(hash)));
-        known.max_by_key(|token| token.role).copied()
+    /// Of those offered, the one that may do most.
+    fn find(&self, offered: [Option<&[u8]>; 2]) -> Option<Token> {
+        self.is_guarded.then_some(())?;
+        let offered = offered.map(|secret| secret.map(blake3::hash));
+        let hashes = self.hashes.read();
+        let known = hashes.iter().filter(|it| offered.contains(&Some(it.1)));
+        let &(role, hash) = known.max_by_key(|it| it.0 == Role::Admin)?;
+        let source = Source::Flag(hash);
+        Some(Token { role, source })
     }
 }
 
-fn unauthorized(how: &str) -> Failure {
-    let message = format!("the token is missing or unknown; send one as {how}");
-    Failure::new(Code::Unauthorized, message)
+/// Tells tokens apart, and is too short to stand for one.
+fn fingerprint(hash: &blake3::Hash) -> String {
+    hash.to_hex()[..8].to_owned()
+}
+
+/// What every front end needs: the way to a decision, and who may take it.
+#[derive(Clone)]
+pub struct Gate {
+    pub decisions: Arc<Decisions>,
+    pub tokens: Arc<Tokens>,
+}
+
+impl Gate {
+    /// The caller's token, if its role includes one of `roles`.
+    pub fn admit(&self, headers: &HeaderMap, via: Via, roles: &[Role]) -> Result<Token, Failure> {
+        let offered = via.offered(headers);
+        let flagged = match self.tokens.find(offered) {
+            Some(token) if token.has_any(roles) => return Ok(token),
+            other => other,
+        };
+        let (role, source) = match self.issued(offered, roles)?.or(flagged) {
+            Some(token) if token.has_any(roles) => return Ok(token),
+            Some(token) => return Err(token.lacks(roles)),
+            None if self.tokens.is_empty() && !self.decisions.has_issued_tokens() => {
+                (Role::Admin, Source::Nothing)
+            }
+            None if via == (Via::Grpc { is_certified: true }) => (Role::Check, Source::Certificate),
+            None => return Err(via.unauthorized()),
+        };
+        Ok(Token { role, source })
+    }
+
+    fn issued(&self, offered: [Option<&[u8]>; 2], roles: &[Role]) -> Result<Option<Token>, Error> {
+        let mut found = None::<Token>;
+        for secret in offered.into_iter().flatten() {
+            if found.as_ref().is_none_or(|it| !it.has_any(roles))
+                && let Some(issued) = self.decisions.issued_token(secret)?
+            {
+                let (role, source) = (issued.role, Source::Issued(issued));
+                found = Some(Token { role, source });
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// A caller that has been let in.
+#[derive(Clone)]
+pub struct Token {
+    pub role: Role,
+    source: Source,
+}
+
+#[derive(Clone)]
+enum Source {
+    /// The node has no tokens.
+    Nothing,
+    Flag(blake3::Hash),
+    Certificate,
+    Issued(Arc<IssuedToken>),
 }
 
 impl Token {
-    /// Tells tokens apart in a log, and is too short to stand for one.
-    pub fn fingerprint(&self) -> String {
-        (self.hash).map_or("none".to_owned(), |hash| hash.to_hex()[..8].to_owned())
+    /// What the audit trail calls it.
+    pub fn name(&self) -> String {
+        match &self.source {
+            Source::Nothing => "anonymous".to_owned(),
+            Source::Flag(hash) => format!("flag:{}", fingerprint(hash)),
+            Source::Certificate => "certificate".to_owned(),
+            Source::Issued(issued) => issued.name.to_string(),
+        }
+    }
+
+    /// Whether it stands for anyone who calls a node with no tokens.
+    pub fn is_open(&self) -> bool {
+        matches!(self.source, Source::Nothing)
+    }
+
+    pub fn issued(&self) -> Option<&Arc<IssuedToken>> {
+        match &self.source {
+            Source::Issued(issued) => Some(issued),
+            _ => None,
+        }
+    }
+
+    fn has_any(&self, roles: &[Role]) -> bool {
+        roles.iter().any(|role| self.role.includes(*role))
+    }
+
+    /// The failure of a call that needs one of `roles`.
+    pub fn lacks(&self, roles: &[Role]) -> Failure {
+        let names = Vec::from_iter(including(roles).map(Role::name)).join(" or ");
+        let message = format!(
+            "this needs a token with the role {names}, and this one's is {}",
+            self.role
+        );
+        Failure::new(Code::Forbidden, message)
+    }
+
+    /// A request stands or falls whole, so each of its operations must be the token's.
+    pub fn admit_parts(&self, parts: &[Part]) -> Result<(), Error> {
+        let mut operations = parts.iter().map(|part| &part.operation.name);
+        operations.try_for_each(|name| self.admit_operation(name))
+    }
+
+    pub async fn admit_reservation(
+        &self,
+        decisions: &Decisions,
+        id: ReservationId,
+    ) -> Result<(), Error> {
+        if self.issued().is_some_and(|it| it.operations.is_some())
+            && let Some(operation) = Box::pin(decisions.operation_of(id)).await?
+        {
+            self.admit_operation(&operation)?;
+        }
+        Ok(())
+    }
+
+    fn admit_operation(&self, name: &str) -> Result<(), Error> {
+        match self.issued() {
+            Some(issued) if !issued.allows(name) => Err(Error::Forbidden(format!(
+                "the operation {name:?} is not among this token's `operations`"
+            ))),
+            _ => Ok(()),
+        }
     }
 }
 
-/// The fingerprints, in the order in which the tokens were given.
-impl fmt::Display for Tokens {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let [check, admin] = [Role::Check, Role::Admin].map(|role| {
-            let tokens = self.0.iter().filter(|token| token.role == role);
-            Vec::from_iter(tokens.map(Token::fingerprint)).join(", ")
-        });
-        write!(
-            f,
-            "the check tokens [{check}] and the admin tokens [{admin}]"
-        )
-    }
+/// Every role that includes one of `roles`.
+pub fn including(roles: &[Role]) -> impl Iterator<Item = Role> {
+    (Role::ALL.into_iter()).filter(|role| roles.iter().any(|it| role.includes(*it)))
 }

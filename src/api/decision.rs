@@ -1,5 +1,5 @@
 //! What every front end makes of a decision: the headers that say where the limits stand, a
-//! refusal's status and error, and a line in the log.
+//! refusal's status and error, a line in the log, and a note in the span.
 
 use std::cell::RefCell;
 use std::fmt::{Display, Write};
@@ -11,7 +11,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::Value;
 
 use super::access::RequestId;
-use super::text;
+use super::{span, text};
 use crate::ledger::{Account, Decision, Refusal, Standing, stated_window_ms};
 use crate::policy::{Counts, Facts, Kind, Limit, Quota, Rate, RateHeaders};
 use crate::wire::HEADER_SUFFIXES;
@@ -23,6 +23,7 @@ const ESCAPED_IN_LIST: &AsciiSet = &ESCAPED.add(b',').add(b' ');
 
 /// It holds no key's value.
 pub fn log(decision: &Decision, request_id: &RequestId) {
+    span::decided(decision);
     tracing::debug!(
         target: "decision",
         request_id = request_id.as_str(),

@@ -8,10 +8,11 @@ use axum::http::header::ALLOW;
 use axum::http::{HeaderValue, Method, Request};
 use axum::response::{IntoResponse, Response};
 
-use super::access::Caller;
+use super::access::{Caller, Gate, Role, Via};
 use super::failure::Failure;
-use super::gateway::{ForwardAuth, Gate};
+use super::gateway::ForwardAuth;
 use super::http::{batch, check};
+use super::span;
 use crate::wire::Code;
 
 #[derive(Clone, Copy)]
@@ -37,6 +38,10 @@ impl Direct {
         request: Request<impl super::json::Source>,
     ) -> Response {
         let (head, body) = request.into_parts();
+        span::route(match self {
+            Direct::ForwardAuth(ForwardAuth::OwnPath) => "/v1/auth/{path}",
+            _ => head.uri.path(),
+        });
         if let Direct::ForwardAuth(route) = self {
             // Boxed, since hyper moves this whole future for each request.
             let mut response = Box::pin(route.answer(gate, &head, caller)).await;
@@ -50,13 +55,19 @@ impl Direct {
             let allow = [(ALLOW, HeaderValue::from_static("POST"))];
             return (allow, Failure::from(Code::MethodNotAllowed)).into_response();
         }
-        if let Err(failure) = gate.tokens.admit(&head.headers) {
-            return failure.into_response();
-        }
+        let roles: &[Role] = match self {
+            Direct::Decision(verb) if verb != check::Verb::Record => &[Role::Check, Role::Read],
+            _ => &[Role::Check],
+        };
+        let token = match gate.admit(&head.headers, Via::Api, roles) {
+            Ok(token) => token,
+            Err(failure) => return failure.into_response(),
+        };
         let Direct::Decision(verb) = self else {
             let answer = Box::pin(batch::decide(
                 &gate.decisions,
                 room,
+                &token,
                 &caller.request_id,
                 body,
             ));
@@ -65,7 +76,8 @@ impl Direct {
         // hyper reads the next request into the answer's map, so one map serves a connection.
         let mut headers = head.headers;
         headers.clear();
-        let answer = check::decide(&gate.decisions, &caller.request_id, body, verb, headers);
+        let id = &caller.request_id;
+        let answer = check::decide(&gate.decisions, &token, id, body, verb, headers);
         answer.await.into_response()
     }
 }

@@ -1,7 +1,7 @@
 //! The front ends. They only translate: each makes the limiter's `Request` of what it is sent, and
 //! its answer of the `Decision` that comes back. Each module uses only those above it:
 //!
-//! - `text`, `failure`, `json`, `access`, `origin`, `decision`: what the front ends share.
+//! - `text`, `span`, `failure`, `json`, `access`, `origin`, `decision`: what the front ends share.
 //! - `route`: a route's one declaration, from which come the router and `/openapi.json`.
 //! - `http`: the JSON API. `page`: `/ui`, and what it polls.
 //! - `gateway`: forward-auth. `envoy`: the same and Envoy's rate limit service, over gRPC.
@@ -21,6 +21,7 @@ mod origin;
 mod page;
 mod route;
 mod server;
+mod span;
 mod text;
 
 use std::net::SocketAddr;
@@ -31,13 +32,15 @@ use axum::response::{IntoResponse, Response};
 use metrics_exporter_prometheus::PrometheusHandle;
 
 pub use self::access::Tokens;
+use self::access::{Gate, Via};
 pub use self::connections::Connections;
 pub use self::envoy::messages as envoy_messages;
 use self::failure::Failure;
-use self::gateway::Gate;
 use self::http::{
-    accounts, batch, billing, check, counters, grants, members, node, policy, reservations,
+    accounts, audit, bans, batch, billing, check, counters, grants, members, node, policy,
+    reservations, tokens,
 };
+pub use self::http::{check::Verb, sandbox};
 use self::origin::Screen;
 use self::route::{Group, JSON, Route};
 pub use self::server::{DRAIN_TIMEOUT, Routes, serve};
@@ -46,14 +49,17 @@ use crate::wire::Code;
 
 /// Every route, in the order in which a reader meets it and a test sends its example.
 #[rustfmt::skip]
-const GROUPS: [Group; 11] = [
+const GROUPS: [Group; 14] = [
     ("decisions", "Whether a request may go ahead. A policy's `[responses]` can rename the headers.", decision_routes),
     ("reservations", "Units that are held until the work has ended.", reservations::routes),
     ("counters", "What has been used, and corrections to it.", counters::routes),
     ("grants", "What one counter has beside its plan: prepaid units, and a value of its own.", grants::routes),
     ("billing", "The journal of charges, and the export of periods.", billing::routes),
     ("accounts", "Plans, seats and overrides.", accounts::routes),
+    ("bans", "Keys that are refused whatever their limits say.", bans::routes),
     ("policy", "The limits and operations, as TOML.", policy::routes),
+    ("tokens", "Who may call, and in which role.", tokens::routes),
+    ("audit", "Who changed what.", audit::routes),
     ("overview", "The page, and what it reads. These routes answer from the node's own replica, which may be a moment behind.", page::routes),
     ("gateways", "Forward-auth: a check that is read from headers.", gateway::routes),
     ("members", "The cluster's nodes. A change may take 15 s, and is safe to repeat.", members::routes),
@@ -88,12 +94,16 @@ pub fn router(
 ) -> Routes {
     let routes = GROUPS.iter().flat_map(|(_, _, routes)| routes());
     let (decisions, screen) = (limiter.decisions.clone(), Screen::for_api(&tokens, listen));
-    let router = route::router(routes.collect(), &tokens, metrics)
+    let gate = Gate { decisions, tokens };
+    // From zero, so that a monitor sees the first ones as a rise.
+    Via::Api.count_unauthorized(0);
+    Via::ForwardAuth.count_unauthorized(0);
+    let router = route::router(routes.collect(), &gate, metrics)
         .merge(page::files())
         .fallback(async || Failure::from(Code::NotFound))
         .method_not_allowed_fallback(async || Failure::from(Code::MethodNotAllowed))
         .with_state(limiter);
-    let gate = Some((Gate { decisions, tokens }, batch::Room::default()));
+    let gate = Some((gate, batch::Room::default()));
     Routes {
         gate,
         router,
@@ -102,6 +112,8 @@ pub fn router(
 }
 
 pub fn envoy_router(decisions: Arc<Decisions>, tokens: Arc<Tokens>) -> Routes {
+    let is_certified = false;
+    Via::Grpc { is_certified }.count_unauthorized(0);
     Routes {
         gate: None,
         screen: Screen::for_grpc(&tokens),

@@ -13,26 +13,26 @@ use axum::body::{Body, HttpBody};
 use axum::http::Request;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
-use futures_util::TryFutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 use http_body_util::BodyExt;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
-use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
-use super::access::{Caller, RequestId, X_REQUEST_ID};
+use super::access::{Caller, Certified, Gate, RequestId, Via, X_REQUEST_ID};
 use super::connections::{Connection, Connections};
 use super::direct::Direct;
 use super::failure::Failure;
-use super::gateway::Gate;
 use super::http::batch::Room;
-use super::json;
 use super::origin::Screen;
+use super::{json, span};
 use crate::env::clock::{sleep, timeout};
 use crate::env::net::Stream;
+use crate::tls::{self, Certs, Chain};
+use crate::trace::Tracer;
 
 const MAX_HEAD_BYTES: usize = 128 << 10;
 /// On one HTTP/2 connection, which carries all the calls of a gateway's worker.
@@ -43,12 +43,14 @@ const CONNECTION_WINDOW_BYTES: u32 = MAX_STREAMS * 1024;
 /// so that they close first and never send into a closing one.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(130);
 const TLS_TIMEOUT: Duration = Duration::from_secs(10);
+/// A certificate may expire while its connection lasts.
+const VERIFY_EVERY: Duration = Duration::from_secs(60);
 /// Every request under way is answered within 2 s.
 pub const DRAIN_TIMEOUT: Duration = Duration::from_millis(2200);
 
 /// What a listener serves.
 pub struct Routes {
-    /// For the [`Direct`] routes, if the listener has them.
+    /// For the [`Direct`] routes. The gRPC listener has none.
     pub(super) gate: Option<(Gate, Room)>,
     pub(super) router: Router,
     pub(super) screen: Screen,
@@ -85,8 +87,9 @@ impl Routes {
 /// Serves until `stop`, then lets the requests under way finish.
 pub async fn serve(
     listener: TcpListener,
-    tls: Option<TlsAcceptor>,
+    tls: Option<watch::Receiver<Certs>>,
     routes: Routes,
+    tracer: Option<Arc<Tracer>>,
     connections: &Connections,
     stop: impl Future<Output = ()>,
 ) {
@@ -112,6 +115,7 @@ pub async fn serve(
         builder,
         tls,
         routes: Arc::new(routes),
+        tracer,
     });
     let draining = watch::Sender::new(());
     let accept = async {
@@ -145,8 +149,9 @@ pub async fn serve(
 
 struct Server {
     builder: Builder<TokioExecutor>,
-    tls: Option<TlsAcceptor>,
+    tls: Option<watch::Receiver<Certs>>,
     routes: Arc<Routes>,
+    tracer: Option<Arc<Tracer>>,
 }
 
 impl Server {
@@ -158,21 +163,30 @@ impl Server {
         mut draining: watch::Receiver<()>,
     ) {
         let _ = stream.set_nodelay(true);
-        let stream: Box<dyn Stream> = match &self.tls {
-            None => Box::new(stream),
-            Some(tls) => tokio::select! {
-                shaken = Box::pin(timeout(TLS_TIMEOUT, tls.accept(stream))) => match shaken {
-                    Ok(Ok(stream)) => Box::new(stream),
-                    _ => return,
-                },
-                () = connection.evicted() => return,
+        let (stream, chain) = tokio::select! {
+            biased;
+            shaken = Box::pin(self.shake_hands(stream)) => match shaken {
+                Some(shaken) => shaken,
+                None => return,
             },
+            () = connection.evicted() => return,
         };
         let (address, has_asked) = (peer.ip().to_canonical(), AtomicBool::new(false));
-        let service = service_fn(|request| {
+        let is_certified = AtomicBool::new(!chain.is_empty());
+        let service = service_fn(|mut request: Request<_>| {
             has_asked.store(true, Ordering::Relaxed);
+            if is_certified.load(Ordering::Relaxed) {
+                request.extensions_mut().insert(Certified);
+            }
             let call = connection.begin();
-            let answer = self.routes.clone().answer(request, address);
+            let routes = self.routes.clone();
+            let answer = match &self.tracer {
+                None => routes.answer(request, address).left_future(),
+                Some(tracer) => {
+                    let span = span::Call::begin(tracer, &request);
+                    Box::pin(span.around(routes.answer(request, address))).right_future()
+                }
+            };
             answer.map_ok(|response| match response.body().size_hint().exact() {
                 Some(_) => (response, drop(call)).0,
                 // A stream, such as a backup, is under way until its end.
@@ -189,16 +203,61 @@ impl Server {
             true = muteness => return,
             () = connection.evicted() => if is_mute() { return },
             _ = draining.changed() => {}
+            () = async { Box::pin(self.distrusts(&chain)).await }, if !chain.is_empty() => {}
         }
         // What is under way is answered, and the caller is told to go.
         serving.as_mut().graceful_shutdown();
-        while timeout(DRAIN_TIMEOUT, &mut serving).await.is_err() && !connection.is_idle() {}
+        while timeout(DRAIN_TIMEOUT, &mut serving).await.is_err() && !connection.is_idle() {
+            // A caller that keeps its connection busy must not keep its standing by that.
+            is_certified.store(false, Ordering::Relaxed);
+        }
+    }
+
+    /// Also gives the caller's certificates, which only the gateways' authority can have signed.
+    async fn shake_hands(&self, stream: TcpStream) -> Option<(Box<dyn Stream>, Chain)> {
+        let Some(certs) = &self.tls else {
+            return Some((Box::new(stream), Chain::new()));
+        };
+        let accepting = match self.routes.gate {
+            Some(_) => certs.borrow().api.accept(stream),
+            None => certs.borrow().grpc.accept(stream),
+        };
+        match timeout(TLS_TIMEOUT, accepting).await.ok()? {
+            Ok(stream) => {
+                let chain = tls::shown(stream.get_ref().1);
+                Some((Box::new(stream), chain))
+            }
+            Err(error) => {
+                let cause = error.get_ref()?.downcast_ref();
+                if let Some(rustls::Error::InvalidCertificate(why)) = cause {
+                    tracing::debug!("a gateway's certificate was refused: {why}");
+                    Via::Grpc {
+                        is_certified: false,
+                    }
+                    .count_unauthorized(1);
+                }
+                None
+            }
+        }
+    }
+
+    /// Ends once a gateway's certificate would no longer be taken.
+    async fn distrusts(&self, chain: &Chain) {
+        let mut certs = self.tls.clone().expect("a certificate came by TLS");
+        while certs.borrow_and_update().trusts_gateway(chain) {
+            tokio::select! {
+                Ok(()) = certs.changed() => {}
+                () = sleep(VERIFY_EVERY) => {}
+            }
+        }
     }
 }
 
 fn with_id(mut response: Response, id: RequestId) -> Response {
     if let Some(failure) = response.extensions_mut().remove::<Failure>() {
-        *response.body_mut() = json::body(&failure.body(id.as_str()));
+        let body = failure.body(id.as_str());
+        span::failed(&body.error.code);
+        *response.body_mut() = json::body(&body);
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, json::MEDIA_TYPE);
         // The router set it for the body that was not there yet.

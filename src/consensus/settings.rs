@@ -60,7 +60,7 @@ impl Settings {
             advertise: None,
             peers: Vec::new(),
             join: Vec::new(),
-            credentials: Credentials::new(&[], None),
+            credentials: Credentials::new(&[]),
             election_timeout: Settings::ELECTION_TIMEOUT,
             checkpoint_entries: Settings::CHECKPOINT_ENTRIES,
             checkpoint_bytes: Settings::CHECKPOINT_BYTES,

@@ -54,6 +54,15 @@ pub fn wall_ms() -> u64 {
     since_epoch.as_millis() as u64
 }
 
+/// The same in nanoseconds, for spans.
+pub fn wall_ns() -> u64 {
+    if let Some(world) = simulated() {
+        return world.wall_ms() * 1_000_000;
+    }
+    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    since_epoch.as_nanos() as u64
+}
+
 /// Keeps long work on a thread of its own from holding a core for more than a moment.
 ///
 /// A lower priority would not do: under full load the work would starve, and sled's shared threads

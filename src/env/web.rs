@@ -3,8 +3,8 @@
 use std::error::Error;
 use std::time::Duration;
 
-use reqwest::Client;
 use reqwest::redirect::Policy;
+use reqwest::{Certificate, Client, Identity};
 
 use super::world::simulated;
 
@@ -31,14 +31,36 @@ impl From<reqwest::Error> for NoAnswer {
     }
 }
 
-#[derive(Default)]
 pub struct Web {
+    timeout: Duration,
+    /// If there are any, they are trusted in place of the machine's.
+    authorities: Vec<Certificate>,
+    identity: Option<Identity>,
     /// With the URL that it was made for.
     client: Option<(String, Client)>,
 }
 
+impl Default for Web {
+    fn default() -> Web {
+        Web::new(TIMEOUT, Vec::new(), None)
+    }
+}
+
 impl Web {
-    /// The answer's body is not read.
+    pub fn new(
+        timeout: Duration,
+        authorities: Vec<Certificate>,
+        identity: Option<Identity>,
+    ) -> Web {
+        Web {
+            timeout,
+            authorities,
+            identity,
+            client: None,
+        }
+    }
+
+    /// A webhook, for which a simulated world has a receiver.
     pub async fn post(
         &mut self,
         url: &str,
@@ -52,6 +74,16 @@ impl Web {
             })?;
             return Ok((status, http::HeaderMap::new()));
         }
+        self.send(url, headers, body.into()).await
+    }
+
+    /// A POST that only a real machine makes. The answer's body is not read.
+    pub async fn send(
+        &mut self,
+        url: &str,
+        headers: http::HeaderMap,
+        body: Vec<u8>,
+    ) -> Result<(http::StatusCode, http::HeaderMap), NoAnswer> {
         let request = self.client_for(url)?.post(url).headers(headers).body(body);
         let response = request.send().await?;
         Ok((response.status(), response.headers().clone()))
@@ -65,10 +97,13 @@ impl Web {
             .user_agent(concat!("quorate/", env!("CARGO_PKG_VERSION")))
             .redirect(Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(TIMEOUT);
-        if url.to_ascii_lowercase().starts_with("http:") {
-            // A machine with no certificate authorities could otherwise make no client at all.
-            builder = builder.tls_certs_only([]);
+            .timeout(self.timeout);
+        // A machine with no certificate authorities could otherwise make no client for plain HTTP.
+        if url.to_ascii_lowercase().starts_with("http:") || !self.authorities.is_empty() {
+            builder = builder.tls_certs_only(self.authorities.clone());
+        }
+        if let Some(identity) = &self.identity {
+            builder = builder.identity(identity.clone());
         }
         // It reads the authorities from disk.
         let client = tokio::task::block_in_place(|| builder.build())?;

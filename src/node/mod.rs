@@ -1,5 +1,6 @@
 //! One node's life: start, serve, and on a signal hand over the lead and the shares.
 
+mod reload;
 mod resources;
 
 use std::io::ErrorKind;
@@ -13,13 +14,17 @@ use futures_util::future::{FutureExt, OptionFuture};
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
+pub use self::reload::{MAX_FILE_BYTES, Watched};
 use crate::env::clock::sleep;
 use crate::env::threads::NO_THREAD;
 use crate::limiter::Limiter;
 use crate::policy::Policy;
-use crate::{api, consensus, webhook};
+use crate::tls::Certs;
+use crate::wire::Role;
+use crate::{api, consensus, trace, webhook};
 
 const LISTEN_BACKLOG: u32 = 4096;
 const SECONDS_BUCKETS: &[f64] = &[
@@ -30,9 +35,12 @@ const COUNT_BUCKETS: &[f64] = &[1.0, 4.0, 16.0, 64.0, 256.0, 1024.0, 4096.0];
 pub struct Settings {
     pub listen: SocketAddr,
     pub envoy_listen: Option<SocketAddr>,
-    pub tokens: api::Tokens,
+    pub tokens: Arc<api::Tokens>,
     pub signer: webhook::Signer,
-    pub tls: Option<tokio_rustls::TlsAcceptor>,
+    pub tls: Option<watch::Receiver<Certs>>,
+    /// The files that keep those three, and the peers' credentials, up to date.
+    pub watched: Vec<Watched>,
+    pub trace: Option<trace::Settings>,
     /// Seeds a cluster that has no policy yet.
     pub policy: Option<(PathBuf, Policy)>,
     pub consensus: consensus::Settings,
@@ -41,7 +49,9 @@ pub struct Settings {
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    let hangup = signal(SignalKind::hangup())?;
     let metrics = install_metrics()?;
+    tokio::spawn(reload::watch(settings.watched, hangup));
     let connections = api::Connections::within(resources::allow_all_open_files());
     give_back_memory()?;
 
@@ -63,9 +73,10 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     if let Some(listener) = &envoy_listener {
         tracing::info!("serving Envoy's gRPC on {}", listener.local_addr()?);
     }
-    let tokens = Arc::new(settings.tokens);
+    let tokens = settings.tokens;
     if !tokens.is_empty() {
-        tracing::info!("accepting {tokens}");
+        let [check, admin] = [Role::Check, Role::Admin].map(|role| tokens.describe(role));
+        tracing::info!("accepting {check} and {admin}");
     }
 
     let (seeded, seeded_limiter) = (
@@ -73,6 +84,9 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         limiter.clone(),
     );
     tokio::spawn(seeded.map(move |_| resources::check_memory(seeded_limiter.status().max.bytes)));
+
+    let start_tracing = |it| trace::start(it, limiter.status().cluster.node);
+    let (tracer, exporter) = settings.trace.map(start_tracing).unzip();
 
     let stop = async {
         tokio::select! {
@@ -89,6 +103,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
             listener,
             settings.tls.clone(),
             api::envoy_router(limiter.decisions.clone(), tokens.clone()),
+            tracer.clone(),
             &connections,
             stop.clone(),
         )
@@ -97,11 +112,13 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         listener,
         settings.tls,
         api::router(limiter.clone(), tokens, metrics, settings.listen),
+        tracer,
         &connections,
         stop,
     );
     tokio::join!(http, OptionFuture::from(envoy));
-    limiter.close().await;
+    let flushed = OptionFuture::from(exporter.map(trace::Exporter::finish));
+    tokio::join!(limiter.close(), flushed);
     Ok(())
 }
 

@@ -2,7 +2,6 @@
 
 use serde_json::{Value, json};
 
-use crate::common::await_log;
 use crate::support::cluster::Cluster;
 use crate::support::wait_until;
 
@@ -69,7 +68,11 @@ fn a_credential_shows_nowhere_and_what_is_listed_names_its_counter() {
     node.check(&call(&shown[..40])).is(200);
     node.usage(&format!("calls?token={token}"))
         .has(json!({"used": 0}));
-    await_log(node, &shown[..40]);
+    let audit = node.get("/v1/audit").is(200).text;
+    assert!(
+        audit.contains(&shown[..40]) && !audit.contains("hunter2"),
+        "{audit}"
+    );
     assert!(cluster.nodes.iter().all(|it| !it.log().contains("hunter2")));
 }
 

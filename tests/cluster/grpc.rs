@@ -11,7 +11,67 @@ use crate::support::machine::Ports;
 
 pub const RATE_LIMIT: &str = "envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
 pub const AUTHORIZATION: &str = "envoy.service.auth.v3.Authorization/Check";
-const HEALTH: &str = "grpc.health.v1.Health/Check";
+pub const HEALTH: &str = "grpc.health.v1.Health/Check";
+
+/// On a connection of its own. One that cannot be made is `Unknown`.
+pub fn call<Out: Message + Default>(
+    client: reqwest::ClientBuilder,
+    url: &str,
+    metadata: &[(&str, &str)],
+    message: &[u8],
+) -> Result<Out, Grpc> {
+    let length = u32::try_from(message.len()).unwrap().to_be_bytes();
+    let mut request = client.http2_prior_knowledge().build().unwrap().post(url);
+    for (name, value) in metadata
+        .iter()
+        .chain(&[("content-type", "application/grpc")])
+    {
+        request = request.header(*name, *value);
+    }
+    let request = request.body([&[0], &length[..], message].concat());
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_all().build().unwrap().block_on(async {
+        let response = request.send().await.map_err(|_| Grpc::Unknown)?;
+        if let Some(status) = Status::from_header_map(response.headers()) {
+            return Err(status.code());
+        }
+        let body = reqwest::Body::from(response).collect().await.unwrap();
+        assert_eq!(body.trailers().unwrap()["grpc-status"], "0");
+        Ok(Out::decode(&body.to_bytes()[5..]).unwrap())
+    })
+}
+
+/// A call to the rate limit service, with one [`descriptor`].
+pub fn limit_request(entries: &str) -> Vec<u8> {
+    let request = RateLimitRequest {
+        domain: "edge".to_owned(),
+        descriptors: vec![descriptor(entries)],
+        hits_addend: 0,
+    };
+    request.encode_to_vec()
+}
+
+/// A call to `ext_authz`, about a request such as `GET /`.
+pub fn check_request(call: &str, headers: &[(&str, &str)]) -> Vec<u8> {
+    let mut request = CheckRequest::default();
+    request.attributes.source.address.socket_address = Some(SocketAddress {
+        address: "192.0.2.1".to_owned(),
+    });
+    let http = &mut request.attributes.request.http;
+    (http.method, http.path) = call
+        .split_once(' ')
+        .map(|(a, b)| (a.to_owned(), b.to_owned()))
+        .unwrap();
+    let all = [(":path", "/other")].iter().chain(headers);
+    http.header_map
+        .headers
+        .extend(all.map(|&(key, value)| Header {
+            key: key.to_owned(),
+            value: String::new(),
+            raw_value: value.into(),
+        }));
+    request.encode_to_vec()
+}
 
 /// A cluster whose first node serves gRPC.
 pub struct Served {
@@ -40,28 +100,9 @@ impl Served {
         token: &str,
         message: &[u8],
     ) -> Result<Out, Grpc> {
-        let length = u32::try_from(message.len()).unwrap().to_be_bytes();
-        let client = crate::support::http::builder().http2_prior_knowledge();
-        let request = client
-            .build()
-            .unwrap()
-            .post(format!("http://{}/{method}", self.ports.address(0)));
-        let request = request
-            .header("content-type", "application/grpc")
-            .header("quorate-token", token);
-        tokio::runtime::Runtime::new().unwrap().block_on(async {
-            let response = request
-                .body([&[0], &length[..], message].concat())
-                .send()
-                .await
-                .unwrap();
-            if let Some(status) = Status::from_header_map(response.headers()) {
-                return Err(status.code());
-            }
-            let body = reqwest::Body::from(response).collect().await.unwrap();
-            assert_eq!(body.trailers().unwrap()["grpc-status"], "0");
-            Ok(Out::decode(&body.to_bytes()[5..]).unwrap())
-        })
+        let url = format!("http://{}/{method}", self.ports.address(0));
+        let client = crate::support::http::builder();
+        call(client, &url, &[("quorate-token", token)], message)
     }
 
     pub fn limit_by(
@@ -83,24 +124,7 @@ impl Served {
     }
 
     pub fn authorize(&self, call: &str, headers: &[(&str, &str)]) -> CheckResponse {
-        let mut request = CheckRequest::default();
-        request.attributes.source.address.socket_address = Some(SocketAddress {
-            address: "192.0.2.1".to_owned(),
-        });
-        let http = &mut request.attributes.request.http;
-        (http.method, http.path) = call
-            .split_once(' ')
-            .map(|(a, b)| (a.to_owned(), b.to_owned()))
-            .unwrap();
-        let all = [(":path", "/other")].iter().chain(headers);
-        http.header_map
-            .headers
-            .extend(all.map(|&(key, value)| Header {
-                key: key.to_owned(),
-                value: String::new(),
-                raw_value: value.into(),
-            }));
-        self.call(AUTHORIZATION, "t", &request.encode_to_vec())
+        self.call(AUTHORIZATION, "t", &check_request(call, headers))
             .unwrap()
     }
 

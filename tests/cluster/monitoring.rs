@@ -4,7 +4,6 @@ use serde_json::{Value, json};
 
 use crate::common::request;
 use crate::support::cluster::Cluster;
-use crate::support::node::Node;
 use crate::support::wait_until;
 
 const POLICY: &str = r#"
@@ -14,14 +13,6 @@ units = { kind = "quota", limit = 1, period = "forever", per = ["account"], stat
 [operations]
 spend = { limits = ["units"] }
 "#;
-
-fn metric(node: &Node, series: &str) -> Option<f64> {
-    let text = node.get("/metrics").text;
-    let mut values = text
-        .lines()
-        .filter_map(|line| line.strip_prefix(&format!("quorate_{series} ")));
-    values.next().map(|value| value.parse().unwrap())
-}
 
 #[test]
 fn metrics_follow_decisions_and_members() {
@@ -37,20 +28,20 @@ fn metrics_follow_decisions_and_members() {
         (r#"settlements_total{state="confirmed"}"#, 1.0),
         ("is_leader", 1.0),
     ] {
-        assert_eq!(metric(leader, series), Some(value), "{series}");
+        assert_eq!(leader.metric(series), Some(value), "{series}");
     }
-    assert!(metric(leader, "clock_skew_seconds").unwrap().abs() < 1.0);
+    assert!(leader.metric("clock_skew_seconds").unwrap().abs() < 1.0);
 
     let up = format!(r#"member_up{{member="{}"}}"#, followers[0].name);
-    assert_eq!(metric(leader, &up), Some(1.0));
+    assert_eq!(leader.metric(&up), Some(1.0));
     followers[0].kill();
     wait_until("the member to be missed", || {
-        metric(leader, &up) == Some(0.0)
+        leader.metric(&up) == Some(0.0)
     });
     leader
         .send("DELETE", &format!("/v1/members/{}", followers[0].name), "")
         .is(200);
-    wait_until("its gauge to go", || metric(leader, &up).is_none());
+    wait_until("its gauge to go", || leader.metric(&up).is_none());
 }
 
 #[test]

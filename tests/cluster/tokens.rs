@@ -1,4 +1,4 @@
-//! Check and admin tokens on every route, and the log of admin calls.
+//! The flags' tokens, and the log of admin calls. `roles` has who may call which route.
 
 use serde_json::json;
 
@@ -16,13 +16,6 @@ create = { limits = ["agents"], routes = ["GET /"] }
 "#;
 const CHECK: &str = "check-s3cret";
 const ADMIN: &str = "admin-s3cret";
-
-#[derive(Clone, Copy, PartialEq)]
-enum Needs {
-    Nothing,
-    Check,
-    Admin,
-}
 
 fn guarded(flags: &[&str]) -> Cluster {
     let add = |_: &str, command: &mut Vec<String>| {
@@ -51,102 +44,6 @@ fn bearing(cluster: &Cluster, call: &str, token: &str) -> Answer {
         call,
         &[("authorization", &format!("Bearer {token}"))],
     )
-}
-
-#[test]
-fn every_route_takes_just_the_tokens_that_it_should() {
-    let cluster = both();
-    let put_policy = format!("PUT /v1/policy {POLICY}");
-    let monthly = |path| {
-        format!(r#"POST {path} {{"name": "monthly", "keys": {{"api_key": "k"}}, "units": 1}}"#)
-    };
-    for (call, needs, status) in [
-        ("GET /healthz", Needs::Nothing, 200),
-        ("GET /readyz", Needs::Nothing, 200),
-        ("GET /metrics", Needs::Nothing, 200),
-        (
-            r#"POST /v1/check {"operation": "create", "cost": 0}"#,
-            Needs::Check,
-            200,
-        ),
-        (
-            r#"POST /v1/reserve {"operation": "create", "cost": 0}"#,
-            Needs::Check,
-            200,
-        ),
-        ("GET /v1/reservations/none", Needs::Check, 404),
-        ("POST /v1/reservations/none/confirm", Needs::Check, 404),
-        ("POST /v1/reservations/none/release", Needs::Check, 404),
-        (
-            r#"POST /v1/reservations/none/extend {"ttl_ms": 1}"#,
-            Needs::Check,
-            404,
-        ),
-        ("GET /v1/usage/agents", Needs::Check, 200),
-        ("GET /v1/status", Needs::Check, 200),
-        (
-            r#"POST /v1/refund {"name": "agents", "units": 1}"#,
-            Needs::Check,
-            200,
-        ),
-        (&monthly("/v1/refund"), Needs::Admin, 200),
-        (&monthly("/v1/top-up"), Needs::Admin, 200),
-        (r#"POST /v1/reset {"name": "agents"}"#, Needs::Admin, 200),
-        (
-            r#"POST /v1/record {"operation": "create", "cost": 0}"#,
-            Needs::Check,
-            200,
-        ),
-        (
-            r#"POST /v1/grants {"id": "g", "name": "agents", "units": 1}"#,
-            Needs::Admin,
-            200,
-        ),
-        ("GET /v1/grants", Needs::Admin, 200),
-        ("DELETE /v1/grants/g", Needs::Admin, 200),
-        (
-            r#"PUT /v1/overrides/agents {"limit": 6}"#,
-            Needs::Admin,
-            200,
-        ),
-        ("GET /v1/overrides/agents", Needs::Admin, 200),
-        ("DELETE /v1/overrides/agents", Needs::Admin, 200),
-        ("GET /v1/charges", Needs::Admin, 200),
-        ("GET /v1/export/monthly", Needs::Admin, 200),
-        ("GET /v1/overview/spending?account=a", Needs::Admin, 200),
-        ("GET /v1/reservations", Needs::Admin, 200),
-        ("GET /v1/counters/agents", Needs::Admin, 200),
-        ("PUT /v1/accounts/a", Needs::Admin, 200),
-        ("PATCH /v1/accounts/a", Needs::Admin, 200),
-        ("GET /v1/accounts/a", Needs::Admin, 200),
-        ("DELETE /v1/accounts/a", Needs::Admin, 200),
-        ("GET /v1/policy", Needs::Admin, 200),
-        (&put_policy, Needs::Admin, 200),
-        ("GET /v1/digest", Needs::Admin, 200),
-        ("GET /v1/backup", Needs::Admin, 200),
-        ("GET /v1/members", Needs::Admin, 200),
-        (r#"POST /v1/members {"name": "n2"}"#, Needs::Admin, 409),
-        ("POST /v1/members/n2/replace", Needs::Admin, 404),
-        ("DELETE /v1/members/n2", Needs::Admin, 404),
-        (r#"POST /v1/leader {"name": "n1"}"#, Needs::Admin, 200),
-    ] {
-        for stranger in [
-            send(&cluster, call, &[]),
-            bearing(&cluster, call, "wrong"),
-            bearing(&cluster, call, ""),
-        ] {
-            if needs == Needs::Nothing {
-                stranger.is(status);
-            } else {
-                let refused = stranger.fails(401, "unauthorized");
-                assert_eq!(refused.header("www-authenticate"), Some("Bearer"), "{call}");
-            }
-        }
-        let as_check = if needs == Needs::Admin { 403 } else { status };
-        bearing(&cluster, call, CHECK).is(as_check);
-        send(&cluster, call, &[("quorate-token", CHECK)]).is(as_check);
-        bearing(&cluster, call, ADMIN).is(status);
-    }
 }
 
 #[test]
@@ -196,20 +93,17 @@ fn admin_changes_are_logged_with_a_fingerprint_and_no_secret() {
     .is(200);
     bearing(&cluster, "DELETE /v1/accounts/none", ADMIN).is(404);
     bearing(&cluster, "GET /v1/policy", ADMIN).is(200);
+    bearing(&cluster, "DELETE /v1/accounts/s3cret?erase=true", ADMIN).is(200);
 
     let log = cluster[0].log();
     let calls: Vec<_> = log
         .lines()
         .filter(|line| line.contains("admin call"))
         .collect();
-    assert_eq!(calls.len(), 2, "{log}");
+    assert_eq!(calls.len(), 3, "{log}");
     assert!(calls[0].contains("PUT /v1/accounts/a%0Ab"), "{log}");
-    assert!(
-        ["top-up", "monthly", "secret:", ":7"]
-            .iter()
-            .all(|it| calls[1].contains(it)),
-        "{log}"
-    );
+    assert!(calls[1].contains("POST /v1/top-up"), "{log}");
+    assert!(calls[2].contains("DELETE /v1/accounts/{id}"), "{log}");
     let fingerprint = &blake3::hash(ADMIN.as_bytes()).to_hex()[..8];
     assert!(calls.iter().all(|line| line.contains(fingerprint)), "{log}");
     assert!(

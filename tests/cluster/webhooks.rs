@@ -345,3 +345,21 @@ fn a_receiver_that_is_gone_is_marked_at_once_and_loses_nothing() {
         it["unreachable"] == false && it["waiting"] == 0
     });
 }
+
+#[test]
+fn a_new_secret_in_the_file_signs_the_next_event() {
+    let ports = Ports::claim();
+    let cluster = Cluster::new(1, &policy(&ports.address(0)));
+    let file = cluster.dir.path().join("secrets");
+    let lines = KEYS.map(|key| format!("whsec_{}\n", BASE64_STANDARD.encode(key)));
+    std::fs::write(&file, &lines[0]).unwrap();
+    let flag = format!("--webhook-secret-file={}", file.display());
+    let cluster = cluster
+        .with_command(|_, it| it.push(flag.clone()))
+        .started();
+    std::fs::write(&file, lines.concat()).unwrap();
+    crate::common::await_log(&cluster[0], "now has 2 secrets");
+    let receiver = Receiver::at(&ports.address(0));
+    spend(&cluster[0], "acme", 80);
+    assert_eq!(receiver.next().answer(204).body["data"]["threshold"], 80);
+}

@@ -1,7 +1,8 @@
-//! cluster/monitoring/, and docs/monitoring.md, against Prometheus and a real cluster.
+//! cluster/monitoring/, and docs/monitoring.md, against Prometheus, an OTLP receiver and a real cluster.
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::io::{Write, pipe};
 use std::process::Command;
 use std::time::Duration;
 
@@ -15,8 +16,8 @@ use tokio::runtime::Runtime;
 use crate::common::{read_shipped, run, shipped};
 use crate::support::cluster::Cluster;
 use crate::support::http::Client;
-use crate::support::machine::Ports;
-use crate::support::process::Process;
+use crate::support::machine::{Ports, Turn};
+use crate::support::process::{Process, read_log};
 use crate::support::wait_until;
 
 const ALERTS: &str = "cluster/monitoring/alerts.yml";
@@ -190,7 +191,14 @@ fn every_alert_is_tested_and_documented() {
 
 #[test]
 fn a_real_cluster_feeds_every_rule_and_panel() {
-    let cluster = Cluster::start_alone(3, POLICY);
+    let _turn = Turn::alone();
+    let cluster = Cluster::new(3, POLICY);
+    let secret = cluster.dir.path().join("secret");
+    fs::write(&secret, "s3cret\n").unwrap();
+    let flag = format!("--cluster-secret-file={}", secret.display());
+    let cluster = cluster
+        .with_command(|_, it| it.push(flag.clone()))
+        .started();
     let application = Application::calling(&cluster);
     let prometheus = Prometheus::watching(&cluster, &application);
     do_everything(&cluster);
@@ -222,6 +230,10 @@ fn a_real_cluster_feeds_every_rule_and_panel() {
 
     // An alert is in ALERTS from when its condition holds, before its `for` has passed.
     let alert = |labels: &str| format!("ALERTS{{{labels}}}");
+    fs::write(&secret, "").unwrap();
+    prometheus.wait_finds(&alert(
+        r#"alertname="QuorateReloadFailed", flag="cluster-secret-file""#,
+    ));
     let no_quorum = alert(r#"alertname="QuorateNoQuorum""#);
     let (_, followers) = cluster.roles();
     followers[0].kill();
@@ -241,4 +253,69 @@ fn a_real_cluster_feeds_every_rule_and_panel() {
     application.check().unwrap_err();
     prometheus.wait_finds(&failure);
     prometheus.wait_finds(&alert(r#"alertname="QuorateClientRetriesHigh""#));
+}
+
+/// What a terminal has been sent, without its escape sequences and spaces.
+fn on_screen(output: &str) -> String {
+    let is_final = |it: char| it.is_ascii_alphabetic();
+    let texts = output
+        .split('\x1b')
+        .filter_map(|it| it.split_once(is_final));
+    String::from_iter(texts.flat_map(|it| it.1.split_whitespace()))
+}
+
+/// otel-tui is the OpenTelemetry Collector's own OTLP receiver, with a terminal for its exporter.
+#[test]
+fn a_real_otlp_receiver_gets_a_span_that_is_a_child_of_the_callers() {
+    let (trace, parent) = ("4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7");
+    for protocol in ["http/protobuf", "http/json"] {
+        let ports = Ports::claim();
+        let cluster = Cluster::new(1, POLICY).with_variables(&[
+            &format!("OTEL_EXPORTER_OTLP_ENDPOINT=http://{}", ports.address(0)),
+            &format!("OTEL_EXPORTER_OTLP_PROTOCOL={protocol}"),
+            "OTEL_EXPORTER_OTLP_HEADERS=authorization=Bearer%20s3cret",
+            "OTEL_BSP_SCHEDULE_DELAY=50",
+        ]);
+        // It outlives its terminal, so it is tied to the process that holds that.
+        let line = format!(
+            "stty rows 70 cols 220; exec setpriv --pdeathsig KILL otel-tui --host 127.0.0.1 \
+             --http {} --grpc {} --disable-internal-metrics",
+            ports.port(0),
+            ports.port(1)
+        );
+        let ((keys, mut keyboard), log) = (pipe().unwrap(), cluster.dir.path().join("screen"));
+        let mut command = Command::new("script");
+        command.args(["--quiet", "--flush", "--command", &line, "/dev/null"]);
+        command.envs([
+            ("TERM", "xterm"),
+            ("SHELL", "/bin/sh"),
+            ("AUTH_TOKEN", "s3cret"),
+        ]);
+        let mut receiver = Process::spawn(command.stdin(keys), &log);
+        wait_until("the receiver to listen", || {
+            assert!(receiver.exit_status().is_none(), "{}", read_log(&log));
+            Client::new(&ports.address(0))
+                .send("GET", "/", &[], "")
+                .is_ok()
+        });
+
+        let cluster = cluster.started();
+        let headers = [("traceparent", &*format!("00-{trace}-{parent}-01"))];
+        let answer =
+            (cluster[0].client()).send("POST", "/v1/check", &headers, r#"{"operation": "take"}"#);
+        answer.unwrap().is(200);
+        let shows = |text: &str| wait_until(text, || on_screen(&read_log(&log)).contains(text));
+        shows(&format!("quorate({trace})"));
+        keyboard.write_all(b"\r").unwrap();
+        shows(&format!("parentspanid:{parent}"));
+        for text in [
+            "name:POST/v1/check",
+            "kind:Server",
+            "quorate.operation:take",
+            "quorate.allowed:true",
+            "quorate.cost:1",
+        ] {
+            shows(text);
+        }
+    }
 }

@@ -88,6 +88,12 @@ impl Cluster {
         self
     }
 
+    /// Gives each node these variables, written as `NAME=value`.
+    pub fn with_variables(self, variables: &[&str]) -> Cluster {
+        let words = || ["env"].iter().chain(variables).map(|it| it.to_string());
+        self.with_command(|_, command| drop(command.splice(..0, words())))
+    }
+
     #[track_caller]
     pub fn started(self) -> Cluster {
         self.start_stopped();

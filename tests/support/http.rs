@@ -42,6 +42,14 @@ impl Client {
         }
     }
 
+    /// With TLS, as `builder` sets it up.
+    pub fn secure(address: &str, builder: reqwest::ClientBuilder) -> Client {
+        Client {
+            url: format!("https://{address}"),
+            connections: builder.timeout(super::PATIENCE * 2).build().unwrap(),
+        }
+    }
+
     pub fn send(
         &self,
         method: &str,

@@ -167,6 +167,11 @@ impl Node {
         self.send("PUT", &format!("/v1/accounts/{id}"), account.to_string())
     }
 
+    /// One series, such as `member_up{member="n2"}`.
+    pub fn metric(&self, series: &str) -> Option<f64> {
+        metric(&self.get("/metrics").text, series)
+    }
+
     #[track_caller]
     pub fn status(&self) -> Answer {
         self.get("/v1/status").is(200)
@@ -177,4 +182,11 @@ impl Node {
 pub fn total(charges: &[Value], quota: &str) -> i64 {
     let units = charges.iter().filter_map(|it| it["quotas"][quota].as_i64());
     units.sum()
+}
+
+/// One series in the text of `/metrics`, named without `quorate_`.
+pub fn metric(text: &str, series: &str) -> Option<f64> {
+    let start = format!("quorate_{series} ");
+    let value = text.lines().find_map(|line| line.strip_prefix(&start));
+    value.map(|value| value.parse().unwrap())
 }

@@ -18,7 +18,7 @@ pub fn isolated(program: &str) -> Command {
     let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {
         let text = name.to_string_lossy();
-        if text.starts_with("QUORATE_") || text == "RUST_LOG" {
+        if text.starts_with("QUORATE_") || text.starts_with("OTEL_") || text == "RUST_LOG" {
             command.env_remove(&name);
         }
     }

@@ -9,8 +9,9 @@ use super::messages::{
     Allowed, Attributes, CheckRequest, CheckResponse, Denied, HeaderOption, HttpRequest,
     NumericStatus,
 };
-use crate::api::access::RequestId;
-use crate::api::gateway::{Answer, Forwarded, Gate, QUORATE_RESERVATION, size};
+use crate::api::access::{Gate, RequestId, Token};
+use crate::api::gateway::{Answer, Forwarded, QUORATE_RESERVATION, size};
+use crate::api::span;
 use crate::ledger::Decision;
 use crate::limiter::Error;
 
@@ -18,11 +19,13 @@ use crate::limiter::Error;
 const MAX_HEADERS: usize = 1000;
 
 pub async fn check(gate: Arc<Gate>, call: Call<CheckRequest>) -> Result<CheckResponse, Status> {
+    let token: &Token = call.extensions().get().expect("the router adds it");
     let attributes = &call.get_ref().attributes;
     let (id, result) = match read_headers(&attributes.request.http) {
         Ok(headers) => {
+            span::join_client(&headers);
             let id = RequestId::of(&headers);
-            let result = decide(&gate, attributes, &headers, &id).await;
+            let result = decide(&gate, token, attributes, &headers, &id).await;
             (id, result)
         }
         Err(error) => (RequestId::of(&HeaderMap::new()), Err(error)),
@@ -47,6 +50,7 @@ pub async fn check(gate: Arc<Gate>, call: Call<CheckRequest>) -> Result<CheckRes
 
 async fn decide(
     gate: &Gate,
+    token: &Token,
     attributes: &Attributes,
     headers: &HeaderMap,
     id: &RequestId,
@@ -59,11 +63,14 @@ async fn decide(
         size: size(headers, "Content-Length")?,
         headers,
         last_hop: source.map(|source| &*source.address),
+        has_bans: gate.decisions.has_bans(),
     };
-    (gate
-        .decisions
-        .decide_for_gateway(id.as_str(), |policy| forwarded.parts(policy)))
-    .await
+    let decided = gate.decisions.decide_for_gateway(id.as_str(), |policy| {
+        let parts = forwarded.parts(policy)?;
+        token.admit_parts(&parts)?;
+        Ok(parts)
+    });
+    decided.await
 }
 
 fn read_headers(http: &HttpRequest) -> Result<HeaderMap, Error> {

@@ -9,17 +9,18 @@ use std::sync::Arc;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::{Request, State};
+use axum::http::StatusCode;
 use axum::routing::{MethodRouter, post};
 use futures_util::TryFutureExt;
 use prost::Message;
 use tonic::server::Grpc;
-use tonic::{Request as Call, Status};
+use tonic::{Code, Request as Call, Status};
 use tonic_prost::ProstCodec;
 
 use self::messages::{HealthRequest, HealthResponse, Serving};
+use super::access::{Certified, Gate, Role, Via};
 use super::failure::Failure;
-use super::gateway::Gate;
-use super::json;
+use super::{json, span};
 
 /// Room for the most headers that Envoy takes, and for a body if it is told to send one.
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
@@ -27,20 +28,24 @@ const RATE_LIMIT: &str = "envoy.service.ratelimit.v3.RateLimitService";
 const AUTHORIZATION: &str = "envoy.service.auth.v3.Authorization";
 
 pub fn router(gate: Gate) -> Router {
-    let rate_limit = unary(rate_limit::should_rate_limit, true);
-    let authorization = unary(authorization::check, true);
+    let rate_limit = unary(
+        rate_limit::should_rate_limit,
+        Some((RATE_LIMIT, "ShouldRateLimit")),
+    );
+    let authorization = unary(authorization::check, Some((AUTHORIZATION, "Check")));
     let unknown = "there is no such gRPC method; the HTTP API is at --listen";
     Router::new()
         .route(&format!("/{RATE_LIMIT}/ShouldRateLimit"), rate_limit)
         .route(&format!("/{AUTHORIZATION}/Check"), authorization)
-        .route("/grpc.health.v1.Health/Check", unary(health, false))
+        .route("/grpc.health.v1.Health/Check", unary(health, None))
         .fallback(async move || Status::unimplemented(unknown).into_http::<Body>())
         .with_state(Arc::new(gate))
 }
 
+/// A method that decides has its service and name in `deciding`. It needs a token, and has a span.
 fn unary<In, Out, Answering>(
     method: fn(Arc<Gate>, Call<In>) -> Answering,
-    needs_token: bool,
+    deciding: Option<(&'static str, &'static str)>,
 ) -> MethodRouter<Arc<Gate>>
 where
     In: Message + Default + 'static,
@@ -48,10 +53,27 @@ where
     Answering: Future<Output = Result<Out, Status>> + Send + 'static,
 {
     post(async move |gate: State<Arc<Gate>>, request: Request| {
-        let (head, body) = request.into_parts();
-        let why = |failure: Failure| failure.report().error.message;
-        if needs_token && let Err(failure) = gate.tokens.admit_gateway(&head.headers) {
-            return Status::unauthenticated(why(failure)).into_http();
+        let (mut head, body) = request.into_parts();
+        let why = |failure: Failure| {
+            let error = failure.report().error;
+            span::failed(&error.code);
+            error.message
+        };
+        if let Some((service, name)) = deciding {
+            span::grpc(service, name);
+            let is_certified = head.extensions.get::<Certified>().is_some();
+            let via = Via::Grpc { is_certified };
+            match gate.admit(&head.headers, via, &[Role::Check]) {
+                Ok(token) => head.extensions.insert(token),
+                Err(failure) => {
+                    let code = match failure.status {
+                        StatusCode::UNAUTHORIZED => Code::Unauthenticated,
+                        StatusCode::FORBIDDEN => Code::PermissionDenied,
+                        _ => Code::Unavailable,
+                    };
+                    return Status::new(code, why(failure)).into_http();
+                }
+            };
         }
         // Read here, so that the bounds on size and time are those of any other body.
         let request = match json::read_bytes(body, MAX_MESSAGE_BYTES).await {

@@ -14,10 +14,10 @@ use super::messages::{
     Code, Descriptor, DescriptorStatus, Header, RateLimit, RateLimitOverride, RateLimitRequest,
     RateLimitResponse, Unit,
 };
-use crate::api::access::Caller;
-use crate::api::gateway::{Answer, Gate, QUORATE_RESERVATION};
+use crate::api::access::{Caller, Gate, Token};
+use crate::api::gateway::{Answer, QUORATE_RESERVATION};
 use crate::ledger::{Decision, Key, Stated, stated_window_ms};
-use crate::limiter::{Charging, Error, Part};
+use crate::limiter::{Charging, Error, Part, is_counted_by};
 use crate::policy::{Described, Kind, Limit, MAX_KEYS, Match, Operation, Period, Policy};
 
 const MAX_DESCRIPTORS: usize = 64;
@@ -38,14 +38,17 @@ pub async fn should_rate_limit(
     call: Call<RateLimitRequest>,
 ) -> Result<RateLimitResponse, Status> {
     let caller: &Caller = call.extensions().get().expect("the listener adds it");
+    let token: &Token = call.extensions().get().expect("the router adds it");
     let request = call.get_ref();
     // For each part of the decision, the position of its descriptor.
     let mut positions = Vec::new();
+    let has_bans = gate.decisions.has_bans();
     let deciding = gate
         .decisions
         .decide_for_gateway(caller.request_id.as_str(), |policy| {
-            let parts;
-            (positions, parts) = pick(policy, request)?.into_iter().unzip();
+            let parts: Vec<_>;
+            (positions, parts) = pick(policy, request, has_bans)?.into_iter().unzip();
+            token.admit_parts(&parts)?;
             Ok(parts)
         });
     let result = deciding.await;
@@ -90,6 +93,7 @@ pub async fn should_rate_limit(
 fn pick<'p>(
     policy: &'p Policy,
     request: &RateLimitRequest,
+    has_bans: bool,
 ) -> Result<Vec<(usize, Part<'p>)>, Error> {
     if !(1..=MAX_DESCRIPTORS).contains(&request.descriptors.len()) {
         let message = format!("descriptors: there must be 1 to {MAX_DESCRIPTORS}");
@@ -115,6 +119,9 @@ fn pick<'p>(
                 let mut readings = readings.collect::<Result<Vec<_>, _>>()?;
                 if let Some(limit) = &request.descriptors[position].limit {
                     state_limit(policy, limit, &mut readings)?;
+                }
+                if has_bans {
+                    add_uncounted_keys(policy, &entries[position], &mut readings);
                 }
                 picked.push((position, readings));
             }
@@ -153,6 +160,29 @@ fn read<'p>(
         is_reading: number > 0,
         stated: None,
     })
+}
+
+/// A ban may go by a key that none of the operation's limits counts by: an entry, or a part of the path.
+fn add_uncounted_keys(policy: &Policy, entries: &[(&str, &str)], readings: &mut [Part]) {
+    let entry = |name| entries.iter().find(|it| it.0 == name).map(|it| it.1);
+    let addresses = policy.key_rules().filter(|(_, rule)| rule.is_address());
+    let addresses = addresses.filter_map(|(name, _)| Some((name, entry("remote_address")?)));
+    let line = entry("method").zip(entry("path"));
+    let routed = line.and_then(|(method, path)| policy.route(method, path).ok());
+    let of_path = routed
+        .iter()
+        .flat_map(|it| &it.readings)
+        .flat_map(|it| &it.1);
+    let of_path = of_path.map(|(name, value)| (&**name, &**value));
+    let all = Vec::from_iter(entries.iter().copied().chain(addresses).chain(of_path));
+    for part in readings {
+        for &(name, value) in &all {
+            let is_known = part.found.iter().any(|it| it.0 == name);
+            if !is_known && !is_counted_by(policy, &part.operation.limits, name) {
+                part.found.push((name.to_owned(), value.to_owned()));
+            }
+        }
+    }
 }
 
 /// Gives a descriptor's own limit to the rates that take one. There must be such a rate.

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use crate::api::access::{RequestId, X_REQUEST_ID};
 use crate::api::failure::Failure;
-use crate::api::{decision, json, text};
+use crate::api::{decision, json, span, text};
 use crate::consensus::Unavailable;
 use crate::ledger::{Decision, Verdict};
 use crate::limiter::Error;
@@ -81,7 +81,9 @@ impl Answer {
 impl From<Failure> for Answer {
     fn from(failure: Failure) -> Answer {
         let (status, headers) = (failure.status, failure.headers());
-        let error = json!(failure.report().error);
+        let error = failure.report().error;
+        span::failed(&error.code);
+        let error = json!(error);
         Answer {
             status,
             headers,

@@ -13,8 +13,8 @@ use serde_json::json;
 
 use super::answer::GatewayRefusal;
 use super::forwarded::{FORWARDED_FOR, required};
-use super::{Answer, Forwarded, Gate, QUORATE_RESERVATION, size};
-use crate::api::access::Caller;
+use super::{Answer, Forwarded, QUORATE_RESERVATION, size};
+use crate::api::access::{Caller, Gate, Role, Token, Via};
 use crate::api::json;
 use crate::api::route::{ANY, Route, examples, schemas};
 use crate::ledger::Decision;
@@ -53,7 +53,7 @@ pub fn routes() -> Vec<Route> {
 fn route(rest: &str, id: &str) -> Route {
     Route::direct(ANY, &format!("{AUTH}{rest}"), id)
         .note("Keys come from the path's parameters, and from the headers that the policy's `[keys]` names.")
-        .set("security", json!([{"header": ["check"]}]))
+        .also(Role::Check)
         .parameter(json!({
             "name": FORWARDED_FOR, "in": "header", "schema": {"type": "string"},
             "description": "The client's address is the rightmost that is no trusted proxy's.",
@@ -85,7 +85,7 @@ fn with_bodies(route: Route) -> Route {
         .answers(400, "A header may be missing, repeated or malformed.")
         .answers(401, "Only `Quorate-Token` is read.")
         .fails([InvalidRequest, MissingKey, MissingSize, ReservationRequired])
-        .fails([Unauthorized, NoRouteAtGateway])
+        .fails([Unauthorized, Forbidden, Banned, NoRouteAtGateway])
         .fails([NoQuorum, NoPolicy, Overloaded, StateFull, ShuttingDown])
 }
 
@@ -110,9 +110,13 @@ impl ForwardAuth {
 
     pub async fn answer(self, gate: &Gate, request: &Parts, caller: &Caller) -> Response {
         let id = &caller.request_id;
-        let mut answer = match gate.tokens.admit_gateway(&request.headers) {
-            Ok(_) => Answer::of(self.decide(gate, request, caller).await, id),
-            Err(failure) => failure.into(),
+        let admitted = gate.admit(&request.headers, Via::ForwardAuth, &[Role::Check]);
+        let mut answer = match admitted {
+            Ok(token) => Answer::of(self.decide(gate, &token, request, caller).await, id),
+            Err(failure) => Answer {
+                is_unready: failure.status == StatusCode::SERVICE_UNAVAILABLE,
+                ..failure.into()
+            },
         };
         if self == ForwardAuth::ForNginx {
             move_into_headers(&mut answer);
@@ -128,7 +132,13 @@ impl ForwardAuth {
         response
     }
 
-    async fn decide(self, gate: &Gate, head: &Parts, caller: &Caller) -> Result<Decision, Error> {
+    async fn decide(
+        self,
+        gate: &Gate,
+        token: &Token,
+        head: &Parts,
+        caller: &Caller,
+    ) -> Result<Decision, Error> {
         let headers = &head.headers;
         let (method, path) = match self {
             ForwardAuth::OwnPath => {
@@ -146,9 +156,11 @@ impl ForwardAuth {
             size: size(headers, LENGTH)?,
             headers,
             last_hop: gateway.as_deref(),
+            has_bans: gate.decisions.has_bans(),
         };
         let decision = gate.decisions.decide_for_gateway(caller.request_id.as_str(), |policy| {
             let parts = forwarded.parts(policy)?;
+            token.admit_parts(&parts)?;
             let is_gateway = |(name, value): &(String, String)| {
                 policy.key(name).is_address() && Some(value) == gateway.as_ref()
             };

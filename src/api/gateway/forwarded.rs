@@ -19,6 +19,8 @@ pub struct Forwarded<'a> {
     pub headers: &'a HeaderMap,
     /// The address that the request came from, which goes after those in `X-Forwarded-For`.
     pub last_hop: Option<&'a str>,
+    /// A ban may go by a key that none of the operation's limits counts by.
+    pub has_bans: bool,
 }
 
 impl Forwarded<'_> {
@@ -53,7 +55,8 @@ impl Forwarded<'_> {
     ) -> Result<(), Error> {
         for (name, rule) in policy.key_rules() {
             let header = rule.header.as_deref();
-            if !is_counted_by(policy, &operation.limits, name)
+            let is_counted = is_counted_by(policy, &operation.limits, name);
+            if !(is_counted || self.has_bans)
                 || header.is_none() && keys.iter().any(|key| key.0 == name)
             {
                 continue;
@@ -63,7 +66,9 @@ impl Forwarded<'_> {
             {
                 self.client_address(policy)
             } else {
-                header.map_or(Ok(None), |header| only(self.headers, header))?
+                let value = header.map_or(Ok(None), |header| only(self.headers, header));
+                // A ban on someone else must not make this request invalid.
+                value.or_else(|error| if is_counted { Err(error) } else { Ok(None) })?
             };
             if let Some(value) = value {
                 // The gateway vouches for the header, while the client writes the path.

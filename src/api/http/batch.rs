@@ -15,7 +15,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::check::{self, CHECK, Verb};
 use super::reservations::{self, Answer};
-use crate::api::access::{RequestId, Role, X_REQUEST_ID};
+use crate::api::access::{RequestId, Role, Token, X_REQUEST_ID};
 use crate::api::failure::Failure;
 use crate::api::route::{JSON, Route, examples, schemas};
 use crate::api::{decision, json};
@@ -86,6 +86,7 @@ pub fn route() -> Route {
 pub async fn decide(
     decisions: &Decisions,
     room: &Room,
+    token: &Token,
     id: &RequestId,
     body: impl json::Source,
 ) -> Result<Response, Failure> {
@@ -115,6 +116,7 @@ pub async fn decide(
     let answer = |number: usize| {
         answer(
             decisions,
+            token,
             &batch.calls[number],
             id_of(number),
             batch.return_waits,
@@ -161,6 +163,7 @@ async fn join_in_order<F: Future>(
 
 async fn answer(
     decisions: &Decisions,
+    token: &Token,
     call: &BatchCall<'_>,
     id: &RequestId,
     return_waits: bool,
@@ -170,13 +173,14 @@ async fn answer(
         return Err(json::too_large(wire::MAX_BODY_BYTES));
     }
     let Some(verb) = Verb::of(&call.path) else {
-        let settled = Box::pin(reservations::settle_at(decisions, &call.path, body)).await;
+        let settled = Box::pin(reservations::settle_at(decisions, token, &call.path, body)).await;
         let message = "path: a batch takes /v1/check, /v1/reserve, /v1/record, and a reservation's confirm, release and extend";
         return settled.unwrap_or_else(|| Err(Failure::new(Code::NotFound, message)));
     };
     let body: CheckBody = json::parse(body)?;
     let decided = decisions.decide(|policy| {
         let mut request = check::request(policy, &body, verb, id.as_str())?;
+        token.admit_parts(&request.parts)?;
         let by_default =
             || u64::from(return_waits && verb != Verb::Record) * request.parts[0].operation.wait_ms;
         if request.wait_ms.unwrap_or_else(by_default) > 0 {

@@ -7,7 +7,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 use smallvec::SmallVec;
 
-use crate::api::access::{RequestId, Role};
+use crate::api::access::{RequestId, Role, Token};
 use crate::api::failure::Failure;
 use crate::api::route::{JSON, Route, examples, schemas};
 use crate::api::{decision, json, text};
@@ -65,8 +65,9 @@ pub fn routes() -> Vec<Route> {
     };
     let decision = |path, id, operation| {
         route(path, id, operation)
+            .note("With `dry_run`, a `read` or `billing` token may call it too.")
             .refuses("Refusal", examples::refusal())
-            .fails([MissingSize, IdempotencyUnsupported])
+            .fails([MissingSize, IdempotencyUnsupported, Banned])
     };
     let settlements = ["confirm", "release", "extend", "get_reservation"];
     vec![
@@ -90,15 +91,24 @@ pub fn routes() -> Vec<Route> {
 /// `headers` is an empty map for the answer.
 pub async fn decide(
     decisions: &Decisions,
+    token: &Token,
     id: &RequestId,
     body: impl json::Source,
     verb: Verb,
     headers: HeaderMap,
 ) -> Result<Response, Failure> {
-    let body: CheckBody = json::read(body).await?;
-    let decision = decisions
-        .decide(|policy| request(policy, &body, verb, id.as_str()))
-        .await?;
+    let body = json::read::<CheckBody>(body).await;
+    // A dry run is a read.
+    if !token.role.includes(Role::Check) && !body.as_ref().is_ok_and(|it| it.dry_run) {
+        return Err(token.lacks(&[Role::Check]));
+    }
+    let body = body?;
+    let decided = decisions.decide(|policy| {
+        let request = request(policy, &body, verb, id.as_str())?;
+        token.admit_parts(&request.parts)?;
+        Ok(request)
+    });
+    let decision = decided.await?;
     Ok(respond(&decision, id, body.dry_run, headers))
 }
 

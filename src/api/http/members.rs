@@ -3,10 +3,11 @@
 use axum::Extension;
 use serde_json::json;
 
-use crate::api::access::Role::Admin;
+use crate::api::access::Role::{Admin, Read};
+use crate::api::access::Token;
 use crate::api::failure::Failure;
 use crate::api::json::{Json, merge};
-use crate::api::route::{Body, Detail, Detailed, Reply, Route, Segment, Shared, examples, schemas};
+use crate::api::route::{Body, Reply, Route, Segment, Shared, examples, schemas};
 use crate::consensus::{self, Change};
 use crate::ledger::Format;
 use crate::limiter::Limiter;
@@ -42,7 +43,7 @@ pub fn routes() -> Vec<Route> {
             .gives("The members afterwards.", changed.clone())
             .fails([NodeUnreachable, NodeUnsuitable])
     });
-    let list = Route::new(Admin, "GET /v1/members", list_members)
+    let list = Route::new(Read, "GET /v1/members", list_members)
         .without_quorum()
         .summary("List the members")
         .gives("As this node sees them, with or without a quorum.", members);
@@ -53,26 +54,35 @@ async fn list_members(limiter: Shared) -> Reply<Members> {
     Ok(members(&limiter, None))
 }
 
-async fn add_member(limiter: Shared, body: Body<AddBody>) -> Detailed<Members> {
+async fn add_member(
+    limiter: Shared,
+    token: Extension<Token>,
+    body: Body<AddBody>,
+) -> Reply<Members> {
     let Json(AddBody { name, address }) = body?;
-    change(&limiter, addition(&name, address, false)?).await
+    change(&limiter, &token, addition(&name, address, false)?).await
 }
 
 async fn replace_member(
     limiter: Shared,
+    token: Extension<Token>,
     name: Segment,
     body: Body<ReplaceBody>,
-) -> Detailed<Members> {
+) -> Reply<Members> {
     let Json(ReplaceBody { address }) = body?;
-    change(&limiter, addition(&name?, address, true)?).await
+    change(&limiter, &token, addition(&name?, address, true)?).await
 }
 
-async fn remove_member(limiter: Shared, name: Segment) -> Detailed<Members> {
-    change(&limiter, Change::Remove(name?.0)).await
+async fn remove_member(limiter: Shared, token: Extension<Token>, name: Segment) -> Reply<Members> {
+    change(&limiter, &token, Change::Remove(name?.0)).await
 }
 
-async fn pass_lead(limiter: Shared, body: Body<LeaderBody>) -> Detailed<Members> {
-    change(&limiter, Change::Transfer(body?.0.name)).await
+async fn pass_lead(
+    limiter: Shared,
+    token: Extension<Token>,
+    body: Body<LeaderBody>,
+) -> Reply<Members> {
+    change(&limiter, &token, Change::Transfer(body?.0.name)).await
 }
 
 fn addition(name: &str, address: Option<String>, may_replace: bool) -> Result<Change, Failure> {
@@ -84,17 +94,12 @@ fn addition(name: &str, address: Option<String>, may_replace: bool) -> Result<Ch
     })
 }
 
-async fn change(limiter: &Limiter, change: Change) -> Detailed<Members> {
-    let detail = match &change {
-        Change::Add { name, address, .. } => match address {
-            Some(address) => format!("{name}={address}"),
-            None => name.clone(),
-        },
-        Change::Remove(name) | Change::Transfer(Some(name)) => name.clone(),
-        Change::Transfer(None) => "to any voter".to_owned(),
-    };
-    let changed = limiter.admin.change_members(change).await??;
-    Ok((Extension(Detail(detail)), members(limiter, Some(changed))))
+async fn change(limiter: &Limiter, token: &Token, change: Change) -> Reply<Members> {
+    let changed = limiter
+        .admin
+        .change_members(change, &token.name())
+        .await??;
+    Ok(members(limiter, Some(changed)))
 }
 
 fn members(limiter: &Limiter, changed: Option<bool>) -> Json<Members> {

@@ -12,11 +12,11 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use serde_json::json;
 
 use super::members;
-use crate::api::access::Role::{Admin, Check};
+use crate::api::access::Role::{Admin, Check, Read};
 use crate::api::access::Token;
 use crate::api::failure::Failure;
 use crate::api::json::Json;
-use crate::api::route::{Detail, Reply, Route, Shared, examples};
+use crate::api::route::{Reply, Route, Shared, examples};
 use crate::api::text;
 use crate::env::disk::disk;
 use crate::ledger::Format;
@@ -34,7 +34,7 @@ pub fn routes() -> Vec<Route> {
             .without_quorum()
             .summary("Read the status")
             .gives("With or without a quorum.", examples::status()),
-        Route::new(Admin, "GET /v1/digest", get_digest)
+        Route::new(Read, "GET /v1/digest", get_digest)
             .without_quorum()
             .summary("Hash this node's ledger")
             .gives("With or without a quorum.", digest)
@@ -59,9 +59,7 @@ pub fn routes() -> Vec<Route> {
     ]
 }
 
-async fn get_status(limiter: Shared, token: Option<Extension<Token>>) -> Reply<wire::Status> {
-    // A node with no tokens puts no guard in front of this route.
-    let is_admin = token.is_none_or(|it| it.role >= Admin);
+async fn get_status(limiter: Shared, token: Extension<Token>) -> Reply<wire::Status> {
     let (status, outbox) = (limiter.status(), limiter.events.status());
     let (cluster, records, health) = (status.cluster, status.records, outbox.health);
     let largest = status.largest.into_iter().map(|(keys, it)| wire::Holding {
@@ -92,13 +90,17 @@ async fn get_status(limiter: Shared, token: Option<Extension<Token>>) -> Reply<w
             max: status.max.records,
             bytes: status.size.bytes,
             max_bytes: status.max.bytes,
-            largest: largest.filter(|_| is_admin).collect(),
+            largest: largest.filter(|_| token.role.includes(Read)).collect(),
             counters: records.counters,
             accounts: records.accounts,
             open_reservations: records.open_reservations,
             ended_reservations: records.ended_reservations,
             idempotency_keys: records.idempotency_keys,
         },
+        token: Some(wire::Bearer {
+            name: token.name(),
+            role: token.role,
+        }),
         journal: status.journal.map(|it| wire::Journal {
             enabled: it.settings.is_enabled,
             charges: it.charges,
@@ -132,12 +134,11 @@ async fn get_digest(limiter: Shared) -> Reply<wire::Digest> {
 }
 
 async fn get_backup(limiter: Shared) -> Result<Response, Failure> {
-    let (index, mut bytes) = limiter.admin.backup().await?;
+    let (_, mut bytes) = limiter.admin.backup().await?;
     let body = stream::poll_fn(move |context| {
         (bytes.poll_recv(context)).map(|bytes| bytes.map(Ok::<_, Infallible>))
     });
-    let detail = Extension(Detail(format!("up to entry {index}")));
-    Ok((detail, [(CONTENT_TYPE, BYTES)], Body::from_stream(body)).into_response())
+    Ok(([(CONTENT_TYPE, BYTES)], Body::from_stream(body)).into_response())
 }
 
 async fn get_health() -> Response {

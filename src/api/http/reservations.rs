@@ -11,8 +11,8 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use super::check;
-use crate::api::access::Caller;
-use crate::api::access::Role::{Admin, Check};
+use crate::api::access::Role::{Check, Read};
+use crate::api::access::{Caller, Token};
 use crate::api::failure::Failure;
 use crate::api::json::{Json, merge, parse};
 use crate::api::route::examples::{EXPIRY, RESERVATION_ID, ended, open_reservation};
@@ -63,7 +63,7 @@ pub fn routes() -> Vec<Route> {
             .gives("Still open.", extended)
             .fails([UnknownReservation, AlreadyConfirmed, AlreadyReleased])
             .fails([Expired, UnknownAmount, CountTooLarge, StateFull, UpgradePending]),
-        Route::new(Admin, "GET /v1/reservations", list_reservations)
+        Route::new(Read, "GET /v1/reservations", list_reservations)
             .summary("List open reservations")
             .gives("A page, oldest first.", page)
             .fails([UnknownOperation]),
@@ -72,8 +72,13 @@ pub fn routes() -> Vec<Route> {
     Vec::from(routes.map(|it| it.in_path(about, id.clone(), RESERVATION_ID)))
 }
 
-async fn get_reservation(limiter: Shared, id: Segment) -> Reply<Reservation> {
+async fn get_reservation(
+    limiter: Shared,
+    token: Extension<Token>,
+    id: Segment,
+) -> Reply<Reservation> {
     let id = text::parse_reservation_id(&id?)?;
+    token.admit_reservation(&limiter.decisions, id).await?;
     let (settled, open) = limiter.reads.reservation(id).await?;
     let mut reservation = describe(id, settled, open.as_deref());
     limiter.reads.mask(&mut reservation.keys)?;
@@ -114,18 +119,33 @@ fn amounts(stated: BTreeMap<String, u64>) -> Amounts {
         .collect()
 }
 
-async fn confirm(limiter: Shared, id: Segment, body: Body<ConfirmBody>) -> Reply<Reservation> {
+async fn confirm(
+    limiter: Shared,
+    token: Extension<Token>,
+    id: Segment,
+    body: Body<ConfirmBody>,
+) -> Reply<Reservation> {
     let settlement = body?.0.into();
-    end(&limiter.decisions, &id?, settlement).await
+    end(&limiter.decisions, &token, &id?, settlement).await
 }
 
-async fn release(limiter: Shared, id: Segment, body: Body<ReleaseBody>) -> Reply<Reservation> {
+async fn release(
+    limiter: Shared,
+    token: Extension<Token>,
+    id: Segment,
+    body: Body<ReleaseBody>,
+) -> Reply<Reservation> {
     let settlement = body?.0.into();
-    end(&limiter.decisions, &id?, settlement).await
+    end(&limiter.decisions, &token, &id?, settlement).await
 }
 
-async fn end(decisions: &Decisions, id: &str, settlement: Settlement) -> Reply<Reservation> {
-    match settle(decisions, id, settlement).await? {
+async fn end(
+    decisions: &Decisions,
+    token: &Token,
+    id: &str,
+    settlement: Settlement,
+) -> Reply<Reservation> {
+    match settle(decisions, token, id, settlement).await? {
         Answer::Settled(reservation) => Ok(Json(reservation)),
         Answer::Decided { .. } => unreachable!("only an extend is refused by a limit"),
     }
@@ -133,12 +153,14 @@ async fn end(decisions: &Decisions, id: &str, settlement: Settlement) -> Reply<R
 
 async fn extend(
     limiter: Shared,
+    token: Extension<Token>,
     id: Segment,
     caller: Extension<Caller>,
     body: Body<ExtendBody>,
 ) -> Result<Response, Failure> {
     let settlement = body?.0.into();
-    Ok(match settle(&limiter.decisions, &id?, settlement).await? {
+    let answer = settle(&limiter.decisions, &token, &id?, settlement).await?;
+    Ok(match answer {
         Answer::Settled(reservation) => Json(reservation).into_response(),
         Answer::Decided { decision, .. } => {
             check::respond(&decision, &caller.request_id, false, HeaderMap::new())
@@ -149,6 +171,7 @@ async fn extend(
 /// A call in a batch. `None` if the path is not a settlement's.
 pub async fn settle_at(
     decisions: &Decisions,
+    token: &Token,
     path: &str,
     body: &[u8],
 ) -> Option<Result<Answer, Failure>> {
@@ -159,15 +182,17 @@ pub async fn settle_at(
         "extend" => parse::<ExtendBody>(body).map(Settlement::from),
         _ => return None,
     };
-    Some(async { settle(decisions, id, settlement?).await }.await)
+    Some(async { settle(decisions, token, id, settlement?).await }.await)
 }
 
 async fn settle(
     decisions: &Decisions,
+    token: &Token,
     id: &str,
     settlement: Settlement,
 ) -> Result<Answer, Failure> {
     let id = text::parse_reservation_id(id)?;
+    token.admit_reservation(decisions, id).await?;
     Ok(match decisions.settle(id, settlement).await? {
         Settling::Done(settled, place) => Answer::Settled(Reservation {
             place: Some(text::place(place)),
@@ -212,7 +237,7 @@ pub fn describe_open(
     Ok(described)
 }
 
-fn describe(
+pub(super) fn describe(
     id: ReservationId,
     settled: Settled,
     open: Option<&ledger::Reservation>,

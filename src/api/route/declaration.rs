@@ -39,19 +39,14 @@ pub type Segment = Result<Path<String>, PathRejection>;
 pub type Params<T> = Result<Query<T>, QueryRejection>;
 pub type Body<T> = Result<Json<T>, Failure>;
 pub type Reply<T> = Result<Json<T>, Failure>;
-/// A reply, and what the audit log says of it.
-pub type Detailed<T> = Result<(Extension<Detail>, Json<T>), Failure>;
-
-/// For the audit log: what a change was, where its method and path do not say. It holds no secret.
-#[derive(Clone)]
-pub struct Detail(pub String);
 
 #[derive(Default)]
 pub struct Route {
     pub(super) method: &'static str,
     pub(super) path: String,
     pub(super) handler: Option<MethodRouter<Arc<Limiter>>>,
-    pub(super) role: Option<Role>,
+    /// A token's role must include one of these. With none, the route needs no token.
+    pub(super) roles: Vec<Role>,
     pub(super) is_audited: bool,
     /// In OpenAPI's terms, and as yet without the answers for `codes`.
     pub(super) operation: Value,
@@ -86,25 +81,34 @@ impl Route {
         }
     }
 
-    /// A token of this role and, unless it is told otherwise, a quorum.
+    /// A token whose role includes this one and, unless it is told otherwise, a quorum. What an
+    /// application may read, whoever reads everything may read too.
     pub fn needs(mut self, role: Role) -> Route {
-        let (name, forbidden) = match role {
-            Role::Check => ("check", None),
-            Role::Admin => ("admin", Some(Forbidden)),
-        };
-        self.role = Some(role);
-        self.is_audited = role == Role::Admin && self.method != "GET";
-        self.set("security", json!([{"bearer": [name]}, {"header": [name]}]))
-            .fails([Unauthorized, ForeignHost, ForeignOrigin])
-            .fails(QUORUM.into_iter().chain(forbidden))
+        let is_read = self.method == "GET";
+        self.is_audited = !is_read && role.includes(Role::Billing);
+        let route = self.also(role).fails(QUORUM);
+        let route = route.fails([Unauthorized, ForeignHost, ForeignOrigin]);
+        match role {
+            Role::Check if is_read => route.also(Role::Read),
+            _ => route.fails([Forbidden]),
+        }
     }
 
-    pub fn without_quorum(mut self) -> Route {
-        self.codes.retain(|code| !QUORUM.contains(code));
+    /// Lets another role in.
+    pub fn also(mut self, role: Role) -> Route {
+        if !self.roles.contains(&role) {
+            self.roles.push(role);
+        }
         self
     }
 
-    /// Puts an admin's calls in the audit log. Every change that needs an admin is there already.
+    /// An issued token still needs one, to be known as unrevoked.
+    pub fn without_quorum(mut self) -> Route {
+        self.codes.retain(|code| !QUORUM.contains(code));
+        self.fails([NoQuorum])
+    }
+
+    /// Logs an operator's calls under `audit`. Every change that needs an operator is there already.
     pub fn audited(mut self) -> Route {
         self.is_audited = true;
         self
@@ -276,7 +280,7 @@ macro_rules! signatures {
     )*};
 }
 
-signatures! { () (A) (A, B) (A, B, C) (A, B, C, D) }
+signatures! { () (A) (A, B) (A, B, C) (A, B, C, D) (A, B, C, D, E) }
 
 /// A handler's argument.
 pub trait Taken {
@@ -287,7 +291,7 @@ pub trait Taken {
 
 impl Taken for Shared {}
 impl<T> Taken for Extension<T> {}
-impl<T> Taken for Option<Extension<T>> {}
+impl Taken for axum::http::HeaderMap {}
 impl Taken for axum::body::Body {}
 
 impl Taken for Segment {
@@ -322,11 +326,5 @@ impl Given for Response {}
 impl<T: ToSchema> Given for Reply<T> {
     fn describe(route: Route) -> Route {
         (route.with_schema::<T>()).with_body(200, JSON, named(&T::name()))
-    }
-}
-
-impl<T: ToSchema> Given for Detailed<T> {
-    fn describe(route: Route) -> Route {
-        <Reply<T> as Given>::describe(route)
     }
 }

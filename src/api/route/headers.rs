@@ -36,6 +36,7 @@ pub fn all() -> Value {
     let others = json!({
         "X-Request-Id": always(text("The caller's own, or a new one.", REQUEST_ID)),
         "WWW-Authenticate": always(text("How to send a token.", "Bearer")),
+        "ETag": always(text("The version of the policy that is in force.", "\"2\"")),
         "Retry-After": number("Seconds, rounded up. Absent if waiting cannot help.", 1, 1),
         "Quorate-Reservation": text("For an operation in `[gateway] reserve`: the id to settle.", RESERVATION_ID),
         "Quorate-Status": always(number("The status that `/v1/auth` would give.", 200, 429)),

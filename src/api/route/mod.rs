@@ -8,8 +8,6 @@ mod openapi;
 mod router;
 pub mod schemas;
 
-pub use self::declaration::{
-    ANY, Body, Detail, Detailed, JSON, JSON_LINES, Params, Reply, Route, Segment, Shared,
-};
+pub use self::declaration::{ANY, Body, JSON, JSON_LINES, Params, Reply, Route, Segment, Shared};
 pub use self::openapi::{Group, document};
 pub use self::router::router;

@@ -7,12 +7,15 @@ use serde_json::{Map, Value, json};
 use super::declaration::{ANY, JSON, METHODS, Route};
 use super::schemas::{self, Derived, fields, named, reference};
 use super::{examples, headers};
+use crate::api::access::including;
 use crate::wire::{self, Code, EventKind};
 
 const DESCRIPTION: &str = "\
 Every node serves the whole API. The examples work against `quorate dev`.
 
-A route needs the token of the role that it names, and an admin token serves for `check` too. A \
+A route's `x-roles` lists the roles whose tokens may call it: `billing` includes `read`, and `admin` \
+includes all. A `check` token that was issued with `operations` gets 403 `forbidden` for any other. \
+An issued token gets 503 `no_quorum` on every route of a node that has no quorum. A \
 node with no token lets anyone do anything, except a web page: it answers 403 `foreign_origin` to \
 another site's `Origin` and, on loopback, 403 `foreign_host` to a `Host` that is not its machine. \
 Forward-auth, `/healthz` and `/readyz` take any.
@@ -63,11 +66,24 @@ pub fn document(groups: &[Group]) -> Value {
             for code in take(&mut route.codes) {
                 route = with_failure(route, code, &mut document["components"]["examples"]);
             }
-            add(route.set("tags", json!([tag])), &mut document);
+            add(with_roles(route).set("tags", json!([tag])), &mut document);
         }
     }
     document["components"]["schemas"] = schemas::components(derived);
     document
+}
+
+/// Each requirement is an alternative. Forward-auth reads no bearer token.
+fn with_roles(route: Route) -> Route {
+    let schemes = ["bearer", "header"];
+    let schemes = &schemes[usize::from(route.method == ANY)..];
+    let ways = |role| schemes.iter().map(move |scheme| json!({*scheme: [role]}));
+    let security = Value::from_iter(route.roles.iter().flat_map(ways));
+    let all = Vec::from_iter(including(&route.roles));
+    match all.is_empty() {
+        true => route,
+        false => route.set("security", security).set("x-roles", json!(all)),
+    }
 }
 
 /// `shared` holds the examples that routes refer to.

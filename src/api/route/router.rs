@@ -1,4 +1,4 @@
-//! The router of the declared routes, with each behind its token, and the log of what admins change.
+//! The router of the declared routes, with each behind its token, and the log of what operators change.
 
 use std::sync::Arc;
 
@@ -9,15 +9,15 @@ use axum::response::Response;
 use axum::{Extension, Router};
 use metrics_exporter_prometheus::PrometheusHandle;
 
-use super::declaration::{Detail, METHODS, Route};
-use crate::api::access::{Caller, Role, Tokens};
+use super::declaration::{METHODS, Route};
+use crate::api::access::{Caller, Gate, Role, Via};
 use crate::api::failure::Failure;
+use crate::api::span;
 use crate::limiter::Limiter;
-use crate::wire::Code;
 
 pub fn router(
     mut routes: Vec<Route>,
-    tokens: &Arc<Tokens>,
+    gate: &Gate,
     metrics: PrometheusHandle,
 ) -> Router<Arc<Limiter>> {
     // `Allow` lists a path's methods in the order in which they were added.
@@ -27,10 +27,13 @@ pub fn router(
         let Some(mut handler) = route.handler else {
             continue;
         };
-        if let Some(role) = route.role
-            && (route.is_audited || !tokens.is_empty())
-        {
-            let state = (tokens.clone(), role, route.is_audited);
+        if !route.roles.is_empty() {
+            let state = Arc::new(Guard {
+                gate: gate.clone(),
+                path: route.path.clone(),
+                roles: route.roles,
+                is_audited: route.is_audited,
+            });
             handler = handler.route_layer(from_fn_with_state(state, guard));
         }
         // Not for all routes, since a layer costs each request something.
@@ -42,29 +45,36 @@ pub fn router(
     router
 }
 
-/// The handler of an audited route can count on the caller's token among the extensions.
+struct Guard {
+    gate: Gate,
+    /// As it was declared.
+    path: String,
+    roles: Vec<Role>,
+    is_audited: bool,
+}
+
+/// Puts the caller's token among the extensions.
 async fn guard(
-    State((tokens, role, is_audited)): State<(Arc<Tokens>, Role, bool)>,
+    State(guard): State<Arc<Guard>>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Failure> {
-    let token = tokens.admit(request.headers())?;
-    if token.role < role {
-        return Err(Code::Forbidden.into());
-    }
+    span::route(&guard.path);
+    let token = (guard.gate).admit(request.headers(), Via::Api, &guard.roles)?;
+    let name = (guard.is_audited && token.role != Role::Check).then(|| token.name());
     request.extensions_mut().insert(token);
-    if !is_audited || token.role < Role::Admin {
+    let Some(token) = name else {
         return Ok(next.run(request).await);
-    }
+    };
     let caller: Caller = (request.extensions().get().cloned()).expect("the listener adds it");
     // In a task of its own, so that hanging up cannot keep a change out of the log.
     let audited = tokio::spawn(async move {
-        // The query of a DELETE has keys, which may be secret.
-        let uri = request.uri();
-        let path = uri
-            .path_and_query()
-            .filter(|_| request.method() != Method::DELETE);
-        let path = path.map_or(uri.path(), |it| it.as_str());
+        let target = request.uri().path_and_query();
+        // A DELETE with a query has keys there, which may be secret, or is erasing an account's id.
+        let is_shown = request.method() != Method::DELETE || request.uri().query().is_none();
+        let path = target
+            .filter(|_| is_shown)
+            .map_or(&*guard.path, |it| it.as_str());
         let call = format!("{} {path}", request.method());
         let response = next.run(request).await;
         let outcome = match response.extensions().get::<Failure>() {
@@ -75,9 +85,8 @@ async fn guard(
         tracing::info!(
             target: "audit",
             call,
-            detail = response.extensions().get::<Detail>().map(|detail| detail.0.as_str()),
             outcome,
-            token = token.fingerprint(),
+            token,
             from = %caller.address,
             request_id = caller.request_id.as_str(),
             "admin call",

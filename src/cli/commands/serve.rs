@@ -14,15 +14,14 @@ use crate::cli::failure::misuse;
 use crate::cli::file;
 use crate::cli::flags::logging::Logging;
 use crate::cli::flags::secrets::Secrets;
-use crate::cli::flags::values;
+use crate::cli::flags::{credentials, values};
 use crate::client::is_loopback_host;
-use crate::consensus::{Credentials, Settings};
+use crate::consensus::Settings;
 use crate::env::threads::NO_THREAD;
 use crate::ledger::Format;
-use crate::node;
 use crate::tls::Certs;
-use crate::webhook::HOW_TO_MAKE;
 use crate::wire::names;
+use crate::{node, trace};
 
 const MAX_ELECTION_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -58,6 +57,14 @@ pub struct Args {
     /// A folder with ca.crt, tls.crt and tls.key: TLS for the API, and mutual TLS for peers
     #[arg(long, value_name = "DIR")]
     certs: Option<PathBuf>,
+    /// At --envoy-listen, a client certificate that this authority has signed stands for a check token
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "certs",
+        requires = "envoy_listen"
+    )]
+    envoy_client_ca: Option<PathBuf>,
     /// Raise it, on all nodes, for slow disks or links. The other timeouts between nodes rise with it
     #[arg(long, value_name = "DURATION", default_value = "300ms", value_parser = election_timeout)]
     election_timeout: Duration,
@@ -81,18 +88,24 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     args.check_peers()?;
-    let tokens = args.secrets.tokens()?;
-    if tokens.is_empty() {
+    let gateways = args.envoy_client_ca.as_deref();
+    let cert_files = args.certs.as_ref().map(|it| Certs::files(it, gateways));
+    let held = credentials::read(&args.secrets, cert_files)?;
+    if held.tokens.is_empty() {
+        if gateways.is_some() {
+            return Err(misuse(
+                "--envoy-client-ca would guard nothing, since this node takes calls with no token; set --admin-token",
+            ));
+        }
         let remedy = "set --check-token and --admin-token, or add";
         args.check_exposure("--listen", args.listen, remedy)?;
         if let Some(address) = args.envoy_listen {
             args.check_exposure("--envoy-listen", address, remedy)?;
         }
     }
-    let secrets = args.secrets.cluster()?;
     if let Some(address) = args
         .peer_listen
-        .filter(|_| secrets.is_empty() && args.certs.is_none())
+        .filter(|_| !held.has_cluster_secret && args.certs.is_none())
     {
         args.check_exposure(
             "--peer-listen",
@@ -100,10 +113,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             "set --cluster-secret or --certs, or add",
         )?;
     }
-    let signer = args.secrets.webhook.signer()?;
-    let certs = args.certs.as_deref().map(Certs::load).transpose();
-    let certs = certs
-        .map_err(|error| error.context("--certs needs the files that `quorate certs` makes"))?;
+    let variable = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
+    let trace = trace::Settings::read(variable).map_err(|error| misuse(format!("{error:#}")))?;
     let policy = match &args.policy {
         Some(path) => Some((path.clone(), file::read_policy(path)?)),
         None => None,
@@ -114,28 +125,28 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     for warning in policy.iter().flat_map(|(_, policy)| &policy.warnings.0) {
         tracing::warn!(target: "policy", "{warning}");
     }
-    if signer.is_empty() && policy.as_ref().is_some_and(|it| it.1.notify.is_some()) {
+    if held.signer.is_empty() && policy.as_ref().is_some_and(|it| it.1.notify.is_some()) {
         tracing::warn!(
             "the policy has [notify], but events wait until there is a --webhook-secret"
         );
     }
-    if signer.has_short_key {
-        tracing::warn!("a --webhook-secret is short enough to be guessed; {HOW_TO_MAKE}");
-    }
+    held.signer.warn_of_short_keys();
 
     let settings = node::Settings {
         listen: args.listen,
         envoy_listen: args.envoy_listen,
-        tokens,
-        signer,
-        tls: certs.as_ref().map(|certs| certs.api.clone()),
+        tokens: held.tokens,
+        signer: held.signer,
+        tls: held.tls,
+        watched: held.watched,
+        trace,
         policy,
         consensus: Settings {
             node: args.node.clone(),
             peer_listen: args.peer_listen,
             advertise: args.advertise.clone(),
             join: args.join.clone(),
-            credentials: Credentials::new(&secrets, certs),
+            credentials: held.for_peers,
             election_timeout: args.election_timeout,
             peers: args.peers.clone(),
             checkpoint_entries: args.checkpoint_entries,

@@ -40,7 +40,8 @@ impl Connection {
     pub fn client(&self) -> anyhow::Result<Transport> {
         let token = match &self.token {
             // A node's own file has several while they are rotated, and any of them will do.
-            None => secrets::gather("token", &[], &self.token_file)?
+            None => secrets::Given::read("token-file", &[], &self.token_file)?
+                .values
                 .first()
                 .cloned(),
             token => token.clone(),

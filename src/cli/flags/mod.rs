@@ -1,6 +1,7 @@
 //! The flags that several commands share, and the variables that can stand for any flag.
 
 pub mod connection;
+pub mod credentials;
 pub mod logging;
 pub mod paging;
 pub mod secrets;

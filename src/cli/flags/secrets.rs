@@ -2,9 +2,11 @@
 
 use std::path::PathBuf;
 
-use crate::api::Tokens;
+use anyhow::{anyhow, ensure};
+
 use crate::cli::failure::misuse;
 use crate::cli::file;
+use crate::node::Watched;
 use crate::webhook::{HOW_TO_MAKE, Signer};
 
 const MAX_FILE_BYTES: usize = 64 << 10;
@@ -48,55 +50,119 @@ pub struct WebhookSecrets {
 
 impl WebhookSecrets {
     pub fn all(&self) -> anyhow::Result<Vec<String>> {
-        gather(
-            "webhook-secret",
+        Ok(self.read()?.values)
+    }
+
+    pub fn signer(&self) -> anyhow::Result<Signer> {
+        signer(&self.all()?)
+    }
+
+    pub fn read(&self) -> anyhow::Result<Given> {
+        Given::read(
+            "webhook-secret-file",
             &self.webhook_secret,
             &self.webhook_secret_file,
         )
     }
-
-    pub fn signer(&self) -> anyhow::Result<Signer> {
-        Signer::new(&self.all()?).ok_or_else(|| {
-            misuse(format!(
-                "--webhook-secret must be whsec_ and then base64, which is how receivers read it; {HOW_TO_MAKE}"
-            ))
-        })
-    }
 }
 
 impl Secrets {
-    pub fn cluster(&self) -> anyhow::Result<Vec<String>> {
-        let secrets = gather(
-            "cluster-secret",
+    pub fn cluster(&self) -> anyhow::Result<Given> {
+        let given = Given::read(
+            "cluster-secret-file",
             &self.cluster_secret,
             &self.cluster_secret_file,
         )?;
-        match secrets.len() <= MAX_CLUSTER_SECRETS {
-            true => Ok(secrets),
-            false => Err(misuse(format!(
-                "a node takes at most {MAX_CLUSTER_SECRETS} cluster secrets"
-            ))),
-        }
+        check_cluster(&given.values)?;
+        Ok(given)
     }
 
-    pub fn tokens(&self) -> anyhow::Result<Tokens> {
-        let check = gather("check-token", &self.check_token, &self.check_token_file)?;
-        let admin = gather("admin-token", &self.admin_token, &self.admin_token_file)?;
-        Ok(Tokens::new(&check, &admin))
+    pub fn check_tokens(&self) -> anyhow::Result<Given> {
+        Given::read(
+            "check-token-file",
+            &self.check_token,
+            &self.check_token_file,
+        )
+    }
+
+    pub fn admin_tokens(&self) -> anyhow::Result<Given> {
+        Given::read(
+            "admin-token-file",
+            &self.admin_token,
+            &self.admin_token_file,
+        )
     }
 }
 
-pub fn gather(flag: &str, given: &[String], path: &Option<PathBuf>) -> anyhow::Result<Vec<String>> {
-    let mut secrets = Vec::new();
-    for text in given {
-        secrets.extend(split(text).map_err(|why| misuse(format!("--{flag} {why}")))?);
+pub fn signer(secrets: &[String]) -> anyhow::Result<Signer> {
+    Signer::new(secrets).ok_or_else(|| {
+        misuse(format!(
+            "--webhook-secret must be whsec_ and then base64, which is how receivers read it; {HOW_TO_MAKE}"
+        ))
+    })
+}
+
+pub fn check_cluster(secrets: &[String]) -> anyhow::Result<()> {
+    match secrets.len() <= MAX_CLUSTER_SECRETS {
+        true => Ok(()),
+        false => Err(misuse(format!(
+            "a node takes at most {MAX_CLUSTER_SECRETS} cluster secrets"
+        ))),
     }
-    if let Some(path) = path {
-        let text = file::read_text(path, MAX_FILE_BYTES)?;
-        let name = file::name(path);
-        secrets.extend(split(&text).map_err(|why| misuse(format!("--{flag}-file {name} {why}")))?);
+}
+
+/// The secrets of one kind: those of a flag, and then those in its file.
+pub struct Given {
+    pub values: Vec<String>,
+    file_flag: &'static str,
+    of_flag: Vec<String>,
+    /// With its text.
+    file: Option<(PathBuf, String)>,
+}
+
+impl Given {
+    /// `given` is of the flag that has the same name without `-file`.
+    pub fn read(
+        file_flag: &'static str,
+        given: &[String],
+        path: &Option<PathBuf>,
+    ) -> anyhow::Result<Given> {
+        let (flag, mut of_flag) = (file_flag.trim_end_matches("-file"), Vec::new());
+        for text in given {
+            of_flag.extend(split(text).map_err(|why| misuse(format!("--{flag} {why}")))?);
+        }
+        let (mut values, mut file) = (of_flag.clone(), None);
+        if let Some(path) = path {
+            let text = file::read_text(path, MAX_FILE_BYTES)?;
+            let name = file::name(path);
+            values
+                .extend(split(&text).map_err(|why| misuse(format!("--{file_flag} {name} {why}")))?);
+            file = Some((path.clone(), text));
+        }
+        Ok(Given {
+            values,
+            file_flag,
+            of_flag,
+            file,
+        })
     }
-    Ok(secrets)
+
+    /// Gives `apply` all the values whenever the file has new ones. They are never none.
+    pub fn watch(
+        self,
+        mut apply: impl FnMut(&[String]) -> anyhow::Result<String> + Send + 'static,
+    ) -> Option<Watched> {
+        let (path, text) = self.file.filter(|(path, _)| !file::is_stdin(path))?;
+        let name = file::name(&path);
+        Watched::new(self.file_flag, vec![path], vec![text], move |texts| {
+            ensure!(
+                texts[0].len() <= MAX_FILE_BYTES,
+                "{name} is over the limit of 64 KiB"
+            );
+            let of_file = split(&texts[0]).map_err(|why| anyhow!("{name} {why}"))?;
+            apply(&[self.of_flag.clone(), of_file].concat())
+        })
+    }
 }
 
 fn split(text: &str) -> Result<Vec<String>, &'static str> {

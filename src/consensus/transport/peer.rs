@@ -4,7 +4,7 @@
 //! a reply cannot reach the wrong caller. A call that is given up takes its connection with it.
 //!
 //! Timeouts are chosen for nodes that are close together. Each call also gets the time that the
-//! distance to its peer takes, as probes have measured it.
+//! distance to its peer takes, as handshakes and probes have measured it.
 
 use std::io;
 use std::net::SocketAddr;
@@ -32,7 +32,7 @@ const REPORT_AFTER: Duration = Duration::from_secs(2);
 /// The slowest link that is still waited for.
 const MIN_BYTES_PER_MS: u64 = 64;
 
-/// The shortest of this many probes is the round trip, so that a pause is not taken for distance.
+/// The shortest of this many samples is the round trip, so that a pause is not taken for distance.
 const ROUND_TRIP_SAMPLES: usize = 4;
 
 /// A proof takes up to three round trips, and must be renewed within its second. And a leader
@@ -81,7 +81,7 @@ pub struct Peer {
     idle: Mutex<Vec<Connection>>,
     /// A connection has joined `idle`.
     freed: Notify,
-    /// How long the last probes took, newest first.
+    /// How long the last probes and handshakes took, newest first.
     round_trips: Mutex<[Duration; ROUND_TRIP_SAMPLES]>,
     /// Held while connecting to a silent peer, so that it gets one attempt at a time.
     dialing: Arc<tokio::sync::Mutex<()>>,
@@ -197,6 +197,12 @@ impl Peer {
         samples.into_iter().min().unwrap_or_default()
     }
 
+    fn note_round_trip(&self, sample: Duration) {
+        let mut samples = self.round_trips.lock();
+        samples.rotate_right(1);
+        samples[0] = sample;
+    }
+
     async fn next_freed(&self) -> Connection {
         loop {
             self.freed.notified().await;
@@ -215,9 +221,7 @@ impl Peer {
         };
         // Only a probe's answer waits for nothing.
         if let Ok(Reply::Probe(_)) = reply {
-            let mut samples = self.round_trips.lock();
-            samples.rotate_right(1);
-            samples[0] = sent.elapsed();
+            self.note_round_trip(sent.elapsed());
         }
         match reply {
             Ok(_) => self.free(connection),
@@ -273,6 +277,9 @@ impl Peer {
             return Err(mismatch(cause));
         }
         connection.trust();
+        // Until the distance is known, short calls run out of time and take every new connection along,
+        // so a probe may never get one.
+        self.note_round_trip(connection.round_trip);
         Ok(connection)
     }
 
