@@ -118,6 +118,8 @@ class Play:
             case {"sent": wanted}:
                 sent = Counter(word for word, _ in self.relay.calls)
                 assert matches(sent, wanted), f"sent {dict(sent)}, and not {wanted}"
+            case {"nodes_asked": count}:
+                assert len(self.relay.nodes_asked) == count, self.relay.nodes_asked
             case {"last": word, "has": wanted}:
                 body = dict(self.relay.calls).get(word)
                 assert matches(body, wanted), f"the last {word} was {body}, and lacks {wanted}"

@@ -73,6 +73,7 @@ class Relay:
     def __init__(self, nodes: list[str]) -> None:
         self.faults: list[Fault] = []
         self.calls: list[tuple[str, Any]] = []
+        self.nodes_asked: set[str] = set()
         self._delayed: list[Request] = []
         self._lock = threading.Lock()
         self._gate = threading.Event()
@@ -108,6 +109,7 @@ class Relay:
         calls = request.calls()
         with self._lock:
             self.calls += calls
+            self.nodes_asked.add(request.node)
             suited = (it for it in self.faults if it.of in dict(calls))
             fault = next((it for it in suited if it.meets()), None)
         if fault is None:

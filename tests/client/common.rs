@@ -11,6 +11,9 @@ use crate::support::node::Node;
 use crate::support::{PATIENCE, wait_until};
 
 pub const POLICY: &str = r#"
+[amounts]
+tokens = { default = 50 }
+
 [limits]
 burst = { kind = "rate", limit = 1000, window = "1h", per = ["account"] }
 hourly = { kind = "rate", limit = 1, window = "1h", per = ["account"] }
@@ -18,6 +21,7 @@ brief = { kind = "rate", limit = 1, window = "300ms", per = ["account"] }
 steady = { kind = "rate", limit = 8, window = "1s", per = ["account"] }
 spaced = { kind = "rate", limit = 1, window = "500ms", per = ["account"], on_exceed = "delay" }
 units = { kind = "quota", limit = 100, period = "year", per = ["account"] }
+budget = { kind = "quota", limit = 100, period = "year", per = ["account"], counts = "tokens" }
 strict = { kind = "quota", limit = 100, period = "year", per = ["account"], overage = "refuse" }
 trial = { kind = "lockout", limit = 3, lock = "1h", per = ["account"], shadow = true }
 owned = { kind = "quota", limit = 1, period = "forever", per = ["account"] }
@@ -30,6 +34,7 @@ crowded = { kind = "rate", limit = 9, window = "1h", per = ["account"], max_keys
 spend = { cost = 3, limits = ["burst", "units"], routes = ["* /spend/{*rest}"], idempotency_per = ["account"] }
 scarce = { cost = 3, limits = ["hourly", "units"], routes = ["* /scarce/{*rest}"] }
 bounded = { cost = 3, limits = ["strict", "units", "trial"], routes = ["* /bounded/{*rest}"] }
+complete = { limits = ["units", "budget"], routes = ["* /complete/{*rest}"] }
 login = { limits = ["guesses"], routes = ["* /login/{*rest}"] }
 deliver = { limits = ["spaced"], routes = ["* /deliver/{*rest}"] }
 read = { limits = ["burst"] }

@@ -106,6 +106,25 @@ fn a_drop_after_a_confirm_that_failed_goes_on_confirming() {
 }
 
 #[test]
+fn a_flush_waits_for_a_dropped_guard_and_says_if_it_could_not() {
+    let cluster = Cluster::start(1, POLICY);
+    let relay = Relay::to(&cluster[0], [Step::Pass, Step::unavailable("unknown")]);
+    let client = client(&[&relay.address]);
+    drop(run(client.reserve(&request("spend", "a"))).unwrap());
+    run(client.flush()).unwrap();
+    assert_eq!(units(&cluster[0], "a"), (0, 0));
+
+    let client = Client::builder([&cluster[0].address]).deadline(Duration::from_millis(1250));
+    let client = client.build().unwrap();
+    let mut guard = run(client.reserve(&request("spend", "a"))).unwrap();
+    cluster[0].kill();
+    run(guard.confirm()).unwrap_err();
+    drop(guard);
+    let flushed = run(client.flush());
+    assert!(matches!(flushed, Err(Error::Unavailable { .. })));
+}
+
+#[test]
 fn a_reserve_that_is_cancelled_on_its_way_is_released_with_no_strike() {
     let cluster = Cluster::start(1, POLICY);
     let relay = Relay::to(&cluster[0], [Step::Pass, Step::HoldAnswer]);

@@ -15,6 +15,7 @@ use axum::routing::any;
 use axum::{Extension, Router};
 use futures_util::stream;
 use quorate::{Admission, Client, Error, LimitLayer, Request, Settlement};
+use serde_json::json;
 use tokio::sync::Notify;
 use tower::{Layer, ServiceExt, service_fn};
 
@@ -127,6 +128,9 @@ async fn handle(
         "panic" => std::panic::resume_unwind(Box::new(())),
         "seven" => Extension(Settlement::ConfirmUnits(7)).into_response(),
         "thousand" => (Extension(Settlement::ConfirmUnits(1000)), "the goods").into_response(),
+        "tokens" => {
+            Extension(Settlement::ConfirmAmounts([("tokens".into(), 9)].into())).into_response()
+        }
         "free" => Extension(Settlement::ReleaseWithoutStrike).into_response(),
         "moved" => (StatusCode::SEE_OTHER, Extension(Settlement::Confirm)).into_response(),
         status => status.parse::<StatusCode>().unwrap().into_response(),
@@ -162,6 +166,24 @@ fn only_a_success_is_charged_and_that_before_it_is_answered() {
         assert!(!answer.text.contains("the goods"));
     }
     assert_eq!(application.post("/spend/cost?a").text, "Some(3)");
+}
+
+#[test]
+fn a_handler_says_what_amounts_it_used() {
+    let (cluster, application) = start();
+    application.post("/complete/tokens?a").is(200);
+    let quotas = &cluster[0].charges("account=a")[0]["quotas"];
+    assert_eq!(*quotas, json!({"units": 1, "budget": 9}));
+}
+
+#[test]
+fn a_banned_caller_gets_a_403_and_is_not_told_the_note() {
+    let (cluster, application) = start();
+    let ban = json!({"keys": {"account": "a"}, "ttl_ms": 3_600_000, "note": "fraud"});
+    cluster[0].post("/v1/bans", &ban).is(200);
+    let answer = application.post("/spend/200?a").fails(403, "banned");
+    assert!(!answer.text.contains("fraud"));
+    assert_eq!(application.runs(), 0);
 }
 
 #[test]

@@ -9,6 +9,7 @@ pub mod support;
 mod metered;
 
 mod batches;
+mod billing;
 mod common;
 mod decisions;
 mod example;

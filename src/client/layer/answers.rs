@@ -20,6 +20,7 @@ pub fn not_admitted(id: &HeaderValue, error: Error) -> Response<Body> {
             add_headers(&mut response, &replay.headers);
             response
         }
+        (Error::Banned, _) => failure(id, 403, Code::Banned.name(), "the caller is banned"),
         (Error::Conflict, _) => {
             let message = "this idempotency key was used for another request, or by another caller";
             failure(id, 422, Code::IdempotencyConflict.name(), message)

@@ -7,6 +7,7 @@ mod body;
 mod caller;
 mod stored;
 
+use std::collections::BTreeMap;
 use std::future::{pending, poll_fn};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -125,6 +126,8 @@ pub enum Settlement {
     Confirm,
     /// Charge this many units.
     ConfirmUnits(u64),
+    /// Charge these of the policy's amounts, and the rest as they were reserved.
+    ConfirmAmounts(BTreeMap<String, u64>),
     /// Charge nothing, and let a lockout count a failed guess. The default for a 4xx, and for a
     /// 3xx of an operation that has a lockout.
     Release,
@@ -297,6 +300,11 @@ async fn settle(
     match settlement.unwrap_or(by_status) {
         Settlement::Confirm => {}
         Settlement::ConfirmUnits(units) => reservation.set_units(units),
+        Settlement::ConfirmAmounts(amounts) => {
+            for (name, count) in amounts {
+                reservation.set_amount(name, count);
+            }
+        }
         failed @ (Settlement::Release | Settlement::ReleaseWithoutStrike) => {
             release(reservation, matches!(failed, Settlement::Release)).await;
             return response;

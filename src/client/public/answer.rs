@@ -1,5 +1,6 @@
 //! What the cluster decided, as callers see it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -22,6 +23,22 @@ pub struct Admission {
     pub limits: Vec<Limit>,
     /// The headers to pass on to your own caller: `RateLimit-*`, `Quota-*` and the like.
     pub headers: HeaderMap,
+}
+
+/// Work that has been charged afterwards.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Recorded {
+    /// The id under which the node logged it.
+    pub request_id: String,
+    /// The units that it counts as.
+    pub cost: u64,
+    /// It repeats the caller's own idempotency key, and the first record was the one charged.
+    pub replayed: bool,
+    /// By quota with `overage = "cap"`: the units that did not fit.
+    pub uncharged: BTreeMap<String, u64>,
+    /// Each limit that applied, after the charge.
+    pub limits: Vec<Limit>,
 }
 
 /// Where one limit stands.

@@ -4,11 +4,14 @@ use std::time::Duration;
 
 use http::Method;
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
 use super::pacer::Pacer;
 use super::{Error, meters};
-use crate::client::transport::{self, Tally, Transport};
+use crate::client::transport::{self, Reply, Tally, Transport};
 
 /// A running node answers within 2 s. The rest is room for the network.
 pub const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -23,6 +26,36 @@ pub struct Shared {
     pub transport: Transport,
     pub deadline: Duration,
     pub pacer: Option<Mutex<Pacer>>,
+    /// Each piece of work that may outlive its caller holds a receiver, so a flush can wait for them.
+    pub unfinished: watch::Sender<()>,
+}
+
+impl Shared {
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        runtime: &Handle,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<T> {
+        let unfinished = self.unfinished.subscribe();
+        runtime.spawn(async move {
+            let _unfinished = unfinished;
+            work.await
+        })
+    }
+
+    /// Makes a call in a task of its own, which goes on if its caller stops waiting.
+    pub async fn see_through<T: Send + 'static>(
+        &self,
+        call: impl Future<Output = Result<T, Error>> + Send + 'static,
+    ) -> Result<T, Error> {
+        let task = self.spawn(&Handle::current(), call);
+        task.await.unwrap_or_else(|error| {
+            Err(Error::Unavailable {
+                message: error.to_string(),
+                may_have_spent: true,
+            })
+        })
+    }
 }
 
 pub struct Call {
@@ -43,11 +76,33 @@ impl Call {
         }
     }
 
-    pub fn post<'a>(&self, path: &[&'a str]) -> transport::Request<'a> {
-        let mut request = transport::Request::new(Method::POST, path);
+    pub fn request<'a>(&self, method: Method, path: &[&'a str]) -> transport::Request<'a> {
+        let mut request = transport::Request::new(method, path);
         (request.timeout, request.deadline) = (ATTEMPT_TIMEOUT, Some(self.deadline));
+        request
+    }
+
+    /// A decision or a settlement, which may share a batch.
+    pub fn post<'a>(&self, path: &[&'a str]) -> transport::Request<'a> {
+        let mut request = self.request(Method::POST, path);
         request.is_batchable = true;
         request
+    }
+
+    /// Sends a request whose repeat does no harm, until it has an answer that `read` accepts.
+    pub async fn repeat<T>(
+        &mut self,
+        transport: &Transport,
+        mut request: transport::Request<'_>,
+        read: impl Fn(Reply) -> Result<T, transport::Error>,
+    ) -> Result<T, Error> {
+        request.is_repeatable = true;
+        loop {
+            match transport.round(&request, &mut self.tally, &read).await {
+                Ok(answer) => return Ok(answer),
+                Err(error) => self.back_off(error).await?,
+            }
+        }
     }
 
     /// The longest that the call can wait, and still ask in time.

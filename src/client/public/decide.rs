@@ -1,4 +1,4 @@
-//! A check or a reserve, from its first attempt to its last.
+//! A check, a reserve or a record, from its first attempt to its last.
 //!
 //! A key must be on the first attempt to be of use, so every call gets one unless the caller says
 //! otherwise. A request that can have none is not sent again once it may have been applied.
@@ -12,9 +12,9 @@ use ulid::Ulid;
 use super::call::{ATTEMPT_TIMEOUT, Call, Shared};
 use super::decided::{Decided, Held};
 use super::request::to_ms;
-use super::{Admission, Error, Request, Reservation};
+use super::{Admission, Error, Recorded, Request, Reservation};
 use crate::client::outliving::Outliving;
-use crate::client::transport;
+use crate::client::transport::{self, Reply};
 use crate::wire::{CheckBody, Code, RETRY_KEY_PREFIX};
 
 const MAX_RATE_REFUSALS: u32 = 3;
@@ -42,6 +42,31 @@ pub async fn decide(
     call.finish(result)
 }
 
+/// The work is done, so it neither waits nor is paced, and no limit refuses it.
+pub async fn record(client: Arc<Shared>, request: Request) -> Result<Recorded, Error> {
+    let mut call = Call::new("record", request.deadline.unwrap_or(client.deadline));
+    let body = keyed(&request, &call);
+    let mut post = call.post(&["v1", "record"]).json(&body);
+    post.request_id = request.request_id;
+    let read = |reply: Reply| match reply.status.is_success() {
+        true => Decided::read(reply, false, true),
+        false => Err(reply.into_error()),
+    };
+    let decided = call.repeat(&client.transport, post, read).await;
+    call.finish(decided.map(|it| it.recorded(request.body.idempotency_key.is_some())))
+}
+
+/// The request's body, with the key that all the call's attempts are to have.
+fn keyed(request: &Request, call: &Call) -> CheckBody {
+    let mut body = request.body.clone();
+    if body.idempotency_key.is_none() && !request.is_rates_only {
+        let is_brief = call.spare() <= BRIEF_CALL;
+        let prefix = if is_brief { RETRY_KEY_PREFIX } else { "" };
+        body.idempotency_key = Some(format!("{prefix}{}", Ulid::generate()));
+    }
+    body
+}
+
 async fn ask(
     client: &Arc<Shared>,
     call: &mut Call,
@@ -59,22 +84,14 @@ async fn ask(
         booked = turn.limits;
     }
     let has_callers_key = request.body.idempotency_key.is_some();
-    let mut body = request.body.clone();
-    if !has_callers_key && !request.is_rates_only {
-        let prefix = if call.spare() <= BRIEF_CALL {
-            RETRY_KEY_PREFIX
-        } else {
-            ""
-        };
-        body.idempotency_key = Some(format!("{prefix}{}", Ulid::generate()));
-    }
+    let mut body = keyed(request, call);
     let mut rate_refusals = 0;
     loop {
         body.wait_ms = body.wait_ms.map(|ms| ms.min(to_ms(call.spare())));
         let decided = match round(client, call, request, &body).await {
             Ok(decided) => decided,
             Err(error)
-                if refuses_keys(&error)
+                if error.is(Code::IdempotencyUnsupported)
                     && !has_callers_key
                     && body.idempotency_key.take().is_some() =>
             {
@@ -107,11 +124,6 @@ async fn ask(
     }
 }
 
-fn refuses_keys(error: &transport::Error) -> bool {
-    matches!(error, transport::Error::Failed { failure, .. }
-        if failure.error.code == Code::IdempotencyUnsupported.name())
-}
-
 async fn round(
     client: &Arc<Shared>,
     call: &mut Call,
@@ -134,7 +146,9 @@ async fn round(
         // If the caller stops waiting, a task hears the answer out and releases what it holds, which
         // would otherwise keep its units and slot until it expired.
         let (client, has_callers_key) = (client.clone(), request.body.idempotency_key.is_some());
+        let unfinished = client.unfinished.subscribe();
         let release = move |(result, _): (Result<Decided, _>, _)| {
+            let _unfinished = unfinished;
             if let Ok(decided) = result
                 && let Ok((admission, Some(held))) = decided.admitted(has_callers_key, false)
             {

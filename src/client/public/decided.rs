@@ -5,9 +5,9 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName, StatusCode};
 use jiff::Timestamp;
 
-use super::{Admission, Error, Limit, Refusal, Replay};
+use super::{Admission, Error, Limit, Recorded, Refusal, Replay};
 use crate::client::transport::{self, Reply};
-use crate::wire::{Decision, HEADER_SUFFIXES};
+use crate::wire::{Decision, HEADER_SUFFIXES, LimitState};
 
 const HEADERS: [&str; 4] = [
     "ratelimit",
@@ -17,6 +17,7 @@ const HEADERS: [&str; 4] = [
 ];
 
 /// What an admitted reserve holds.
+#[derive(Debug)]
 pub(super) struct Held {
     pub id: String,
     /// From the end of any delay to its expiry.
@@ -77,13 +78,7 @@ impl Decided {
                 .as_ref()
                 .map_or(!self.had_key, |kind| kind == "lockout")
         });
-        let limits = decision.limits.into_iter().map(|state| Limit {
-            name: state.name.to_string(),
-            limit: state.limit,
-            remaining: state.remaining,
-            used: state.used,
-            reset_at: state.reset_at,
-        });
+        let limits = decision.limits.into_iter().map(to_limit);
         if !decision.allowed {
             let refusal = Refusal {
                 request_id: decision.request_id,
@@ -124,6 +119,28 @@ impl Decided {
             }
         });
         Ok((admission, held))
+    }
+
+    /// No limit refuses a record, and a replay of one leaves the caller nothing more to do.
+    pub fn recorded(self, has_callers_key: bool) -> Recorded {
+        let decision = self.decision;
+        Recorded {
+            request_id: decision.request_id,
+            cost: decision.cost,
+            replayed: decision.replayed && has_callers_key,
+            uncharged: decision.uncharged,
+            limits: decision.limits.into_iter().map(to_limit).collect(),
+        }
+    }
+}
+
+fn to_limit(state: LimitState) -> Limit {
+    Limit {
+        name: state.name.to_string(),
+        limit: state.limit,
+        remaining: state.remaining,
+        used: state.used,
+        reset_at: state.reset_at,
     }
 }
 

@@ -43,10 +43,15 @@ pub enum Error {
     /// A limit of a kind that is newer than this client refused.
     #[error("refused by the limit {}", .0.refused_by)]
     Refused(Box<Refusal>),
+    /// The request has keys that are banned.
+    #[error("the request has keys that are banned")]
+    #[non_exhaustive]
+    Banned,
     /// This repeats an admitted request, so the work must not be done again.
     #[error("a request with this idempotency key was already admitted")]
     Replayed(Box<Replay>),
-    /// The idempotency key was used for another operation, cost or fingerprint.
+    /// The idempotency key was used for another operation, cost or fingerprint, or the grant's id
+    /// for another grant.
     #[error("this idempotency key was used for another request")]
     #[non_exhaustive]
     Conflict,
@@ -164,6 +169,7 @@ impl Error {
         };
         let code = failure.error.code;
         match Code::named(&code) {
+            Some(Code::Banned) => Error::Banned,
             Some(Code::IdempotencyConflict) => Error::Conflict,
             Some(Code::Unauthorized | Code::Forbidden) => Error::Unauthorized { message },
             Some(Code::DoesNotFit) => Error::DoesNotFit { message },

@@ -23,7 +23,7 @@ fn failures(reason: &'static str) -> Counter {
 pub fn register() {
     describe_counter!(CALLS, "Calls to Quorate, by how many requests each took");
     describe_counter!(FAILURES, "Calls to Quorate that failed for good");
-    for call in ["check", "reserve", "confirm", "release", "extend"] {
+    for call in ["check", "reserve", "record", "confirm", "release", "extend"] {
         for attempts in ATTEMPTS {
             calls(call, attempts).increment(0);
         }

@@ -1,6 +1,7 @@
 //! The client that applications use. An `Ok` always means that the work may be done.
 
 mod answer;
+mod billing;
 mod call;
 mod decide;
 mod decided;
@@ -16,13 +17,18 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use reqwest::Certificate;
+use tokio::sync::watch;
+use tokio::time::timeout;
 
-pub use self::answer::{Admission, Limit, Refusal, Replay};
+pub use self::answer::{Admission, Limit, Recorded, Refusal, Replay};
+pub use self::billing::{
+    Balance, Charge, ChargePage, ChargeQuery, Grant, GrantPage, GrantQuery, NewGrant, Period, Usage,
+};
 use self::call::Shared;
-use self::decide::decide;
+use self::decide::{decide, record};
 pub use self::error::Error;
 pub use self::request::Request;
-pub use self::reservation::Reservation;
+pub use self::reservation::{Hold, Reservation};
 use super::transport::Transport;
 
 /// Room for a node that hangs, a change of leader and two pauses.
@@ -85,6 +91,57 @@ impl Client {
             }),
         }
     }
+
+    /// Charges work that is done. No limit refuses it, and it goes on if the future is dropped.
+    ///
+    /// To be able to send it again after [`Error::Unavailable`], give it your own
+    /// [idempotency key](Request::idempotency_key).
+    pub async fn record(&self, request: &Request) -> Result<Recorded, Error> {
+        let recording = record(self.0.clone(), request.clone());
+        self.0.see_through(recording).await
+    }
+
+    /// Reads the counter of the limit `name` that has these keys.
+    pub async fn usage(
+        &self,
+        name: &str,
+        keys: impl IntoIterator<Item = (&str, impl fmt::Display)>,
+    ) -> Result<Usage, Error> {
+        let keys = keys.into_iter().map(|(key, it)| (key, it.to_string()));
+        billing::usage(&self.0, name, keys.collect()).await
+    }
+
+    /// Gives a counter units beside its allowance, once for the grant's id.
+    pub async fn grant(&self, grant: &NewGrant) -> Result<Grant, Error> {
+        billing::grant(&self.0, grant).await
+    }
+
+    /// Voids what is left of a grant.
+    pub async fn void_grant(&self, id: &str) -> Result<Grant, Error> {
+        billing::void_grant(&self.0, id).await
+    }
+
+    /// Reads a page of grants, oldest first.
+    pub async fn grants(&self, query: &GrantQuery) -> Result<GrantPage, Error> {
+        billing::grants(&self.0, query).await
+    }
+
+    /// Reads a page of the journal, in the order of the log.
+    pub async fn charges(&self, query: &ChargeQuery) -> Result<ChargePage, Error> {
+        billing::charges(&self.0, query).await
+    }
+
+    /// Waits for the reserves, records and settlements that are under way, such as those of guards
+    /// that were dropped. Call it before the program ends.
+    ///
+    /// If some are left after the client's deadline, it is [`Error::Unavailable`], and they go on.
+    pub async fn flush(&self) -> Result<(), Error> {
+        let finished = timeout(self.0.deadline, self.0.unfinished.closed()).await;
+        finished.map_err(|_| Error::Unavailable {
+            message: "some reservations or records are not settled yet".to_owned(),
+            may_have_spent: true,
+        })
+    }
 }
 
 impl fmt::Debug for Client {
@@ -110,7 +167,8 @@ pub struct ClientBuilder {
 }
 
 impl ClientBuilder {
-    /// The nodes' check token. Space around it, such as a file's last newline, is dropped.
+    /// A token of the nodes. Grants and the journal need more than a check token.
+    /// Space around it, such as a file's last newline, is dropped.
     pub fn token(mut self, token: impl Into<String>) -> ClientBuilder {
         self.token = Some(token.into());
         self
@@ -168,6 +226,7 @@ impl ClientBuilder {
             transport,
             deadline: self.deadline,
             pacer: self.paced.then(Mutex::default),
+            unfinished: watch::Sender::new(()),
         })))
     }
 }

@@ -8,9 +8,9 @@ use http::request::Parts;
 use http::{HeaderValue, Method};
 
 use crate::wire::overrides::{OVERRIDE, method_overrides};
-use crate::wire::{CheckBody, MAX_REQUEST_ID_BYTES};
+use crate::wire::{CheckBody, Keys, MAX_REQUEST_ID_BYTES, StatedLimit};
 
-/// A request to check or reserve. The cluster judges its values when it is sent.
+/// A request to check, reserve or record. The cluster judges its values when it is sent.
 #[derive(Clone)]
 #[must_use]
 pub struct Request {
@@ -79,18 +79,47 @@ impl Request {
 
     /// Sets one of the keys that limits count by, such as `account`.
     pub fn key(mut self, name: impl Into<String>, value: impl fmt::Display) -> Request {
-        let (name, keys) = (name.into(), &mut self.body.keys.0);
-        // In order of name, so that the pacer knows the same keys however they were given.
-        match keys.binary_search_by(|(other, _)| other.cmp(&name)) {
-            Ok(index) => keys[index].1 = value.to_string(),
-            Err(index) => keys.insert(index, (name, value.to_string())),
-        }
+        set(&mut self.body.keys, name.into(), value.to_string());
         self
     }
 
     /// The units to charge, in place of the operation's cost.
     pub fn cost(mut self, units: u64) -> Request {
         self.body.cost = Some(units);
+        self
+    }
+
+    /// Sets one of the policy's amounts, such as `input_tokens`.
+    pub fn amount(mut self, name: impl Into<String>, count: u64) -> Request {
+        self.body.amounts.insert(name.into(), count);
+        self
+    }
+
+    /// Sets a short text that the journal keeps with the charge. A request has up to 8.
+    pub fn label(mut self, name: impl Into<String>, text: impl fmt::Display) -> Request {
+        set(&mut self.body.labels, name.into(), text.to_string());
+        self
+    }
+
+    /// States the value of a limit that has `from_request`.
+    pub fn limit(mut self, name: impl Into<String>, value: u64) -> Request {
+        self.stated(name.into()).limit = Some(value);
+        self
+    }
+
+    /// States the window of a rate that has `from_request`. Each length has its own counter.
+    pub fn window(mut self, name: impl Into<String>, window: Duration) -> Request {
+        self.stated(name.into()).window_ms = Some(to_ms(window));
+        self
+    }
+
+    fn stated(&mut self, name: String) -> &mut StatedLimit {
+        self.body.limits.entry(name).or_default()
+    }
+
+    /// For a [record](super::Client::record): when the work was done, in RFC 3339.
+    pub fn at(mut self, time: impl Into<String>) -> Request {
+        self.body.at = Some(time.into());
         self
     }
 
@@ -144,7 +173,7 @@ impl Request {
         self
     }
 
-    /// How long this check or reserve may take, in place of the client's deadline.
+    /// How long this call may take, in place of the client's deadline.
     pub fn deadline(mut self, deadline: Duration) -> Request {
         self.deadline = Some(deadline);
         self
@@ -162,6 +191,14 @@ impl fmt::Debug for Request {
             .field("keys", &names)
             .field("cost", &self.body.cost)
             .finish_non_exhaustive()
+    }
+}
+
+/// In order of name, so that the pacer knows the same keys however they were given.
+fn set(Keys(pairs): &mut Keys, name: String, value: String) {
+    match pairs.binary_search_by(|(other, _)| other.cmp(&name)) {
+        Ok(index) => pairs[index].1 = value,
+        Err(index) => pairs.insert(index, (name, value)),
     }
 }
 

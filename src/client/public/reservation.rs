@@ -4,24 +4,27 @@
 //! task, which outlives a caller who stops waiting. A reservation has two at most, for a
 //! bounded time, and a cluster that is out of reach makes no new reservations.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::Serialize;
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::to_raw_value;
 use tokio::runtime::Handle;
-use tokio::task::JoinHandle;
 
 use super::call::{Call, Shared};
-use super::decided::Held;
+use super::decided::{Decided, Held};
 use super::request::to_ms;
 use super::{Admission, Error};
-use crate::client::transport::Reply;
+use crate::client::transport::{self, Reply};
 use crate::wire::{self, Code, ConfirmBody, ExtendBody, MAX_RESULT_BYTES, ReleaseBody};
 
 /// How long after its expiry the cluster still takes a reservation's confirm.
 const LATE_CONFIRM: Duration = Duration::from_hours(1);
+
+type Uncharged = BTreeMap<String, u64>;
 
 enum OnDrop {
     Release,
@@ -30,17 +33,57 @@ enum OnDrop {
     Nothing,
 }
 
+/// What an [extend](Reservation::extend) changes: the expiry, the totals held, or both.
+#[derive(Debug, Default)]
+#[must_use]
+pub struct Hold(ExtendBody);
+
+impl Hold {
+    /// Leaves everything as it is. An extend needs at least one change.
+    pub fn new() -> Hold {
+        Hold::default()
+    }
+
+    /// Makes it expire this long from now.
+    pub fn ttl(mut self, ttl: Duration) -> Hold {
+        self.0.ttl_ms = Some(to_ms(ttl));
+        self
+    }
+
+    /// The new total of units.
+    pub fn units(mut self, units: u64) -> Hold {
+        self.0.units = Some(units);
+        self
+    }
+
+    /// The new total of one of the policy's amounts.
+    pub fn amount(mut self, name: impl Into<String>, count: u64) -> Hold {
+        self.0.amounts.insert(name.into(), count);
+        self
+    }
+}
+
+impl From<Duration> for Hold {
+    fn from(ttl: Duration) -> Hold {
+        Hold::new().ttl(ttl)
+    }
+}
+
 /// A held charge. [Confirm](Reservation::confirm) it, or it is released when it is dropped.
 ///
 /// A drop does not block, and works on any thread: the release runs on the runtime that made the
 /// reservation. If that has shut down, the reservation is left to expire. So call
-/// [`release`](Reservation::release) where the program is about to end.
+/// [`flush`](super::Client::flush) where the program is about to end.
 #[must_use = "a reservation is released when it is dropped"]
 pub struct Reservation {
     client: Arc<Shared>,
     held: Held,
     admission: Admission,
     to_confirm: ConfirmBody,
+    /// The totals that it was extended to. A confirm states them, since an attempt at an earlier
+    /// extend may reach the cluster late, and set the hold back.
+    extended: Mutex<ExtendBody>,
+    uncharged: BTreeMap<String, u64>,
     strike: bool,
     on_drop: OnDrop,
     runtime: Handle,
@@ -53,6 +96,8 @@ impl Reservation {
             held,
             admission,
             to_confirm: ConfirmBody::default(),
+            extended: Mutex::default(),
+            uncharged: BTreeMap::new(),
             strike: true,
             on_drop: OnDrop::Release,
             runtime: Handle::current(),
@@ -72,6 +117,11 @@ impl Reservation {
     /// Makes the confirm charge `units`, in place of those reserved.
     pub fn set_units(&mut self, units: u64) {
         self.to_confirm.units = Some(units);
+    }
+
+    /// Makes the confirm charge `count` of one of the policy's amounts, in place of that reserved.
+    pub fn set_amount(&mut self, name: impl Into<String>, count: u64) {
+        self.to_confirm.amounts.insert(name.into(), count);
     }
 
     /// Makes the confirm store `result`, for repeats of the caller's own idempotency key.
@@ -96,31 +146,40 @@ impl Reservation {
     ///
     /// Once it is polled the work counts as done, and a drop of the guard no longer releases. If it
     /// fails or is cancelled, a drop goes on confirming in the background for an hour. Where the
-    /// cluster refuses the units or the result, that charges the units reserved.
+    /// cluster refuses the units, the amounts or the result, that charges what was reserved.
     pub async fn confirm(&mut self) -> Result<(), Error> {
         self.on_drop = OnDrop::Confirm;
-        let confirming = self.settle("confirm", &self.to_confirm, self.client.deadline);
-        let result = join(tokio::spawn(confirming)).await;
-        if let Ok(()) | Err(Error::Ended { .. }) = result {
+        let confirming = self.settle("confirm", &self.confirm_body(), self.client.deadline);
+        let result = self.client.see_through(confirming).await;
+        if let Ok(_) | Err(Error::Ended { .. }) = result {
             self.on_drop = OnDrop::Nothing;
         }
-        result
+        self.uncharged = result?;
+        Ok(())
+    }
+
+    /// After the confirm: by quota with `overage = "cap"`, the units that did not fit.
+    pub fn uncharged(&self) -> &BTreeMap<String, u64> {
+        &self.uncharged
     }
 
     /// Gives back the units and slots. A rate that counts requests keeps its count. It is no error
     /// if it has expired uncharged.
     pub async fn release(mut self) -> Result<(), Error> {
         self.on_drop = OnDrop::Nothing;
-        join(tokio::spawn(self.releasing())).await
+        self.client.see_through(self.releasing()).await.map(drop)
     }
 
-    /// Makes it expire `ttl` from now.
-    pub async fn extend(&self, ttl: Duration) -> Result<(), Error> {
-        let body = ExtendBody {
-            ttl_ms: Some(to_ms(ttl)),
-            ..ExtendBody::default()
-        };
-        self.settle("extend", &body, self.client.deadline).await
+    /// Makes it expire a [`Duration`] from now, or changes what a [`Hold`] names.
+    ///
+    /// If a new total does not fit, the error is that limit's refusal, and nothing has changed.
+    pub async fn extend(&self, hold: impl Into<Hold>) -> Result<(), Error> {
+        let Hold(body) = hold.into();
+        self.settle("extend", &body, self.client.deadline).await?;
+        let mut extended = self.extended.lock();
+        extended.units = body.units.or(extended.units);
+        extended.amounts.extend(body.amounts);
+        Ok(())
     }
 
     /// How long it was to last, after any delay.
@@ -137,14 +196,25 @@ impl Reservation {
         (self.strike, self.on_drop) = (false, OnDrop::Release);
     }
 
-    fn releasing(&self) -> impl Future<Output = Result<(), Error>> + use<> {
+    fn confirm_body(&self) -> ConfirmBody {
+        let (extended, stated) = (self.extended.lock(), &self.to_confirm);
+        let mut amounts = extended.amounts.clone();
+        amounts.extend(stated.amounts.clone());
+        ConfirmBody {
+            units: stated.units.or(extended.units),
+            amounts,
+            result: stated.result.clone(),
+        }
+    }
+
+    fn releasing(&self) -> impl Future<Output = Result<Uncharged, Error>> + use<> {
         let strike = Some(self.strike);
         self.settle("release", &ReleaseBody { strike }, self.client.deadline)
     }
 
     fn confirming_at_length(&self) -> impl Future<Output = ()> + use<> {
         let patience = self.held.ttl + LATE_CONFIRM;
-        let as_asked = self.settle("confirm", &self.to_confirm, patience);
+        let as_asked = self.settle("confirm", &self.confirm_body(), patience);
         let as_reserved = self.settle("confirm", &ConfirmBody::default(), patience);
         async move {
             if let Err(Error::DoesNotFit { .. } | Error::Invalid { .. }) = as_asked.await {
@@ -158,18 +228,20 @@ impl Reservation {
         name: &'static str,
         body: &B,
         deadline: Duration,
-    ) -> impl Future<Output = Result<(), Error>> + use<B> {
+    ) -> impl Future<Output = Result<Uncharged, Error>> + use<B> {
         let (client, id) = (self.client.clone(), self.held.id.clone());
         let body = to_raw_value(body).expect("a settlement is plain JSON");
         async move {
             let mut call = Call::new(name, deadline);
-            let result = match send(&client, &mut call, &id, &body).await {
+            let post = call.post(&["v1", "reservations", &id, name]).json(&body);
+            let settled = call.repeat(&client.transport, post, read_settled).await;
+            let result = match settled.flatten() {
                 Err(Error::Ended { code, .. })
                     if name == "release" && code == Code::Expired.name() =>
                 {
-                    Ok(())
+                    Ok(Uncharged::new())
                 }
-                result => result,
+                result => result.map(|reservation| reservation.uncharged),
             };
             call.finish(result)
         }
@@ -189,34 +261,25 @@ impl fmt::Debug for Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
+        let (client, runtime) = (&self.client, &self.runtime);
         match self.on_drop {
-            OnDrop::Release => drop(self.runtime.spawn(self.releasing())),
-            OnDrop::Confirm => drop(self.runtime.spawn(self.confirming_at_length())),
+            OnDrop::Release => drop(client.spawn(runtime, self.releasing())),
+            OnDrop::Confirm => drop(client.spawn(runtime, self.confirming_at_length())),
             OnDrop::Nothing => {}
         }
     }
 }
 
-async fn send(client: &Shared, call: &mut Call, id: &str, body: &RawValue) -> Result<(), Error> {
-    let mut post = call
-        .post(&["v1", "reservations", id, call.name])
-        .json(&body);
-    post.is_repeatable = true;
-    let read = |reply: Reply| match serde_json::from_str::<wire::Reservation>(&reply.body) {
-        Ok(_) if reply.status.is_success() => Ok(()),
-        _ => Err(reply.into_error()),
-    };
-    while let Err(error) = client.transport.round(&post, &mut call.tally, read).await {
-        call.back_off(error).await?;
-    }
-    Ok(())
-}
+/// An answer that is as final as a success: the refusal of an extend that does not fit.
+type Settled = Result<wire::Reservation, Error>;
 
-async fn join(task: JoinHandle<Result<(), Error>>) -> Result<(), Error> {
-    task.await.unwrap_or_else(|error| {
-        Err(Error::Unavailable {
-            message: error.to_string(),
-            may_have_spent: true,
-        })
-    })
+fn read_settled(reply: Reply) -> Result<Settled, transport::Error> {
+    match reply.value() {
+        Some(reservation) => Ok(Ok(reservation)),
+        None if reply.status.is_success() => Err(reply.into_error()),
+        None => {
+            let refused = Decided::read(reply, false, false)?.admitted(false, false);
+            Ok(Err(refused.expect_err("only a 200 is read as an admission")))
+        }
+    }
 }

@@ -150,8 +150,7 @@ async fn exchange(calls: &[Call], url: &str, post: RequestBuilder) -> Vec<Answer
         Err(error) => error,
     };
     // It found no room. Alone, a call is refused only if its own account sends too much.
-    let is_crowded_out = matches!(&error, Error::Failed { failure, .. }
-        if failure.error.code == Code::Overloaded.name());
+    let is_crowded_out = error.is(Code::Overloaded);
     vec![(!is_crowded_out).then_some(Err(error)); calls.len()]
 }
 
@@ -166,9 +165,7 @@ fn read(answer: BatchAnswer, url: &str) -> Answer {
         HeaderMap::from_iter(headers),
         answer.body.get().to_owned(),
     );
-    let would_wait = |reply: &Reply| {
-        matches!(reply.clone().into_error(), Error::Failed { failure, .. }
-            if failure.error.code == Code::WouldWait.name())
-    };
-    (status != Code::WouldWait.status() || !would_wait(&reply)).then_some(Ok(reply))
+    let would_wait =
+        status == Code::WouldWait.status() && reply.clone().into_error().is(Code::WouldWait);
+    (!would_wait).then_some(Ok(reply))
 }

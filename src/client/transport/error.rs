@@ -86,11 +86,9 @@ impl Error {
     pub fn is_final(&self) -> bool {
         match self {
             Error::Invalid(_) => true,
-            Error::Failed {
-                status, failure, ..
-            } => {
+            Error::Failed { status, .. } => {
                 status.is_client_error() && *status != StatusCode::REQUEST_TIMEOUT
-                    || failure.error.code == Code::StateFull.name()
+                    || self.is(Code::StateFull)
             }
             _ => false,
         }
@@ -104,10 +102,7 @@ impl Error {
             Error::Silent { .. } | Error::Foreign { .. } | Error::InDoubt(_) => true,
         }
     }
-}
 
-#[cfg(feature = "server")]
-impl Error {
     /// The API's code for the error, or a code of the client's own if no node gave one.
     pub fn code(&self) -> &str {
         match self {
@@ -125,6 +120,7 @@ impl Error {
     }
 
     /// The error as a node sent it.
+    #[cfg(feature = "server")]
     pub fn json(&self) -> Option<&str> {
         match self {
             Error::Failed { json, .. } => Some(json),

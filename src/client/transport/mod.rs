@@ -8,6 +8,8 @@ mod error;
 #[cfg(feature = "server")]
 mod metering;
 mod node;
+#[cfg(feature = "server")]
+mod operating;
 mod reply;
 #[cfg(feature = "server")]
 mod routes;
@@ -16,7 +18,7 @@ use std::pin::pin;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, IF_MATCH};
 use reqwest::{Certificate, Method};
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -53,6 +55,8 @@ pub(super) struct Request<'a> {
     query: Vec<(&'a str, String)>,
     /// The content type, and the content.
     body: Option<(&'static str, String)>,
+    /// The version of the policy that it is meant for.
+    if_match: Option<u64>,
     may_queue: bool,
     pub request_id: Option<HeaderValue>,
     /// Whether it may be sent again when it may already have been applied.
@@ -73,6 +77,7 @@ impl<'a> Request<'a> {
             path: path.to_vec(),
             query: Vec::new(),
             body: None,
+            if_match: None,
             may_queue: false,
             is_batchable: false,
             request_id: None,
@@ -84,6 +89,11 @@ impl<'a> Request<'a> {
     pub fn json(mut self, body: &impl Serialize) -> Request<'a> {
         let body = serde_json::to_string(body).expect("a request has only text for field names");
         self.body = Some(("application/json", body));
+        self
+    }
+
+    pub fn query(mut self, pairs: impl IntoIterator<Item = (&'a str, String)>) -> Request<'a> {
+        self.query.extend(pairs);
         self
     }
 
@@ -234,6 +244,9 @@ async fn alone(node: &Node, request: &Request<'_>) -> Result<Reply, Error> {
     }
     if let Some(id) = &request.request_id {
         builder = builder.header("x-request-id", id);
+    }
+    if let Some(version) = request.if_match {
+        builder = builder.header(IF_MATCH, format!("\"{version}\""));
     }
     Reply::to(builder, node.url()).await
 }

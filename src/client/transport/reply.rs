@@ -2,6 +2,7 @@
 
 use reqwest::header::HeaderMap;
 use reqwest::{RequestBuilder, StatusCode};
+use serde::de::DeserializeOwned;
 
 use super::Error;
 
@@ -30,6 +31,12 @@ impl Reply {
         let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
         let body = response.text().await.map_err(lost)?;
         Ok(Reply::new(url, status, headers, body))
+    }
+
+    /// The body of a success, if it is a `T`.
+    pub fn value<T: DeserializeOwned>(&self) -> Option<T> {
+        let body = self.status.is_success().then_some(&self.body)?;
+        serde_json::from_str(body).ok()
     }
 
     pub fn into_error(self) -> Error {

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::{ANSWER_TIMEOUT, Error, Reply, Request, Tally, Transport, attempt};
 use crate::wire::{
-    Account, AddBody, CheckBody, Counters, Decision, Keys, LeaderBody, Members, PolicyChange,
+    Account, AddBody, CheckBody, Counters, Decision, Keys, LeaderBody, Members,
     ReplaceBody, Reservations, Status, Usage,
 };
 
@@ -29,7 +29,7 @@ pub struct Answer<T> {
 
 impl Reply {
     /// The body, whatever the status, or else the failure that it stands for.
-    fn read<T: DeserializeOwned>(self) -> Result<Answer<T>, Error> {
+    pub(super) fn read<T: DeserializeOwned>(self) -> Result<Answer<T>, Error> {
         match serde_json::from_str(&self.body) {
             Ok(value) => Ok(Answer {
                 value,
@@ -39,7 +39,7 @@ impl Reply {
         }
     }
 
-    fn success(self) -> Result<Reply, Error> {
+    pub(super) fn success(self) -> Result<Reply, Error> {
         match self.status.is_success() {
             true => Ok(self),
             false => Err(self.into_error()),
@@ -71,7 +71,7 @@ impl Transport {
     }
 
     /// A server's error is an `Err`; any other answer is a reply.
-    async fn send(&self, request: &Request<'_>) -> Result<Reply, Error> {
+    pub(super) async fn send(&self, request: &Request<'_>) -> Result<Reply, Error> {
         self.round(request, &mut Tally::default(), Ok).await
     }
 
@@ -134,31 +134,6 @@ impl Transport {
 
     pub async fn delete_account(&self, id: &str) -> Result<Answer<Account>, Error> {
         self.fetch(to_account(Method::DELETE, id)).await
-    }
-
-    pub async fn policy(&self) -> Result<String, Error> {
-        let mut request = Request::new(Method::GET, &["v1", "policy"]);
-        request.timeout = BULK_TIMEOUT;
-        Ok(self.send(&request).await?.success()?.body)
-    }
-
-    pub async fn put_policy(
-        &self,
-        text: &str,
-        force: bool,
-        dry_run: bool,
-    ) -> Result<Answer<PolicyChange>, Error> {
-        let request = Request {
-            query: vec![
-                ("force", force.to_string()),
-                ("dry_run", dry_run.to_string()),
-            ],
-            body: Some(("application/toml", text.to_owned())),
-            is_repeatable: dry_run,
-            timeout: BULK_TIMEOUT,
-            ..Request::new(Method::PUT, &["v1", "policy"])
-        };
-        self.fetch(request).await
     }
 
     /// The view of the first node that has a quorum or, failing that, of the first that answers.
