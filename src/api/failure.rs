@@ -28,6 +28,8 @@ impl Failure {
         (body.error.code, body.error.message) = (code.name().to_owned(), message.to_string());
         if status == StatusCode::SERVICE_UNAVAILABLE {
             (body.allowed, body.outcome) = (Some(false), Some("not_applied".to_owned()));
+        } else if code == Code::Banned {
+            body.allowed = Some(false);
         }
         Failure { status, body }
     }
@@ -100,6 +102,14 @@ impl From<Error> for Failure {
                 failure
             }
             Error::UnknownOverride => Code::UnknownOverride.into(),
+            Error::UnknownVersion => Code::UnknownVersion.into(),
+            Error::PolicyChanged(version) => {
+                let message = format!(
+                    "the policy is at version {version}, which is not the one in If-Match; read it again"
+                );
+                Failure::new(Code::PolicyChanged, message)
+            }
+            Error::Forbidden(message) => Failure::new(Code::Forbidden, message),
             Error::ForeignCursor => Code::ForeignCursor.into(),
             Error::JournalTrimmed(message) => Failure::new(Code::JournalTrimmed, message),
             Error::ChargesLost(last) => {
@@ -164,7 +174,13 @@ impl From<Rejection> for Failure {
             | Rejection::StateFull
             | Rejection::LimitShareUsed(_)
             | Rejection::ShareUsed => Code::StateFull,
-            Rejection::Outdated => Code::Overloaded,
+            Rejection::TokenExists => Code::TokenExists,
+            Rejection::TooManyTokens => Code::TooManyTokens,
+            Rejection::UnknownToken => Code::UnknownToken,
+            Rejection::UnknownBan => Code::UnknownBan,
+            Rejection::TooManyBanShapes => Code::TooManyBanShapes,
+            Rejection::Banned => Code::Banned,
+            Rejection::Outdated | Rejection::Erasing | Rejection::Busy => Code::Overloaded,
         };
         let mut failure = Failure::new(code, &rejection);
         if let Rejection::WouldDrop(drops) = rejection {

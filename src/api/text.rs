@@ -9,7 +9,7 @@ use ulid::Ulid;
 use utoipa::openapi::{ObjectBuilder, Type};
 
 use crate::ledger::{
-    Account, Amounts, Bound, Calendar, Place, Rejection, ReservationId, Time, Zones,
+    AUDIT_BASE, Account, Amounts, Bound, Calendar, Place, Rejection, ReservationId, Time, Zones,
 };
 use crate::limiter::{Cursor, Error};
 use crate::policy::{Kind, Limit};
@@ -17,6 +17,7 @@ use crate::wire;
 
 const RESERVATION_PREFIX: &str = "rsv_";
 const CHARGE_PREFIX: &str = "chg_";
+const AUDIT_PREFIX: &str = "aud_";
 const DEFAULT_PAGE: usize = 100;
 const MAX_PAGE: usize = 1000;
 
@@ -74,13 +75,26 @@ pub fn counts(amounts: &Amounts) -> BTreeMap<String, u64> {
         .collect()
 }
 
-/// Ids sort as their charges do.
+/// Of a charge, or of an entry of the audit trail. Ids sort as their lines do.
 pub fn charge_id(Cursor { number, cluster }: Cursor) -> String {
-    format!("{CHARGE_PREFIX}{number:016x}{cluster:016x}")
+    match number.checked_sub(AUDIT_BASE) {
+        None => format!("{CHARGE_PREFIX}{number:016x}{cluster:016x}"),
+        Some(number) => format!("{AUDIT_PREFIX}{number:016x}{cluster:016x}"),
+    }
 }
 
 pub fn parse_charge_id(text: &str) -> Result<Cursor, Error> {
-    let digits = text.strip_prefix(CHARGE_PREFIX).filter(|it| it.len() == 32);
+    parse_line_id(CHARGE_PREFIX, text)
+}
+
+pub fn parse_audit_id(text: &str) -> Result<Cursor, Error> {
+    let mut cursor = parse_line_id(AUDIT_PREFIX, text)?;
+    cursor.number = cursor.number.saturating_add(AUDIT_BASE);
+    Ok(cursor)
+}
+
+fn parse_line_id(prefix: &str, text: &str) -> Result<Cursor, Error> {
+    let digits = text.strip_prefix(prefix).filter(|it| it.len() == 32);
     let id = digits.and_then(|it| u128::from_str_radix(it, 16).ok());
     let id = id.ok_or_else(|| Error::Invalid("after: not a cursor that a page gave".to_owned()))?;
     Ok(Cursor {
@@ -135,6 +149,10 @@ pub fn take_page(query: &mut wire::Keys) -> Result<(Option<u128>, usize), Error>
 pub fn take(query: &mut wire::Keys, name: &str) -> Option<String> {
     let position = query.0.iter().position(|pair| pair.0 == name)?;
     Some(query.0.remove(position).1)
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 pub fn cursor(position: u128) -> String {

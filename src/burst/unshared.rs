@@ -7,9 +7,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::ledger::{
-    Account, Accounts, Counters, Demand, Ending, Found, HeldAmount, Ledger, Refusal, Rejection,
-    ReservationId, Standing, TableId, Time, new_counters,
+    Account, Accounts, Counters, Demand, Ending, Found, HeldAmount, Key, Ledger, Refusal,
+    Rejection, ReservationId, Standing, TableId, Time, new_counters,
 };
+use crate::policy::ACCOUNT_KEY;
 
 const SWEEP_STEP: usize = 8192;
 
@@ -133,6 +134,10 @@ impl Unshared {
             let Some(index) = ledger.limit_of(*id) else {
                 return false;
             };
+            // An erasure waits for each holder's next report, and this comes before that.
+            if ledger.policy().limits[index].per == [ACCOUNT_KEY] {
+                (ledger.erasing()).for_each(|(id, _)| drop(counters.remove(&Key::from_iter([id]))));
+            }
             while budget > 0
                 && let Some(key) = counters.first_due(now).cloned()
             {

@@ -16,7 +16,7 @@ use super::transport::message::{ChangeResult, Refused};
 use super::{Unavailable, time};
 use crate::env::clock::{Instant, timeout};
 use crate::env::threads::Thread;
-use crate::ledger::{Command, Executed, Frozen, Ledger, Now, PolicyText, Segment, Time};
+use crate::ledger::{Command, Executed, Frozen, Ledger, Members, Now, PolicyText, Segment, Time};
 use crate::storage::{Journal, MemberState, NodeId, Store};
 
 #[derive(Clone)]
@@ -114,6 +114,15 @@ impl Consensus {
 
     pub fn status(&self) -> Status {
         self.observer.status()
+    }
+
+    /// As this node's log has them, without those that are leaving.
+    pub fn members(&self) -> Members {
+        self.observer.members()
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.observer.votes.own().is_some()
     }
 
     /// The id of this node's data directory.

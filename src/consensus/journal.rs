@@ -1,5 +1,5 @@
 //! Keeping this node's journal as its ledger says it should be: written, indexed, no longer than is
-//! kept, and with its holes filled from the other members.
+//! kept, with its holes filled from the other members, and with no line of an erased account.
 
 use std::io;
 use std::ops::Range;
@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::raft::Replica;
 use super::transport::message::{Reply, Rpc};
 use super::transport::{Peers, allowance};
-use crate::env::clock::sleep;
+use crate::env::clock::{Instant, sleep};
 use crate::env::landmark;
 use crate::ledger::{Manifest, Segment};
 use crate::storage::on_disk;
@@ -18,6 +18,9 @@ use crate::storage::on_disk;
 /// What is appended meanwhile shares a write. A reader does not wait for it.
 const WRITE_AFTER: Duration = Duration::from_millis(100);
 const TEND_EVERY: Duration = Duration::from_secs(1);
+/// Scrubbing reads the whole journal, so it rests for this many times as long as it took, up to an hour.
+const SCRUB_REST_TIMES: u32 = 10;
+const MAX_SCRUB_REST: Duration = Duration::from_secs(3600);
 const CALL_TIMEOUT: Duration = Duration::from_secs(1);
 const REPLY_BYTES: usize = 1 << 20;
 
@@ -47,20 +50,56 @@ impl Keeper {
     }
 
     pub async fn tend(self: Arc<Self>) {
-        loop {
-            self.tend_once().await.ok();
-            sleep(TEND_EVERY).await;
-        }
+        let tend = async {
+            loop {
+                self.tend_once().await.ok();
+                sleep(TEND_EVERY).await;
+            }
+        };
+        let scrub = async {
+            loop {
+                let started = Instant::now();
+                self.scrub().await.ok();
+                let rest = started.elapsed() * SCRUB_REST_TIMES;
+                sleep(rest.clamp(TEND_EVERY, MAX_SCRUB_REST)).await;
+            }
+        };
+        futures_util::future::join(tend, scrub).await;
     }
 
-    /// The manifest, with all of it written that this node was given.
-    async fn survey(&self) -> io::Result<Manifest> {
+    /// A start knows of no segment that it is scrubbed, so it reads those from before the last erasure once.
+    async fn scrub(&self) -> io::Result<()> {
+        let journal = &self.replica.journal;
+        let (index, erased, segments) = {
+            let ledger = self.replica.try_read();
+            let Some(ledger) = ledger.filter(|it| it.erased_index() > 0) else {
+                return Ok(());
+            };
+            let (index, erased) = (ledger.erased_index(), ledger.erased());
+            let due = (ledger.segments())
+                .filter(|it| erased.reaches(it.first) && !journal.is_scrubbed(it, index));
+            let due = Vec::from_iter(due.map(|it| it.first));
+            (index, erased, due)
+        };
+        for segment in segments {
+            let (journal, erased) = (journal.clone(), erased.clone());
+            let scrub = move || {
+                journal.flush()?;
+                journal.scrub(segment, &erased, index)
+            };
+            on_disk(scrub).await?;
+        }
+        Ok(())
+    }
+
+    /// The manifests, with all of them written that this node was given.
+    async fn survey(&self) -> io::Result<[Manifest; 2]> {
         let replica = self.replica.clone();
         let survey = on_disk(move || {
-            let manifest = replica.read().journal().clone();
+            let manifests = replica.read().manifests().map(Manifest::clone);
             replica.journal.flush()?;
-            replica.journal.prune(manifest.dropped())?;
-            Ok(manifest)
+            (replica.journal).prune(manifests.each_ref().map(Manifest::dropped))?;
+            Ok(manifests)
         });
         survey.await
     }
@@ -68,16 +107,17 @@ impl Keeper {
     /// How many bytes this node lacks now. `None` if it cannot tell, as while it loads a snapshot.
     pub async fn lack(&self) -> Option<u64> {
         let had_proof = self.replica.proofs.now().is_some();
-        let manifest = self.survey().await.ok().filter(|_| had_proof)?;
-        Some(self.replica.lack(&manifest.segments))
+        let manifests = self.survey().await.ok().filter(|_| had_proof)?;
+        Some((self.replica).lack(manifests.iter().flat_map(|it| &it.segments)))
     }
 
     async fn tend_once(&self) -> io::Result<()> {
-        let (manifest, replica) = (self.survey().await?, &self.replica);
+        let (manifests, replica) = (self.survey().await?, &self.replica);
         let (journal, missing) = (&replica.journal, &replica.missing_journal_bytes);
-        missing.store(replica.lack(&manifest.segments), Ordering::Relaxed);
+        let runs = manifests.iter().map(|it| &it.segments);
+        missing.store(replica.lack(runs.clone().flatten()), Ordering::Relaxed);
         // The newest are the likeliest to be read.
-        for (age, &segment) in manifest.segments.iter().rev().enumerate() {
+        for (age, &segment) in runs.flat_map(|it| it.iter().rev().enumerate()) {
             let before = replica.lack([&segment]);
             if self.mend(&segment).await? != Mended::Whole {
                 continue;
@@ -147,12 +187,11 @@ impl Keeper {
         let piece = on_disk(move || {
             let has_applied = {
                 let ledger = replica.read();
-                let last = ledger
-                    .journal()
-                    .segments
-                    .back()
-                    .map(|it| (it.first, it.bytes));
-                Some((segment, range.end)) <= last || segment <= ledger.journal().dropped()
+                let mut own = ledger.manifests().into_iter().filter(|it| it.owns(segment));
+                own.any(|manifest| {
+                    let last = manifest.segments.back().map(|it| (it.first, it.bytes));
+                    Some((segment, range.end)) <= last || segment <= manifest.dropped()
+                })
             };
             replica.journal.flush()?;
             let piece = replica.journal.piece(segment, range)?;

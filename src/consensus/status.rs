@@ -10,12 +10,12 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant, ServerState};
 
 use super::membership::Me;
-use super::raft::{Raft, Replica};
+use super::raft::{self, Raft, Replica};
 use super::time::{self, PROOF_LIFE, wall};
 use super::transport::message::{Build, NodeStatus, Refused, Reply, Rpc, Traffic};
 use super::transport::{Peer, Peers};
 use super::votes::Votes;
-use crate::ledger::{Format, Time};
+use crate::ledger::{Format, Members, Time};
 use crate::storage::NodeId;
 
 /// A member that takes longer is left out.
@@ -180,6 +180,15 @@ impl Observer {
             format: self.replica.format(),
             clock_skew_ms: (self.replica.proofs.now())
                 .map(|now| wall().0 as i64 - now.earliest.0 as i64),
+        }
+    }
+
+    pub fn members(&self) -> Members {
+        let membership = raft::membership(&self.raft);
+        let staying = membership.nodes().filter(|(_, it)| !it.is_leaving);
+        Members {
+            leader: self.status().leader,
+            nodes: (staying.map(|(id, it)| (it.name.clone(), (*id, it.address.clone())))).collect(),
         }
     }
 

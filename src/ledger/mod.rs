@@ -16,7 +16,7 @@
 //! | [`counter`] | Each kind of limit: when a demand fits, and what a charge does |
 //! | [`state`] | The ledger's records, and the one way to a stored counter |
 //! | [`room`] | The caps on the state, and each account's share of them |
-//! | [`lending`], [`query`] | Shares, and reads |
+//! | [`lending`], [`query`], [`traces`] | Shares, reads, and the search for what an erasure removes |
 //! | [`apply`] | What each command does |
 //! | [`format`](mod@format) | Entries and snapshots as bytes, in this format and the earlier ones |
 //!
@@ -27,6 +27,7 @@
 //! - **An admission never takes a limit over**, even if every share that is out is spent in full.
 //! - **A refusal changes no counter.** Only work that is already done is charged whether it fits or not.
 //! - **Every change of what a quota has confirmed is a [`Charge`]**, which apply gives out for the journal.
+//! - **Every change that a token makes is one [`Change`]**, which it gives out for the audit trail.
 //! - **A proposal is applied at most once, and a reservation ends once**, unless it expires first.
 //! - **Cluster time goes back only when a leap is undone.**
 //!
@@ -49,10 +50,14 @@ mod state;
 mod table;
 #[cfg(test)]
 pub mod tests;
+mod traces;
 mod value;
 
 pub use self::apply::Applied;
 pub use self::command::batch::{Answer, Batch, Executed, Proposal};
+pub use self::command::operating::{
+    Action, Erase, MemberChange, MemberStep, Members, PolicyEdit, PolicySettings, Trace,
+};
 pub use self::command::outcome::{
     Accounts, Adjusted, Admission, Decision, Granted, Outcome, Place, Refusal, Rejection, Replay,
     Settled, Usage, Verdict,
@@ -71,16 +76,20 @@ pub use self::format::snapshot::{Frozen, Loader};
 pub use self::format::v1::Proposal as ProposalV1;
 pub use self::query::{Bound, Row};
 pub use self::room::Holding;
+pub use self::state::audit::{Change, Value};
 pub use self::state::counters::Counters;
+pub use self::state::erasures::Erased;
 pub use self::state::holders::RECALL_WAIT_MS;
 pub use self::state::journal::{Append, Manifest, Segment};
 pub use self::state::leap::{LEAP_MS, Leap, Undoable};
 pub use self::state::outbox::{Event, News, ReceiverHealth, Spending, UNREACHABLE_AFTER};
 pub use self::state::reservation::Reservation;
+pub use self::state::versions::PolicyVersion;
 pub use self::state::{Ledger, Records};
+pub use self::value::access::{Ban, IssuedToken, TokenHash};
 pub use self::value::account::{Account, Named, Scheduled};
 pub use self::value::calendar::Calendar;
-pub use self::value::charge::{Block, Charge, ChargeKind};
+pub use self::value::charge::{AUDIT_BASE, Block, Charge, ChargeKind, Line};
 pub use self::value::codec;
 pub use self::value::format::Format;
 pub use self::value::grant::{Grant, GrantTerms, ROLLOVER_PREFIX};

@@ -339,6 +339,14 @@ impl Ledger {
         self.open.get(&id)
     }
 
+    /// The operation of a reservation that can still be settled.
+    pub fn operation_of(&self, id: ReservationId) -> Result<Option<Arc<str>>, Rejection> {
+        let late = || self.ended.get(&id).map(|it| it.late.as_ref());
+        let found = self.open.get(&id).map(Some).or_else(late);
+        let found = found.ok_or(Rejection::UnknownReservation)?;
+        Ok(found.map(|it| it.operation.clone()))
+    }
+
     pub fn open_reservations(&self) -> View<ReservationId, Arc<Reservation>> {
         self.open.view().clone()
     }

@@ -32,7 +32,7 @@ pub struct Holding {
 
 impl Ledger {
     /// Of all tables but the limits'.
-    fn other_holdings(&self) -> [&Holdings; 9] {
+    fn other_holdings(&self) -> [&Holdings; 11] {
         [
             self.open.holdings(),
             self.ended.holdings(),
@@ -43,6 +43,8 @@ impl Ledger {
             self.grant_ids.holdings(),
             self.settings.accounts.holdings(),
             self.settings.billing.holdings(),
+            self.bans.table.holdings(),
+            self.erasures.done.holdings(),
         ]
     }
 

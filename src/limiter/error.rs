@@ -22,6 +22,11 @@ pub enum Error {
     },
     UnknownAccount,
     UnknownOverride,
+    UnknownVersion,
+    /// The policy is at this version, which is none of those that the caller expects.
+    PolicyChanged(u64),
+    /// The caller's token does not allow it, and the message says why.
+    Forbidden(String),
     ForeignCursor,
     /// The message says from when the journal is whole.
     JournalTrimmed(String),

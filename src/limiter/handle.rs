@@ -84,6 +84,25 @@ impl LedgerHandle {
         self.submit_for(None, command, deadline).await
     }
 
+    /// For an operator's change, which the audit trail is to have under the token's name `by`.
+    pub async fn submit_by(
+        &self,
+        by: &str,
+        command: Command,
+        deadline: Instant,
+    ) -> Result<(Outcome, Place), Error> {
+        let is_audited = self.read()?.format().audits();
+        let command = match is_audited {
+            true => Command::By {
+                by: by.into(),
+                edit: None,
+                command: command.into(),
+            },
+            false => command,
+        };
+        self.submit(command, deadline).await
+    }
+
     /// Has the ledger carry out a command, trying again for as long as shares are on their way back.
     pub async fn submit_for(
         &self,
@@ -120,7 +139,7 @@ impl LedgerHandle {
 
     /// Waits until every holder has answered the recalls so far, or has had its time. Says whether
     /// there was any to wait for, which in format 1 there never is.
-    async fn await_answers(&self, deadline: Instant) -> bool {
+    pub async fn await_answers(&self, deadline: Instant) -> bool {
         let mut applied = self.consensus.applied();
         let recalls = self.consensus.ledger().holders().recalls;
         let is_awaited =

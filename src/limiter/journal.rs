@@ -59,7 +59,7 @@ pub struct Charges {
     searches: Arc<Semaphore>,
 }
 
-fn cursor(manifest: &Manifest, number: u64) -> Cursor {
+pub(super) fn cursor(manifest: &Manifest, number: u64) -> Cursor {
     Cursor {
         number,
         cluster: manifest.cluster_of(number),
@@ -154,7 +154,9 @@ impl Charges {
             let turn = turn.map_err(|_| Unavailable::Overloaded)?;
             let (journal, known, asked) =
                 (consensus.journal().clone(), manifest.clone(), query.clone());
-            let searched = blocking(move || (search(&journal, &known, &asked), drop(turn)).0).await;
+            let erased = self.ledger.read()?.erased();
+            let searched =
+                blocking(move || (search(&journal, &known, &erased, &asked), drop(turn)).0).await;
             let found = searched
                 .map_err(|_| Error::ShuttingDown)?
                 .map_err(|error| {

@@ -2,11 +2,12 @@
 //!
 //! A request is decided by [`crate::burst`] if it can be, and by the ledger otherwise. Either way the
 //! node must hold a quorum proof when it decides, and again when it answers. [`handle`] sees to that
-//! for the rest: [`decide`], [`read`], [`admin`], the [`journal`], the [`export`], [`overview`] and the [`outbox`].
+//! for the rest: [`decide`], [`read`], [`admin`], the [`journal`], the [`audit`] trail, the [`export`], [`overview`] and the [`outbox`].
 //!
 //! Locks are taken in one order: the ledger, then the burst state, then the waiting lines.
 
 mod admin;
+mod audit;
 mod bounds;
 mod decide;
 mod error;
@@ -18,6 +19,7 @@ mod outbox;
 mod overview;
 mod read;
 mod reporter;
+mod sandbox;
 mod turns;
 mod upgrade;
 
@@ -28,7 +30,9 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 
 use self::admin::Admin;
-pub use self::admin::{Adjusting, Overridden};
+pub use self::admin::{Adjusting, Expected, Overridden};
+use self::audit::Audit;
+pub use self::audit::Audited;
 pub use self::bounds::{instant, short_text};
 pub use self::decide::{Charging, Decisions, Metering, Part, Request, Retry, Settling};
 pub use self::error::{Cursor, Error, Pending};
@@ -42,6 +46,7 @@ pub use self::overview::TRAFFIC_SECONDS;
 use self::overview::{Activity, Overview};
 use self::read::Reads;
 use self::reporter::{Alarm, Reporter};
+pub use self::sandbox::Sandbox;
 use self::turns::Turns;
 use crate::consensus::{self, Consensus, Host};
 use crate::env::clock::sleep;
@@ -60,6 +65,7 @@ pub struct Limiter {
     pub reads: Reads,
     pub admin: Admin,
     pub charges: Charges,
+    pub audit: Audit,
     pub exports: Exports,
     pub overview: Overview,
     pub events: Arc<Events>,
@@ -99,6 +105,7 @@ impl Limiter {
             },
             admin: Admin::new(ledger.clone()),
             charges: Charges::new(ledger.clone()),
+            audit: Audit::new(ledger.clone()),
             exports: Exports::new(ledger.clone()),
             overview: Overview::new(ledger.clone()),
             events: Arc::new(Events {
@@ -144,9 +151,9 @@ impl Limiter {
         }
     }
 
-    /// Reports spending and answers recalls, for as long as it is polled.
+    /// Reports spending, answers recalls and finishes what operators have begun, for as long as it is polled.
     pub async fn report(self: Arc<Self>) {
-        self.reporter.run().await;
+        futures_util::future::join(self.reporter.run(), self.admin.tend()).await;
     }
 
     /// Shares the CPU among accounts when it is short, for as long as it is polled.

@@ -12,34 +12,34 @@ use super::reporter::Reporter;
 use super::turns::Purpose;
 use crate::env::clock::{Throttle, throttled};
 use crate::ledger::{
-    Account, Demand, Keys, Ledger, Rejection, Reservation, ReservationId, Settled, Time, Usage,
-    limit_index, operation,
+    Account, Demand, Keys, Ledger, PolicyVersion, Rejection, Reservation, ReservationId, Settled,
+    Time, Usage, limit_index, operation,
 };
 use crate::policy::{ACCOUNT_KEY, Kind, Period, Policy};
 use crate::wire;
 
 /// A stretch of a list, and the position to go on from if there is more.
-pub struct Page<T> {
+pub struct Page<T, Position = u128> {
     pub items: Vec<T>,
-    pub next: Option<u128>,
+    pub next: Option<Position>,
 }
 
-impl<T> Page<T> {
+impl<T, Position: Ord + Clone> Page<T, Position> {
     /// The first `size` items whose positions come after `cursor`. Holds no more than a page at once.
     pub(super) fn of(
-        all: impl Iterator<Item = (u128, T)>,
-        cursor: Option<u128>,
+        all: impl Iterator<Item = (Position, T)>,
+        cursor: Option<Position>,
         size: usize,
-    ) -> Page<T> {
+    ) -> Self {
         let (mut first, mut has_more) = (BTreeMap::new(), false);
-        for (position, item) in all.filter(|(position, _)| Some(*position) > cursor) {
+        for (position, item) in all.filter(|(position, _)| Some(position) > cursor.as_ref()) {
             first.insert(position, item);
             if first.len() > size {
                 first.pop_last();
                 has_more = true;
             }
         }
-        let next = first.keys().next_back().copied().filter(|_| has_more);
+        let next = first.keys().next_back().cloned().filter(|_| has_more);
         Page {
             items: first.into_values().collect(),
             next,
@@ -177,13 +177,22 @@ impl Reads {
             .await
     }
 
-    pub async fn policy(&self) -> Result<Arc<Policy>, Error> {
+    /// With its version.
+    pub async fn policy(&self) -> Result<(u64, Arc<Policy>), Error> {
         self.ledger.catch_up(deadline()).await?;
-        Ok(self.ledger.read()?.policy().clone())
+        let ledger = self.ledger.read()?;
+        Ok((ledger.policy_version(), ledger.policy().clone()))
+    }
+
+    /// The newest first.
+    pub async fn policy_versions(&self) -> Result<Vec<Arc<PolicyVersion>>, Error> {
+        self.ledger.catch_up(deadline()).await?;
+        self.ledger.require_metering("the policy's history")?;
+        Ok(self.ledger.read()?.versions().iter().cloned().collect())
     }
 
     pub async fn counts_forever(&self, limit: &str) -> Result<bool, Error> {
-        let policy = self.policy().await?;
+        let (_, policy) = self.policy().await?;
         let kind = &policy.limits[limit_index(&policy, short_text("name", limit)?)?].kind;
         Ok(matches!(kind, Kind::Quota(quota) if quota.period == Period::Forever))
     }

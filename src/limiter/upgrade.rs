@@ -16,7 +16,7 @@ impl LedgerHandle {
         })
     }
 
-    /// Refuses `what`, which is a part of metering, until the cluster has that.
+    /// Refuses `what`, which came with format 2, until the cluster has that.
     pub fn require_metering(&self, what: &'static str) -> Result<(), Error> {
         // An empty or stale replica is at an old format too, and then this fails.
         if self.read()?.format().meters() {

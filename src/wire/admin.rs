@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use super::{Balance, Dropped, Journal, Keys, Place, Reservation, is_default};
+use super::{Balance, Bearer, Dropped, Journal, Keys, Place, Reservation, is_default};
 
 /// One counter.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -160,6 +160,32 @@ pub struct Account {
     pub place: Option<Place>,
 }
 
+/// A page of stored accounts, in the order of their ids.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Accounts {
+    pub accounts: Vec<Account>,
+    /// The `cursor` of the next page, or null on the last.
+    #[schema(required)]
+    pub next_cursor: Option<String>,
+}
+
+/// An account that has been erased.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Erased {
+    /// The keyed hash that stands for its id in the audit trail.
+    pub erased: String,
+    #[serde(flatten)]
+    pub place: Option<Place>,
+}
+
+/// What is left to say of an account that is gone.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(untagged)]
+pub enum Deleted {
+    Account(Account),
+    Erased(Erased),
+}
+
 /// What `PUT /v1/policy` changed or, with `?dry_run=true`, would change.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct PolicyChange {
@@ -208,6 +234,9 @@ pub struct Status {
     /// The last leap of cluster time, while it can be undone and for a week after it was.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub leap: Option<Leap>,
+    /// The caller's own. Absent from a node of version 0.1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<Bearer>,
 }
 
 /// The version of what the cluster stores and computes.

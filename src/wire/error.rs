@@ -34,8 +34,9 @@ codes! {
     WouldWait: 400 "would_wait" "a call in a batch may not wait: send it alone, or with a wait_ms of 0",
     UnknownPlan: 400 "unknown_plan" "the policy has no such plan",
     InvalidPolicy: 400 "invalid_policy" "the policy has the mistakes listed in `problems`",
-    Unauthorized: 401 "unauthorized" "the token is missing or unknown",
-    Forbidden: 403 "forbidden" "this needs an admin token, not a check token",
+    Unauthorized: 401 "unauthorized" "the token is missing, unknown, expired or revoked",
+    Forbidden: 403 "forbidden" "the token's role, or its list of operations, does not allow this",
+    Banned: 403 "banned" "the request has keys that are banned",
     ForeignHost: 403 "foreign_host" "the Host header does not name this machine, and the node has no token: \
         call it as localhost or 127.0.0.1, or start it with --check-token and --admin-token",
     ForeignOrigin: 403 "foreign_origin" "the Origin header is another site's, and the node has no token, \
@@ -47,6 +48,9 @@ codes! {
     UnknownAccount: 404 "unknown_account" "no such account is stored",
     UnknownGrant: 404 "unknown_grant" "it was never made, or it ended over 400 days ago",
     UnknownOverride: 404 "unknown_override" "the counter has no override",
+    UnknownToken: 404 "unknown_token" "no issued token has this name",
+    UnknownBan: 404 "unknown_ban" "no ban has just these keys",
+    UnknownVersion: 404 "unknown_version" "the policy never had this version, or it is no longer kept",
     UnknownMember: 404 "unknown_member" "no member has this name",
     MethodNotAllowed: 405 "method_not_allowed" "this route does not take this method; the Allow header lists those it does",
     BodyTimeout: 408 "body_timeout" "the body did not arrive within 10 s",
@@ -56,6 +60,10 @@ codes! {
     AlreadyReleased: 409 "already_released" "the reservation was released",
     Expired: 409 "expired" "the reservation has expired",
     TooManyGrants: 409 "too_many_grants" "the counter lists 5,000 grants",
+    TokenExists: 409 "token_exists" "an issued token has this name",
+    TooManyTokens: 409 "too_many_tokens" "the cluster has 10,000 issued tokens",
+    TooManyBanShapes: 409 "too_many_ban_shapes" "bans already go by 32 different sets of key names",
+    OpenCluster: 409 "open_cluster" "this node takes calls with no token, so an issued one would guard nothing: start the nodes with --admin-token first",
     WouldDropCounters: 409 "would_drop_counters" "the limits in `drops` would lose live counters",
     WouldOrphanAccounts: 409 "would_orphan_accounts" "accounts have a plan, or override a limit, that the policy lacks",
     UpgradePending: 409 "upgrade_pending" "this needs a newer format, which the members in `held_by` hold back",
@@ -65,6 +73,7 @@ codes! {
     NodeUnsuitable: 409 "node_unsuitable" "that node cannot take this part",
     JournalTrimmed: 410 "journal_trimmed" "the journal no longer reaches back so far; see `keep` and `max_bytes` under [journal]",
     ChargesLost: 410 "charges_lost" "no member has the charges that come next",
+    PolicyChanged: 412 "policy_changed" "the policy is no longer the version in If-Match",
     BodyTooLarge: 413 "body_too_large" "the body is over 64 KiB, a batch over 1 MiB, or a policy over 4 MiB",
     NoQuorum: 503 "no_quorum" "this node cannot reach a majority of the cluster",
     NoPolicy: 503 "no_policy" "the cluster has no policy yet; give it one with `quorate policy apply`",
@@ -98,7 +107,7 @@ impl Code {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct Failure {
-    /// `false` on a 503, so that a caller who reads only this fails closed.
+    /// `false` on a 503 and for a ban, so that a caller who reads only this fails closed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allowed: Option<bool>,
     pub request_id: String,

@@ -7,6 +7,8 @@
 //! `Option` is left out when it is `None`, unless it is marked `schema(required)`: then it is null.
 
 #[cfg(feature = "server")]
+mod access;
+#[cfg(feature = "server")]
 mod admin;
 mod batch;
 mod decision;
@@ -32,7 +34,7 @@ pub use self::error::{Code, Dropped, Failure, Problem};
 pub use self::keys::Keys;
 pub use self::request_id::request_id;
 #[cfg(feature = "server")]
-pub use self::{admin::*, event::*, metering::*};
+pub use self::{access::*, admin::*, event::*, metering::*};
 
 /// The most bytes in a request's body, a policy and a batch aside.
 pub const MAX_BODY_BYTES: usize = 64 << 10;

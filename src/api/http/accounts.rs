@@ -1,50 +1,74 @@
 //! Accounts: their plans, seats and overrides.
 
+use axum::Extension;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
-use crate::api::access::Role::Admin;
+use crate::api::access::Token;
+use crate::api::failure::Failure;
 use crate::api::json::{self, Json, merge};
 use crate::api::route::examples::{account, placed};
-use crate::api::route::{Body, Reply, Route, Segment, Shared, schemas};
+use crate::api::route::{Body, Params, Reply, Route, Segment, Shared, schemas};
 use crate::api::text;
-use crate::ledger::{self, Place, Scheduled};
+use crate::ledger::{self, Digest, Place, Scheduled};
 use crate::policy::LimitValue;
-use crate::wire::{Account, AccountBody, Code::*};
+use crate::wire::Role::{Billing, Read};
+use crate::wire::{Account, AccountBody, Accounts, Code::*, Deleted, Erased};
+
+/// An id may be empty, and a cursor may not.
+const CURSOR_PREFIX: &str = "acc_";
 
 pub fn routes() -> Vec<Route> {
     let overrides = json!({"monthly": 500_000});
     let patched = account(overrides.clone());
     let routes = [
-        Route::new(Admin, "PUT /v1/accounts/{id}", put_account)
+        Route::new(Billing, "PUT /v1/accounts/{id}", put_account)
             .summary("Create or replace an account")
             .takes(json!({"plan": "pro", "seats": 5, "time_zone": "Asia/Tokyo"}))
             .gives("As it is now.", placed(account(json!({}))))
             .leads_to(&["patch_account", "get_account", "delete_account"], "/id")
             .fails([UnknownPlan, CountTooLarge, StateFull, UpgradePending]),
-        Route::new(Admin, "PATCH /v1/accounts/{id}", patch_account)
+        Route::new(Billing, "PATCH /v1/accounts/{id}", patch_account)
             .summary("Create or change an account")
             .takes(json!({"overrides": overrides}))
             .gives("As it is now.", placed(patched.clone()))
             .fails([UnknownPlan, CountTooLarge, StateFull, UpgradePending]),
-        Route::new(Admin, "GET /v1/accounts/{id}", get_account)
+        Route::new(Read, "GET /v1/accounts/{id}", get_account)
             .summary("Read an account")
             .gives("The account.", patched.clone())
             .fails([UnknownAccount]),
-        Route::new(Admin, "DELETE /v1/accounts/{id}", delete_account)
+        Route::new(Read, "GET /v1/accounts", list_accounts)
+            .summary("List accounts")
+            .gives(
+                "A page, in the order of the ids.",
+                json!({"accounts": [patched], "next_cursor": null}),
+            ),
+        Route::new(Billing, "DELETE /v1/accounts/{id}", delete_account)
             .summary("Delete an account")
-            .note("What it has used stays used.")
-            .gives("As it was.", placed(patched))
-            .fails([UnknownAccount]),
+            .note("What it has used stays used, unless it is erased.")
+            .gives(
+                "As it was or, after an erasure, only a hash of its id.",
+                placed(patched),
+            )
+            .fails([UnknownAccount, UpgradePending]),
     ];
     let about = "The value of the key `account`.";
     Vec::from(routes.map(|it| it.in_path(about, schemas::short_text(), "acme")))
 }
 
-async fn put_account(limiter: Shared, id: Segment, body: Body<AccountBody>) -> Reply<Account> {
+async fn put_account(
+    limiter: Shared,
+    token: Extension<Token>,
+    id: Segment,
+    body: Body<AccountBody>,
+) -> Reply<Account> {
     let id = id?.0;
-    let (account, place) = limiter.admin.put_account(&id, body?.0).await?;
+    let (account, place) = limiter
+        .admin
+        .put_account(&id, body?.0, &token.name())
+        .await?;
     Ok(Json(describe(&id, &account, Some(place))))
 }
 
@@ -53,11 +77,17 @@ async fn put_account(limiter: Shared, id: Segment, body: Body<AccountBody>) -> R
 #[schema(value_type = AccountBody)]
 struct AccountPatch(Value);
 
-async fn patch_account(limiter: Shared, id: Segment, body: Body<AccountPatch>) -> Reply<Account> {
+async fn patch_account(
+    limiter: Shared,
+    token: Extension<Token>,
+    id: Segment,
+    body: Body<AccountPatch>,
+) -> Reply<Account> {
     let (id, Json(AccountPatch(patch))) = (id?.0, body?);
     // Merging drops a null, so a misspelt field would vanish unless it is refused first.
     json::parse::<AccountBody>(patch.to_string().as_bytes())?;
-    let patched = limiter.admin.patch_account(&id, |old| {
+    let by = token.name();
+    let patched = limiter.admin.patch_account(&id, &by, |old| {
         let mut new = merge(
             json!(old.map(|old| describe(&id, old, None))),
             patch.clone(),
@@ -91,13 +121,72 @@ async fn get_account(limiter: Shared, id: Segment) -> Reply<Account> {
     Ok(Json(describe(&id, &account, None)))
 }
 
-async fn delete_account(limiter: Shared, id: Segment) -> Reply<Account> {
-    let id = id?.0;
-    let (account, place) = limiter.admin.delete_account(&id).await?;
-    Ok(Json(describe(&id, &account, Some(place))))
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Listing {
+    /// Only those that have this plan.
+    plan: Option<String>,
+    /// Only those whose ids begin so.
+    prefix: Option<String>,
+    /// The `next_cursor` of the page before.
+    cursor: Option<String>,
+    #[schema(schema_with = text::page_size_schema)]
+    limit: Option<usize>,
 }
 
-fn describe(id: &str, account: &ledger::Account, place: Option<Place>) -> Account {
+async fn list_accounts(limiter: Shared, query: Params<Listing>) -> Reply<Accounts> {
+    let query = query?.0;
+    let (_, size) = text::parse_page(None, query.limit)?;
+    let cursor = query.cursor.filter(|it| !it.is_empty()).map(|cursor| {
+        let bytes = cursor
+            .strip_prefix(CURSOR_PREFIX)
+            .map(|it| BASE64_URL_SAFE_NO_PAD.decode(it));
+        let id = bytes.and_then(|it| String::from_utf8(it.ok()?).ok());
+        id.ok_or_else(|| Failure::invalid("cursor: not one that a page gave"))
+    });
+    let (cursor, plan) = (
+        cursor.transpose()?.map(Into::into),
+        query.plan.filter(|it| !it.is_empty()),
+    );
+    let prefix = query.prefix.unwrap_or_default();
+    let page = limiter.admin.accounts(plan, prefix, cursor, size).await?;
+    let accounts = page.items.iter().map(|(id, it)| describe(id, it, None));
+    let cursor = |id: &str| CURSOR_PREFIX.to_owned() + &BASE64_URL_SAFE_NO_PAD.encode(id);
+    Ok(Json(Accounts {
+        accounts: accounts.collect(),
+        next_cursor: page.next.as_deref().map(cursor),
+    }))
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Deleting {
+    /// Also remove all that it has used, and every other trace of its id. It need not be stored.
+    erase: bool,
+}
+
+async fn delete_account(
+    limiter: Shared,
+    token: Extension<Token>,
+    id: Segment,
+    how: Params<Deleting>,
+) -> Reply<Deleted> {
+    let (id, by) = (id?.0, token.name());
+    if how?.erase {
+        let (subject, place) = limiter.admin.erase_account(&id, &by).await?;
+        let (erased, place) = (erased(&subject), Some(text::place(place)));
+        return Ok(Json(Deleted::Erased(Erased { erased, place })));
+    }
+    let (account, place) = limiter.admin.delete_account(&id, &by).await?;
+    Ok(Json(Deleted::Account(describe(&id, &account, Some(place)))))
+}
+
+/// What stands for an erased account.
+pub fn erased(subject: &Digest) -> String {
+    format!("erased:{}", text::hex(subject))
+}
+
+pub fn describe(id: &str, account: &ledger::Account, place: Option<Place>) -> Account {
     let overrides = (account.overrides.iter()).map(|(name, it)| (name.clone(), it.to_json()));
     Account {
         id: id.to_owned(),

@@ -12,7 +12,6 @@ use serde_json::json;
 use utoipa::ToSchema;
 use utoipa::openapi::{ObjectBuilder, Type};
 
-use crate::api::access::Role::Admin;
 use crate::api::failure::Failure;
 use crate::api::json::{self, Json};
 use crate::api::route::examples::{self, CHARGE_ID, MONTH_END};
@@ -22,6 +21,7 @@ use crate::ledger::{Row, Time};
 use crate::limiter::{Filter, Listed};
 use crate::policy::{ACCOUNT_KEY, Limit};
 use crate::text::csv_line;
+use crate::wire::Role::Read;
 use crate::wire::{Charge, Charges, CloudEvent, Code::*, ExportRow, JournalLine, Keys};
 
 const CSV: &str = "text/csv";
@@ -43,12 +43,12 @@ pub fn routes() -> Vec<Route> {
         COLUMNS.join(",")
     );
     vec![
-        Route::new(Admin, "GET /v1/charges", list_charges)
+        Route::new(Read, "GET /v1/charges", list_charges)
             .summary("Read the journal")
             .note("Every node gives the same. A page is empty only at the journal's end.")
             .gives("A page, in the order of the log.", json!({"charges": [examples::charge()], "next_cursor": CHARGE_ID, "has_more": false}))
             .fails([UnknownLimit, ForeignCursor, JournalTrimmed, ChargesLost, JournalUnavailable, UpgradePending]),
-        Route::new(Admin, "GET /v1/export/{name}", export)
+        Route::new(Read, "GET /v1/export/{name}", export)
             .in_path("A quota of the policy.", schemas::short_text(), "monthly")
             .summary("Export a quota's periods")
             .note("One frozen view, in no order. If it cannot be finished, the connection is broken off.")
@@ -67,7 +67,7 @@ enum ChargeFormat {
 }
 
 /// The first is the default.
-fn formats(names: &[&str], about: &str) -> ObjectBuilder {
+pub fn formats(names: &[&str], about: &str) -> ObjectBuilder {
     ObjectBuilder::new()
         .schema_type(Type::String)
         .description(Some(about))

@@ -5,15 +5,15 @@ use serde::Deserialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
-use crate::api::access::Role::{Admin, Check};
 use crate::api::access::{Caller, Token};
 use crate::api::failure::Failure;
 use crate::api::json::Json;
 use crate::api::route::examples::{self, adjusted};
-use crate::api::route::{Body, Detail, Detailed, Params, Reply, Route, Segment, Shared, schemas};
+use crate::api::route::{Body, Params, Reply, Route, Segment, Shared, schemas};
 use crate::api::text;
 use crate::ledger;
 use crate::limiter::{Adjusting, Limiter};
+use crate::wire::Role::{Admin, Billing, Check, Read};
 use crate::wire::{AdjustBody, Adjusted, Balance, Code::*, Counters, Keys, PastPeriod, Usage};
 
 pub fn routes() -> Vec<Route> {
@@ -26,12 +26,13 @@ pub fn routes() -> Vec<Route> {
         Route::new(Check, "GET /v1/usage/{name}", get_usage)
             .summary("Read a counter")
             .gives("The counter.", examples::usage())
-            .fails([UnknownLimit, MissingKey]),
-        Route::new(Admin, "GET /v1/counters/{name}", list_counters)
+            .fails([UnknownLimit, MissingKey, Forbidden]),
+        Route::new(Read, "GET /v1/counters/{name}", list_counters)
             .summary("List a limit's counters")
             .gives("A page, most used first.", page)
             .fails([UnknownLimit]),
         Route::new(Check, "POST /v1/refund", refund)
+            .also(Billing)
             .audited()
             .summary("Give confirmed units back")
             .note("A check token may refund a quota whose period is `forever`, and no other.")
@@ -39,7 +40,7 @@ pub fn routes() -> Vec<Route> {
             .gives(afterwards, adjusted(examples::usage(), 50))
             .fails([UnknownLimit, MissingKey, IdempotencyConflict, StateFull])
             .fails([Forbidden]),
-        Route::new(Admin, "POST /v1/top-up", top_up)
+        Route::new(Billing, "POST /v1/top-up", top_up)
             .summary("Raise a quota for this period")
             .takes_as("TopUpBody", units(500))
             .gives(afterwards, adjusted(examples::raised_usage(), 500))
@@ -60,8 +61,32 @@ pub fn routes() -> Vec<Route> {
     Vec::from(routes.map(|it| it.in_path(about, schemas::short_text(), "monthly")))
 }
 
-async fn get_usage(limiter: Shared, name: Segment, keys: Params<Keys>) -> Reply<Usage> {
-    let usage = limiter.reads.usage(&name?, &keys?.0).await?;
+/// A token with `operations` has to do only with their limits.
+fn admit_limit(limiter: &Limiter, token: &Token, name: &str) -> Result<(), Failure> {
+    let Some(operations) = token.issued().and_then(|it| it.operations.as_ref()) else {
+        return Ok(());
+    };
+    let (_, policy) = limiter.overview.own_policy();
+    let operations = operations.iter().filter_map(|it| policy.operations.get(it));
+    let mut limits = operations.flat_map(|it| policy.limits_at(&it.limits));
+    match limits.any(|it| *it.name == *name) {
+        true => Ok(()),
+        false => Err(Failure::new(
+            Forbidden,
+            "none of the token's operations has this limit",
+        )),
+    }
+}
+
+async fn get_usage(
+    limiter: Shared,
+    token: Extension<Token>,
+    name: Segment,
+    keys: Params<Keys>,
+) -> Reply<Usage> {
+    let name = name?.0;
+    admit_limit(&limiter, &token, &name)?;
+    let usage = limiter.reads.usage(&name, &keys?.0).await?;
     Ok(Json(describe(&limiter, [&usage], true)?.remove(0)))
 }
 
@@ -86,57 +111,59 @@ async fn list_counters(limiter: Shared, name: Segment, query: Params<Listing>) -
     }))
 }
 
-/// An application gives back what its users own; any other refund is an admin's.
+/// An application gives back what its users own; any other refund needs the role `billing`.
 async fn refund(
     limiter: Shared,
     token: Extension<Token>,
     caller: Extension<Caller>,
     body: Body<AdjustBody>,
-) -> Detailed<Adjusted> {
+) -> Reply<Adjusted> {
     let Json(body) = body?;
-    let adjusting = match token.role < Admin {
-        false => Adjusting::Refund,
-        true if limiter.reads.counts_forever(&body.name).await? => Adjusting::OwnRefund,
-        true => return Err(Forbidden.into()),
+    admit_limit(&limiter, &token, &body.name)?;
+    let adjusting = match token.role.includes(Billing) {
+        true => Adjusting::Refund,
+        false if limiter.reads.counts_forever(&body.name).await? => Adjusting::OwnRefund,
+        false => return Err(Forbidden.into()),
     };
-    adjust(&limiter, adjusting, body, &caller).await
+    adjust(&limiter, adjusting, body, &token, &caller).await
 }
 
 async fn top_up(
     limiter: Shared,
+    token: Extension<Token>,
     caller: Extension<Caller>,
     body: Body<AdjustBody>,
-) -> Detailed<Adjusted> {
-    adjust(&limiter, Adjusting::TopUp, body?.0, &caller).await
+) -> Reply<Adjusted> {
+    adjust(&limiter, Adjusting::TopUp, body?.0, &token, &caller).await
 }
 
 async fn reset(
     limiter: Shared,
+    token: Extension<Token>,
     caller: Extension<Caller>,
     body: Body<AdjustBody>,
-) -> Detailed<Adjusted> {
-    adjust(&limiter, Adjusting::Reset, body?.0, &caller).await
+) -> Reply<Adjusted> {
+    adjust(&limiter, Adjusting::Reset, body?.0, &token, &caller).await
 }
 
 async fn adjust(
     limiter: &Limiter,
     adjusting: Adjusting,
     body: AdjustBody,
+    token: &Token,
     caller: &Caller,
-) -> Detailed<Adjusted> {
+) -> Reply<Adjusted> {
     let (adjusted, place) = limiter
         .admin
-        .adjust(adjusting, body, caller.request_id.as_str())
+        .adjust(adjusting, body, caller.request_id.as_str(), &token.name())
         .await?;
     let usage = describe(limiter, [&adjusted.usage], true)?.remove(0);
-    let detail = json!({"name": usage.name, "keys": usage.keys, "units": adjusted.units});
-    let answer = Adjusted {
+    Ok(Json(Adjusted {
         units: adjusted.units,
         replayed: adjusted.replayed,
         usage,
         place: text::place(place),
-    };
-    Ok((Extension(Detail(detail.to_string())), Json(answer)))
+    }))
 }
 
 /// With the keys made fit to be shown, by the policy as it is now.

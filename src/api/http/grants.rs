@@ -1,17 +1,36 @@
 //! Grants and overrides: what one counter has beside its plan.
 
+use std::sync::Arc;
+
 use axum::Extension;
 use serde_json::{Value, json};
 
-use crate::api::access::Role::Admin;
+use crate::api::access::Token;
 use crate::api::failure::Failure;
 use crate::api::json::{Json, merge};
 use crate::api::route::examples::{NOW, placed};
-use crate::api::route::{Body, Detail, Detailed, Params, Reply, Route, Segment, Shared, schemas};
+use crate::api::route::{Body, Params, Reply, Route, Segment, Shared, schemas};
 use crate::api::text;
-use crate::ledger::{GrantTerms, Granted, Place};
+use crate::ledger::{self, GrantTerms, Granted, Place, Time};
 use crate::limiter::{Limiter, Overridden};
+use crate::wire::Role::{Billing, Read};
 use crate::wire::{Code::*, Grant, GrantBody, Grants, Keys, Override, OverrideBody, Overrides};
+
+fn in_query(name: &str, about: &str, schema: Value) -> Value {
+    json!({"name": name, "in": "query", "description": about, "schema": schema})
+}
+
+/// For a list whose other parameters are keys.
+pub fn paged(route: Route) -> Route {
+    let (text, size) = (json!({"type": "string"}), text::page_size_schema().build());
+    route
+        .parameter(in_query(
+            "cursor",
+            "The `next_cursor` of the page before.",
+            text,
+        ))
+        .parameter(in_query("limit", "The most on a page.", json!(size)))
+}
 
 pub fn routes() -> Vec<Route> {
     let (id, end) = ("pay_1042", "2037-01-01T00:00:00.000Z");
@@ -24,22 +43,8 @@ pub fn routes() -> Vec<Route> {
     );
     let own = json!({"keys": {"account": "acme"}, "limit": 2500, "expires_at": end});
     let stored = merge(json!({"name": "monthly"}), own.clone());
-    let in_query = |name: &str, about: &str, schema: Value| json!({"name": name, "in": "query", "description": about, "schema": schema});
-    let paged = |route: Route| {
-        route
-            .parameter(in_query(
-                "cursor",
-                "The `next_cursor` of the page before.",
-                json!({"type": "string"}),
-            ))
-            .parameter(in_query(
-                "limit",
-                "The most on a page.",
-                json!(text::page_size_schema().build()),
-            ))
-    };
     let grants = [
-        Route::new(Admin, "POST /v1/grants", create_grant)
+        Route::new(Billing, "POST /v1/grants", create_grant)
             .summary("Give a counter units beside its allowance")
             .note("A repeat of the id adds nothing, until 400 days after the grant's end.")
             .takes(given)
@@ -53,7 +58,7 @@ pub fn routes() -> Vec<Route> {
                 TooManyGrants,
                 UpgradePending,
             ]),
-        paged(Route::new(Admin, "GET /v1/grants", list_grants))
+        paged(Route::new(Read, "GET /v1/grants", list_grants))
             .parameter(in_query(
                 "name",
                 "Only this quota's. With all its keys, rollovers are listed too.",
@@ -65,30 +70,26 @@ pub fn routes() -> Vec<Route> {
                 json!({"grants": [grant], "next_cursor": null}),
             )
             .fails([UnknownLimit]),
-        Route::new(Admin, "DELETE /v1/grants/{id}", void_grant)
+        Route::new(Billing, "DELETE /v1/grants/{id}", void_grant)
             .in_path("As it was given.", schemas::short_text(), id)
             .summary("Void what is left of a grant")
             .gives("The grant afterwards.", placed(voided))
             .fails([UnknownGrant, UpgradePending]),
     ];
     let overrides = [
-        Route::new(Admin, "PUT /v1/overrides/{name}", put_override)
+        Route::new(Billing, "PUT /v1/overrides/{name}", put_override)
             .summary("Give one counter a value of its own")
             .takes(own)
             .gives("As it is now.", placed(stored.clone()))
             .fails([UnknownLimit, MissingKey, UpgradePending]),
-        paged(Route::new(
-            Admin,
-            "GET /v1/overrides/{name}",
-            list_overrides,
-        ))
-        .summary("List a limit's overrides")
-        .gives(
-            "A page of those that have the keys given.",
-            json!({"overrides": [stored], "next_cursor": null}),
-        )
-        .fails([UnknownLimit]),
-        Route::new(Admin, "DELETE /v1/overrides/{name}", delete_override)
+        paged(Route::new(Read, "GET /v1/overrides/{name}", list_overrides))
+            .summary("List a limit's overrides")
+            .gives(
+                "A page of those that have the keys given.",
+                json!({"overrides": [stored], "next_cursor": null}),
+            )
+            .fails([UnknownLimit]),
+        Route::new(Billing, "DELETE /v1/overrides/{name}", delete_override)
             .summary("Take a counter's own value away")
             .gives("As it was.", placed(stored))
             .fails([UnknownLimit, MissingKey, UnknownOverride, UpgradePending]),
@@ -98,15 +99,17 @@ pub fn routes() -> Vec<Route> {
     grants.into_iter().chain(overrides).collect()
 }
 
-async fn create_grant(limiter: Shared, body: Body<GrantBody>) -> Detailed<Grant> {
-    let (granted, place) = limiter.admin.grant(body?.0).await?;
-    let grant = describe(&limiter, granted, Some(place))?;
-    let detail = json!({"id": grant.id, "name": grant.name, "keys": grant.keys, "units": grant.units, "replayed": grant.replayed});
-    Ok((Extension(Detail(detail.to_string())), Json(grant)))
+async fn create_grant(
+    limiter: Shared,
+    token: Extension<Token>,
+    body: Body<GrantBody>,
+) -> Reply<Grant> {
+    let (granted, place) = limiter.admin.grant(body?.0, &token.name()).await?;
+    describe(&limiter, granted, Some(place)).map(Json)
 }
 
-async fn void_grant(limiter: Shared, id: Segment) -> Reply<Grant> {
-    let (granted, place) = limiter.admin.void(&id?).await?;
+async fn void_grant(limiter: Shared, token: Extension<Token>, id: Segment) -> Reply<Grant> {
+    let (granted, place) = limiter.admin.void(&id?, &token.name()).await?;
     describe(&limiter, granted, Some(place)).map(Json)
 }
 
@@ -129,15 +132,16 @@ async fn list_grants(limiter: Shared, query: Params<Keys>) -> Reply<Grants> {
 }
 
 fn describe(limiter: &Limiter, granted: Granted, place: Option<Place>) -> Result<Grant, Failure> {
-    let Granted {
-        limit,
-        keys,
-        grant,
-        now,
-        replayed,
-    } = granted;
-    let mut keys = text::keys(keys.iter());
+    let mut keys = text::keys(granted.keys.iter());
     limiter.reads.mask([&mut keys])?;
+    Ok(Grant {
+        replayed: granted.replayed,
+        place: place.map(text::place),
+        ..describe_grant(granted.limit, keys, &granted.grant, granted.now)
+    })
+}
+
+pub fn describe_grant(name: Arc<str>, keys: Keys, grant: &ledger::Grant, now: Time) -> Grant {
     let (remaining, start) = (grant.remaining(now), grant.start());
     let voided = grant.unused() * u64::from(grant.voided_at.is_some());
     let expired = grant.unused() - remaining - voided;
@@ -148,10 +152,10 @@ fn describe(limiter: &Limiter, granted: Granted, place: Option<Place>) -> Result
         expires_at,
         note,
         ..
-    } = grant.terms;
-    Ok(Grant {
+    } = grant.terms.clone();
+    Grant {
         id,
-        name: limit,
+        name,
         keys,
         units,
         spent: grant.spent,
@@ -164,55 +168,63 @@ fn describe(limiter: &Limiter, granted: Granted, place: Option<Place>) -> Result
         expires_at: text::end(expires_at),
         voided_at: grant.voided_at.map(text::instant),
         note,
-        replayed,
-        place: place.map(text::place),
-    })
+        replayed: false,
+        place: None,
+    }
 }
 
 async fn put_override(
     limiter: Shared,
+    token: Extension<Token>,
     name: Segment,
     body: Body<OverrideBody>,
-) -> Detailed<Override> {
-    detailed(&limiter, limiter.admin.put_override(&name?, body?.0).await?)
+) -> Reply<Override> {
+    let (new, place) = limiter
+        .admin
+        .put_override(&name?, body?.0, &token.name())
+        .await?;
+    masked(&limiter, new, Some(place)).map(Json)
 }
 
-async fn delete_override(limiter: Shared, name: Segment, keys: Params<Keys>) -> Detailed<Override> {
-    detailed(
-        &limiter,
-        limiter.admin.delete_override(&name?, &keys?.0).await?,
-    )
-}
-
-fn detailed(limiter: &Limiter, (overridden, place): (Overridden, Place)) -> Detailed<Override> {
-    let mut answer = describe_override(limiter, overridden)?;
-    let detail = Detail(json!(answer).to_string());
-    answer.place = Some(text::place(place));
-    Ok((Extension(detail), Json(answer)))
+async fn delete_override(
+    limiter: Shared,
+    token: Extension<Token>,
+    name: Segment,
+    keys: Params<Keys>,
+) -> Reply<Override> {
+    let (old, place) = limiter
+        .admin
+        .delete_override(&name?, &keys?.0, &token.name())
+        .await?;
+    masked(&limiter, old, Some(place)).map(Json)
 }
 
 async fn list_overrides(limiter: Shared, name: Segment, query: Params<Keys>) -> Reply<Overrides> {
     let mut keys = query?.0;
     let (cursor, size) = text::take_page(&mut keys)?;
     let page = limiter.admin.overrides(&name?, &keys, cursor, size).await?;
-    let overrides = page
-        .items
-        .into_iter()
-        .map(|it| describe_override(&limiter, it));
+    let overrides = page.items.into_iter().map(|it| masked(&limiter, it, None));
     Ok(Json(Overrides {
         overrides: overrides.collect::<Result<_, _>>()?,
         next_cursor: page.next.map(text::cursor),
     }))
 }
 
-fn describe_override(limiter: &Limiter, overridden: Overridden) -> Result<Override, Failure> {
-    let mut keys = text::keys(overridden.keys.iter());
+fn masked(limiter: &Limiter, it: Overridden, place: Option<Place>) -> Result<Override, Failure> {
+    let mut keys = text::keys(it.keys.iter());
     limiter.reads.mask([&mut keys])?;
     Ok(Override {
-        name: overridden.limit,
-        keys,
-        limit: overridden.value.allowance.to_json(),
-        expires_at: text::end(overridden.value.expires_at),
-        place: None,
+        place: place.map(text::place),
+        ..describe_override(it.limit, keys, &it.value)
     })
+}
+
+pub fn describe_override(name: Arc<str>, keys: Keys, value: &ledger::Override) -> Override {
+    Override {
+        name,
+        keys,
+        limit: value.allowance.to_json(),
+        expires_at: text::end(value.expires_at),
+        place: None,
+    }
 }

@@ -125,6 +125,7 @@ pub fn status() -> Value {
         "version": env!("CARGO_PKG_VERSION"), "term": 1, "applied_index": 812,
         "checkpoint_index": 0, "purged_index": 0, "policy_version": 1,
         "format": {"active": 2, "newest": 2, "held_by": []},
+        "token": {"name": "anonymous", "role": "admin"},
         "journal": {"enabled": true, "charges": 812, "bytes": 96_400, "max_bytes": 4_u64 << 30, "oldest_at": NOW, "missing_bytes": 0},
         "records": {
             "total": 5, "max": 20_000_000, "counters": 2, "accounts": 1,

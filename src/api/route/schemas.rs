@@ -6,13 +6,13 @@ use utoipa::ToSchema;
 use utoipa::openapi::{RefOr, Schema};
 
 use crate::api::json::merge;
-use crate::ledger::ChargeKind;
+use crate::ledger::{Action, ChargeKind};
 use crate::policy::{
     KINDS, MAX_ACCOUNT_TYPE_BYTES, MAX_COUNT, MAX_KEY_BYTES, MAX_KEYS, MAX_SECRET_BYTES,
     MAX_TTL_MS, MAX_WAIT_MS, MAX_WINDOW_MS,
 };
 use crate::wire::names::{MAX_ADDRESS_BYTES, MAX_NAME_BYTES};
-use crate::wire::{MAX_BATCH_CALLS, MAX_LABEL_BYTES, MAX_LABELS};
+use crate::wire::{MAX_BAN_MS, MAX_BATCH_CALLS, MAX_LABEL_BYTES, MAX_LABELS};
 
 pub const METHOD_PATTERN: &str = "^[A-Za-z0-9_-]+$";
 
@@ -93,6 +93,9 @@ fn narrowings() -> Value {
             "id": {"minLength": 1, "maxLength": MAX_LABEL_BYTES}, "name": short, "note": label,
             "units": {"minimum": 1, "maximum": MAX_COUNT}, "priority": {"minimum": i32::MIN, "maximum": i32::MAX},
         },
+        "BanBody": {"ttl_ms": {"minimum": 1, "maximum": MAX_BAN_MS}, "note": label},
+        "AuditEntry": {"at": time, "action": {"enum": Action::NAMES}},
+        "PolicyVersion": {"at": time},
         "OverrideBody": {"limit": named("Allowance")},
         "Override": {"limit": named("Allowance")},
         "Charge": {"at": time, "type": {"enum": ChargeKind::NAMES}},

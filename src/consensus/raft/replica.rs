@@ -14,7 +14,7 @@ use crate::consensus::proposal::Submissions;
 use crate::consensus::time::{LastStamp, Proofs};
 use crate::env::clock::Moment;
 use crate::env::landmark;
-use crate::env::threads::Background;
+use crate::env::threads::{Background, discard};
 use crate::ledger::{
     Applied, Batch, Command, Format, Frozen, Incarnation, Ledger, PolicyText, Segment, Zones, codec,
 };
@@ -232,7 +232,7 @@ impl Replica {
         drop(ledger);
         if !applied.discarded.is_empty() {
             // Freeing a table takes time in proportion to its counters.
-            Background::start(move || drop(applied.discarded)).ok();
+            discard(applied.discarded);
         }
         if applied.recalls > 0 {
             (self.notice)(Notice::Recalls(applied.recalls));
@@ -289,7 +289,7 @@ impl Replica {
         let index = checkpoint.meta().index();
         *self.membership.lock() = membership(checkpoint.meta());
 
-        let missing = self.lack(&new.journal().segments);
+        let missing = self.lack(new.segments());
         self.missing_journal_bytes.store(missing, Ordering::Relaxed);
 
         let mut ledger = self.ledger.write();

@@ -126,7 +126,7 @@ impl Ledger {
         if let Some(idempotency) = idempotency {
             let mut record = IdempotencyRecord::new(
                 idempotency,
-                demand.tenant,
+                (&rules, rules.asker(keys, &[index])),
                 units,
                 &Admission::default(),
                 now,

@@ -311,7 +311,8 @@ impl Ledger {
             admission.reservation = Some((reserve.id, expires_at));
         }
         if let Some(idempotency) = request.idempotency {
-            let record = IdempotencyRecord::new(idempotency, tenant(), part.cost, &admission, now);
+            let asker = (&**rules, part.asker(rules));
+            let record = IdempotencyRecord::new(idempotency, asker, part.cost, &admission, now);
             self.idempotency.insert(&idempotency.key, record);
         }
         Ok(admission)

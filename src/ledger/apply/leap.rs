@@ -13,7 +13,7 @@ use crate::ledger::state::leap::{Kept, KeptId, KeptTable, MAX_LEAPS};
 use crate::ledger::state::loans::Loan;
 use crate::ledger::table::Record;
 use crate::ledger::{
-    ChargeKind, Demand, Digest, Key, LEAP_MS, Leap, Ledger, Reservation, ReservationId, Stamp,
+    Ban, ChargeKind, Demand, Digest, Key, LEAP_MS, Leap, Ledger, Reservation, ReservationId, Stamp,
     Tenant, Time,
 };
 use crate::policy::{ACCOUNT_KEY, Kind, MAX_TTL_MS};
@@ -125,6 +125,8 @@ impl Ledger {
         };
 
         self.journal.turn_back(now);
+        self.trail.manifest.turn_back(now);
+        self.turn_back_bans(turn);
         self.turn_back_edits_and_quotas(turn);
         self.turn_back_accounts(&mut kept, now);
         self.turn_back_lending(now);
@@ -207,6 +209,20 @@ impl Ledger {
                 self.store_account(id, Some(&old)).ok();
             }
         }
+    }
+
+    /// A ban that was made during the leap lasts as long as was asked.
+    fn turn_back_bans(&mut self, turn: Turn) {
+        let is_new = |ban: &Ban| ban.created_at > turn.now;
+        self.bans.table.edit_where(is_new, |_, ban| {
+            let back_ms = ban.created_at.since(turn.real(ban.created_at));
+            ban.created_at = ban.created_at.minus(back_ms);
+            if ban.expires_at != Time::NEVER {
+                ban.expires_at = ban.expires_at.minus(back_ms);
+            }
+        });
+        (self.erasures.done).edit_where(|it| it.at > turn.now, |_, it| it.at = turn.real(it.at));
+        (self.trail.intended.iter_mut()).for_each(|it| it.0 = turn.real(it.0));
     }
 
     fn turn_back_lending(&mut self, now: Time) {

@@ -1,7 +1,10 @@
 //! Applying a log entry: move the time on, end what is due, and execute each new proposal's commands.
 
+mod access;
 mod adjust;
+mod audit;
 mod decide;
+mod erase;
 mod events;
 mod extend;
 mod grants;
@@ -15,6 +18,7 @@ use std::sync::Arc;
 
 use super::lending::REPORT_GRACE_MS;
 use super::state::Discarded;
+use super::state::audit::Trail;
 use super::{
     Answer, Append, Batch, Command, Executed, Incarnation, Ledger, Outcome, Place, Rejection,
     Stamp, Time,
@@ -80,9 +84,14 @@ impl Ledger {
         self.has_noted_grower = false;
         let discarded = std::mem::take(&mut self.discarded);
         let (settings, steady) = (self.policy().journal(), at.minus(self.rules().undoable_ms));
-        let appended = self.journal.append(&self.charges, index, at, settings);
+        let mut appended = self.journal.append(&self.charges, index, at, settings);
         self.journal.trim(steady, settings);
         self.charges.clear();
+        let (trail, settings) = (&mut self.trail.manifest, Trail::settings(settings));
+        appended.extend(trail.append(&self.changes, index, at, settings));
+        trail.trim(steady, settings);
+        self.changes.clear();
+        self.note_erasing_entry(index, batch);
         Applied {
             appended,
             answers,
@@ -98,6 +107,7 @@ impl Ledger {
         asker: Incarnation,
         is_mine: bool,
     ) -> Result<Outcome, Rejection> {
+        self.check_erasing(command)?;
         match command {
             Command::Seed { policy, salt } => self.seed(policy, *salt),
             Command::Decide(request) if request.record.is_some() => self.record(request),
@@ -116,7 +126,7 @@ impl Ledger {
                 Ok(Outcome::Done)
             }
             Command::PreparePolicy(_) => Ok(Outcome::Done),
-            Command::SetPolicy { text, force } => self.set_policy(text.policy(), *force),
+            Command::SetPolicy { text, force } => self.set_policy(text.policy(), *force, None),
             Command::SetAccount {
                 id,
                 account,
@@ -136,6 +146,17 @@ impl Ledger {
                 self.outbox.note(delivery);
                 Ok(Outcome::Done)
             }
+            Command::By { by, edit, command } => match (edit, &**command) {
+                (Some(edit), Command::SetPolicy { text, force }) => {
+                    self.set_policy_by(by, edit, (text, *force))
+                }
+                _ => self.audited(by, command, |it| it.execute(command, asker, is_mine)),
+            },
+            Command::IssueToken(hash, token) => self.issue_token(*hash, token),
+            Command::RevokeToken { by, name } => self.revoke_token(by, name),
+            Command::SetBan { by, keys, terms } => self.set_ban(by, keys, terms.as_ref()),
+            Command::Erase(step) => self.erase(step),
+            Command::Members(step) => self.note_members(step),
         }
     }
 
@@ -149,6 +170,10 @@ impl Ledger {
             if quotas.iter().any(|it| self.tables[*it].counters.len() > 0) {
                 self.journal.lack(self.stamp.now);
             }
+            if self.policy_version > 0 {
+                let text = &self.settings.rules.policy.text;
+                self.versions.push(self.policy_version, None, None, text);
+            }
             // Format 1 has kept nothing by which to undo a leap that its entries have seen.
             if batch.leapt_ms.unsigned_abs() > batch.stamp.now.since(self.stamp.now) {
                 self.leaps.leapt_ms = batch.leapt_ms;
@@ -161,6 +186,7 @@ impl Ledger {
         }
         if batch.format.meters() {
             self.journal.enter(batch.cluster);
+            self.trail.manifest.enter(batch.cluster);
         }
         if batch.format.undoes_leaps() {
             self.follow_leaps(batch.stamp, batch.leapt_ms);
@@ -201,6 +227,8 @@ impl Ledger {
         self.settings.billing.sweep(steady, &mut budget);
         self.resets.sweep(steady, &mut budget);
         self.sweep_grants_and_overrides(&mut budget);
+        self.bans.sweep(steady, &mut budget);
+        self.sweep_erasures(&mut budget);
         for (leap, kept) in self.leaps.pending.iter().zip(&mut self.kept) {
             kept.sweep(now.minus(leap.ahead_ms), &mut budget);
         }
@@ -240,6 +268,12 @@ impl Ledger {
             self.next_expiry(),
             self.grants_and_overrides_due(),
             (self.journal.next_due(self.policy().journal())).plus(self.rules().undoable_ms),
+            (self
+                .audit()
+                .next_due(Trail::settings(self.policy().journal())))
+            .plus(self.rules().undoable_ms),
+            self.bans.table.next_due().plus(self.rules().undoable_ms),
+            self.erasures.done.next_due(),
             self.ended.next_due(),
             self.idempotency.next_due(),
             (self.settings.billing.next_due()).plus(self.rules().undoable_ms),

@@ -36,7 +36,7 @@ impl Ledger {
         salt: [u8; 32],
     ) -> Result<Outcome, Rejection> {
         if self.policy_version == 0 && !policy.as_str().is_empty() {
-            self.set_policy(policy.policy(), true)?;
+            self.set_policy(policy.policy(), true, None)?;
         }
         let salt = self.salt.get_or_insert(salt);
         Arc::make_mut(&mut self.settings.rules).take_salt(salt);
@@ -67,6 +67,7 @@ impl Ledger {
         &mut self,
         new: &Arc<Policy>,
         force: bool,
+        by: Option<&Arc<str>>,
     ) -> Result<Outcome, Rejection> {
         if let Some(harm) = self.harm_by(new).filter(|_| !force) {
             return Err(harm);
@@ -120,8 +121,11 @@ impl Ledger {
         }
         Arc::make_mut(&mut self.settings.rules).policy = new.clone();
         self.policy_version += 1;
+        if self.format().audits() {
+            (self.versions).push(self.policy_version, Some(now), by, &new.text);
+        }
         self.note_lowered_policy(&old, &old_tables);
-        Ok(Outcome::PolicySet(old))
+        Ok(Outcome::PolicySet(old, self.policy_version))
     }
 
     pub(super) fn set_account(

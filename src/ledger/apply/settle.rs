@@ -388,7 +388,7 @@ impl Ledger {
                     && record.is_for(id)
                 {
                     (record.state, record.result) = (state, result.cloned());
-                    slot.take_if(|_| state == State::Released);
+                    slot.take_if(|_| state == State::Released && !open.has_brief_key);
                 }
             });
         }

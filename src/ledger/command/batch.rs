@@ -34,7 +34,8 @@ pub struct Batch {
 
 impl Batch {
     pub fn commands(&self) -> impl Iterator<Item = &Command> {
-        self.proposals.iter().flat_map(|it| &it.commands)
+        let all = self.proposals.iter().flat_map(|it| &it.commands);
+        all.map(Command::bare)
     }
 
     /// Compiles the policies in it ahead of apply, which would do so with the ledger locked.

@@ -3,6 +3,7 @@
 //! Commands travel in a [`batch`], and each comes to an [`outcome`].
 
 pub mod batch;
+pub mod operating;
 pub mod outcome;
 pub mod report;
 
@@ -10,10 +11,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use self::operating::{Erase, MemberStep, PolicyEdit};
 use self::report::{Report, Tally};
 use crate::ledger::{
-    Account, Amounts, Digest, GrantTerms, Incarnation, Keys, PolicyText, Reference, ReservationId,
-    Rules, Stated, Time, codec,
+    Account, Amounts, Digest, GrantTerms, Incarnation, IssuedToken, Keys, PolicyText, Reference,
+    ReservationId, Rules, Stated, Time, TokenHash, codec,
 };
 use crate::policy::Allowance;
 
@@ -64,11 +66,40 @@ pub enum Command {
         /// `None` removes it.
         value: Option<Override>,
     },
+    /// One of the changes above, with what the audit trail needs to know of it.
+    By {
+        /// The token's name.
+        by: Arc<str>,
+        edit: Option<Box<PolicyEdit>>,
+        command: Box<Command>,
+    },
+    /// The ledger fills in when it was created.
+    IssueToken(TokenHash, Box<IssuedToken>),
+    RevokeToken {
+        by: Arc<str>,
+        name: Arc<str>,
+    },
+    SetBan {
+        by: Arc<str>,
+        keys: Keys,
+        /// How many milliseconds it lasts, and its note. `None` lifts it.
+        terms: Option<(Option<u64>, Option<Arc<str>>)>,
+    },
+    Erase(Erase),
+    Members(MemberStep),
 }
 
 impl Command {
     /// It only makes the leader write an entry, which moves the ledger's time on.
     pub const NOTHING: Command = Command::Tallies(Vec::new());
+
+    /// What it does, whoever asked.
+    pub fn bare(&self) -> &Command {
+        match self {
+            Command::By { command, .. } => command,
+            other => other,
+        }
+    }
 
     /// Roughly the bytes that this takes in the log.
     pub fn weight(&self) -> usize {
@@ -93,9 +124,15 @@ impl Command {
             Command::Settle(..) | Command::Delivery(_) | Command::Revoke(_) => 0,
             Command::Tallies(list) => tallies(list),
             Command::Report(report) => report.weight(),
-            Command::SetAccount { .. } | Command::Grant { .. } | Command::Void(_) => {
-                codec::encode(self).len()
-            }
+            Command::By { edit, command, .. } => codec::encode(edit).len() + command.weight(),
+            Command::SetAccount { .. }
+            | Command::Grant { .. }
+            | Command::Void(_)
+            | Command::IssueToken(..)
+            | Command::RevokeToken { .. }
+            | Command::SetBan { .. }
+            | Command::Erase(_)
+            | Command::Members(_) => codec::encode(self).len(),
             Command::Adjust { keys, .. } | Command::SetOverride { keys, .. } => keys.size(),
         }
     }

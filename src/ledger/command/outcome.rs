@@ -6,7 +6,8 @@ use smallvec::SmallVec;
 
 use super::{Override, ResolvedRequest, State};
 use crate::ledger::{
-    Account, Amounts, Grant, Key, Keys, Named, PeriodUsage, ReservationId, Standing, Time, Wallet,
+    Account, Amounts, Ban, Grant, IssuedToken, Key, Keys, Named, PeriodUsage, ReservationId,
+    Standing, Time, Wallet,
 };
 use crate::policy::{Limit, MAX_COUNT, Policy};
 
@@ -20,13 +21,19 @@ pub enum Outcome {
     Decision(Decision),
     Settled(Settled),
     Adjusted(Adjusted),
-    /// Holds the policy that was replaced.
-    PolicySet(Arc<Policy>),
+    /// Holds the policy that was replaced, and the new version.
+    PolicySet(Arc<Policy>, u64),
     /// Holds the account that was replaced.
     AccountSet(Option<Arc<Account>>),
     Granted(Granted),
     /// Holds the counter's keys, and the override that was replaced.
     OverrideSet(Keys, Option<Override>),
+    /// Holds the token that was issued or revoked.
+    Token(Arc<IssuedToken>),
+    /// Holds the ban that was made or lifted.
+    Ban(Ban),
+    /// Holds the serial of the erasure that is under way.
+    Erasing(u64),
     /// The answer depends on what other nodes hold. Their shares are recalled, nothing else has
     /// changed, and the command is to be sent again shortly.
     Recalled,
@@ -320,6 +327,22 @@ pub enum Rejection {
     WouldDrop(Vec<(Arc<str>, usize)>),
     #[error("the policy lacks {}; move those accounts first, or apply it with force", orphans(.0))]
     WouldOrphan(Vec<(Named, usize)>),
+    #[error("name: an issued token has this name; revoke it first, or pick another")]
+    TokenExists,
+    #[error("the cluster has as many issued tokens as it may; delete those that have expired")]
+    TooManyTokens,
+    #[error("no issued token has this name")]
+    UnknownToken,
+    #[error("no ban has just these keys")]
+    UnknownBan,
+    #[error("keys: bans already go by as many different sets of key names as they may")]
+    TooManyBanShapes,
+    #[error("the request has keys that are banned")]
+    Banned,
+    #[error("the account is being erased; try again in a moment")]
+    Erasing,
+    #[error("too many such changes are under way; try again in a moment")]
+    Busy,
     /// The command was made from a policy or account that has changed since: make it again.
     #[error("the policy or account kept changing under this request")]
     Outdated,

@@ -7,16 +7,19 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::counter::Stored;
+use crate::ledger::state::audit::Trail;
 use crate::ledger::state::counters::{Announced, GrantId, Owner, Reset, TableMeta};
 use crate::ledger::state::edits::{Billing, Edits};
+use crate::ledger::state::erasures::{Erasure, Progress};
 use crate::ledger::state::holders::Holders;
 use crate::ledger::state::idempotency::IdempotencyRecord;
 use crate::ledger::state::leap::{Kept, KeptId, Leaps};
 use crate::ledger::state::loans::{Loan, Lowered};
 use crate::ledger::state::reservation::Ended;
 use crate::ledger::{
-    Account, CounterId, Digest, Event, Incarnation, Key, Keys, Manifest, Override, ReceiverHealth,
-    Reservation, ReservationId, Stamp, TableId, Tenant, Time, Wallet, Zones,
+    Account, Ban, CounterId, Digest, Event, Incarnation, IssuedToken, Key, Keys, Manifest,
+    Override, PolicyVersion, ReceiverHealth, Reservation, ReservationId, Stamp, TableId, Tenant,
+    Time, TokenHash, Wallet, Zones,
 };
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,6 +41,8 @@ pub struct Head {
     pub holders: Holders,
     pub largest: Vec<(Tenant, Keys)>,
     pub journal: Manifest,
+    pub trail: Trail,
+    pub erasures: Progress,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -63,6 +68,10 @@ pub enum Item<'a> {
     Wallet(TableId, Cow<'a, Key>, Cow<'a, Wallet>),
     Override(TableId, Cow<'a, Key>, Override),
     GrantId(Cow<'a, Arc<str>>, Cow<'a, GrantId>),
+    Token(TokenHash, Arc<IssuedToken>),
+    Ban(Cow<'a, Key>, Cow<'a, Ban>),
+    Erasure(Digest, Erasure),
+    Version(Arc<PolicyVersion>),
 }
 
 impl Item<'_> {
@@ -81,6 +90,10 @@ impl Item<'_> {
                 | Item::Wallet(..)
                 | Item::Override(..)
                 | Item::GrantId(..)
+                | Item::Token(..)
+                | Item::Ban(..)
+                | Item::Erasure(..)
+                | Item::Version(_)
         )
     }
 }

@@ -128,6 +128,16 @@ impl Ledger {
         frozen.add_table(&self.grant_ids, |id, it| {
             Item::GrantId(Borrowed(id), Borrowed(it))
         });
+        frozen.add_table(&self.tokens.by_name, |_, it| {
+            Item::Token(it.0, it.1.clone())
+        });
+        frozen.add_table(&self.bans.table, |pairs, it| {
+            Item::Ban(Borrowed(pairs), Borrowed(it))
+        });
+        frozen.add_table(&self.erasures.done, |hash, it| Item::Erasure(*hash, *it));
+        for version in self.versions.iter().cloned() {
+            frozen.add(move |visit| visit(Item::Version(version)));
+        }
         frozen.add_table(&self.settings.billing, |id, it| {
             Item::Billing(Borrowed(id), Borrowed(it))
         });
@@ -189,6 +199,8 @@ impl Ledger {
             holders: self.holders().clone(),
             largest: self.largest.clone(),
             journal: self.journal.clone(),
+            trail: self.trail.clone(),
+            erasures: self.erasures.progress.clone(),
         }
     }
 }
@@ -232,6 +244,10 @@ impl Loader {
                     table.overrides.load(key.into_owned(), it);
                 }),
                 Item::GrantId(id, it) => ledger.grant_ids.load(id.into_owned(), it.into_owned()),
+                Item::Token(hash, it) => ledger.tokens.insert(hash, it),
+                Item::Ban(pairs, it) => drop(ledger.bans.set(&pairs, Some(it.into_owned()))),
+                Item::Erasure(hash, it) => ledger.erasures.done.insert(&hash, it),
+                Item::Version(it) => drop(ledger.versions.0.insert(it.version, it)),
                 Item::Account(id, it) => {
                     settings.census.count(&it, 1);
                     settings.accounts.load(id.into_owned(), it.into_owned());
@@ -278,10 +294,12 @@ impl Loader {
             leaps: head.leaps,
             largest: head.largest,
             journal: head.journal,
+            trail: head.trail,
             ..Ledger::default()
         };
         self.ledger.lending.holders = head.holders;
         self.ledger.settings.revision = head.revision;
+        self.ledger.erasures.progress = head.erasures;
         let mut rules = Rules {
             format: self.format,
             policy: Arc::new(policy),

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::ledger::table::Record;
 use crate::ledger::{
-    Admission, Amounts, Digest, Idempotency, Replay, ReservationId, Size, State, Tenant, Time,
+    Admission, Amounts, Digest, Idempotency, Replay, ReservationId, Rules, Size, State, Tenant,
+    Time,
 };
 
 const KEEP_MS: u64 = 24 * 3_600_000;
@@ -26,6 +27,9 @@ pub struct IdempotencyRecord {
     pub result: Option<Arc<str>>,
     pub tenant: Tenant,
     pub uncharged: Amounts,
+    /// See [`Rules::tenant_check`]. An erasure goes by it and the tenant.
+    pub tenant_check: [u8; 2],
+    pub is_brief: bool,
 }
 
 impl IdempotencyRecord {
@@ -34,7 +38,7 @@ impl IdempotencyRecord {
 
     pub fn new(
         idempotency: Idempotency,
-        tenant: Tenant,
+        (rules, asker): (&Rules, Option<(&str, &str)>),
         units: u64,
         admission: &Admission,
         now: Time,
@@ -56,7 +60,9 @@ impl IdempotencyRecord {
                 None => State::Confirmed,
             },
             result: None,
-            tenant,
+            is_brief: idempotency.is_brief,
+            tenant: rules.tenant(asker),
+            tenant_check: rules.tenant_check(asker),
             uncharged: admission.uncharged.clone(),
         }
     }
@@ -100,8 +106,9 @@ impl Record for IdempotencyRecord {
         self.until
     }
 
-    /// Work that was not done frees its key.
+    /// Work that was not done frees its key. A client's own stays, since an attempt that it has
+    /// given up on may arrive after the release, and must then hold nothing.
     fn is_void(&self) -> bool {
-        matches!(self.state, State::Released | State::Expired)
+        self.state == State::Expired || self.state == State::Released && !self.is_brief
     }
 }

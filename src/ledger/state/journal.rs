@@ -2,18 +2,22 @@
 //!
 //! The charges themselves are only on disk. But the ledger decides every byte and its place, so all
 //! nodes have the same files, a replay writes what was there already, and a node can tell what it lacks.
+//!
+//! The audit trail has a manifest of its own, in which a *charge* is one of its changes.
 
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::{Block, Charge, Time};
+use crate::ledger::{AUDIT_BASE, Block, Line, Time};
 use crate::policy::Journal;
 
 /// A whole segment is dropped at once, so each has a small part of `max_bytes` and of `keep`.
 const SEGMENTS_IN_BYTES: u64 = 32;
 const SEGMENTS_IN_KEEP: u64 = 40;
 const MAX_SEGMENT_BYTES: u64 = 8 << 20;
+/// The audit trail is read a whole segment at a time.
+const MAX_AUDIT_SEGMENT_BYTES: u64 = 1 << 20;
 /// A reader decodes whole blocks.
 const BLOCK_BYTES: u64 = 4 << 10;
 
@@ -53,6 +57,18 @@ pub struct Append {
 }
 
 impl Manifest {
+    pub(in crate::ledger) fn of_audit() -> Manifest {
+        Manifest {
+            charges: AUDIT_BASE,
+            ..Manifest::default()
+        }
+    }
+
+    /// Whether a line or a segment with this number would be one of its own.
+    pub fn owns(&self, number: u64) -> bool {
+        (number >= AUDIT_BASE) == (self.charges >= AUDIT_BASE)
+    }
+
     pub(in crate::ledger) fn enter(&mut self, cluster: u64) {
         if self.clusters.last().is_none_or(|it| it.0 != cluster) {
             self.clusters.push((cluster, self.charges));
@@ -90,13 +106,17 @@ impl Manifest {
 
     pub(in crate::ledger) fn append(
         &mut self,
-        mut charges: &[Charge],
+        mut charges: &[impl Line],
         log_index: u64,
         now: Time,
         settings: Journal,
     ) -> Vec<Append> {
         let (mut appended, mut bytes) = (Vec::<Append>::new(), Vec::new());
-        let full = (settings.max_bytes / SEGMENTS_IN_BYTES).clamp(1, MAX_SEGMENT_BYTES);
+        let most = match self.owns(AUDIT_BASE) {
+            true => MAX_AUDIT_SEGMENT_BYTES,
+            false => MAX_SEGMENT_BYTES,
+        };
+        let full = (settings.max_bytes / SEGMENTS_IN_BYTES).clamp(1, most);
         let open_ms = (settings.keep_ms / SEGMENTS_IN_KEEP).max(1000);
         while !charges.is_empty() {
             let first = self.charges + 1;
@@ -121,8 +141,8 @@ impl Manifest {
             };
             let count = block.write(&mut bytes, charges, BLOCK_BYTES.min(full) as usize);
             for charge in charges.split_off(..count).unwrap_or_default() {
-                segment.earliest = segment.earliest.min(charge.at);
-                segment.latest = segment.latest.max(charge.at);
+                segment.earliest = segment.earliest.min(charge.at());
+                segment.latest = segment.latest.max(charge.at());
             }
             let (offset, length) = (segment.bytes, bytes.len() as u64);
             match appended.last_mut().filter(|it| it.segment == segment.first) {

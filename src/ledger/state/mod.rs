@@ -1,8 +1,11 @@
 //! What the ledger holds, and the reads and writes that every command shares.
 
 pub mod access;
+pub mod audit;
+pub mod bans;
 pub mod counters;
 pub mod edits;
+pub mod erasures;
 pub mod holders;
 pub mod idempotency;
 pub mod journal;
@@ -11,6 +14,8 @@ pub mod loans;
 pub mod outbox;
 pub mod reservation;
 mod settings;
+pub mod tokens;
+pub mod versions;
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -19,22 +24,28 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use self::access::Access;
+use self::audit::{Change, Trail};
+use self::bans::Bans;
 use self::counters::{CounterTable, CounterTables, Counters, GrantId, Owner, Reset};
+use self::erasures::{Erased, Erasures};
 use self::holders::Holders;
 use self::idempotency::IdempotencyRecord;
-use self::journal::Manifest;
+use self::journal::{Manifest, Segment};
 use self::leap::{KeptTable, Leaps};
 use self::loans::Lending;
 use self::outbox::Outbox;
 use self::reservation::{Ended, Reservation};
 use self::settings::Settings;
+use self::tokens::Tokens;
+use self::versions::Versions;
 use super::command::batch::Watermarks;
 use super::counter::Counter;
 use super::demand::demands;
 use super::table::Table;
 use super::{
     Account, Accounts, Charge, CounterId, Demand, Digest, Format, Found, Idempotency, Key, Keys,
-    Rejection, ReservationId, ResolvedRequest, Rules, Stamp, Standing, TableId, Tenant, Time,
+    MemberChange, Rejection, ReservationId, ResolvedRequest, Rules, Stamp, Standing, TableId,
+    Tenant, Time,
 };
 use crate::policy::{ACCOUNT_KEY, Kind, Policy};
 
@@ -57,9 +68,14 @@ pub struct Ledger {
     pub(super) resets: Table<CounterId, Reset>,
     pub(super) grant_ids: Table<Arc<str>, GrantId>,
     pub(super) journal: Manifest,
+    pub(super) trail: Trail,
+    pub(super) tokens: Tokens,
+    pub(super) bans: Bans,
+    pub(super) erasures: Erasures,
+    pub(super) versions: Versions,
     /// The tenants that held most when they last added something, each with the key that names it.
     pub(super) largest: Vec<(Tenant, Keys)>,
-    /// The source of the ids of tables and of format 1's slices, and of the serials of resets.
+    /// The source of the ids of tables and of format 1's slices, and of the serials of resets and erasures.
     pub(super) next_id: u64,
     pub(super) watermarks: Watermarks,
     pub(super) leaps: Leaps,
@@ -76,6 +92,7 @@ pub struct Ledger {
     pub(super) discarded: Discarded,
     /// Those of this batch so far.
     pub(super) charges: Vec<Charge>,
+    pub(super) changes: Vec<Change>,
 }
 
 /// What the ledger no longer needs, and takes long to free.
@@ -148,6 +165,73 @@ impl Ledger {
 
     pub fn journal(&self) -> &Manifest {
         &self.journal
+    }
+
+    pub fn audit(&self) -> &Manifest {
+        &self.trail.manifest
+    }
+
+    /// The journal's two runs of segments: the charges, and the audit trail.
+    pub fn manifests(&self) -> [&Manifest; 2] {
+        [self.journal(), self.audit()]
+    }
+
+    pub fn segments(&self) -> impl Iterator<Item = &Segment> {
+        self.manifests().into_iter().flat_map(|it| &it.segments)
+    }
+
+    pub fn member_changes(&self) -> &[(Time, MemberChange)] {
+        &self.trail.intended
+    }
+
+    pub fn tokens(&self) -> &Tokens {
+        &self.tokens
+    }
+
+    pub fn bans(&self) -> &Bans {
+        &self.bans
+    }
+
+    pub fn versions(&self) -> &Versions {
+        &self.versions
+    }
+
+    /// Whether any request could be banned.
+    pub fn has_bans(&self) -> bool {
+        !self.bans.is_empty() || !self.erasures.progress.pending.is_empty()
+    }
+
+    /// An account is banned while it is being erased.
+    pub fn is_banned(&self, keys: &Keys, now: Time) -> bool {
+        self.bans.cover(keys, now) || self.is_erasing(keys)
+    }
+
+    pub(super) fn is_erasing(&self, keys: &Keys) -> bool {
+        (keys.get(ACCOUNT_KEY)).is_some_and(|id| self.erasures.progress.pending.contains_key(id))
+    }
+
+    /// The accounts that are being erased, each with the serial of its erasure.
+    pub fn erasing(&self) -> impl Iterator<Item = (&Arc<str>, u64)> {
+        let pending = self.erasures.progress.pending.iter();
+        pending.map(|(id, it)| (id, it.serial))
+    }
+
+    pub fn erased(&self) -> Erased {
+        self.erasures.freeze(self.salt)
+    }
+
+    /// The log up to this entry may name an erased account. It grows with each erasure, from 0.
+    pub fn erased_index(&self) -> u64 {
+        self.erasures.progress.log_index
+    }
+
+    pub fn erased_at(&self, id: &str) -> Option<Time> {
+        Some(self.erasures.done.get(&self.subject(id))?.at)
+    }
+
+    /// The keyed hash that stands for an account in the audit trail.
+    pub fn subject(&self, id: &str) -> Digest {
+        erasures::subject(self.salt(), id)
     }
 
     /// Puts a charge in the journal, unless it moves nothing.

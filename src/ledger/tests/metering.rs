@@ -117,6 +117,7 @@ impl Scene {
     pub fn charges(&self) -> Vec<Charge> {
         let blocks = (self.appended.iter())
             .flat_map(|it| Block::find(&it.bytes).map(|place| &it.bytes[place]));
+        let blocks = blocks.filter(|it| Block::open(it).unwrap().0.first < AUDIT_BASE);
         blocks.flat_map(|it| Block::read(it).unwrap().1).collect()
     }
 

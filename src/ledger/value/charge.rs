@@ -1,11 +1,14 @@
 //! A line of the journal, and the blocks of them that every node stores byte for byte alike.
 //!
-//! A block is a mark, its length, a checksum, the format and then its charges. A reader that meets
+//! A block is a mark, its length, a checksum, the format and then its lines. A reader that meets
 //! anything else looks for the next mark, so a hole or a flipped bit costs only the blocks that it touches.
+//!
+//! An erasure empties lines and pads their block to its old length, so every number and offset stays.
 
 use std::ops::Range;
 use std::sync::Arc;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -15,11 +18,27 @@ use super::id::ReservationId;
 use super::key::Keys;
 use super::time::Time;
 use super::work::{Amounts, Reference};
-use crate::policy::Policy;
+use crate::policy::{ACCOUNT_KEY, Policy};
 
 /// No text has this byte, so none can pass for a block.
 const MARK: u8 = 0xff;
 const HEAD_BYTES: usize = 9;
+/// No line begins with this byte.
+const PADDING: u8 = 0xfe;
+
+/// The numbers of the audit trail's lines come after this one, and those of charges before it. So
+/// a number, or the segment that it names, says which of the two it belongs to.
+pub const AUDIT_BASE: u64 = 1 << 62;
+
+/// What a block holds: charges, or the changes of the audit trail.
+pub trait Line: Serialize + DeserializeOwned {
+    fn at(&self) -> Time;
+
+    fn account(&self) -> Option<&str>;
+
+    /// Takes out all that it says of its account. It must not grow by that.
+    fn erase(&mut self);
+}
 
 /// One change of what quotas have confirmed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -83,6 +102,11 @@ impl Charge {
         }
     }
 
+    /// Any other has moved something.
+    pub fn is_erased(&self) -> bool {
+        self.quotas.is_empty() && self.uncharged.is_empty()
+    }
+
     /// Its keys, without the credentials that `policy` would no longer hide.
     pub fn keys_under(&self, policy: &Policy) -> Keys {
         self.keys.clone().only(|name| {
@@ -92,7 +116,21 @@ impl Charge {
     }
 }
 
-/// Charges of one log entry.
+impl Line for Charge {
+    fn at(&self) -> Time {
+        self.at
+    }
+
+    fn account(&self) -> Option<&str> {
+        self.keys.get(ACCOUNT_KEY)
+    }
+
+    fn erase(&mut self) {
+        *self = Charge::new(ChargeKind::Check, self.at, &Keys::default(), &None);
+    }
+}
+
+/// Lines of one log entry.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Block {
     /// The number of the first. They are numbered from 1, with no gaps.
@@ -102,20 +140,44 @@ pub struct Block {
 }
 
 impl Block {
-    /// Adds a block of as many of the charges as take about `most` bytes, and says how many that is.
-    pub fn write(self, bytes: &mut Vec<u8>, charges: &[Charge], most: usize) -> usize {
+    /// Adds a block of as many of the lines as take about `most` bytes, and says how many that is.
+    pub fn write(self, bytes: &mut Vec<u8>, lines: &[impl Line], most: usize) -> usize {
         let start = bytes.len();
         bytes.extend([MARK; HEAD_BYTES]);
         codec::append(bytes, &(Format::TWO, self));
         let mut count = 0;
-        while count < charges.len() && (count == 0 || bytes.len() - start < most) {
-            codec::append(bytes, &charges[count]);
+        while count < lines.len() && (count == 0 || bytes.len() - start < most) {
+            codec::append(bytes, &lines[count]);
             count += 1;
         }
-        let (head, body) = bytes[start..].split_at_mut(HEAD_BYTES);
+        Block::finish(&mut bytes[start..]);
+        count
+    }
+
+    fn finish(bytes: &mut [u8]) {
+        let (head, body) = bytes.split_at_mut(HEAD_BYTES);
         head[1..5].copy_from_slice(&(body.len() as u32).to_le_bytes());
         head[5..].copy_from_slice(&crc32fast::hash(body).to_le_bytes());
-        count
+    }
+
+    /// A block of the same length without the lines that `is_erased`, by number and account. `None` if it has none.
+    pub fn erase<L: Line>(bytes: &[u8], is_erased: impl Fn(u64, &str) -> bool) -> Option<Vec<u8>> {
+        let (block, mut lines) = Block::read::<L>(bytes).ok()?;
+        let mut erased = 0;
+        for (number, line) in (block.first..).zip(&mut lines) {
+            if line.account().is_some_and(|id| is_erased(number, id)) {
+                line.erase();
+                erased += 1;
+            }
+        }
+        (erased > 0).then(|| {
+            let mut new = Vec::new();
+            block.write(&mut new, &lines, usize::MAX);
+            debug_assert!(new.len() <= bytes.len(), "an erased line is no longer");
+            new.resize(bytes.len(), PADDING);
+            Block::finish(&mut new);
+            new
+        })
     }
 
     /// Where the sound blocks among these bytes are.
@@ -136,15 +198,21 @@ impl Block {
     }
 
     /// Decodes one that [`Block::find`] has found.
-    pub fn read(bytes: &[u8]) -> Result<(Block, Vec<Charge>), codec::Error> {
-        let (mut rest, mut charges) = (&bytes[HEAD_BYTES..], Vec::new());
+    pub fn read<L: Line>(bytes: &[u8]) -> Result<(Block, Vec<L>), codec::Error> {
+        let ((block, mut rest), mut lines) = (Block::open(bytes)?, Vec::new());
+        while rest.first().is_some_and(|it| *it != PADDING) {
+            lines.push(codec::take(&mut rest)?);
+        }
+        Ok((block, lines))
+    }
+
+    /// The same with its lines left encoded.
+    pub fn open(bytes: &[u8]) -> Result<(Block, &[u8]), codec::Error> {
+        let mut rest = &bytes[HEAD_BYTES..];
         let (format, block): (Format, Block) = codec::take(&mut rest)?;
-        if !format.is_known() {
-            return Err(codec::Error::Format(format.0));
+        match format.is_known() {
+            true => Ok((block, rest)),
+            false => Err(codec::Error::Format(format.0)),
         }
-        while !rest.is_empty() {
-            charges.push(codec::take(&mut rest)?);
-        }
-        Ok((block, charges))
     }
 }

@@ -117,6 +117,11 @@ impl Format {
         self >= Format::TWO
     }
 
+    /// Issued tokens, bans, erasure, the audit trail and the policy's versions. Before, there were none.
+    pub fn audits(self) -> bool {
+        self >= Format::TWO
+    }
+
     /// Before: cluster time never went back.
     pub fn undoes_leaps(self) -> bool {
         self >= Format::TWO

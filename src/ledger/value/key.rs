@@ -170,6 +170,12 @@ impl Keys {
         Keys { pairs, exempt }
     }
 
+    /// Of names and values in turn.
+    pub fn of_pairs(pairs: &Key) -> Keys {
+        let (pairs, exempt) = (pairs.clone(), Vec::new());
+        Keys { pairs, exempt }
+    }
+
     /// Those that name a counter of the limit.
     pub fn of_counter(limit: &Limit, key: &Key) -> Keys {
         let names = limit.per.iter().map(String::as_str).chain([WINDOW_KEY]);

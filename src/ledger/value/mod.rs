@@ -1,5 +1,6 @@
 //! Plain values, which know nothing of commands, counters or the ledger's state.
 
+pub mod access;
 pub mod account;
 pub mod calendar;
 pub mod charge;

@@ -40,6 +40,12 @@ impl Rules {
         }
     }
 
+    /// Further bits of the same, for a record that names no account and must not pass for another's.
+    pub fn tenant_check(&self, asker: Option<(&str, &str)>) -> [u8; 2] {
+        let [first, second, ..] = self.tenant(asker.map(|(name, value)| (value, name))).0;
+        [first, second]
+    }
+
     pub(in crate::ledger) fn take_salt(&mut self, salt: &[u8; 32]) {
         let key = blake3::derive_key("quorate tenants", salt);
         self.tenant_key.copy_from_slice(&key[..16]);

@@ -1,4 +1,4 @@
-//! Reading, replacing, patching and deleting accounts.
+//! Listing, reading, replacing, patching and deleting accounts.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::Admin;
 use crate::consensus::Unavailable;
-use crate::env::clock::Instant;
+use crate::env::clock::{Instant, throttled};
 use crate::ledger::{
     Account, Adjustment, Command, Keys, Ledger, Outcome, Place, Rejection, Scheduled, limit_index,
 };
@@ -16,6 +16,7 @@ use crate::limiter::Error;
 use crate::limiter::bounds::{count, in_range, instant, short_text};
 use crate::limiter::handle::{deadline, unexpected};
 use crate::limiter::keys::canonical_id;
+use crate::limiter::read::Page;
 use crate::policy::{self, ACCOUNT_KEY, LimitValue, MAX_ACCOUNT_TYPE_BYTES, MAX_COUNT, Policy};
 use crate::wire::{AccountBody, whole};
 
@@ -46,7 +47,7 @@ fn read_override(
 }
 
 /// All but its `id` and its `usage`.
-fn read_account(
+pub fn read_account(
     policy: &Policy,
     body: AccountBody,
     old: Option<&Account>,
@@ -134,7 +135,7 @@ fn read_scheduled(
 }
 
 /// The commands that put in what an account has used elsewhere.
-fn read_usage(
+pub fn read_usage(
     ledger: &Ledger,
     id: &str,
     usage: BTreeMap<String, u64>,
@@ -175,21 +176,42 @@ impl Admin {
         account.cloned().ok_or(Error::UnknownAccount)
     }
 
+    /// In the order of their ids, from after the id `cursor`.
+    pub async fn accounts(
+        &self,
+        plan: Option<String>,
+        prefix: String,
+        cursor: Option<Arc<str>>,
+        size: usize,
+    ) -> Result<Page<(Arc<str>, Arc<Account>), Arc<str>>, Error> {
+        self.ledger.catch_up(deadline()).await?;
+        let all = self.ledger.read()?.accounts();
+        let scan = self.ledger.scan(move || {
+            let listed = throttled(all.iter())
+                .filter(|(id, it)| id.starts_with(&prefix) && (plan.is_none() || plan == it.plan));
+            let placed = listed.map(|(id, it)| (id.clone(), (id.clone(), it.clone())));
+            Page::of(placed, cursor, size)
+        });
+        scan.await
+    }
+
     pub async fn put_account(
         &self,
         id: &str,
         body: AccountBody,
+        by: &str,
     ) -> Result<(Arc<Account>, Place), Error> {
         let deadline = deadline();
         self.ledger.catch_up(deadline).await?;
         let id = canonical_id(self.ledger.read()?.policy(), id)?;
-        self.store_account(id, body, None, deadline).await
+        self.store_account(id, body, None, by, deadline).await
     }
 
     /// Stores what `patch` makes of the account, as one step whatever other changes race with it.
     pub async fn patch_account<E: From<Error>>(
         &self,
         id: &str,
+        by: &str,
         patch: impl Fn(Option<&Account>) -> Result<AccountBody, E>,
     ) -> Result<(Arc<Account>, Place), E> {
         let deadline = deadline();
@@ -198,7 +220,7 @@ impl Admin {
             let id = canonical_id(self.ledger.read()?.policy(), id)?;
             let old = self.ledger.read()?.account(&id).cloned();
             match self
-                .store_account(id, patch(old.as_deref())?, Some(old), deadline)
+                .store_account(id, patch(old.as_deref())?, Some(old), by, deadline)
                 .await
             {
                 Err(Error::Rejected(Rejection::Outdated, _)) => {}
@@ -212,6 +234,7 @@ impl Admin {
         id: Arc<str>,
         mut body: AccountBody,
         only_if: Option<Option<Arc<Account>>>,
+        by: &str,
         deadline: Instant,
     ) -> Result<(Arc<Account>, Place), Error> {
         let policy = self.ledger.read()?.policy().clone();
@@ -246,12 +269,12 @@ impl Admin {
             account: Some(account.clone()),
             only_if,
         };
-        let (_, place) = self.ledger.submit(command, deadline).await?;
+        let (_, place) = self.ledger.submit_by(by, command, deadline).await?;
         // After the account, whose billing day says which period is open.
         for imported in join_all(
             imports
                 .into_iter()
-                .map(|it| self.ledger.submit(it, deadline)),
+                .map(|it| self.ledger.submit_by(by, it, deadline)),
         )
         .await
         {
@@ -266,20 +289,14 @@ impl Admin {
         ))
     }
 
-    pub async fn delete_account(&self, id: &str) -> Result<(Arc<Account>, Place), Error> {
+    pub async fn delete_account(&self, id: &str, by: &str) -> Result<(Arc<Account>, Place), Error> {
         let id = canonical_id(self.ledger.read()?.policy(), id)?;
-        match self
-            .ledger
-            .submit(
-                Command::SetAccount {
-                    id,
-                    account: None,
-                    only_if: None,
-                },
-                deadline(),
-            )
-            .await?
-        {
+        let command = Command::SetAccount {
+            id,
+            account: None,
+            only_if: None,
+        };
+        match self.ledger.submit_by(by, command, deadline()).await? {
             (Outcome::AccountSet(old), place) => Ok((old.ok_or(Error::UnknownAccount)?, place)),
             (other, _) => unexpected(&other),
         }

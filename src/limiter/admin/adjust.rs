@@ -14,7 +14,8 @@ use crate::wire::AdjustBody;
 #[derive(Clone, Copy)]
 pub enum Adjusting {
     Refund,
-    /// By an application, which has no more room than its account.
+    /// By an application, which has no more room than its account. It is a part of metering, and
+    /// as frequent, so it is among the charges and not in the audit trail.
     OwnRefund,
     TopUp,
     Reset,
@@ -26,6 +27,7 @@ impl Admin {
         adjusting: Adjusting,
         body: AdjustBody,
         request_id: &str,
+        by: &str,
     ) -> Result<(Adjusted, Place), Error> {
         let adjustment = read_adjustment(adjusting, &body)?;
         let deadline = deadline();
@@ -62,20 +64,18 @@ impl Admin {
                 ledger.format().meters().then(|| reference.into()),
             )
         };
-        match self
-            .ledger
-            .submit(
-                Command::Adjust {
-                    limit: body.name,
-                    keys,
-                    adjustment,
-                    idempotency,
-                    reference,
-                },
-                deadline,
-            )
-            .await?
-        {
+        let command = Command::Adjust {
+            limit: body.name,
+            keys,
+            adjustment,
+            idempotency,
+            reference,
+        };
+        let submitted = match adjusting {
+            Adjusting::OwnRefund => self.ledger.submit(command, deadline).await,
+            _ => self.ledger.submit_by(by, command, deadline).await,
+        };
+        match submitted? {
             (Outcome::Adjusted(adjusted), place) => Ok((adjusted, place)),
             (other, _) => unexpected(&other),
         }

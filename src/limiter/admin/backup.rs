@@ -21,13 +21,14 @@ impl Admin {
         let consensus = self.ledger.consensus.clone();
         consensus.catch_up(deadline()).await?;
         let (pin, journal) = (consensus.journal().pin(), consensus.journal().clone());
-        let (index, taken_at, frozen, segments) = {
+        let (index, taken_at, frozen, segments, erased) = {
             let (ledger, now) = self.ledger.proven()?;
             (
                 consensus.index_of(&ledger),
                 now.earliest,
                 ledger.freeze(),
-                ledger.journal().segments.clone(),
+                Vec::from_iter(ledger.segments().copied()),
+                ledger.erased(),
             )
         };
         on_disk(move || journal.flush())
@@ -48,6 +49,13 @@ impl Admin {
                 let pieces = read_whole(&consensus, &runtime, segment);
                 has_failed.fetch_or(pieces.is_none(), Ordering::Relaxed);
                 pieces.unwrap_or_default()
+            });
+            // This node may not have scrubbed its files yet.
+            let pieces = pieces.map(|mut piece| {
+                for (start, block) in erased.patches(piece.segment, &piece.bytes, || {}) {
+                    piece.bytes[start..start + block.len()].copy_from_slice(&block);
+                }
+                piece
             });
             // One that is cut short has no end, and so passes for no backup.
             backup::write(index, taken_at, frozen, pieces)

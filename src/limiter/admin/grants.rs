@@ -22,18 +22,18 @@ pub struct Overridden {
     pub value: Override,
 }
 
-fn has_all(keys: &Keys, wanted: &Keys) -> bool {
+pub fn has_all(keys: &Keys, wanted: &Keys) -> bool {
     wanted
         .iter()
         .all(|(name, value)| keys.get(name) == Some(value))
 }
 
-fn end(text: &Option<String>) -> Result<Time, Error> {
+pub fn end(text: &Option<String>) -> Result<Time, Error> {
     text.as_ref()
         .map_or(Ok(Time::NEVER), |text| instant("expires_at", text))
 }
 
-fn read_terms(body: &GrantBody) -> Result<GrantTerms, Error> {
+pub fn read_terms(body: &GrantBody) -> Result<GrantTerms, Error> {
     let terms = GrantTerms {
         id: label("id", &body.id)?.into(),
         units: in_range("units", body.units, 1, MAX_COUNT)?,
@@ -76,28 +76,31 @@ impl Admin {
         counter_keys(&*self.ledger.read()?, limit, keys, true)
     }
 
-    async fn submit_grant(&self, command: Command) -> Result<(Granted, Place), Error> {
-        match self.ledger.submit(command, deadline()).await? {
+    async fn submit_grant(&self, by: &str, command: Command) -> Result<(Granted, Place), Error> {
+        match self.ledger.submit_by(by, command, deadline()).await? {
             (Outcome::Granted(granted), place) => Ok((granted, place)),
             (other, _) => unexpected(&other),
         }
     }
 
-    pub async fn grant(&self, body: GrantBody) -> Result<(Granted, Place), Error> {
+    pub async fn grant(&self, body: GrantBody, by: &str) -> Result<(Granted, Place), Error> {
         let terms = read_terms(&body)?;
         let keys = self.counter("a grant", &body.name, &body.keys).await?;
-        self.submit_grant(Command::Grant {
-            limit: body.name,
-            keys,
-            terms,
-        })
+        self.submit_grant(
+            by,
+            Command::Grant {
+                limit: body.name,
+                keys,
+                terms,
+            },
+        )
         .await
     }
 
-    pub async fn void(&self, id: &str) -> Result<(Granted, Place), Error> {
+    pub async fn void(&self, id: &str, by: &str) -> Result<(Granted, Place), Error> {
         self.ledger.readiness()?;
         self.ledger.require_metering("a grant")?;
-        self.submit_grant(Command::Void(label("id", id)?.into()))
+        self.submit_grant(by, Command::Void(label("id", id)?.into()))
             .await
     }
 
@@ -168,6 +171,7 @@ impl Admin {
         &self,
         name: &str,
         body: OverrideBody,
+        by: &str,
     ) -> Result<(Overridden, Place), Error> {
         let keys = self.counter("an override", name, &body.keys).await?;
         let policy = self.ledger.read()?.policy().clone();
@@ -177,7 +181,7 @@ impl Admin {
             allowance: allowance.map_err(|why| Error::Invalid(format!("limit: {why}")))?,
             expires_at: end(&body.expires_at)?,
         };
-        let (keys, _, place) = self.set_override(name, keys, Some(value)).await?;
+        let (keys, _, place) = self.set_override(name, keys, Some(value), by).await?;
         Ok((
             Overridden {
                 limit: name.into(),
@@ -192,9 +196,10 @@ impl Admin {
         &self,
         name: &str,
         keys: &wire::Keys,
+        by: &str,
     ) -> Result<(Overridden, Place), Error> {
         let keys = self.counter("an override", name, keys).await?;
-        let (keys, old, place) = self.set_override(name, keys, None).await?;
+        let (keys, old, place) = self.set_override(name, keys, None, by).await?;
         Ok((
             Overridden {
                 limit: name.into(),
@@ -210,13 +215,14 @@ impl Admin {
         name: &str,
         keys: Keys,
         value: Option<Override>,
+        by: &str,
     ) -> Result<(Keys, Option<Override>, Place), Error> {
         let command = Command::SetOverride {
             limit: name.to_owned(),
             keys,
             value,
         };
-        match self.ledger.submit(command, deadline()).await? {
+        match self.ledger.submit_by(by, command, deadline()).await? {
             (Outcome::OverrideSet(keys, old), place) => Ok((keys, old, place)),
             (other, _) => unexpected(&other),
         }

@@ -6,15 +6,38 @@ use std::sync::Arc;
 use super::Admin;
 use crate::env::clock::throttled;
 use crate::env::threads::blocking;
-use crate::ledger::{Account, Command, Outcome, Place};
+use crate::ledger::{Account, Command, Outcome, Place, PolicyEdit, Rejection, codec};
 use crate::limiter::Error;
 use crate::limiter::handle::{deadline, in_turn, unexpected};
 use crate::policy::Policy;
 
 /// A shorter policy is compiled in a few milliseconds.
 const LONG_POLICY_BYTES: usize = 32 << 10;
+/// If more than this differs, the audit trail has only the versions and their hashes.
+const MAX_SETTINGS_BYTES: usize = 128 << 10;
+
+/// The versions that a new policy may replace.
+pub enum Expected {
+    /// Any, or none.
+    Nothing,
+    Some,
+    OneOf(Vec<u64>),
+}
+
+impl Expected {
+    fn check(&self, version: u64) -> Result<(), Error> {
+        let is_met = match self {
+            Expected::Nothing => true,
+            Expected::Some => version > 0,
+            Expected::OneOf(versions) => versions.contains(&version),
+        };
+        is_met.then_some(()).ok_or(Error::PolicyChanged(version))
+    }
+}
 
 pub struct PolicyChange {
+    /// The one that is in force now.
+    pub version: u64,
     pub changes: Vec<String>,
     pub drops: Vec<(Arc<str>, usize)>,
     pub orphans: Vec<String>,
@@ -64,13 +87,61 @@ impl Admin {
         compiled.map(drop).map_err(|_| Error::ShuttingDown)
     }
 
+    /// Gives the policy that `new` has replaced, and the version that `new` is.
+    async fn replace_policy(
+        &self,
+        new: &Arc<Policy>,
+        force: bool,
+        expected: &Expected,
+        by: &str,
+    ) -> Result<(Arc<Policy>, u64, Place), Error> {
+        loop {
+            let (replaces, old, is_audited) = {
+                let ledger = self.ledger.read()?;
+                let is_audited = ledger.format().audits();
+                (ledger.policy_version(), ledger.policy().clone(), is_audited)
+            };
+            expected.check(replaces)?;
+            let text = new.text.clone().into();
+            let mut command = Command::SetPolicy { text, force };
+            if is_audited {
+                let new = new.clone();
+                let settings = blocking(move || old.differences(&new)).await;
+                let mut settings = settings.map_err(|_| Error::ShuttingDown)?;
+                if codec::encode(&settings).len() > MAX_SETTINGS_BYTES {
+                    settings = Default::default();
+                }
+                command = Command::By {
+                    by: by.into(),
+                    edit: Some(PolicyEdit { replaces, settings }.into()),
+                    command: command.into(),
+                };
+            }
+            self.prepare(&new.text).await?;
+            match self.ledger.submit(command, deadline()).await {
+                Ok((Outcome::PolicySet(old, version), place)) => return Ok((old, version, place)),
+                Ok((other, _)) => unexpected(&other),
+                // Another policy came first.
+                Err(Error::Rejected(Rejection::Outdated, _)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
     pub async fn set_policy(
         &self,
         text: String,
         force: bool,
         dry_run: bool,
+        expected: Expected,
+        by: &str,
     ) -> Result<PolicyChange, Error> {
         self.ledger.catch_up(deadline()).await?;
+        if !matches!(expected, Expected::Nothing) {
+            self.ledger.require_metering("If-Match")?;
+        }
+        let mut version = self.ledger.read()?.policy_version();
+        expected.check(version)?;
         let accounts = self.ledger.read()?.accounts();
         let checked = in_turn(&self.ledger.policy_checks, move || {
             let new = Policy::parse(&text).map_err(Error::BadPolicy)?;
@@ -78,7 +149,7 @@ impl Admin {
                 let message = "the policy is empty; if you sent a file with curl, use --data-binary, since -d joins its lines";
                 return Err(Error::Invalid(message.to_owned()));
             }
-            Ok((orphans(&new, throttled(accounts.iter())), new))
+            Ok((orphans(&new, throttled(accounts.iter())), Arc::new(new)))
         });
         let (orphans, new) = checked.await??;
         self.ledger.check_policy(&new)?;
@@ -102,21 +173,8 @@ impl Admin {
         };
         let mut place = None;
         if !dry_run {
-            self.prepare(&new.text).await?;
-            (old, place) = match self
-                .ledger
-                .submit(
-                    Command::SetPolicy {
-                        text: new.text.clone().into(),
-                        force,
-                    },
-                    deadline(),
-                )
-                .await?
-            {
-                (Outcome::PolicySet(old), place) => (old, Some(place)),
-                (other, _) => unexpected(&other),
-            };
+            let replaced = self.replace_policy(&new, force, &expected, by).await?;
+            (old, version, place) = (replaced.0, replaced.1, Some(replaced.2));
         }
         let records_overage = self
             .ledger
@@ -127,6 +185,7 @@ impl Admin {
         let changes = blocking(move || old.changes(&new, records_overage)).await;
         let changes = changes.map_err(|_| Error::ShuttingDown)?;
         Ok(PolicyChange {
+            version,
             changes,
             drops,
             orphans,

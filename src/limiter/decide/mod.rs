@@ -4,6 +4,7 @@
 //! put to [`crate::burst`], which decides it if this node can. If not, it is proposed to the ledger.
 //! One with `wait_ms` goes round that way in [`wait`] until it fits.
 
+mod callers;
 mod idempotency;
 mod lines;
 mod metering;
@@ -16,18 +17,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use metrics::counter;
+use parking_lot::Mutex;
 
 pub use self::idempotency::Retry;
 use self::lines::Lines;
 pub use self::metering::Metering;
 pub use self::request::{Charging, Part, Request};
 pub use self::settle::Settling;
+pub(super) use self::wait::fits_as_reservations_end;
 use super::Error;
 use super::handle::{LedgerHandle, PATIENCE, unexpected};
 use super::overview::Activity;
 use super::reporter::Reporter;
 use super::turns::{Purpose, Turn};
-use crate::burst::{Spent, Step, Tentative};
+use crate::burst::{Burst, Spent, Step, Tentative};
 use crate::consensus::{Asker, Unavailable};
 use crate::env::clock::Instant;
 use crate::ledger::{
@@ -72,6 +75,11 @@ impl Decisions {
         self.ledger.readiness()
     }
 
+    /// See [`super::turns::Turns::hold_back`].
+    pub async fn hold_back(&self) {
+        self.ledger.turns.hold_back().await
+    }
+
     /// The requests that wait for room.
     pub(super) fn waiting(&self) -> usize {
         self.lines.waiting()
@@ -85,9 +93,16 @@ impl Decisions {
         let started = Instant::now();
         let mut deadline = started + PATIENCE;
         let (mut has_caught_up, mut has_had_turn, mut is_dry) = (false, false, false);
+        let mut is_banned = false;
         loop {
             let begun = self.ledger.proven().and_then(|(ledger, now)| {
-                let (mut request, wait_ms) = read(ledger.policy())?.resolve(&ledger)?;
+                let asked = read(ledger.policy())?;
+                let (mut request, wait_ms) = asked.resolve(&ledger)?;
+                is_banned = ledger.has_bans() && asked.is_banned(&ledger, now.earliest);
+                // What may be work that is done is charged first.
+                if is_banned && !(request.may_be_late && asked.follows_probe(&ledger)) {
+                    return Err(Rejection::Banned.into());
+                }
                 if !std::mem::replace(&mut has_had_turn, true)
                     && let Some(turn) = self
                         .ledger
@@ -147,6 +162,7 @@ impl Decisions {
                 Err(Error::Unmatched { is_refused: false }) => {
                     counter!("quorate_unmatched_total").increment(1)
                 }
+                Ok(_) if is_banned => return Err(Rejection::Banned.into()),
                 Ok(decision) if !is_dry => {
                     meters::count(decision, started.elapsed());
                     self.activity.count(decision);
@@ -186,7 +202,12 @@ impl Decisions {
         let (ledger, reporter) = (self.ledger.clone(), self.reporter.clone());
         let asked = tokio::spawn(async move {
             let result = propose(&ledger, tenant, request, deadline).await;
-            finish(&ledger.consensus.ledger(), &reporter, tentative, result)
+            finish(
+                &ledger.consensus.ledger(),
+                &reporter.burst,
+                tentative,
+                result,
+            )
         });
         asked.await.map_err(|_| Unavailable::Unknown)?
     }
@@ -220,9 +241,9 @@ async fn propose(
 }
 
 /// Keeps or takes back what this node has charged its own limits, and adds those to the answer.
-fn finish(
+pub(super) fn finish(
     ledger: &Ledger,
-    reporter: &Reporter,
+    burst: &Mutex<Burst>,
     tentative: Tentative,
     result: Result<Decision, Error>,
 ) -> Result<Decision, Error> {
@@ -233,7 +254,7 @@ fn finish(
         Ok(_) | Err(_) => Spent::Nothing,
     };
     let refusal = tentative.refusal;
-    let unshared = reporter.burst.lock().finish(ledger, tentative, spent);
+    let unshared = burst.lock().finish(ledger, tentative, spent);
     let mut decision = result?;
     let Decision {
         policy,

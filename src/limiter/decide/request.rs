@@ -6,11 +6,11 @@ use smallvec::SmallVec;
 use super::idempotency::Retry;
 use super::metering::Metering;
 use crate::env::random;
-use crate::ledger::{Ledger, ReservationId, Reserve, ResolvedPart, ResolvedRequest, Stated};
+use crate::ledger::{Ledger, ReservationId, Reserve, ResolvedPart, ResolvedRequest, Stated, Time};
 use crate::limiter::Error;
 use crate::limiter::bounds::{count, in_range, ttl_ms};
 use crate::limiter::keys::{is_counted_by, read_keys};
-use crate::policy::{Kind, MAX_WAIT_MS, Operation};
+use crate::policy::{ACCOUNT_KEY, Kind, MAX_WAIT_MS, Operation};
 
 /// A check or a reserve, from any front end. It borrows from the policy, and from the call.
 #[derive(Default)]
@@ -83,7 +83,10 @@ impl<'policy, 'call> Request<'policy, 'call> {
     }
 
     /// Also gives how long it may wait for room.
-    pub(super) fn resolve(&self, ledger: &Ledger) -> Result<(ResolvedRequest, u64), Error> {
+    pub(in crate::limiter) fn resolve(
+        &self,
+        ledger: &Ledger,
+    ) -> Result<(ResolvedRequest, u64), Error> {
         let [head, rest @ ..] = &self.parts[..] else {
             return Err(Error::Unmatched { is_refused: false });
         };
@@ -130,6 +133,27 @@ impl<'policy, 'call> Request<'policy, 'call> {
         Ok((request, wait_ms))
     }
 
+    /// By any of its keys, whether a limit counts by them or not. A record is work that is done, and never is.
+    pub(in crate::limiter) fn is_banned(&self, ledger: &Ledger, now: Time) -> bool {
+        let matters = |pair: &&(String, String)| {
+            // No ban has a value that its key does not take.
+            (pair.0 == ACCOUNT_KEY || ledger.bans().go_by(&pair.0))
+                && read_keys(ledger, &[], [*pair], false).is_ok()
+        };
+        let is_banned = |part: &Part| {
+            let keys = read_keys(ledger, self.keys, part.found.iter().filter(matters), false);
+            keys.is_ok_and(|keys| ledger.is_banned(&keys, now))
+        };
+        self.metering.record.is_none() && self.parts.iter().any(is_banned)
+    }
+
+    /// Whether it states a cost for a limit that callers charge afterwards.
+    pub(super) fn follows_probe(&self, ledger: &Ledger) -> bool {
+        let stated = (self.parts.iter()).filter(|it| it.charging == Charging::NowOrLate);
+        let mut limits = stated.flat_map(|it| &it.operation.limits);
+        limits.any(|limit| ledger.is_probed(*limit))
+    }
+
     /// Such a check has nothing to bill, and at worst a retry counts once more.
     fn is_check_of_rates(&self, ledger: &Ledger) -> bool {
         let limits = |part: &Part<'policy>| ledger.policy().limits_at(&part.operation.limits);
@@ -163,18 +187,12 @@ impl<'policy, 'call> Request<'policy, 'call> {
         if self.reserves {
             return false;
         }
-        let stated = || {
-            self.parts
-                .iter()
-                .filter(|it| it.charging == Charging::NowOrLate)
-        };
         // This holds beside a `hits_addend` of 0 too: one of a late call's amounts may be nothing.
-        let mut limits = stated().flat_map(|it| &it.operation.limits);
-        if limits.any(|limit| ledger.is_probed(*limit)) {
+        if self.follows_probe(ledger) {
             return true;
         }
         // The replica may not show a limit's first probe yet, so the ledger has the last word.
-        let has_probe = self.parts.iter().any(|it| it.charging == Charging::Probe);
-        stated().next().is_some() && !has_probe && wait_ms == 0
+        let has = |charging| self.parts.iter().any(|it| it.charging == charging);
+        has(Charging::NowOrLate) && !has(Charging::Probe) && wait_ms == 0
     }
 }

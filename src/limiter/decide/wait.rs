@@ -158,7 +158,12 @@ impl Decisions {
     }
 }
 
-fn fits_as_reservations_end(ledger: &Ledger, demand: &Demand, refusal: Refusal, now: Time) -> bool {
+pub fn fits_as_reservations_end(
+    ledger: &Ledger,
+    demand: &Demand,
+    refusal: Refusal,
+    now: Time,
+) -> bool {
     match demand.limit.kind {
         Kind::Size => false,
         Kind::Rate(_) => refusal.retry_at.is_some() && ledger.is_corrected(demand.index),

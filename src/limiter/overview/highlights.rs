@@ -18,6 +18,8 @@ pub const MOST: usize = 50;
 
 pub struct Highlights {
     pub at: Time,
+    /// It shows no account that was erased up to this entry.
+    pub(super) erased_index: u64,
     /// Counters of all quotas, by the share of its own limit that each has used.
     pub nearest: Vec<Usage>,
     /// How many counters of quotas have used 80% or more.
@@ -79,9 +81,9 @@ fn walk<T>(handle: &LedgerHandle, all: impl Iterator<Item = T>) -> impl Iterator
 impl Highlights {
     /// It blocks.
     pub(super) fn of(handle: &LedgerHandle) -> Result<Highlights, Error> {
-        let (policy, at) = {
+        let (policy, at, erased_index) = {
             let (ledger, now) = handle.proven()?;
-            (ledger.policy().clone(), now.earliest)
+            (ledger.policy().clone(), now.earliest, ledger.erased_index())
         };
         let mut nearest = First::new();
         let (mut from_80, mut from_95) = (0, 0);
@@ -115,6 +117,7 @@ impl Highlights {
         }
         Ok(Highlights {
             at,
+            erased_index,
             nearest: nearest.into_list(),
             from_80,
             from_95,

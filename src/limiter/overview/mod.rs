@@ -54,13 +54,17 @@ impl Overview {
             let walked = blocking(move || Highlights::of(&handle)).await;
             walked.map_err(|_| Error::ShuttingDown)?
         };
-        self.highlights.get(KEEP_HIGHLIGHTS, walk).await
+        let erased_index = self.ledger.read()?.erased_index();
+        let may_show = |it: &Highlights| erased_index <= it.erased_index;
+        (self.highlights.get_if(may_show, KEEP_HIGHLIGHTS, walk)).await
     }
 
     pub async fn refusing(&self) -> Result<Arc<Refusing>, Error> {
         let handle = self.ledger.clone();
         let survey = async move { Refusing::of(&handle).await };
-        self.refusing.get(KEEP_SURVEY, survey).await
+        let erased_index = self.ledger.read()?.erased_index();
+        let may_show = |it: &Refusing| erased_index <= it.erased_index;
+        self.refusing.get_if(may_show, KEEP_SURVEY, survey).await
     }
 
     /// The policy that this node has, and its version, with or without a quorum.

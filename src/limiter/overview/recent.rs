@@ -29,9 +29,22 @@ impl<T: Send + Sync + 'static> Recent<T> {
         keep_for: Duration,
         make: impl Future<Output = Result<T, Error>> + Send + 'static,
     ) -> Result<Arc<T>, Error> {
+        self.get_if(|_| true, keep_for, make).await
+    }
+
+    /// The same, except that an answer is made anew at once if it may not be shown.
+    pub async fn get_if(
+        &self,
+        may_show: impl Fn(&T) -> bool,
+        keep_for: Duration,
+        make: impl Future<Output = Result<T, Error>> + Send + 'static,
+    ) -> Result<Arc<T>, Error> {
         let mut slot = self.0.clone().lock_owned().await;
         let started = Instant::now();
-        if let Some((answer, _)) = slot.as_ref().filter(|(_, until)| started < *until) {
+        if let Some((answer, _)) = slot
+            .as_ref()
+            .filter(|(it, until)| started < *until && may_show(it))
+        {
             return Ok(answer.clone());
         }
         // In a task of its own, so that a caller who hangs up does not have the next start over.

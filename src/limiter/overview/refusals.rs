@@ -16,6 +16,7 @@ use crate::ledger::{Key, Keys, Ledger, Level, Standing, Time, Usage};
 use crate::limiter::Error;
 use crate::limiter::handle::LedgerHandle;
 use crate::limiter::keys::is_exposed;
+use crate::policy::ACCOUNT_KEY;
 
 const KEEP_FOR: Duration = Duration::from_secs(60);
 /// A limit keeps at least this many of the counters that refused last, and at most twice as many.
@@ -98,6 +99,8 @@ pub struct Refusing {
     pub counters: Vec<(Usage, Time)>,
     /// Of all that the nodes remember.
     pub total: usize,
+    /// It shows no account that was erased up to this entry.
+    pub(super) erased_index: u64,
 }
 
 impl Refusing {
@@ -109,7 +112,9 @@ impl Refusing {
         all.sort_by_key(|refused| Reverse(refused.used));
 
         let (ledger, now) = handle.proven()?;
-        all.retain(|refused| is_current(&ledger, refused));
+        all.retain(|refused| {
+            is_current(&ledger, refused) && !is_erased(&ledger, refused, now.earliest)
+        });
         let mut turns = BTreeMap::<_, usize>::new();
         let mut in_turn = BTreeMap::new();
         for refused in &all {
@@ -122,6 +127,7 @@ impl Refusing {
         Ok(Refusing {
             counters: counters.collect::<Result<_, _>>()?,
             total: all.len(),
+            erased_index: ledger.erased_index(),
         })
     }
 }
@@ -132,6 +138,13 @@ fn is_current(ledger: &Ledger, refused: &Refused) -> bool {
     let limit = policy.limit_index(&refused.limit);
     limit.is_some_and(|it| (policy.limits[it].per.iter()).eq(keys.iter().map(|key| &key.0)))
         && !keys.iter().any(|key| is_exposed(ledger, &key.0, &key.1))
+}
+
+/// Whether its account has been erased since. Ages take up to a second to come from the other nodes.
+fn is_erased(ledger: &Ledger, refused: &Refused, now: Time) -> bool {
+    let account = refused.keys.iter().find(|key| key.0 == ACCOUNT_KEY);
+    let erased_at = account.and_then(|key| ledger.erased_at(&key.1));
+    erased_at.is_some_and(|at| now.since(at) <= refused.age_ms + 1000)
 }
 
 /// The figures are the refusing node's, since no other has those of a limit that is not shared.

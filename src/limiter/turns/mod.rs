@@ -83,6 +83,14 @@ impl Turns {
         turn.map(Some).ok_or(Unavailable::Overloaded)
     }
 
+    /// To be awaited before the error for a bad request goes out. Those may be nobody's, and a flood of
+    /// them would fill the runtime's queue like any other, so they share one line.
+    pub async fn hold_back(&self) {
+        if let Ok(Some(turn)) = self.take(Purpose::Settle, || ()) {
+            turn.wait().await.ok();
+        }
+    }
+
     pub fn waiting(&self) -> usize {
         self.queue.lock().len()
     }

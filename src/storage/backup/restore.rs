@@ -194,7 +194,7 @@ impl Remains {
         let root = directory.path();
         let journal = Journal::open(root)?;
         // A follower may have applied entries that its own log then lost.
-        journal.cut_back(self.ledger.journal())?;
+        (self.ledger.manifests().into_iter()).try_for_each(|it| journal.cut_back(it))?;
         journal.append(self.appended.clone());
         journal.sync()?;
         let recover = || {

@@ -14,11 +14,14 @@ use super::index::Index;
 use crate::env::clock::Throttle;
 use crate::env::disk::disk;
 use crate::env::landmark;
-use crate::ledger::{Append, Block, Manifest, Segment};
+use crate::ledger::{AUDIT_BASE, Append, Block, Erased, Manifest, Segment};
 use crate::storage::{Error, Fault, envelope, layout};
 
 const CHARGES: &str = ".charges";
+const CHANGES: &str = ".audit";
 const INDEX: &str = ".index";
+/// A segment's next contents, until they take its place.
+const SCRUBBED: &str = "scrubbed";
 /// Past this, whoever appends must write too.
 const MAX_PENDING_BYTES: usize = 32 << 20;
 /// Of what is sent to a peer or put in a backup. It is more than the largest block.
@@ -39,9 +42,9 @@ pub struct Journal {
 }
 
 /// While it lives, no segment is removed that the ledger had when it was taken.
-/// It holds how many charges had been dropped by then.
+/// It holds the numbers of the last charge and the last change that had been dropped by then.
 #[derive(Clone, Default)]
-pub struct Pin(Arc<u64>);
+pub struct Pin(Arc<[u64; 2]>);
 
 #[derive(Default)]
 struct Files {
@@ -52,6 +55,8 @@ struct Files {
     unsynced: BTreeSet<u64>,
     /// Of the others, as far as a reader has needed them.
     indexes: BTreeMap<u64, Arc<Index>>,
+    /// By segment, the last erasure that it is known to have no line of, as the index of its log entry.
+    scrubbed: BTreeMap<u64, u64>,
 }
 
 impl Files {
@@ -60,6 +65,7 @@ impl Files {
         self.held.remove(&segment);
         self.indexes.remove(&segment);
         self.unsynced.remove(&segment);
+        self.scrubbed.remove(&segment);
     }
 }
 
@@ -69,6 +75,13 @@ fn hold(held: &mut Vec<Range<u64>>, new: Range<u64>) {
     let joined =
         (held[touching.clone()].iter()).fold(new, |a, b| a.start.min(b.start)..a.end.max(b.end));
     held.splice(touching, [joined]);
+}
+
+/// With zeros for all that is in no sound block, since what is left of a torn one may name anybody.
+fn sound_part(bytes: &[u8]) -> Vec<u8> {
+    let mut sound = vec![0; bytes.len()];
+    Block::find(bytes).for_each(|it| sound[it.clone()].copy_from_slice(&bytes[it]));
+    sound
 }
 
 fn absent_as_empty<T: Default>(result: io::Result<T>) -> io::Result<T> {
@@ -92,7 +105,12 @@ impl Journal {
         };
         journal.doing("read", || {
             let names = BTreeSet::from_iter(absent_as_empty(disk().list(&journal.folder()))?);
-            for stem in names.iter().filter_map(|name| name.strip_suffix(CHARGES)) {
+            if names.contains(SCRUBBED) {
+                disk().remove_file(&journal.folder().join(SCRUBBED))?;
+            }
+            let stems = (names.iter())
+                .filter_map(|name| name.strip_suffix(CHARGES).or(name.strip_suffix(CHANGES)));
+            for stem in stems {
                 match u64::from_str_radix(stem, 16) {
                     Ok(segment) if names.contains(&format!("{stem}{INDEX}")) => {
                         journal.files.lock().sealed.extend([segment])
@@ -110,7 +128,10 @@ impl Journal {
         self.root.join(layout::JOURNAL)
     }
 
+    /// The audit trail's segments have `.audit` in the place of `.charges`.
     fn path(&self, segment: u64, suffix: &str) -> PathBuf {
+        let is_audit = suffix == CHARGES && segment > AUDIT_BASE;
+        let suffix = if is_audit { CHANGES } else { suffix };
         self.folder().join(format!("{segment:016x}{suffix}"))
     }
 
@@ -210,6 +231,8 @@ impl Journal {
                 &piece.bytes[it.start as usize..it.end as usize],
             )
         };
+        // The peer may not have scrubbed its own yet.
+        self.files.lock().scrubbed.remove(&piece.segment);
         self.doing("written", || sound.iter().try_for_each(write))?;
         Ok(!sound.is_empty())
     }
@@ -331,7 +354,7 @@ impl Journal {
         let mut index = known.unwrap_or_default();
         if index.bytes < segment.bytes {
             let bytes = self.read(segment.first, index.bytes..segment.bytes)?;
-            Arc::make_mut(&mut index).extend(&bytes, rest);
+            Arc::make_mut(&mut index).extend(segment.first, &bytes, rest);
             self.files
                 .lock()
                 .indexes
@@ -370,23 +393,70 @@ impl Journal {
         self.pins.lock().last().cloned().unwrap_or_default()
     }
 
-    /// Removes the segments of the charges up to the number `dropped`, as far as none is pinned.
-    pub fn prune(&self, dropped: u64) -> Result<(), Error> {
-        let dropped = {
+    /// Removes the segments of the charges and the changes up to these numbers, as far as none is pinned.
+    pub fn prune(&self, dropped: [u64; 2]) -> Result<(), Error> {
+        let pinned = {
             let mut pins = self.pins.lock();
             pins.retain(|it| Arc::strong_count(&it.0) > 1);
             pins.push(Pin(Arc::new(dropped)));
-            dropped.min(*pins[0].0)
+            *pins[0].0
+        };
+        let is_dropped = |segment: u64| {
+            let run = usize::from(segment > AUDIT_BASE);
+            segment <= dropped[run].min(pinned[run])
         };
         let _writing = self.writing.lock();
-        self.doing("written", || self.remove(|segment| segment <= dropped))
+        self.doing("written", || self.remove(is_dropped))
+    }
+
+    pub fn is_scrubbed(&self, segment: &Segment, erased_index: u64) -> bool {
+        self.files.lock().scrubbed.get(&segment.first) >= Some(&erased_index)
+    }
+
+    /// Takes erased accounts' lines out of a segment's file. All up to `erased_index` must be flushed.
+    ///
+    /// The file is replaced whole: a power cut in the middle of a block would cost others' lines too.
+    /// Every block keeps its place and its numbers, so the index still holds.
+    pub fn scrub(&self, segment: u64, erased: &Erased, erased_index: u64) -> Result<(), Error> {
+        let (path, mut throttle) = (self.path(segment, CHARGES), Throttle::start());
+        {
+            // First, so that a fill from now on has it scrubbed again.
+            let _writing = self.writing.lock();
+            self.files.lock().scrubbed.insert(segment, erased_index);
+        }
+        let scrubbed = self.doing("written", || {
+            let bytes = absent_as_empty(disk().read(&path))?;
+            let patches = erased.patches(segment, &bytes, || throttle.step());
+            if patches.is_empty() && sound_part(&bytes) == bytes {
+                return Ok(());
+            }
+            let _writing = self.writing.lock();
+            let mut bytes = sound_part(&absent_as_empty(disk().read(&path))?);
+            if bytes.is_empty() {
+                return Ok(());
+            }
+            for (start, block) in patches {
+                let place = bytes.get_mut(start..start + block.len());
+                place.into_iter().for_each(|it| it.copy_from_slice(&block));
+            }
+            let draft = self.folder().join(SCRUBBED);
+            let file = disk().create(&draft, 0o600)?;
+            file.write_at(&bytes, 0)?;
+            file.sync_all()?;
+            disk().rename(&draft, &path)?;
+            disk().sync(&self.folder())
+        });
+        if scrubbed.is_err() {
+            self.files.lock().scrubbed.remove(&segment);
+        }
+        scrubbed
     }
 
     /// Removes all that the manifest has not come to. A follower may have applied more than its log has kept.
     pub fn cut_back(&self, manifest: &Manifest) -> Result<(), Error> {
         let _writing = self.writing.lock();
         self.doing("written", || {
-            self.remove(|segment| segment > manifest.charges)?;
+            self.remove(|segment| manifest.owns(segment) && segment > manifest.charges)?;
             if let Some(&Segment { first, bytes, .. }) = manifest.segments.back() {
                 absent_as_empty(disk().remove_file(&self.path(first, INDEX)))?;
                 let path = self.path(first, CHARGES);

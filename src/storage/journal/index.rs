@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::{Block, Charge, Time};
+use crate::ledger::{AUDIT_BASE, Block, Charge, Time};
 use crate::policy::ACCOUNT_KEY;
 
 /// About 60 charges, for which the filter is wrong once in 400 times.
@@ -61,12 +61,18 @@ impl Page {
 
 impl Index {
     /// Takes in the bytes that come next, up to any hole. It calls `rest` between small steps.
-    pub fn extend(&mut self, bytes: &[u8], mut rest: impl FnMut()) {
+    /// A segment of the audit trail has no pages: its index only says that it is whole.
+    pub fn extend(&mut self, segment: u64, bytes: &[u8], mut rest: impl FnMut()) {
         let start = self.bytes;
         for place in Block::find(bytes) {
             let follows = start + place.start as u64 == self.bytes;
-            let Some((block, charges)) =
-                Block::read(&bytes[place.clone()]).ok().filter(|_| follows)
+            if follows && segment > AUDIT_BASE {
+                self.bytes = start + place.end as u64;
+                continue;
+            }
+            let Some((block, charges)) = Block::read::<Charge>(&bytes[place.clone()])
+                .ok()
+                .filter(|_| follows)
             else {
                 return;
             };

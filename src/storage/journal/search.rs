@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::files::Journal;
 use super::index::{Mark, Page};
 use crate::env::clock::Throttle;
-use crate::ledger::{Block, Charge, Manifest, Segment, Time};
+use crate::ledger::{Block, Charge, Erased, Line as _, Manifest, Segment, Time};
 use crate::policy::ACCOUNT_KEY;
 use crate::storage::Error;
 
@@ -61,13 +61,19 @@ impl Query {
 struct Search<'a> {
     journal: &'a Journal,
     query: &'a Query,
+    erased: &'a Erased,
     marks: Vec<Mark>,
     throttle: Throttle,
     found: Found,
 }
 
 /// It blocks.
-pub fn search(journal: &Journal, manifest: &Manifest, query: &Query) -> Result<Found, Error> {
+pub fn search(
+    journal: &Journal,
+    manifest: &Manifest,
+    erased: &Erased,
+    query: &Query,
+) -> Result<Found, Error> {
     journal.flush()?;
     let texts = query
         .account
@@ -77,6 +83,7 @@ pub fn search(journal: &Journal, manifest: &Manifest, query: &Query) -> Result<F
     let mut search = Search {
         journal,
         query,
+        erased,
         marks: texts.map(Mark::of).collect(),
         throttle: Throttle::start(),
         found: Found {
@@ -157,7 +164,8 @@ impl Search<'_> {
     /// Goes through bytes that should have every charge up to the number `last`.
     fn take(&mut self, segment: &Segment, bytes: &[u8], last: u64) {
         let segment = *segment;
-        for (block, charges) in Block::find(bytes).filter_map(|it| Block::read(&bytes[it]).ok()) {
+        let blocks = Block::find(bytes).filter_map(|it| Block::read::<Charge>(&bytes[it]).ok());
+        for (block, charges) in blocks {
             if self.found.passed + 1 < block.first {
                 return self.found.hole = Some(Hole {
                     segment,
@@ -167,7 +175,9 @@ impl Search<'_> {
             let passed = self.found.passed;
             for (number, charge) in (block.first..).zip(charges).filter(|it| passed < it.0) {
                 self.found.passed = number;
-                if self.query.matches(&charge) {
+                let is_hidden =
+                    || (charge.account()).is_some_and(|id| self.erased.hides(number, id));
+                if self.query.matches(&charge) && !charge.is_erased() && !is_hidden() {
                     self.found.lines.push(Line {
                         number,
                         block,

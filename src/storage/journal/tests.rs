@@ -109,7 +109,7 @@ fn contents(root: &TempDir) -> Vec<Vec<u8>> {
 
 /// The numbers that are found, and the last number of the hole that stopped the search.
 fn read(journal: &Journal, manifest: &Manifest, query: &Query) -> (Vec<u64>, Option<u64>) {
-    let found = search(journal, manifest, query).unwrap();
+    let found = search(journal, manifest, &Default::default(), query).unwrap();
     let numbers = found.lines.iter().map(|line| {
         assert_eq!(line.charge.quotas[0].1, line.number as i64);
         line.number
@@ -157,7 +157,8 @@ fn a_search_in_pages_gives_what_a_naive_filter_does() {
         });
         let (naive, mut numbers) = (Vec::from_iter(naive), Vec::new());
         while query.after < manifest.charges {
-            let found = search(&journals[round % 2], manifest, &query).unwrap();
+            let found =
+                search(&journals[round % 2], manifest, &Default::default(), &query).unwrap();
             assert!(found.hole.is_none() && found.lines.len() <= query.most);
             assert!(found.lines.len() == query.most || found.passed == manifest.charges);
             numbers.extend(found.lines.iter().map(|it| it.number));
@@ -259,7 +260,7 @@ fn a_write_that_fails_under_a_reader_loses_nothing() {
     let (journal, blocked) = (Journal::open(root.path()).unwrap(), segments()[1]);
     fs::create_dir_all(path(&root, &blocked, "charges")).unwrap();
     journal.append(TRAFFIC.appended[..1000].to_vec());
-    let error = search(&journal, &TRAFFIC.manifest, &ALL).unwrap_err();
+    let error = search(&journal, &TRAFFIC.manifest, &Default::default(), &ALL).unwrap_err();
     assert!(error.to_string().contains("journal cannot be written"));
     journal.append(TRAFFIC.appended[1000..].to_vec());
     assert!(journal.sync().is_err());
@@ -272,7 +273,7 @@ fn a_write_that_fails_under_a_reader_loses_nothing() {
 fn pruning_waits_only_for_the_readers_that_began_before_a_segment_was_dropped() {
     let (root, journal) = written(true);
     let prune = |segment: usize| {
-        journal.prune(segments()[segment].last).unwrap();
+        journal.prune([segments()[segment].last, 0]).unwrap();
         let is_gone = |it: &&Segment| {
             let files = ["charges", "index"].map(|extension| path(&root, it, extension));
             !files.iter().any(|it| it.exists())

@@ -54,11 +54,22 @@ pub fn read_note<T: DeserializeOwned>(
         .transpose()
 }
 
+/// Which entries the log's files may still hold, purged or not.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Extent {
+    /// No earlier entry is in any file.
+    pub oldest: u64,
+    /// Where the current segment starts, if there is an older one.
+    pub older_ends_at: Option<u64>,
+}
+
 pub struct Segments {
     root: PathBuf,
     index: Index,
     current: RecordStore,
     older: Option<RecordStore>,
+    /// Where that starts, or 0 if this process has not seen it begun.
+    older_starts_at: u64,
     /// The next segment is made beside the writer, which would otherwise wait for several syncs.
     next: Option<(String, Background<Result<RecordStore, Fault>>)>,
 }
@@ -74,6 +85,7 @@ impl Segments {
             },
             current: records,
             older: None,
+            older_starts_at: 0,
             next: None,
         }
     }
@@ -139,7 +151,24 @@ impl Segments {
             return Ok(());
         }
         self.discard_older();
-        if self.next.is_none() && self.current.bytes()? >= SMALL_BYTES {
+        if self.current.bytes()? >= SMALL_BYTES {
+            self.begin_next()?;
+        }
+        Ok(())
+    }
+
+    pub fn extent(&self) -> Extent {
+        let older_ends_at = self.older.as_ref().map(|_| self.index.starts_at);
+        let oldest = older_ends_at.map_or(self.index.starts_at, |it| it.min(self.older_starts_at));
+        Extent {
+            oldest,
+            older_ends_at,
+        }
+    }
+
+    /// Makes the next segment, unless there are two already.
+    pub fn begin_next(&mut self) -> Result<(), Fault> {
+        if self.next.is_none() && self.older.is_none() {
             let name = format!("{SEGMENT_PREFIX}{:016x}", random::draw::<u64>());
             let path = self.root.join(&name);
             let making = Background::start(move || RecordStore::create(&path))?;
@@ -159,6 +188,7 @@ impl Segments {
             next.put(Row::Notes, note, &sealed, |_| Ok(()))?;
         }
         next.sync()?;
+        self.older_starts_at = self.index.starts_at;
         self.index = Index {
             current: name,
             starts_at: LogId::index_after(last),

@@ -22,7 +22,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use super::mark::DurableMark;
 use super::recovery::{self, Recovered};
-use super::segments::Segments;
+use super::segments::{Extent, Segments};
 use super::writer::{Job, Progress, Writer};
 use crate::env::threads::{dedicated, halt};
 use crate::storage::records::guarded;
@@ -146,6 +146,7 @@ impl Store {
         let committed = mark.get().committed;
         let progress = Arc::new(Progress::default());
         *progress.checkpoint.lock() = checkpoint.map(Arc::new);
+        *progress.extent.lock() = segments.extent();
         let next_mark = DurableMark {
             vote,
             last,
@@ -210,6 +211,15 @@ impl Store {
     pub async fn adopt(&self, checkpoint: Arc<Checkpoint>) -> io::Result<()> {
         self.submit(Job::Adopt(checkpoint))?;
         self.synced().await
+    }
+
+    pub fn extent(&self) -> Extent {
+        *self.0.progress.extent.lock()
+    }
+
+    /// Goes on in a new segment if the only one may hold this entry, so that a purge can remove that.
+    pub fn leave_segment_of(&self, index: u64) {
+        self.submit(Job::Leave(index)).ok();
     }
 
     /// How long the writer has been waiting for the disk.

@@ -14,7 +14,7 @@ use serde::Serialize;
 use tokio::sync::{mpsc, oneshot};
 
 use super::mark::{DurableMark, MarkFile};
-use super::segments::{Note, Segments};
+use super::segments::{Extent, Note, Segments};
 use crate::env::clock::{Instant, timeout_at};
 use crate::env::landmark;
 use crate::env::threads::disk_ready;
@@ -40,6 +40,8 @@ pub enum Job {
     },
     TruncateAfter(Option<LogId>),
     Purge(LogId),
+    /// Begins a new segment, if the current one is the only one and may hold this entry.
+    Leave(u64),
     /// Makes the checkpoint current, unless a later one is.
     Adopt(Arc<Checkpoint>),
     Read {
@@ -59,6 +61,7 @@ pub struct Progress {
     pub kept: AtomicU64,
     pub slow_vote: Mutex<Option<Duration>>,
     pub checkpoint: Mutex<Option<Arc<Checkpoint>>>,
+    pub extent: Mutex<Extent>,
 }
 
 /// What is left to do for some jobs once their writes are made.
@@ -126,6 +129,7 @@ impl Writer {
                 }
                 Ok(())
             })?;
+            *self.progress.extent.lock() = self.segments.extent();
             *self.progress.busy_since.lock() = None;
         }
         Ok(())
@@ -162,6 +166,8 @@ impl Writer {
                     self.purge(purged)?;
                     written.purged = Some(purged);
                 }
+                Job::Leave(index) if index < self.segments.extent().oldest => {}
+                Job::Leave(_) => self.segments.begin_next()?,
                 Job::Adopt(checkpoint) => self.adopt(checkpoint)?,
                 Job::Read {
                     indexes,

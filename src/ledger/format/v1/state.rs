@@ -37,7 +37,7 @@ frozen_structs! {
         next_id: u64,
         watermarks: Vec<(Incarnation, (u64, Time))>,
         records: u64,
-    } + { zones, history_from, revision, expired, leaps, holders, largest, journal }
+    } + { zones, history_from, revision, expired, leaps, holders, largest, journal, trail, erasures }
 
     TableMeta = counters::TableMeta {
         id: TableId,
@@ -148,7 +148,7 @@ frozen_structs! {
         reservation: Option<(ReservationId, Time)>,
         state: State,
         result: Option<Arc<str>>,
-    } + { tenant, uncharged }
+    } + { tenant, uncharged, tenant_check, is_brief }
 
     Announced = counters::Announced {
         until: Time,
@@ -278,7 +278,11 @@ pub fn append_item(bytes: &mut Vec<u8>, live: &item::Item) {
         | Live::Reset(..)
         | Live::Wallet(..)
         | Live::Override(..)
-        | Live::GrantId(..) => {
+        | Live::GrantId(..)
+        | Live::Token(..)
+        | Live::Ban(..)
+        | Live::Erasure(..)
+        | Live::Version(_) => {
             unreachable!("format 1's rules make no such record")
         }
     };
