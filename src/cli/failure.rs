@@ -7,7 +7,6 @@ use serde_json::json;
 use super::output::{BAD, clean, note, note_problems, print_line, stderr_has_color, styled};
 use crate::client;
 use crate::policy::Problems;
-use crate::wire::Code;
 
 /// A command line that parses, yet makes no sense.
 #[derive(Debug, thiserror::Error)]
@@ -20,8 +19,10 @@ pub fn misuse(message: impl Into<String>) -> anyhow::Error {
 
 #[derive(Debug, thiserror::Error)]
 #[error("{name} {verdict}")]
-pub struct InvalidPolicy {
+pub struct InvalidFile {
     pub name: String,
+    /// The error's, under `--json`.
+    pub code: &'static str,
     pub verdict: &'static str,
     pub text: String,
     pub problems: Problems,
@@ -35,7 +36,7 @@ pub fn report(error: &anyhow::Error, as_json: bool) {
     if as_json && print_line(&error_json(error)).is_ok() {
         return;
     }
-    if let Some(invalid) = error.downcast_ref::<InvalidPolicy>() {
+    if let Some(invalid) = error.downcast_ref::<InvalidFile>() {
         note_problems(&invalid.name, &invalid.text, &invalid.problems);
     }
     let label = styled("error:", BAD, stderr_has_color());
@@ -74,8 +75,8 @@ fn error_json(error: &anyhow::Error) -> String {
         if matches!(error, client::Error::InDoubt(_)) {
             return json!({"outcome": "unknown", "error": cause}).to_string();
         }
-    } else if let Some(invalid) = error.downcast_ref::<InvalidPolicy>() {
-        cause["code"] = Code::InvalidPolicy.name().into();
+    } else if let Some(invalid) = error.downcast_ref::<InvalidFile>() {
+        cause["code"] = invalid.code.into();
         cause["problems"] = json!(invalid.problems.to_wire());
     } else if error.is::<Misuse>() {
         cause["code"] = "usage".into();

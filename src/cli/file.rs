@@ -7,9 +7,10 @@ use std::path::Path;
 use anyhow::{Context, anyhow, ensure};
 use bytesize::ByteSize;
 
-use super::failure::InvalidPolicy;
+use super::failure::InvalidFile;
 use super::output::clean;
 use crate::policy::{MAX_POLICY_BYTES, Policy};
+use crate::wire::Code;
 
 pub fn name(path: &Path) -> String {
     if is_stdin(path) {
@@ -43,11 +44,12 @@ pub fn read_text(path: &Path, max_bytes: usize) -> anyhow::Result<String> {
     })
 }
 
-/// What is wrong in the text comes as an [`InvalidPolicy`].
+/// What is wrong in the text comes as an [`InvalidFile`].
 pub fn read_policy(path: &Path) -> anyhow::Result<Policy> {
     let text = read_text(path, MAX_POLICY_BYTES)?;
-    let policy = Policy::parse(&text).map_err(|problems| InvalidPolicy {
+    let policy = Policy::parse(&text).map_err(|problems| InvalidFile {
         name: name(path),
+        code: Code::InvalidPolicy.name(),
         verdict: "is not a valid policy",
         text,
         problems,

@@ -51,6 +51,16 @@ pub fn note(text: &str) {
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
 }
 
+/// Asks at a terminal. Anywhere else the answer is no.
+pub fn is_confirmed() -> io::Result<bool> {
+    let mut answer = String::new();
+    if io::stdin().is_terminal() {
+        note("Type `yes` to go ahead:");
+        io::stdin().read_line(&mut answer)?;
+    }
+    Ok(answer.trim().eq_ignore_ascii_case("yes"))
+}
+
 /// Shows each problem on stderr, under its line of `text`.
 pub fn note_problems(file_name: &str, text: &str, problems: &Problems) {
     if !problems.0.is_empty() {
@@ -69,13 +79,17 @@ pub fn stderr_has_color() -> bool {
     has_color(&io::stderr())
 }
 
+pub fn stdout_has_color() -> bool {
+    has_color(&io::stdout())
+}
+
 fn has_color(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
 /// Styles text that is bound for stdout.
 pub fn paint(text: &str, style: Style) -> String {
-    styled(text, style, has_color(&io::stdout()))
+    styled(text, style, stdout_has_color())
 }
 
 pub fn styled(text: &str, style: Style, color: bool) -> String {

@@ -13,7 +13,9 @@
 //! - `parse`: from TOML to the model.
 //! - `lint`: checks on a whole policy, its warnings, and how it differs from the running one.
 //! - `load`: the way through them, from a text to a [`Policy`]. Start reading there.
+//! - `cases`: the file of requests and expected answers that a policy is tested with.
 
+mod cases;
 mod lint;
 mod load;
 mod matching;
@@ -23,6 +25,7 @@ mod problem;
 #[cfg(test)]
 pub mod tests;
 
+pub use self::cases::{Action, Call, Case, Expected, MAX_CASES_BYTES, Requests, read_cases};
 pub use self::lint::header_room::MAX_SUBJECT_BYTES;
 pub use self::load::MAX_POLICY_BYTES;
 pub use self::matching::descriptor::{Described, Match};
@@ -38,7 +41,7 @@ pub use self::model::limit::{
 pub use self::model::pattern::{Pattern, key_names};
 pub use self::model::refusal::Facts;
 pub use self::model::settings::{Gateway, Journal, Notify, RateHeaders, Responses};
-pub use self::model::words::{MAX_NAME_BYTES, check_name, word_for};
+pub use self::model::words::{MAX_NAME_BYTES, check_name, show_duration, word_for};
 pub use self::model::{
     MAX_ACCOUNT_TYPE_BYTES, MAX_AMOUNTS, MAX_TTL_MS, MAX_WAIT_MS, Operation, Policy,
 };

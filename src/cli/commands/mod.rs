@@ -1,18 +1,23 @@
 //! A module for each command, with its flags and its `run`.
 
 mod account;
+mod audit;
 mod backup;
+mod ban;
 mod certs;
 mod charges;
 mod check;
 mod dev;
+mod feed;
 mod grant;
 mod member;
 mod overrides;
 mod policy;
+mod pre_stop;
 mod restore;
 mod serve;
 mod status;
+mod token;
 mod usage;
 
 use std::process::ExitCode;
@@ -47,12 +52,20 @@ pub enum Command {
     Grant(grant::Args),
     /// Set, list or remove single counters' own values
     Override(overrides::Args),
-    /// Read, change or import accounts
+    /// List, read, change, import or erase accounts
     Account(account::Args),
-    /// Validate, apply or import a policy, or print the running one
+    /// Add, list or remove bans of keys
+    Ban(ban::Args),
+    /// Validate, test, apply, roll back or import a policy, or print the running one
     Policy(policy::Args),
+    /// Create, list or revoke tokens
+    Token(token::Args),
+    /// Print or follow the audit trail: who changed what, from what to what
+    Audit(audit::Args),
     /// List, add, remove or replace members, or pass the lead on
     Member(member::Args),
+    /// Wait until a node can stop without taking the quorum with it
+    PreStop(pre_stop::Args),
     /// Write a consistent copy of everything to a file, while the cluster serves
     Backup(backup::Args),
     /// Make a data directory for a new cluster from a backup
@@ -76,8 +89,12 @@ pub fn run(command: &Command) -> anyhow::Result<ExitCode> {
         Command::Grant(args) => block_on(grant::run(args)),
         Command::Override(args) => block_on(overrides::run(args)),
         Command::Account(args) => block_on(account::run(args)),
+        Command::Ban(args) => block_on(ban::run(args)),
         Command::Policy(args) => block_on(policy::run(args)),
+        Command::Token(args) => block_on(token::run(args)),
+        Command::Audit(args) => block_on(audit::run(args)),
         Command::Member(args) => block_on(member::run(args)),
+        Command::PreStop(args) => block_on(pre_stop::run(args)),
         Command::Backup(args) => block_on(backup::run(args)),
         Command::Restore(args) => restore::restore(args),
         Command::Recover(args) => restore::recover(args),

@@ -1,6 +1,5 @@
 //! `quorate restore` and `quorate recover`: a data directory for a new cluster of one.
 
-use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -9,7 +8,7 @@ use serde_json::json;
 
 use super::backup;
 use crate::cli::file;
-use crate::cli::output::{clean, counted, note, print_line, shell_line};
+use crate::cli::output::{clean, counted, is_confirmed, note, print_line, shell_line};
 use crate::storage::{Directory, MemberState, Remains};
 
 #[derive(clap::Args)]
@@ -136,15 +135,6 @@ fn warning(name: &str, remains: &Remains, last_at: &str) -> String {
             count => format!("{count} entries"),
         },
     )
-}
-
-fn is_confirmed() -> io::Result<bool> {
-    let mut answer = String::new();
-    if io::stdin().is_terminal() {
-        note("Type `yes` to go ahead:");
-        io::stdin().read_line(&mut answer)?;
-    }
-    Ok(answer.trim().eq_ignore_ascii_case("yes"))
 }
 
 fn how_to_start(directory: &Path, name: &str) -> String {

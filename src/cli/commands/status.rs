@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use crate::cli::failure::exit_code;
 use crate::cli::flags::connection::Connection;
 use crate::cli::output::{BAD, GOOD, clean, counted, fields, key_pairs, or_blank, paint, table};
-use crate::wire::{Format, Holding, Journal, Leap, Member, Notify, Records, Status};
+use crate::wire::{Bearer, Format, Holding, Journal, Leap, Member, Notify, Records, Status};
 
 pub async fn run(connection: &Connection) -> anyhow::Result<ExitCode> {
     let status = connection.client()?.status().await?;
@@ -43,6 +43,8 @@ fn describe(status: &Status) -> String {
     let format = |it| ("Format", format(it, &status.members));
     details.extend(status.format.iter().map(format));
     details.extend(status.notify.iter().map(|it| ("Webhooks", webhooks(it))));
+    let caller = |it: &Bearer| ("Token", format!("{} ({})", it.name, it.role));
+    details.extend(status.token.iter().map(caller));
     details.extend(status.leap.iter().map(|it| ("Clock", leap(it))));
     let details = fields(details);
     format!(

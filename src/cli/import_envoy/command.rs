@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::{ImportError, Imported, YamlFile, import_envoy};
-use crate::cli::failure::InvalidPolicy;
+use crate::cli::failure::InvalidFile;
 use crate::cli::file;
 use crate::cli::output::{counted, note, note_problems, print, print_line};
+use crate::wire::Code;
 
 /// For each file.
 const MAX_YAML_BYTES: usize = 4 << 20;
@@ -34,7 +35,8 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<()> {
     let Imported { policy, warnings } = match import_envoy(&files, args.merge_domains) {
         Err(ImportError::Rejected { file, problems }) => {
             let YamlFile { name, text } = files.swap_remove(file);
-            let invalid = InvalidPolicy {
+            let invalid = InvalidFile {
+                code: Code::InvalidPolicy.name(),
                 name,
                 verdict: "cannot be imported",
                 text,

@@ -74,6 +74,19 @@ impl Policy {
         lines
     }
 
+    /// The same differences as values: by table and field, what this policy has and what `new` has.
+    pub fn differences(&self, new: &Policy) -> [BTreeMap<String, BTreeMap<String, String>>; 2] {
+        let (old, new) = (self.tables(true), new.tables(true));
+        [(&old, &new), (&new, &old)].map(|(own, other)| {
+            let tables = own.0.iter().filter_map(|(title, settings)| {
+                let (mut fields, other) = (settings.0.clone(), other.0.get(title));
+                fields.retain(|field, value| other.is_none_or(|it| it.0.get(field) != Some(value)));
+                (other.is_none() || !fields.is_empty()).then(|| (title.clone(), fields))
+            });
+            tables.collect()
+        })
+    }
+
     fn tables(&self, records_overage: bool) -> Tables {
         let mut tables = Tables::default();
         for limit in &self.limits {

@@ -52,6 +52,12 @@ pub enum KeyType {
 }
 
 impl KeyRule {
+    /// Whether a value that was stored under this rule is found, and hidden, under the other too.
+    pub fn stores_like(&self, new: &KeyRule) -> bool {
+        (self.secret, self.key_type) == (new.secret, new.key_type)
+            && self.is_sealed <= new.is_sealed
+    }
+
     pub fn is_address(&self) -> bool {
         self.key_type == Some(KeyType::Ip)
     }

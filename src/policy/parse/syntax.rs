@@ -83,7 +83,7 @@ fn likely_fix(message: &str, line: &str) -> Option<String> {
     } else if code.starts_with(['/', ';']) {
         "a comment starts with `#`"
     } else if message.contains("key") && code.contains(": ") {
-        "a policy is TOML, where a field is written `name = value`"
+        "the file is TOML, where a field is written `name = value`"
     } else if is_numeric && value.ends_with(char::is_alphabetic) {
         r#"a duration or a size goes in quotes, as in "60s""#
     } else if is_numeric && value.contains([',', ' ']) {

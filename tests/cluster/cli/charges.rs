@@ -165,7 +165,7 @@ fn a_follower_gets_each_charge_once_through_a_nodes_loss_and_its_own_restart() {
     await_units(&[1]);
     run(&mut command(&line))
         .exits(1)
-        .prints("another `quorate charges` is using");
+        .prints("another command is using");
 
     leader.kill();
     spend(cluster.leader(), "a", 2);

@@ -102,6 +102,12 @@ fn dev_works_from_an_empty_folder_and_leaves_nothing() {
     run(&mut desk.paste("curl ")).prints(r#""allowed":true"#);
     run(&mut desk.paste(" check ")).prints("monthly admits 2 1000 998");
     run(&mut desk.paste(" status")).exits(0).prints("n3 ");
+    desk.client_command(
+        0,
+        "check limits_fixed key=k --request-limit limits_fixed=5/1s",
+    )
+    .exits(0)
+    .prints("limits_fixed admits 1 5 4");
     let page = format!("http://{}/ui", desk.ports.address(0));
     assert_eq!(desk.line("/ui").trim(), page);
 

@@ -35,13 +35,26 @@ fn validate_shows_every_error_with_its_line_and_fix() {
 }
 
 #[test]
-fn a_warning_does_not_fail_validate() {
+fn a_warning_fails_validate_only_if_it_is_strict() {
     let unused = "[limits]\nidle = { kind = \"concurrency\", limit = 1 }";
     validate(unused, "")
         .exits(0)
         .prints("is valid: 1 limit, 0 operations, 0 plans, 1 warning.")
         .complains("`idle`");
     validate(unused, "--json").has(json!({"limits": 1, "warnings": [{"line": 2}]}));
+    validate(unused, "--strict")
+        .exits(1)
+        .complains("`idle`")
+        .complains("policy.toml has warnings")
+        .never_says("is valid");
+    validate(unused, "--strict --json")
+        .exits(1)
+        .has(json!({"error": {"code": "invalid_policy", "problems": [{"line": 2}]}}));
+    validate(
+        format!("{unused}\n[operations]\nop.limits = ['idle']"),
+        "--strict",
+    )
+    .exits(0);
 }
 
 #[test]
@@ -141,4 +154,62 @@ fn seats_in_a_plan_are_not_taken_for_a_slip() {
     .exits(1)
     .complains("seats belong to an account")
     .never_says("did you mean");
+}
+
+#[test]
+fn if_match_applies_only_over_the_version_that_was_seen() {
+    let cluster = Cluster::start(1, POLICY);
+    let policy = |line: &str| run_at(&cluster[0], &format!("policy {line}"));
+    let [mine, theirs] = ["20", "30"].map(|limit| {
+        let text = POLICY.replace("limit = 2,", &format!("limit = {limit},"));
+        write(cluster.dir.path(), limit, text)
+    });
+    policy("show --json").has(json!({"version": 1}));
+    policy(&format!("apply {mine} --dry-run --if-match 1"))
+        .exits(0)
+        .prints("The running version is 1.");
+    policy(&format!("apply {theirs} --if-match \"1\""))
+        .exits(0)
+        .prints("The running version is 2.");
+    policy(&format!("apply {mine} --if-match 1"))
+        .exits(1)
+        .complains("nothing was applied");
+    policy(&format!("apply {mine} --if-match 1 --dry-run --json"))
+        .exits(1)
+        .has(json!({"error": {"code": "policy_changed"}}));
+    policy(&format!("apply {mine} --if-match null")).exits(2);
+    policy("show").prints("limit = 30,");
+}
+
+#[test]
+fn rollback_applies_an_earlier_text_as_a_new_version() {
+    let cluster = Cluster::start(1, POLICY);
+    let policy = |line: &str| run_at(&cluster[0], &format!("policy {line}"));
+    policy("rollback").exits(1).complains("no earlier policy");
+    let raised = POLICY.replace("limit = 2,", "limit = 20,");
+    let renamed = raised.replace("units", "credits");
+    for text in [&raised, &renamed] {
+        cluster[0].send("PUT", "/v1/policy", text.clone()).is(200);
+    }
+    policy("versions")
+        .exits(0)
+        .prints("VERSION APPLIED BY BYTES HASH\n3 2")
+        .prints("running\n2 2");
+    assert_eq!(policy("show 1").stdout, POLICY);
+
+    // It is guarded as any other change is.
+    run_at(&cluster[0], "check spend account=acme").exits(0);
+    policy("rollback").exits(1).complains("--force");
+    policy("rollback --force --if-match 2").exits(1);
+    policy("rollback --force --dry-run").exits(0);
+    assert_eq!(policy("show").stdout, renamed);
+    policy("rollback --force")
+        .exits(0)
+        .prints("now runs the text of version 2. The running version is 4.");
+    assert_eq!(policy("show").stdout, raised);
+    policy("rollback 1").exits(0).prints("limit 20 -> 2");
+    policy("show --json").has(json!({"policy": POLICY, "version": 5}));
+    policy("rollback 9 --json")
+        .exits(1)
+        .has(json!({"error": {"code": "unknown_version"}}));
 }

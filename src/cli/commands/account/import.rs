@@ -106,7 +106,7 @@ impl Import<'_> {
                 grid.header.number
             ));
         }
-        let policy = Policy::compile(&self.client.policy().await?);
+        let policy = Policy::compile(&self.client.policy().await?.0);
         match sheet::read(&grid, &self.args.sheet, &policy) {
             Ok(accounts) => {
                 let accounts = accounts.into_iter().map(|(number, it)| (number, Ok(it)));

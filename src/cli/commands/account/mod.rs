@@ -1,4 +1,4 @@
-//! `quorate account`: one account at a time.
+//! `quorate account`: the stored accounts, and the erasure of one.
 
 mod import;
 mod lines;
@@ -7,15 +7,17 @@ mod sheet;
 
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::{Subcommand, ValueEnum, value_parser};
 use serde_json::{Map, Value, json};
 
 use crate::cli::failure::misuse;
 use crate::cli::flags::connection::Connection;
+use crate::cli::flags::paging::{Paging, more};
 use crate::cli::flags::values;
-use crate::cli::output::{BLANK, clean, fields, or_blank, show_value};
-use crate::wire::Account;
+use crate::cli::output::{BLANK, clean, fields, is_confirmed, note, or_blank, show_value, table};
+use crate::client::Transport;
+use crate::wire::{Account, Accounts};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,6 +29,17 @@ pub struct Args {
 
 #[derive(Subcommand)]
 enum Action {
+    /// List the stored accounts, in the order of their ids
+    List {
+        /// Only those on this plan
+        #[arg(long, value_name = "NAME")]
+        plan: Option<String>,
+        /// Only those whose id begins with this
+        #[arg(long, value_name = "TEXT")]
+        prefix: Option<String>,
+        #[command(flatten)]
+        paging: Paging,
+    },
     /// Show an account
     Get {
         /// The value of the key `account`
@@ -39,10 +52,16 @@ enum Action {
         #[command(flatten)]
         changes: Changes,
     },
-    /// Put an account back to no plan and one seat. What it has used stays
+    /// Put an account back to no plan and one seat. What it has used stays, unless it is erased
     Delete {
         /// The value of the key `account`
         id: String,
+        /// Also remove its counters, grants, reservations, stored results and charges, for good
+        #[arg(long)]
+        erase: bool,
+        /// Erase it without asking
+        #[arg(long)]
+        yes: bool,
     },
     /// Store every account in a CSV or JSON Lines file, and keep the fields that it does not name
     Import(import::Args),
@@ -96,6 +115,15 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let connection = &args.connection;
     let client = connection.client()?;
     match &args.action {
+        Action::List {
+            plan,
+            prefix,
+            paging,
+        } => {
+            let (plan, prefix) = (plan.as_deref(), prefix.as_deref());
+            let page = client.accounts(plan, prefix, &paging.page()).await?;
+            connection.show(&page, describe_page)?;
+        }
         Action::Get { id } => {
             let account = client.account(id).await;
             let account = account.with_context(|| format!("cannot show `{id}`"))?;
@@ -105,7 +133,12 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
             let account = patch::send(&client, id, changes.merge_patch()?).await?;
             connection.show(&account, describe)?;
         }
-        Action::Delete { id } => {
+        Action::Delete {
+            id,
+            erase: true,
+            yes,
+        } => erase(connection, &client, id, *yes).await?,
+        Action::Delete { id, .. } => {
             let account = client.delete_account(id).await;
             let account = account.with_context(|| format!("cannot delete `{id}`"))?;
             connection.show(&account, |account| {
@@ -116,6 +149,31 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         Action::Import(args) => return import::run(args, &client, connection.json).await,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+async fn erase(
+    connection: &Connection,
+    client: &Transport,
+    id: &str,
+    yes: bool,
+) -> anyhow::Result<()> {
+    let shown = clean(id);
+    if !yes {
+        note(&format!(
+            "This erases {shown} for good, with its counters, grants, reservations, stored results and charges.\n\
+             What it has used can no longer be billed or exported."
+        ));
+        ensure!(is_confirmed()?, "nothing was erased; add --yes to go ahead");
+    }
+    let erased = client.erase_account(id).await;
+    let erased = erased.with_context(|| format!("cannot erase `{id}`"))?;
+    connection.show(&erased, |it| {
+        format!(
+            "Erased {shown}. The audit trail calls it {}.\n\
+             It leaves the nodes' disks within a day. Earlier backups still have it.",
+            clean(&it.erased)
+        )
+    })
 }
 
 impl Changes {
@@ -173,6 +231,26 @@ fn read_override(text: &str) -> Result<(String, Value), String> {
         return Err(form.to_owned());
     }
     Ok((limit.to_owned(), values::limit_value(value)))
+}
+
+fn describe_page(page: &Accounts) -> String {
+    if page.accounts.is_empty() {
+        return "No account was found.".to_owned();
+    }
+    let rows = page.accounts.iter().map(|account| {
+        let overridden = Vec::from_iter(account.overrides.keys().map(String::as_str));
+        let scheduled = account.scheduled.as_ref().and_then(|it| it.get("at"));
+        vec![
+            account.id.clone(),
+            or_blank(account.plan.as_ref()),
+            account.seats.to_string(),
+            account.account_type.clone(),
+            or_blank((!overridden.is_empty()).then(|| overridden.join(","))),
+            or_blank(scheduled.map(show_value)),
+        ]
+    });
+    let header = ["ACCOUNT", "PLAN", "SEATS", "TYPE", "OVERRIDES", "SCHEDULED"];
+    table(&header, rows) + &more(page.next_cursor.as_deref())
 }
 
 fn describe(account: &Account) -> String {

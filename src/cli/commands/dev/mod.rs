@@ -28,13 +28,18 @@ use crate::cli::output::{GOOD, counted, note, paint, print_line, shell_line, tab
 use crate::client::Transport;
 use crate::policy::Policy;
 
-const BUILT_IN_POLICY: &str = include_str!("../../../../cluster/policies/dev.toml");
+/// With the limits that the adapters of other libraries ask for, so that those work at once.
+const BUILT_IN_POLICY: &str = concat!(
+    include_str!("../../../../cluster/policies/dev.toml"),
+    "\n",
+    include_str!("../../../../cluster/policies/adapters.toml"),
+);
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const READY_POLL: Duration = Duration::from_millis(25);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The policy to enforce [default: a burst limit and a monthly quota for each account]
+    /// The policy to enforce [default: a burst limit and a monthly quota for each account, and the adapters' limits]
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
     /// How many nodes to run
@@ -145,7 +150,7 @@ async fn wait_until_ready(layout: &Layout) -> anyhow::Result<Policy> {
     let client = Transport::new(&urls, None, &[], None)?;
     loop {
         if client.all_ready().await
-            && let Ok(text) = client.policy().await
+            && let Ok((text, _)) = client.policy().await
         {
             return Ok(Policy::parse(&text)?);
         }

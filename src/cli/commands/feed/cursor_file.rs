@@ -1,4 +1,4 @@
-//! The file in which `quorate charges` keeps its place.
+//! The file in which `quorate charges` or `quorate audit` keeps its place.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
@@ -13,7 +13,7 @@ const MAX_BYTES: usize = 4096;
 pub struct CursorFile {
     pub name: String,
     path: PathBuf,
-    /// Beside it, since the file itself is replaced. Two readers would each print the same charges.
+    /// Beside it, since the file itself is replaced. Two readers would each print the same lines.
     _lock: File,
 }
 
@@ -32,7 +32,7 @@ impl CursorFile {
             .with_context(|| format!("cannot write in the folder of {name}"))?;
         match lock.try_lock() {
             Ok(()) => {}
-            Err(TryLockError::WouldBlock) => bail!("another `quorate charges` is using {name}"),
+            Err(TryLockError::WouldBlock) => bail!("another command is using {name}"),
             Err(error) => return Err(anyhow!(error).context(format!("cannot lock {name}"))),
         }
         Ok(CursorFile {
@@ -53,7 +53,7 @@ impl CursorFile {
     }
 
     /// After a crash at any point, it holds the old cursor or the new one.
-    pub fn write(&self, cursor: &str) -> anyhow::Result<()> {
+    pub fn write(&self, cursor: &str, lines: &str) -> anyhow::Result<()> {
         let replace = || -> io::Result<()> {
             let next = self.path.with_added_extension("next");
             let mut file = File::create(&next)?;
@@ -64,7 +64,7 @@ impl CursorFile {
         };
         replace().with_context(|| {
             let name = &self.name;
-            format!("the charges up to {cursor} were printed, but {name} cannot be written")
+            format!("the {lines} up to {cursor} were printed, but {name} cannot be written")
         })
     }
 }
