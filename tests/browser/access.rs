@@ -1,20 +1,10 @@
 //! The token, and what the page may load.
 
 use crate::browser::Browser;
-use crate::scene::{ENTER, POLICY, three_nodes};
-use crate::support::cluster::Cluster;
-
-const CHECK: &str = "check-s3cret";
-const ADMIN: &str = "admin-s3cret";
-
-fn guarded() -> Cluster {
-    let flags = ["--check-token", CHECK, "--admin-token", ADMIN].map(String::from);
-    let cluster = Cluster::new(3, POLICY).with_command(|_, command| command.extend(flags.clone()));
-    cluster.started()
-}
+use crate::scene::{ADMIN, CHECK, ENTER, guarded, three_nodes};
 
 #[test]
-fn the_page_asks_for_an_admin_token_and_keeps_it_out_of_urls() {
+fn the_page_asks_for_a_token_and_keeps_it_out_of_urls() {
     let cluster = guarded();
     let page = Browser::open(&cluster[0]);
     page.sees("#gate", "This node needs a token");
@@ -62,7 +52,7 @@ fn a_node_with_no_token_asks_for_none() {
 }
 
 #[test]
-fn the_files_need_no_token_and_the_figures_an_admins() {
+fn the_files_need_no_token_and_the_figures_do() {
     let cluster = guarded();
     for (path, media_type) in [
         ("/ui", "text/html"),

@@ -16,5 +16,6 @@ mod faults;
 mod formats;
 mod handling;
 mod live;
+mod operating;
 mod routes;
 mod spending;

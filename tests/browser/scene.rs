@@ -8,6 +8,9 @@ use crate::support::node::Node;
 pub const ENTER: &str = "\u{e007}";
 pub const TAB: &str = "\u{e004}";
 
+pub const CHECK: &str = "check-s3cret";
+pub const ADMIN: &str = "admin-s3cret";
+
 pub const POLICY: &str = r#"
 [keys]
 api_key = { secret = true }
@@ -30,6 +33,12 @@ sync = { limits = ["key_hourly"] }
 
 pub fn three_nodes() -> Cluster {
     Cluster::start(3, POLICY)
+}
+
+pub fn guarded() -> Cluster {
+    let flags = ["--check-token", CHECK, "--admin-token", ADMIN].map(String::from);
+    let cluster = Cluster::new(3, POLICY).with_command(|_, command| command.extend(flags.clone()));
+    cluster.started()
 }
 
 #[track_caller]

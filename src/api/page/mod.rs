@@ -39,16 +39,22 @@ const FILES: &[(&str, &str)] = files![
     "scripts/gate.js",
     "scripts/health.js",
     "scripts/history.js",
+    "scripts/list.js",
     "scripts/main.js",
     "scripts/poll.js",
     "scripts/widgets.js",
     "panels/account.js",
+    "panels/accounts.js",
+    "panels/audit.js",
+    "panels/bans.js",
     "panels/check.js",
     "panels/highlights.js",
     "panels/members.js",
     "panels/policy.js",
     "panels/spending.js",
+    "panels/tokens.js",
     "panels/traffic.js",
+    "panels/versions.js",
 ];
 
 pub fn routes() -> Vec<Route> {

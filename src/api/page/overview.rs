@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::balance::{self, ShownCounter};
 use super::spending::get_spending;
-use crate::api::access::Role::Admin;
+use crate::api::access::Role::Read;
 use crate::api::http::{members, reservations};
 use crate::api::json::{Json, merge};
 use crate::api::route::{Params, Reply, Route, Shared, examples};
@@ -56,22 +56,22 @@ pub fn routes() -> Vec<Route> {
         }],
     });
     vec![
-        Route::new(Admin, "GET /v1/overview", get_overview)
+        Route::new(Read, "GET /v1/overview", get_overview)
             .without_quorum()
             .summary("Survey the members")
             .gives("With or without a quorum.", cluster)
             .fails([Overloaded, ShuttingDown]),
-        Route::new(Admin, "GET /v1/overview/highlights", get_highlights)
+        Route::new(Read, "GET /v1/overview/highlights", get_highlights)
             .summary("List what is nearly spent, refusing or held")
             .gives("Three lists.", highlights),
-        Route::new(Admin, "GET /v1/overview/usage", get_usages)
+        Route::new(Read, "GET /v1/overview/usage", get_usages)
             .summary("Read every counter of some keys")
             .gives("The counters.", usages),
-        Route::new(Admin, "GET /v1/overview/spending", get_spending)
+        Route::new(Read, "GET /v1/overview/spending", get_spending)
             .summary("Read an account's use by day, and its latest charges")
             .gives("From the journal.", spending)
             .fails([JournalUnavailable]),
-        Route::new(Admin, "GET /v1/overview/policy", get_outline)
+        Route::new(Read, "GET /v1/overview/policy", get_outline)
             .without_quorum()
             .summary("Read the policy in outline")
             .gives("With or without a quorum.", outline),

@@ -6,7 +6,18 @@ import * as api from "../scripts/api.js";
 import { find, findAs, html, onPress } from "../scripts/dom.js";
 import * as format from "../scripts/format.js";
 import { Poll } from "../scripts/poll.js";
-import { empty, foot, meter, Panel, share, small, subject, table, userText } from "../scripts/widgets.js";
+import {
+  empty,
+  end,
+  foot,
+  meter,
+  Panel,
+  share,
+  small,
+  subject,
+  table,
+  userText,
+} from "../scripts/widgets.js";
 import * as policy from "./policy.js";
 import * as spending from "./spending.js";
 
@@ -151,7 +162,7 @@ function drawBalance({ allowance_used, allowance_remaining, grants, total }, per
   const left = allowance_remaining === null ? "Unlimited" : format.count(allowance_remaining);
   const allowance = {
     key: "allowance",
-    cells: ["Allowance", [left, small(`${format.count(allowance_used)} used`)], end(periodEnd)],
+    cells: ["Allowance", [left, small(`${format.count(allowance_used)} used`)], end(periodEnd, now)],
   };
   const [shown, more] = panel.fold(grants, `Show ${grants.length}`);
   const rows = shown.map(({ id, units, remaining, starts_at, expires_at, note }) => ({
@@ -162,7 +173,7 @@ function drawBalance({ allowance_used, allowance_remaining, grants, total }, per
         small(note && userText(note), starts_at && `Starts ${format.until(starts_at, now)}`),
       ],
       [format.count(remaining), small(`of ${format.count(units)}`)],
-      end(expires_at),
+      end(expires_at, now),
     ],
   }));
   return html(
@@ -178,11 +189,6 @@ function drawBalance({ allowance_used, allowance_remaining, grants, total }, per
     ),
     more && foot(html("span", {}, format.plural(total, "grant")), more),
   );
-}
-
-/** @param {string | null} time */
-function end(time) {
-  return time === null ? "Never" : [format.until(time, now), small(format.moment(Date.parse(time)))];
 }
 
 /** @param {PastPeriod[]} periods */

@@ -21,11 +21,23 @@ let outline;
 let isSending = false;
 
 operations.addEventListener("change", drawFields);
-dryRun.addEventListener("change", () => show(find("#send"), dryRun.checked ? "Try it" : "Check and charge"));
+dryRun.addEventListener("change", drawButton);
 find("#trial").addEventListener("submit", (event) => {
   event.preventDefault();
   void send();
 });
+
+/** @param {boolean} isAllowed Any token that opens the page may make a dry run. */
+export function allowCharging(isAllowed) {
+  find("#trial .tick").hidden = !isAllowed;
+  find("#only-dry").hidden = isAllowed;
+  dryRun.checked ||= !isAllowed;
+  drawButton();
+}
+
+function drawButton() {
+  show(find("#send"), dryRun.checked ? "Try it" : "Check and charge");
+}
 
 /** @param {Outline} current */
 export function offer(current) {
@@ -118,6 +130,11 @@ async function send() {
   } catch (error) {
     if (!(error instanceof api.Failure)) {
       throw error;
+    }
+    if (error.code === "banned") {
+      const verb = body.dry_run ? "Would be refused" : "Refused";
+      show(answer, notice("warn", `${verb} by a ban (${error.status}).`, "No limit was asked."));
+      return;
     }
     const isUnknown =
       error.body instanceof Object && "outcome" in error.body && error.body.outcome === "unknown";

@@ -105,9 +105,12 @@ function allowances(limit) {
  * @param {Limit} limit
  * @param {Allowance} value
  */
-function allowance({ kind, amount, window_ms, period }, value) {
+function allowance({ kind, amount, window_ms, period, from_request }, value) {
   if (typeof value === "string") {
     return ["Unlimited"];
+  }
+  if (from_request && value === Number.MAX_SAFE_INTEGER) {
+    return ["What the request says"];
   }
   const per = {
     rate: `in ${format.exactly(window_ms ?? 0)}`,

@@ -8,6 +8,7 @@
  * @property {string} node
  * @property {string} role
  * @property {string} version
+ * @property {{name: string, role: string}} token
  * @property {boolean} has_quorum
  * @property {number} policy_version
  * @property {{total: number, max: number, bytes: number, max_bytes: number,
@@ -94,6 +95,20 @@
  * @property {string[]} secret_keys
  * @property {string} text
  *
+ * @typedef {{id: string, plan: string | null, seats: number, overrides: Record<string, unknown>,
+ *   scheduled?: {at: string} | null}} Account
+ * @typedef {{accounts: Account[], next_cursor: string | null}} Accounts
+ * @typedef {{keys: Keys, created_at: string, expires_at: string | null, note: string | null}} Ban
+ * @typedef {{bans: Ban[], next_cursor: string | null}} Bans
+ * @typedef {{name: string, role: string, operations: string[] | null, created_at: string,
+ *   created_by: string, expires_at: string | null}} Token
+ * @typedef {{tokens: Token[]}} Tokens
+ * @typedef {{version: number, at: string | null, token: string | null, hash: string}} Version
+ * @typedef {{versions: Version[]}} Versions
+ * @typedef {{id: string, at: string, token: string, action: string, target: string,
+ *   before: Record<string, unknown> | null, after: Record<string, unknown> | null}} AuditEntry
+ * @typedef {{entries: AuditEntry[], next_cursor: string, has_more: boolean}} Audit
+ *
  * @typedef {object} Decision
  * @property {boolean} allowed
  * @property {number} cost
@@ -108,18 +123,21 @@ const ROOT = new URL("../../", import.meta.url);
 const STORED_AS = "quorate-token";
 /** A running node answers within 2 s. */
 const PATIENCE_MS = 4000;
+/** In one page of a list. */
+const ROWS = "10";
 
 /** An answer that is no success, or with the status 0, no answer. */
 export class Failure extends Error {
   /**
    * @param {number} status
    * @param {string} message
-   * @param {unknown} [body]
+   * @param {{error?: {code?: unknown}}} [body]
    */
   constructor(status, message, body) {
     super(message);
     this.status = status;
     this.body = body;
+    this.code = body?.error?.code;
   }
 }
 
@@ -213,6 +231,46 @@ export const usages = (keys) => get(`v1/overview/usage?${new URLSearchParams(key
  * @returns {Promise<Spending>}
  */
 export const spending = (account) => get(`v1/overview/spending?${new URLSearchParams({ account })}`, 60_000);
+
+/**
+ * One page of a list, which may take a walk over the ledger.
+ * @template T
+ * @param {string} path
+ * @param {Record<string, string | undefined>} query Those with no value are left out.
+ * @returns {Promise<T>}
+ */
+function page(path, query) {
+  const given = Object.entries({ limit: ROWS, ...query }).flatMap(([name, value]) =>
+    value ? [[name, value]] : [],
+  );
+  return get(`${path}?${new URLSearchParams(given)}`, 60_000);
+}
+
+/**
+ * @param {{prefix: string, plan: string, cursor: string | undefined}} query
+ * @returns {Promise<Accounts>}
+ */
+export const accounts = (query) => page("v1/accounts", query);
+
+/**
+ * @param {string | undefined} cursor
+ * @returns {Promise<Bans>}
+ */
+export const bans = (cursor) => page("v1/bans", { cursor });
+
+/** @returns {Promise<Tokens>} */
+export const tokens = () => get("v1/tokens");
+
+/** @returns {Promise<Versions>} */
+export const versions = () => get("v1/policy/versions");
+
+/**
+ * @param {"oldest" | "newest"} order
+ * @param {string | undefined} after
+ * @param {number} rows
+ * @returns {Promise<Audit>}
+ */
+export const audit = (order, after, rows) => page("v1/audit", { order, after, limit: String(rows) });
 
 /**
  * A refusal is an answer like an admission.

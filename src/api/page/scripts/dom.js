@@ -126,7 +126,8 @@ function patchChildren(parent, wanted) {
  */
 function patch(old, model) {
   if (old instanceof Element && model instanceof Element) {
-    for (const name of old.getAttributeNames().filter((name) => !model.hasAttribute(name))) {
+    // The reader, not the model, opens a `details`.
+    for (const name of old.getAttributeNames().filter((it) => it !== "open" && !model.hasAttribute(it))) {
       old.removeAttribute(name);
     }
     for (const { name, value } of model.attributes) {

@@ -1,5 +1,7 @@
 // Asking for the token, which happens only once the node has turned a call away.
 
+/** @import { Status } from "./api.js" */
+
 import { hasToken, setToken } from "./api.js";
 import { find, findAs, show } from "./dom.js";
 
@@ -27,21 +29,24 @@ export function start(retry) {
 export function ask(status) {
   const problem =
     status === 403
-      ? "That is a check token, which lets an application decide requests. This page can look up any account, so it needs an admin token."
-      : "This node does not know that token.";
+      ? "That is a check token, which lets an application decide requests. This page can look up any account, so it needs a read, billing or admin token."
+      : "This node does not know that token. It may have expired, or been revoked.";
   show(find("#gate-problem"), hasToken() && problem);
   setToken("");
   find("#board").hidden = true;
   forget.hidden = true;
+  show(find("#who"));
   form.hidden = false;
   field.focus();
 }
 
-export function open() {
+/** @param {Status["token"]} token */
+export function open({ name, role }) {
   const wasAsking = !form.hidden;
   form.hidden = true;
   find("#board").hidden = false;
   forget.hidden = !hasToken();
+  show(find("#who"), hasToken() && (name === role ? name : `${name} · ${role}`));
   if (wasAsking) {
     find("nav a").focus();
   }

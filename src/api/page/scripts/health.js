@@ -40,6 +40,23 @@ export function drawGone(last) {
     `${last?.node ?? "The node"}, which served this page, does not answer.`,
     `${stale}The page keeps trying.${elsewhere}`,
   ]);
+  drawUnknown();
+}
+
+/**
+ * With no quorum, a node cannot know whether an issued token has been revoked, and tells it nothing.
+ * @param {Overview | undefined} last What it last said.
+ */
+export function drawUnchecked(last) {
+  show(find("#pulse"), badge("bad", "No quorum"));
+  sound("Quorate", [
+    `${last?.node ?? "The node"}, which served this page, has no quorum.`,
+    "It answers 503 to every check, and cannot verify your token. The page keeps trying. Another node may have a quorum, and an admin token of the node's flags shows more.",
+  ]);
+  drawUnknown();
+}
+
+function drawUnknown() {
   show(find("#notices"));
   const titles = ["Quorum", "Leader", "Admitted", "Refused"];
   show(find("#tiles"), ...titles.map((title) => tile(title, "Unknown", "No answer")));

@@ -3,18 +3,24 @@
 /** @import { Overview, Status } from "./api.js" */
 
 import * as account from "../panels/account.js";
+import * as accounts from "../panels/accounts.js";
+import * as audit from "../panels/audit.js";
+import * as bans from "../panels/bans.js";
 import * as check from "../panels/check.js";
 import * as highlights from "../panels/highlights.js";
 import * as members from "../panels/members.js";
 import * as policy from "../panels/policy.js";
 import * as spending from "../panels/spending.js";
+import * as tokens from "../panels/tokens.js";
 import * as traffic from "../panels/traffic.js";
+import * as versions from "../panels/versions.js";
 import * as api from "./api.js";
 import * as gate from "./gate.js";
 import * as health from "./health.js";
 import { History } from "./history.js";
 import { Poll } from "./poll.js";
 
+const lists = [accounts, bans, versions, tokens, audit].map(({ list }) => list);
 const history = new History();
 /** @type {Overview | undefined} */
 let last;
@@ -45,7 +51,8 @@ function draw(status, overview) {
   const now = Date.parse(overview.at);
   last = overview;
   history.add(overview);
-  gate.open();
+  gate.open(status.token);
+  check.allowCharging(status.token.role === "admin");
   health.draw(status, overview, history);
   traffic.draw(history, now);
   members.draw(overview, history);
@@ -54,6 +61,9 @@ function draw(status, overview) {
     highlights.follow(now);
     account.follow(now);
     spending.follow(now, status);
+    for (const list of lists) {
+      list.follow(now);
+    }
   } else {
     pause("this node has no quorum");
   }
@@ -71,7 +81,11 @@ function fail(error) {
     gate.ask(error.status);
     return;
   }
-  health.drawGone(last);
+  if (error.code === "no_quorum") {
+    health.drawUnchecked(last);
+  } else {
+    health.drawGone(last);
+  }
   traffic.panel.fail(error.message);
   members.panel.fail(error.message);
   policy.confirm(undefined);
@@ -82,6 +96,9 @@ function pause(why) {
   highlights.pause(why);
   account.pause(why);
   spending.pause(why);
+  for (const list of lists) {
+    list.pause(why);
+  }
 }
 
 // A hidden tab asks nothing, so what it shows on its return is old until the next answer.

@@ -156,6 +156,15 @@ export function userText(text) {
   return html("span", { class: "value", title: text }, text);
 }
 
+/**
+ * When something ends.
+ * @param {string | null} time
+ * @param {number} now
+ */
+export function end(time, now) {
+  return time === null ? "Never" : [format.until(time, now), small(format.moment(Date.parse(time)))];
+}
+
 /** @param {Keys} keys */
 export function subject(keys) {
   return userText(format.subject(keys));
