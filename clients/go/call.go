@@ -8,11 +8,13 @@ import (
 	"net/http"
 	"strings"
 	"time"
+	"unicode/utf8"
 )
 
 const (
 	// A pause leaves this much of the timeout: an attempt that is cut short only adds doubt.
 	roomToAsk    = 500 * time.Millisecond
+	firstPause   = time.Second
 	longestPause = 30 * time.Second
 	jitter       = 0.2
 )
@@ -53,7 +55,8 @@ func run[T answer](c *call) (said T, in *reply, err error) {
 		said, in = fresh, it
 		return true
 	}
-	for pause := time.Second; c.rounds.Err() == nil; pause = min(2*pause, longestPause) {
+	for pause := firstPause; c.rounds.Err() == nil; {
+		draining := c.client.tasks.nextDrain()
 		misses, err := c.round(accept)
 		if in != nil || err != nil {
 			return said, in, err
@@ -62,7 +65,14 @@ func run[T answer](c *call) (said T, in *reply, err error) {
 		if c.rounds.Err() == nil && jittered > c.spare() {
 			return said, nil, unavailable(strings.Join(misses, "; "), c.isInDoubt)
 		}
-		_ = sleep(c.rounds, jittered)
+		select {
+		case <-time.After(jittered):
+			pause = min(2*pause, longestPause)
+		case <-draining:
+			// The pause may be longer than Close waits.
+			pause = firstPause
+		case <-c.rounds.Done():
+		}
 	}
 	return said, nil, interrupted(c.rounds, c.isInDoubt)
 }
@@ -73,7 +83,8 @@ func (c *call) round(accept func(*reply) bool) (misses []string, err error) {
 	first := preferred.Load()
 	for step := range count {
 		index := (first + step) % count
-		answered, err := c.client.nodes[index].ask(c.attempts, c.write(), time.Until(c.endsAt))
+		asked, askedAt := c.client.nodes[index], time.Now()
+		answered, err := asked.ask(c.attempts, c.write(), time.Until(c.endsAt))
 		if err == nil && !accept(answered) {
 			err = answered.failure(c.isInDoubt)
 		}
@@ -83,9 +94,9 @@ func (c *call) round(accept func(*reply) bool) (misses []string, err error) {
 			return nil, err
 		}
 		c.isInDoubt = c.isInDoubt || missed.mayHaveApplied
-		// This call may end here, and the next should not meet the same node first. A context's
-		// deadline counts against the node, or callers with short ones would never leave one that hangs.
-		if !errors.Is(c.attempts.Err(), context.Canceled) {
+		// This call may end here, and the next should not meet the same node first. A context's end
+		// counts against a silent node, or callers with little patience would never leave one that hangs.
+		if c.attempts.Err() == nil || !asked.hasAnsweredSince(askedAt) {
 			preferred.CompareAndSwap(index, (index+1)%count)
 		}
 		if c.attempts.Err() != nil {
@@ -109,6 +120,19 @@ func (c *call) spare() time.Duration {
 		left = min(left, time.Until(deadline))
 	}
 	return max(0, left-roomToAsk)
+}
+
+// checkNames refuses what is not UTF-8. JSON would replace those bytes, and so make two names one.
+func checkNames(keys Keys, others ...string) error {
+	for name, value := range keys {
+		others = append(others, name, value)
+	}
+	for _, it := range others {
+		if !utf8.ValidString(it) {
+			return invalid("a key, an id or a fingerprint is not UTF-8")
+		}
+	}
+	return nil
 }
 
 // encode takes only the client's own bodies, which hold nothing that JSON cannot.

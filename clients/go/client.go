@@ -59,8 +59,7 @@ type Client struct {
 
 // New makes a client, and connects to nothing yet. A bad setting is [ErrInvalid].
 func New(config Config) (*Client, error) {
-	// A file may begin with a byte-order mark.
-	token := strings.TrimSpace(strings.TrimPrefix(config.Token, "\ufeff"))
+	token := trimmed(config.Token)
 	switch {
 	case len(config.Nodes) == 0:
 		return nil, invalid("no node was given")
@@ -74,13 +73,18 @@ func New(config Config) (*Client, error) {
 		// A connection can go dead while its node answers on others.
 		KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 2 * time.Second, Interval: time.Second, Count: 2},
 	}
+	// Over HTTP/1.1 an attempt that meets silence takes its connection with it. HTTP/2 would send
+	// every later one, and every probe, down the same dead connection.
+	secure := config.TLS.Clone()
+	if secure != nil {
+		secure.NextProtos = nil
+	}
 	client := &Client{
 		transport: &http.Transport{
 			Proxy:               http.ProxyURL(config.Proxy),
 			DialContext:         dialer.DialContext,
-			TLSClientConfig:     config.TLS.Clone(),
+			TLSClientConfig:     secure,
 			TLSHandshakeTimeout: connectTimeout,
-			ForceAttemptHTTP2:   true,
 			MaxIdleConnsPerHost: 256,
 			// Less than a node's, so that no request meets a connection that it is closing.
 			IdleConnTimeout: 90 * time.Second,
@@ -90,13 +94,18 @@ func New(config Config) (*Client, error) {
 		tasks:   newTasks(),
 	}
 	for _, address := range config.Nodes {
-		base, err := parseURL(strings.TrimSpace(address), config.TLS != nil)
+		base, err := parseURL(trimmed(address), config.TLS != nil)
 		if err != nil {
 			return nil, err
 		}
 		client.nodes = append(client.nodes, &node{url: base, token: token, transport: client.transport})
 	}
 	return client, nil
+}
+
+// trimmed is a setting less what a file has around it.
+func trimmed(setting string) string {
+	return strings.TrimSpace(strings.TrimPrefix(setting, "\ufeff"))
 }
 
 // Check decides a request, and charges it at once. If ctx ends first, it may or may not be charged.

@@ -15,6 +15,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -57,13 +58,12 @@ func TestBadSettingIsRefusedInWordsThatHoldNoSecret(t *testing.T) {
 }
 
 func TestSettingsMayBeAsAFileHasThem(t *testing.T) {
-	f := setUp(t, quorate.Config{Nodes: []string{" http://" + nodes[0] + "/\r\n"}, Token: "\ufeff" + token + "\r\n"})
+	f := setUp(t, quorate.Config{Nodes: []string{"\ufeff http://" + nodes[0] + "/\r\n"}, Token: "\ufeff" + token + "\r\n"})
 	equal(t, must(f.client.Check(ctx, f.request("spend"))).Cost, 3)
 }
 
 func TestBareAddressMeansTLSOnceThereIsAnAuthority(t *testing.T) {
 	server := relay(t, func(*http.Request) bool { return true })
-	server.EnableHTTP2 = true
 	server.StartTLS()
 	address, roots := []string{server.Listener.Addr().String()}, x509.NewCertPool()
 	roots.AddCert(server.Certificate())
@@ -74,6 +74,43 @@ func TestBareAddressMeansTLSOnceThereIsAnAuthority(t *testing.T) {
 	_, err := f.client.Check(ctx, f.request("spend"))
 	var failed *quorate.Error
 	equal(t, errors.As(err, &failed) && errors.Is(err, quorate.ErrUnavailable) && !failed.MayHaveSpent, true)
+}
+
+func TestConnectionThatGoesDeadIsNotUsedAgain(t *testing.T) {
+	var first atomic.Value
+	server := relay(t, func(r *http.Request) bool {
+		if first.CompareAndSwap(nil, r.RemoteAddr) || first.Load() != r.RemoteAddr {
+			return true
+		}
+		_, _ = io.Copy(io.Discard, r.Body)
+		<-r.Context().Done()
+		return false
+	})
+	server.TLS = &tls.Config{NextProtos: []string{"h2", "http/1.1"}}
+	server.EnableHTTP2 = true
+	server.StartTLS()
+	roots := x509.NewCertPool()
+	roots.AddCert(server.Certificate())
+	f := setUp(t, quorate.Config{Nodes: []string{server.URL}, TLS: &tls.Config{RootCAs: roots, NextProtos: []string{"h2"}}})
+	request := f.request("spend")
+	request.Wait = quorate.NoWait
+	must(f.client.Check(ctx, request))
+	must(f.client.Check(ctx, request))
+	f.counts("units", 6, 0)
+}
+
+func TestNameThatIsNotUTF8IsRefused(t *testing.T) {
+	f := setUp(t, quorate.Config{Token: os.Getenv("QUORATE_ADMIN_TOKEN")})
+	bad := quorate.Keys{"account": "\xff"}
+	for _, err := range []error{
+		errorOf(f.client.Check(ctx, quorate.Request{Operation: "spend", Keys: bad})),
+		errorOf(f.client.Record(ctx, quorate.Request{Operation: "spend", Keys: f.keys, IdempotencyKey: "\xff"})),
+		errorOf(f.client.Reserve(ctx, quorate.Request{Operation: "spend", Keys: f.keys, IdempotencyKey: "k", Fingerprint: "\xff"})),
+		errorOf(f.client.Refund(ctx, quorate.Refund{Name: "units", Keys: bad, Units: 1})),
+		errorOf(f.client.Grant(ctx, quorate.GrantTerms{ID: "\xff", Name: "units", Keys: f.keys, Units: 1})),
+	} {
+		equal(t, errors.Is(err, quorate.ErrInvalid) && strings.Contains(err.Error(), "UTF-8"), true)
+	}
 }
 
 func TestProxyThatIsGivenIsUsed(t *testing.T) {
@@ -94,6 +131,24 @@ func TestShortDeadlinesLeaveANodeThatHangs(t *testing.T) {
 	_, err := f.client.Check(brief, f.request("spend"))
 	equal(t, errors.Is(err, context.DeadlineExceeded) && errors.Is(err, quorate.ErrUnavailable), true)
 	// This one gives a node all its time, so it has no second to ask.
+	request := f.request("spend")
+	request.Timeout = 2 * time.Second
+	must(f.client.Check(ctx, request))
+}
+
+func TestCancelledReservesLeaveANodeThatHangs(t *testing.T) {
+	hanging := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer hanging.Close()
+	f := setUp(t, quorate.Config{Nodes: []string{hanging.Addr().String(), nodes[0]}})
+	brief, cancel := context.WithCancel(ctx)
+	go func() {
+		connection := must(hanging.Accept())
+		defer connection.Close()
+		cancel()
+		_, _ = io.Copy(io.Discard, connection)
+	}()
+	equal(t, errors.Is(errorOf(f.client.Reserve(brief, f.request("spend"))), context.Canceled), true)
+	equal(t, f.client.Close(), nil)
 	request := f.request("spend")
 	request.Timeout = 2 * time.Second
 	must(f.client.Check(ctx, request))
@@ -122,6 +177,17 @@ func TestWorkThatIsDoneIsChargedThoughItsContextHasEnded(t *testing.T) {
 	f.counts("units", 9, 0)
 }
 
+func TestConfirmThatIsTurnedAwayChargesTheLastTotalThoughTheHoldWasSetBack(t *testing.T) {
+	f := setUp(t, quorate.Config{})
+	hold := must(f.client.Reserve(ctx, f.request("spend")))
+	equal(t, hold.Extend(ctx, quorate.Extension{Units: quorate.Int(9)}), nil)
+	asAdmin(t, "POST", "/v1/reservations/"+hold.ID+"/extend", `{"units": 5}`)
+	hold.SetUnits(-1)
+	equal(t, errors.Is(errorOf(hold.Confirm(ctx)), quorate.ErrInvalid), true)
+	hold.Close()
+	f.counts("units", 9, 0)
+}
+
 func TestResultThatIsTooLongDoesNotChangeTheCharge(t *testing.T) {
 	f := setUp(t, quorate.Config{})
 	hold := must(f.client.Reserve(ctx, f.request("spend")))
@@ -143,6 +209,19 @@ func TestMoreCallsThanABatchTakesAreEachCharged(t *testing.T) {
 	}
 	running.Wait()
 	f.counts("units", 1200, 0)
+}
+
+func TestCloseDoesNotWaitOutABackgroundConfirmsPause(t *testing.T) {
+	var confirms atomic.Int64
+	server := relay(t, func(r *http.Request) bool { return !strings.HasSuffix(r.URL.Path, "/confirm") || confirms.Add(1) > 3 })
+	server.Start()
+	f := setUp(t, quorate.Config{Nodes: []string{server.URL}, Timeout: 1200 * time.Millisecond})
+	hold := must(f.client.Reserve(ctx, f.request("spend")))
+	equal(t, errors.Is(errorOf(hold.Confirm(ctx)), quorate.ErrUnavailable), true)
+	// The pause is now 1.6 s at least.
+	eventually(t, 3, confirms.Load)
+	equal(t, f.client.Close(), nil)
+	f.counts("units", 3, 0)
 }
 
 func TestCloseGivesUpOnAConfirmInTheBackgroundAndSaysWhich(t *testing.T) {

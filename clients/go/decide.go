@@ -55,6 +55,9 @@ func (c *Client) decide(attempts, rounds context.Context, route string, request 
 	if request.Timeout < 0 {
 		return decision{}, invalid("the timeout is negative")
 	}
+	if err := checkNames(request.Keys, request.IdempotencyKey, request.Fingerprint); err != nil {
+		return decision{}, err
+	}
 	wait := max(0, request.Wait)
 	timeout := cmp.Or(request.Timeout, c.timeout+min(wait, maxWait))
 	body, id, hasCallersKey := request.body(), requestID(request.ID), request.IdempotencyKey != ""

@@ -172,6 +172,9 @@ func (c *Client) Usage(ctx context.Context, name string, keys Keys) (Usage, erro
 
 // Refund gives back confirmed units of a quota, and gives its counter afterwards.
 func (c *Client) Refund(ctx context.Context, refund Refund) (Usage, error) {
+	if err := checkNames(refund.Keys, refund.IdempotencyKey); err != nil {
+		return Usage{}, err
+	}
 	body := encode(termsBody{
 		Name: refund.Name, Keys: refund.Keys, Units: refund.Units, At: timestamp(refund.At),
 		IdempotencyKey: cmp.Or(refund.IdempotencyKey, randomID()),
@@ -181,6 +184,9 @@ func (c *Client) Refund(ctx context.Context, refund Refund) (Usage, error) {
 
 // Grant adds a grant.
 func (c *Client) Grant(ctx context.Context, terms GrantTerms) (Grant, error) {
+	if err := checkNames(terms.Keys, terms.ID); err != nil {
+		return Grant{}, err
+	}
 	body := encode(termsBody{
 		ID: terms.ID, Name: terms.Name, Keys: terms.Keys, Units: terms.Units, Priority: terms.Priority,
 		StartsAt: timestamp(terms.StartsAt), ExpiresAt: timestamp(terms.ExpiresAt), Note: terms.Note,

@@ -1,11 +1,9 @@
 package quorate
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
-	"net"
 	"net/http"
 	"slices"
 )
@@ -40,18 +38,27 @@ func (c *Client) Middleware(describe func(*http.Request) Request) func(http.Hand
 				return
 			}
 			addHeaders(w, hold.Header)
-			watched, hasReturned := &watchedWriter{ResponseWriter: w}, false
-			defer func() {
-				// A handler that has written nothing has answered 200, unless it gave up.
-				if hasReturned && r.Context().Err() == nil {
-					watched.note(http.StatusOK)
-				}
-				c.settle(hold, watched.status)
-			}()
-			next.ServeHTTP(watched, r.WithContext(context.WithValue(r.Context(), reservationKey{}, hold)))
-			hasReturned = true
+			c.serve(next, w, r, hold)
 		})
 	}
+}
+
+// serve runs the handler, and settles by how that ends.
+func (c *Client) serve(next http.Handler, w http.ResponseWriter, r *http.Request, hold *Reservation) {
+	ctx := &watchedContext{Context: context.WithValue(r.Context(), reservationKey{}, hold)}
+	watched, hasReturned := &watchedWriter{ResponseWriter: w, ctx: ctx}, false
+	r = r.WithContext(ctx)
+	if r.Body != nil && r.Body != http.NoBody {
+		r.Body = watchedBody{r.Body, ctx}
+	}
+	defer func() {
+		if hasReturned && !ctx.mayHaveGivenUp() {
+			watched.note(http.StatusOK)
+		}
+		c.settle(hold, watched.status, hasReturned)
+	}()
+	next.ServeHTTP(watched, r)
+	hasReturned = true
 }
 
 func withHTTP(request Request, r *http.Request) (_ Request, err error) {
@@ -67,13 +74,13 @@ func withHTTP(request Request, r *http.Request) (_ Request, err error) {
 }
 
 // settle takes a status of 0 for a response that was never begun.
-func (c *Client) settle(hold *Reservation, status int) {
+func (c *Client) settle(hold *Reservation, status int, hasReturned bool) {
 	defer hold.Close()
 	// A confirm clears a lockout's strikes, and a failed login often redirects too.
 	hasLockout := slices.ContainsFunc(hold.Limits, func(it Limit) bool { return it.Kind == "lockout" && !it.Shadow })
 	isDone := status < 300 || status < 400 && !hasLockout
 	if status == 0 {
-		isDone = !hasLockout && hold.hasActual()
+		isDone = hasReturned && !hasLockout && hold.hasActual()
 	}
 	if status >= 500 {
 		hold.SetStrike(false)
@@ -121,6 +128,9 @@ func (c *Client) refuse(w http.ResponseWriter, id string, err error) {
 	case failed != nil && slices.Contains(callersFaults, failed.Code):
 		fail(http.StatusBadRequest, failed.Code, failed.Message)
 	case errors.Is(err, ErrUnavailable), errors.Is(err, ErrStateFull), errors.Is(err, context.Canceled):
+		if !errors.Is(err, context.Canceled) {
+			c.report(err, "a request's limits cannot be checked", "request_id", id)
+		}
 		w.Header().Set("Retry-After", "1")
 		fail(http.StatusServiceUnavailable, "unavailable", "the request's limits cannot be checked now, so it was not run")
 	default:
@@ -136,44 +146,4 @@ func addHeaders(w http.ResponseWriter, header http.Header) {
 			w.Header()[name] = slices.Clone(values)
 		}
 	}
-}
-
-// watchedWriter learns a response's status. Through it a handler can still flush and hijack.
-type watchedWriter struct {
-	http.ResponseWriter
-	status int
-}
-
-func (w *watchedWriter) note(status int) { w.status = cmp.Or(w.status, status) }
-
-func (w *watchedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
-
-func (w *watchedWriter) WriteHeader(status int) {
-	w.ResponseWriter.WriteHeader(status)
-	if status >= http.StatusOK || status == http.StatusSwitchingProtocols {
-		w.note(status)
-	}
-}
-
-func (w *watchedWriter) Write(data []byte) (int, error) {
-	w.note(http.StatusOK)
-	return w.ResponseWriter.Write(data)
-}
-
-func (w *watchedWriter) Flush() { _ = w.FlushError() }
-
-func (w *watchedWriter) FlushError() error {
-	err := http.NewResponseController(w.ResponseWriter).Flush()
-	if !errors.Is(err, http.ErrNotSupported) {
-		w.note(http.StatusOK)
-	}
-	return err
-}
-
-func (w *watchedWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	connection, buffers, err := http.NewResponseController(w.ResponseWriter).Hijack()
-	if err == nil {
-		w.note(http.StatusSwitchingProtocols)
-	}
-	return connection, buffers, err
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
@@ -22,6 +23,8 @@ type application struct {
 	*fixture
 	url  string
 	runs atomic.Int64
+	// The latest request, as the server made it.
+	calling atomic.Pointer[http.Request]
 }
 
 type response struct {
@@ -36,6 +39,7 @@ func serve(f *fixture, request quorate.Request, handler http.HandlerFunc) *appli
 		request.Keys = f.keys
 	}
 	limit := f.client.Middleware(func(r *http.Request) quorate.Request {
+		app.calling.Store(r)
 		own := request
 		own.IdempotencyKey = r.Header.Get("Idempotency-Key")
 		return own
@@ -80,6 +84,14 @@ func (a *application) begin(route string, header ...string) context.CancelFunc {
 	a.Cleanup(hangUp)
 	go a.send(calling, route, "", header...)
 	return hangUp
+}
+
+// raw sends the text as it is.
+func (a *application) raw(text string) *net.TCPConn {
+	connection := must(net.Dial("tcp", strings.TrimPrefix(a.url, "http://")))
+	a.Cleanup(func() { connection.Close() })
+	must(io.WriteString(connection, text))
+	return connection.(*net.TCPConn)
 }
 
 func byQuery(w http.ResponseWriter, r *http.Request) {
@@ -159,7 +171,7 @@ func TestWhatIsNotDecidedIsNotRunAndTheAnswerNamesNoNode(t *testing.T) {
 		app := serve(setUp(t, it.config), it.request, byQuery)
 		answer := app.call("GET /api/items/1")
 		equal(t, fmt.Sprint(answer.status, answer.code), fmt.Sprint(it.status, it.code))
-		equal(t, app.logged() != "", it.status == 500)
+		equal(t, app.logged() != "", it.status >= 500)
 		equal(t, app.runs.Load() == 0 && !strings.Contains(answer.text, "127.0.0.1"), true)
 	}
 }
@@ -169,6 +181,8 @@ func TestCallerCannotPickACheaperRoute(t *testing.T) {
 	for _, path := range []string{"a%2Fb", "%2e%2E", "..", "/1", "a%5Cb"} {
 		equal(t, app.call("GET /api/items/"+path).status, 400)
 	}
+	// A client of net/http would encode this anew.
+	equal(t, strings.HasPrefix(string(must(io.ReadAll(app.raw("GET /api/items/a%2F{ HTTP/1.0\r\n\r\n")))), "HTTP/1.0 400"), true)
 	equal(t, app.runs.Load(), 0)
 	app.call("POST /api/items/1?_method=delete")
 	app.call("GET /api/items/1", "X-HTTP-Method-Override", "DELETE")
@@ -208,6 +222,35 @@ func TestStreamThatIsCutIsChargedWhatItProduced(t *testing.T) {
 		app.counts("budget", 0, 400)
 		hangUp()
 		app.counts("budget", 12, 0)
+	}
+}
+
+func TestHandlerThatWritesNothingAfterAHangUpIsChargedUnlessItMayHaveGivenUp(t *testing.T) {
+	for way, units := range map[string]int64{"unaware": 3, "context": 0, "notify": 0, "body": 0, "counted": 7, "panics": 0} {
+		var app *application
+		app = serve(setUp(t, quorate.Config{}), quorate.Request{Operation: "spend"}, func(w http.ResponseWriter, r *http.Request) {
+			_, _ = io.Copy(io.Discard, r.Body)
+			<-app.calling.Load().Context().Done()
+			switch way {
+			case "context":
+				<-r.Context().Done()
+			case "notify":
+				<-w.(interface{ CloseNotify() <-chan bool }).CloseNotify()
+			case "counted", "panics":
+				quorate.FromContext(r.Context()).SetUnits(7)
+				byQuery(w, r)
+			}
+		})
+		length := 1
+		if way == "body" {
+			length = 2
+		}
+		connection := app.raw(fmt.Sprintf("POST /?hangs&%s HTTP/1.0\r\nContent-Length: %d\r\n\r\nx", way, length))
+		eventually(t, 1, app.runs.Load)
+		// The server takes this for a hang-up, and yet its answer arrives.
+		equal(t, connection.CloseWrite(), nil)
+		must(io.ReadAll(connection))
+		app.counts("units", units, 0)
 	}
 }
 

@@ -113,12 +113,17 @@ func (n *node) lost(err error, mayHaveLeft bool) *miss {
 	return &miss{fmt.Sprintf("%s did not answer (%s)", n.url, why), true}
 }
 
+func (n *node) hasAnsweredSince(then time.Time) bool {
+	at := n.answeredAt.Load()
+	return at != nil && at.After(then)
+}
+
 // isAlive reports whether it has answered anything of late, or does so now. All who wait share one probe.
 func (n *node) isAlive() bool {
 	askedAt := time.Now()
 	n.probing.Lock()
 	defer n.probing.Unlock()
-	if at := n.answeredAt.Load(); at != nil && time.Since(*at) < probeAfter {
+	if n.hasAnsweredSince(time.Now().Add(-probeAfter)) {
 		return true
 	}
 	if n.silentAt.After(askedAt) {

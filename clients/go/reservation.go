@@ -1,6 +1,7 @@
 package quorate
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -48,6 +49,9 @@ type Reservation struct {
 	actual   confirmBody
 	strike   bool
 	renewal  *time.Timer
+	// The totals that it was extended to. A confirm states them, since an attempt at an earlier
+	// extend may reach the cluster late, and set the hold back.
+	extended confirmBody
 }
 
 // Extension is a change to an open reservation. What is left out stays as it is.
@@ -71,6 +75,16 @@ type confirmBody struct {
 	Units   *int64          `json:"units,omitempty"`
 	Amounts Amounts         `json:"amounts,omitempty"`
 	Result  json.RawMessage `json:"result,omitempty"`
+}
+
+// over gives b, with base's totals where it has none. It shares no map with either.
+func (b confirmBody) over(base confirmBody) confirmBody {
+	b.Units = cloneInt(cmp.Or(b.Units, base.Units))
+	amounts := Amounts{}
+	maps.Copy(amounts, base.Amounts)
+	maps.Copy(amounts, b.Amounts)
+	b.Amounts = amounts
+	return b
 }
 
 type extendBody struct {
@@ -106,11 +120,10 @@ func (r *Reservation) SetUnits(units int64) {
 func (r *Reservation) SetAmount(name string, value int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	// A confirm that is under way keeps the map that it began with.
-	amounts := Amounts{}
-	maps.Copy(amounts, r.actual.Amounts)
-	amounts[name] = value
-	r.actual.Amounts = amounts
+	if r.actual.Amounts == nil {
+		r.actual.Amounts = Amounts{}
+	}
+	r.actual.Amounts[name] = value
 }
 
 // SetResult makes the confirm store result, for repeats of your idempotency key. Over 4 KiB of
@@ -142,7 +155,7 @@ func (r *Reservation) SetStrike(strike bool) {
 // After [ErrDoesNotFit] or [ErrInvalid], confirm again with less, or Close charges what was reserved.
 func (r *Reservation) Confirm(ctx context.Context) (Confirmed, error) {
 	r.mu.Lock()
-	actual, wasReleased := r.actual, r.stage == releasing
+	actual, wasReleased := r.actual.over(r.extended), r.stage == releasing
 	if !wasReleased {
 		r.enter(confirming)
 	}
@@ -156,9 +169,9 @@ func (r *Reservation) Confirm(ctx context.Context) (Confirmed, error) {
 		defer r.mu.Unlock()
 		switch {
 		case errors.Is(err, ErrUnavailable):
-			r.persist(actual, confirmBody{})
+			r.persist(actual)
 		case isRejected(err) && r.isClosed:
-			r.persist(confirmBody{})
+			r.persist()
 		case isRejected(err):
 			r.stage = owed
 		}
@@ -191,13 +204,16 @@ func (r *Reservation) Release(ctx context.Context) error {
 // Extend moves its expiry, or holds another total. After a [*Refusal] it stays as it was.
 func (r *Reservation) Extend(ctx context.Context, to Extension) error {
 	body := extendBody{TTLMs: millis(to.TTL), Units: to.Units, Amounts: to.Amounts}
-	if _, err := r.send(ctx, r.client.timeout, "extend", body); err != nil || to.TTL == 0 {
+	if _, err := r.send(ctx, r.client.timeout, "extend", body); err != nil {
 		return err
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.ttl = to.TTL
-	r.renewIn(r.ttl / 2)
+	r.extended = confirmBody{Units: to.Units, Amounts: to.Amounts}.over(r.extended)
+	if to.TTL != 0 {
+		r.ttl = to.TTL
+		r.renewIn(r.ttl / 2)
+	}
 	return nil
 }
 
@@ -213,7 +229,7 @@ func (r *Reservation) Close() {
 		done = r.client.tasks.start(func(lifetime context.Context) { r.reportRelease(r.release(lifetime, strike)) })
 	case owed:
 		r.enter(confirming)
-		done = r.persist(confirmBody{})
+		done = r.persist()
 	}
 	r.mu.Unlock()
 	if done != nil {
@@ -272,9 +288,11 @@ func (r *Reservation) enter(next stage) {
 	}
 }
 
-// persist outlasts an outage, and makes the first of these confirms that the cluster takes. It needs the lock.
+// persist outlasts an outage, and makes the first of these confirms that the cluster takes, or else
+// charges what was reserved. It needs the lock.
 func (r *Reservation) persist(choices ...confirmBody) <-chan struct{} {
 	patience := r.ttl + lateConfirm
+	choices = append(choices, r.extended, confirmBody{})
 	return r.client.tasks.start(func(lifetime context.Context) {
 		var err error
 		for _, body := range choices {

@@ -27,7 +27,8 @@ var (
 // which may hold secrets, but for method overrides: a request is never cheaper than a route that they name.
 func routePath(r *http.Request) (string, error) {
 	path := r.URL.EscapedPath()
-	if ambiguousPath.MatchString(path) {
+	// EscapedPath drops a RawPath that is not well encoded, by which some routers still go.
+	if ambiguousPath.MatchString(path) || ambiguousPath.MatchString(r.URL.RawPath) {
 		return "", invalid("the path holds an encoded slash, a dot segment or an empty segment")
 	}
 	lists := slices.Concat(r.Header.Values(override), r.Header.Values("X-HTTP-Method"), r.Header.Values("X-Method-Override"))

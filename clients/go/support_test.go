@@ -103,6 +103,8 @@ func must[T any](value T, err error) T {
 	return value
 }
 
+func errorOf[T any](_ T, err error) error { return err }
+
 func asAdmin(t *testing.T, method, path, body string) (answer map[string]any) {
 	t.Helper()
 	request := must(http.NewRequest(method, "http://"+nodes[0]+path, strings.NewReader(body)))

@@ -15,10 +15,12 @@ type tasks struct {
 	running int
 	// Closed while none is running. A WaitGroup cannot be added to while it is waited for.
 	idle chan struct{}
+	// Closed, and replaced, as a drain begins.
+	draining chan struct{}
 }
 
 func newTasks() *tasks {
-	t := &tasks{idle: make(chan struct{})}
+	t := &tasks{idle: make(chan struct{}), draining: make(chan struct{})}
 	t.lifetime, t.giveUp = context.WithCancel(context.Background())
 	close(t.idle)
 	return t
@@ -44,10 +46,19 @@ func (t *tasks) start(work func(lifetime context.Context)) <-chan struct{} {
 	return done
 }
 
+// nextDrain gives a channel that is closed when the next drain begins.
+func (t *tasks) nextDrain() <-chan struct{} {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.draining
+}
+
 // drain reports whether all tasks end in time. If not, it cancels them.
 func (t *tasks) drain(patience time.Duration) bool {
 	t.mu.Lock()
 	idle := t.idle
+	close(t.draining)
+	t.draining = make(chan struct{})
 	t.mu.Unlock()
 	if endsWithin(patience, idle) {
 		return true
