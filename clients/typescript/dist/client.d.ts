@@ -54,8 +54,9 @@ export declare class Client {
      */
     charges(query?: api.ChargeQuery): AsyncGenerator<api.ChargePage, void>;
     /**
-     * Waits for the settlements under way. If any is left at the client's deadline, it gives those up
-     * and throws an `UnavailableError`. Without it, they keep the process alive.
+     * Waits for the settlements under way, and for the middleware's requests. If any is left at the
+     * client's deadline, it gives those up and throws an `UnavailableError`. Without it, they keep
+     * the process alive.
      */
     close(): Promise<void>;
 }

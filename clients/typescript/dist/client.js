@@ -2,7 +2,7 @@ import { Call, Cluster } from "./cluster.js";
 import { decide } from "./decide.js";
 import { directFetch } from "./direct.js";
 import { InvalidError, UnavailableError } from "./errors.js";
-import { decoded, encode, snakeCased } from "./json.js";
+import { checkedKeys, decoded, encode, snakeCased } from "./json.js";
 import { Node, SILENCE_MS, segment } from "./node.js";
 import { Reservation } from "./reservation.js";
 import { after, onAbort, unlessAborted } from "./waiting.js";
@@ -18,7 +18,7 @@ export class Client {
     #cluster;
     /** Connects to nothing yet. A bad setting is an `InvalidError`. */
     constructor(options) {
-        const { nodes = [], deadlineMs = DEFAULT_DEADLINE_MS, fetch: send = directFetch() } = options;
+        const { nodes = [], deadlineMs = DEFAULT_DEADLINE_MS, fetch: send = directFetch } = options;
         const { onError = (error) => console.error("quorate:", error) } = options;
         const headers = { "content-type": "application/json" };
         const token = options.token?.trim();
@@ -100,21 +100,23 @@ export class Client {
     }
     /** Reads the counter that `keys` pick of the limit `name`. */
     async usage(name, keys = {}, options = {}) {
-        const path = withQuery(`/v1/usage/${segment(name)}`, Object.entries(keys));
+        const path = withQuery(`/v1/usage/${segment(name)}`, Object.entries(checkedKeys(keys)));
         return usageOf(await this.#ask({ method: "GET", path }, "used", options.signal));
     }
     /** Gives back confirmed units of a quota, and gives its counter afterwards. */
     async refund({ signal, ...refund }) {
+        checkedKeys(refund.keys);
         const body = encode({ idempotency_key: crypto.randomUUID(), ...snakeCased(refund) });
         return usageOf(await this.#ask({ method: "POST", path: "/v1/refund", body }, "used", signal));
     }
     /** Clears a counter's window, slots or lock, and gives it afterwards. */
     async reset(name, keys, { signal } = {}) {
-        const body = encode({ name, keys, idempotency_key: crypto.randomUUID() });
+        const body = encode({ name, keys: checkedKeys(keys), idempotency_key: crypto.randomUUID() });
         return usageOf(await this.#ask({ method: "POST", path: "/v1/reset", body }, "used", signal));
     }
     /** Gives a counter of a quota units beside its allowance. A repeat of the `id` adds nothing. */
     async grant({ signal, ...grant }) {
+        checkedKeys(grant.keys);
         const body = encode(snakeCased(grant));
         return grantOf(await this.#ask({ method: "POST", path: "/v1/grants", body }, "spent", signal));
     }
@@ -129,7 +131,7 @@ export class Client {
         for (let cursor = ""; cursor !== null;) {
             // These come first, and even when empty, so that no key is taken for one of them.
             const own = Object.entries({ name, cursor, limit: pageSize });
-            const path = withQuery("/v1/grants", [...own, ...Object.entries(keys)]);
+            const path = withQuery("/v1/grants", [...own, ...Object.entries(checkedKeys(keys))]);
             const page = await this.#ask({ method: "GET", path }, "grants", signal);
             yield* page.grants.map(grantOf);
             cursor = page.nextCursor;
@@ -156,8 +158,9 @@ export class Client {
         }
     }
     /**
-     * Waits for the settlements under way. If any is left at the client's deadline, it gives those up
-     * and throws an `UnavailableError`. Without it, they keep the process alive.
+     * Waits for the settlements under way, and for the middleware's requests. If any is left at the
+     * client's deadline, it gives those up and throws an `UnavailableError`. Without it, they keep
+     * the process alive.
      */
     close() {
         return this.#cluster.close();
@@ -165,6 +168,10 @@ export class Client {
     /** @internal */
     report(error) {
         this.#cluster.report(error);
+    }
+    /** @internal */
+    track(work) {
+        return this.#cluster.track(work);
     }
     async #ask(message, mark, signal) {
         const call = new Call(this.#cluster.deadlineMs, signal);

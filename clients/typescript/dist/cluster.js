@@ -7,6 +7,7 @@ import { failure, Miss } from "./reply.js";
 import { endsWithin, sleep, unlessAborted } from "./waiting.js";
 /** A pause leaves this much of the deadline: an attempt that is cut short only adds doubt. */
 const ROOM_TO_ASK_MS = 500;
+const FIRST_PAUSE_MS = 1000;
 const LONGEST_PAUSE_MS = 30_000;
 const JITTER = 0.2;
 /** One call, from its first attempt to its last. */
@@ -46,6 +47,8 @@ export class Cluster {
     #tasks = new Map();
     /** The node to ask first, so that a dead one costs a run of calls one timeout. */
     #preferred = 0;
+    /** Ends the pauses under way, which may be longer than `close` waits. */
+    #closing = new AbortController();
     constructor(nodes, deadlineMs, report) {
         this.#nodes = nodes;
         this.deadlineMs = checkedDeadline(deadlineMs);
@@ -53,7 +56,8 @@ export class Cluster {
     }
     /** Gives the first 200 whose body has the field `mark`, by which a node's answer is known. */
     async send(call, write, mark) {
-        for (let pauseMs = 1000;; pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS)) {
+        for (let pauseMs = FIRST_PAUSE_MS;;) {
+            const closing = this.#closing.signal;
             const misses = [];
             const reply = await this.#round(call, write, mark, misses);
             if (reply) {
@@ -63,12 +67,15 @@ export class Cluster {
             if (jittered > call.spareMs) {
                 throw new UnavailableError(misses.join("; "), call.isInDoubt);
             }
-            await sleep(jittered, call.lastRound);
+            await sleep(jittered, call.lastRound, closing);
+            pauseMs = closing.aborted ? FIRST_PAUSE_MS : Math.min(2 * pauseMs, LONGEST_PAUSE_MS);
         }
     }
     async #round(call, write, mark, misses) {
         const all = [...this.#nodes.entries()];
         for (const [index, node] of [...all.slice(this.#preferred), ...all.slice(0, this.#preferred)]) {
+            call.signal?.throwIfAborted();
+            const askedAt = performance.now();
             try {
                 const reply = await node.ask(write(), call.leftMs, call.signal);
                 const isSuccess = reply.status === 200 && mark in reply.body;
@@ -82,10 +89,10 @@ export class Cluster {
                 return reply;
             }
             catch (error) {
-                // This call may end here, and the next should not meet the same node first. A signal's
-                // timeout counts against the node, or callers with short ones would never leave one that hangs.
-                const isTimeout = error instanceof DOMException && error.name === "TimeoutError";
-                if ((error instanceof Miss || isTimeout) && this.#preferred === index) {
+                // This call may end here, and the next should not meet the same node first. An abort counts
+                // against a silent node, or callers with little patience would never leave one that hangs.
+                const isSilent = call.signal?.aborted && !node.hasAnsweredSince(askedAt);
+                if ((error instanceof Miss || isSilent) && this.#preferred === index) {
                     this.#preferred = (index + 1) % all.length;
                 }
                 if (!(error instanceof Miss)) {
@@ -120,6 +127,8 @@ export class Cluster {
         return unlessAborted(task, caller);
     }
     async close() {
+        this.#closing.abort();
+        this.#closing = new AbortController();
         if (await endsWithin(this.deadlineMs, this.#drain())) {
             return;
         }
@@ -132,7 +141,7 @@ export class Cluster {
     async #drain() {
         do {
             await Promise.allSettled(this.#tasks.keys());
-            // The end of one task, or of a response, may begin another.
+            // The end of one task may begin another.
             await new Promise((resolve) => setImmediate(resolve));
         } while (this.#tasks.size > 0);
     }

@@ -2,8 +2,7 @@
 import * as errors from "./errors.js";
 import { requestIdOf } from "./node.js";
 import { routePath } from "./route.js";
-import { after, onAbort } from "./waiting.js";
-const SAFE_METHODS = new Set(["GET", "HEAD", "OPTIONS", "TRACE"]);
+import { onAbort, sleep } from "./waiting.js";
 /** Bad input that an application's own callers can cause. Any other is a fault in its setup. */
 const CALLERS_FAULTS = new Set([
     "invalid_request",
@@ -22,7 +21,7 @@ const connections = new WeakMap();
  * in `res.locals.quorate`, to set its `units` or `amounts`, extend it, or settle it itself.
  */
 export function limit(client, describe) {
-    const admit = async (req, res) => {
+    const serve = async (req, res, next, stop) => {
         const closed = closeOf(req, res);
         const { locals } = res;
         const described = await describe(req, res);
@@ -34,27 +33,27 @@ export function limit(client, describe) {
         }
         catch (error) {
             if (closed.aborted) {
-                return false;
+                return;
             }
             if (!(error instanceof errors.QuorateError)) {
                 throw error;
             }
             locals.quorateError = error;
-            refuse(client, res, id, error);
-            return false;
+            return refuse(client, res, id, error);
         }
         // Something before this, such as a timeout, has answered meanwhile.
         if (res.headersSent) {
-            await hold.close({ strike: false });
-            return false;
+            return hold.close({ strike: false });
         }
-        onAbort(closed, () => whenOver(req, res, hold, () => void settle(client, res, hold)));
+        const settled = untilOver(res, closed, hold, stop).then(() => settle(client, res, hold));
         locals.quorate = hold;
         addHeaders(res, hold.admission.headers);
-        return true;
+        next();
+        await settled;
     };
+    // A server may say that it has closed before its responses do, so `close` waits for all of this.
     return (req, res, next) => {
-        admit(req, res).then((isAdmitted) => isAdmitted && next(), next);
+        client.track((stop) => serve(req, res, next, stop)).catch(next);
     };
 }
 function withHttp(described, req) {
@@ -87,25 +86,23 @@ function signalOf(stream) {
     }
     return closed;
 }
-/** Calls `act` when the outcome of a response that has closed is known. */
-function whenOver(req, res, hold, act) {
-    if (res.writableEnded) {
-        act();
-    }
-    else if (res.headersSent || SAFE_METHODS.has(req.method)) {
-        // The handler's own listener for `close` may yet say what it produced.
-        setImmediate(act);
-    }
-    else {
-        // A write goes on although its caller has hung up. If it were released, it would be free.
-        const cancel = after(hold.ttlMs, act);
+/** Waits until the response's outcome is known. */
+async function untilOver(res, closed, hold, stop) {
+    await new Promise((resolve) => onAbort(closed, resolve));
+    if (!res.headersSent && !res.writableEnded) {
+        // A handler goes on although its caller has hung up. If it were released, its work would be free.
+        const ended = new AbortController();
         const end = res.end;
         res.end = (...parts) => {
-            cancel();
-            setImmediate(act);
+            ended.abort();
             return end.apply(res, parts);
         };
+        onAbort(stop, () => ended.abort());
+        onAbort(hold.ending, () => ended.abort());
+        await sleep(hold.ttlMs, undefined, ended.signal);
     }
+    // The handler's own listener for `close` may yet say what it produced.
+    await new Promise((resolve) => setImmediate(resolve));
 }
 async function settle(client, res, hold) {
     const { limits } = hold.admission;
@@ -148,6 +145,7 @@ function refuse(client, res, id, error) {
         fail(error.code === "no_route" ? 403 : 400, error.code, error.message);
     }
     else if (error instanceof errors.UnavailableError || error instanceof errors.StateFullError) {
+        client.report(error);
         fail(503, "unavailable", "the request's limits cannot be checked now, so it was not run", soon);
     }
     else {

@@ -12,6 +12,15 @@ export function snakeCased(fields) {
     const given = Object.entries(fields).filter(([, value]) => value !== undefined);
     return Object.fromEntries(given.map(([name, value]) => [rename(name), value]));
 }
+/** A number past 2^53 has been rounded, and would name another's counter. In a query, so would null. */
+export function checkedKeys(keys) {
+    for (const [name, value] of Object.entries(keys ?? {})) {
+        if (!["string", "bigint", "undefined"].includes(typeof value) && !Number.isSafeInteger(value)) {
+            throw new InvalidError(`keys.${name}: must be a string, a bigint or an integer under 2^53`);
+        }
+    }
+    return keys ?? {};
+}
 export function encode(value) {
     try {
         return JSON.stringify(value, strictly);

@@ -16,6 +16,7 @@ export declare class Node {
     constructor(address: string, headers: Record<string, string>, send: typeof fetch);
     /** Throws a `Miss` if there is no reply, and the signal's reason if that is aborted first. */
     ask(message: Message, leftMs: number, signal: AbortSignal | undefined): Promise<Reply>;
+    hasAnsweredSince(time: number): boolean;
 }
 export declare function newRequestId(): string;
 /** The caller's own if it is short and plain enough to be safe anywhere, as a node picks it. */

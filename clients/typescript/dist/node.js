@@ -27,7 +27,6 @@ export class Node {
     }
     /** Throws a `Miss` if there is no reply, and the signal's reason if that is aborted first. */
     async ask(message, leftMs, signal) {
-        signal?.throwIfAborted();
         const { queueMs = 0 } = message;
         const ended = new AbortController();
         const end = () => ended.abort();
@@ -51,6 +50,9 @@ export class Node {
                 cancel();
             }
         }
+    }
+    hasAnsweredSince(time) {
+        return this.#answeredAt > time;
     }
     async #send(message, signal) {
         if (!message.isBatchable) {
@@ -94,7 +96,7 @@ export class Node {
     }
     /** Whether it has answered anything of late, or does so now. All who wait share one probe. */
     async #isAlive() {
-        if (performance.now() - this.#answeredAt < PROBE_AFTER_MS) {
+        if (this.hasAnsweredSince(performance.now() - PROBE_AFTER_MS)) {
             return true;
         }
         this.#probe ??= this.#exchange({ method: "GET", path: "/healthz" }, AbortSignal.timeout(PROBE_MS))

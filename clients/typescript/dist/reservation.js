@@ -26,9 +26,15 @@ export class Reservation {
     /** Up to 4 KiB of JSON that a confirm stores, for repeats of your idempotency key. */
     result;
     #cluster;
+    #ending = new AbortController();
     #ttlMs;
     #began;
     #isClosed = false;
+    /**
+     * The totals that it was extended to. A confirm states them, since an attempt at an earlier extend
+     * may reach the cluster late, and set the hold back.
+     */
+    #extended = {};
     /** Confirms to try in turn when the scope ends, since the cluster refused the one asked for. */
     #owed = [];
     #cancelRenewal;
@@ -47,6 +53,10 @@ export class Reservation {
     get isOpen() {
         return this.#began === undefined;
     }
+    /** @internal Is aborted when one of them begins. */
+    get ending() {
+        return this.#ending.signal;
+    }
     /**
      * Charges it, once however often it is sent. From here on the work counts as done.
      *
@@ -56,9 +66,7 @@ export class Reservation {
      */
     confirm({ signal, ...given } = {}) {
         const { units, amounts, result } = this;
-        const actual = { units, amounts, result, ...snakeCased(given) };
-        // A retry must say the same, though the work may go on counting.
-        actual.amounts &&= { ...actual.amounts };
+        const actual = over(this.#extended, { units, amounts, result, ...snakeCased(given) });
         this.#begin("confirm");
         this.#owed = [];
         const confirming = async (stop) => {
@@ -69,10 +77,10 @@ export class Reservation {
             }
             catch (error) {
                 if (error instanceof UnavailableError && !stop.aborted) {
-                    void this.#persist([actual, ...fallbacks(actual)]);
+                    void this.#persist([actual, ...fallbacks(actual, this.#extended)]);
                 }
                 else if (isRejected(error)) {
-                    this.#owed = fallbacks(actual);
+                    this.#owed = fallbacks(actual, this.#extended);
                     if (this.#isClosed || signal?.aborted) {
                         void this.close();
                     }
@@ -103,7 +111,9 @@ export class Reservation {
     }
     /** Moves its expiry, or holds another total. After a limit's refusal it stays as it was. */
     async extend({ signal, ...extension }) {
+        const totals = over({}, { units: extension.units, amounts: extension.amounts });
         await this.#send("extend", snakeCased(extension), signal);
+        this.#extended = over(this.#extended, totals);
         if (extension.ttlMs !== undefined) {
             this.#ttlMs = extension.ttlMs;
             if (this.#cancelRenewal) {
@@ -139,6 +149,7 @@ export class Reservation {
     }
     #begin(ending) {
         this.#began ??= ending;
+        this.#ending.abort(ending);
         this.#cancelRenewal?.();
     }
     #renewIn(ms) {
@@ -178,10 +189,15 @@ export class Reservation {
         return this.#cluster.send(new Call(deadlineMs, signal), () => message, "state");
     }
 }
+/** A copy, so that a retry says the same, though the work may go on counting. */
+function over(base, actual) {
+    const amounts = (base.amounts ?? actual.amounts) && { ...base.amounts, ...actual.amounts };
+    return { ...actual, units: actual.units ?? base.units, amounts };
+}
 function isRejected(error) {
     return error instanceof DoesNotFitError || error instanceof InvalidError;
 }
 /** A result that is too long must not change what is charged. */
-function fallbacks({ result, ...charge }) {
-    return result === undefined ? [{}] : [charge, {}];
+function fallbacks({ result, ...charge }, extended) {
+    return result === undefined ? [extended, {}] : [charge, extended, {}];
 }

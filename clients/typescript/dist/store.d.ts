@@ -7,6 +7,7 @@ export interface StoreOptions {
 /** What the store reads of express-rate-limit's options. */
 export interface LimiterOptions {
     windowMs: number;
+    limit?: unknown;
     skipFailedRequests?: boolean;
     skipSuccessfulRequests?: boolean;
 }

@@ -2,7 +2,8 @@
 //
 // That library asks a store only to count, and compares the count with its own limit. It takes a hit
 // back for `skipFailedRequests` and `skipSuccessfulRequests`. A rate has no refund, so there each hit
-// is a reservation, which a release takes back and an expiry leaves counted.
+// is a reservation, which a release takes back and an expiry leaves counted. A reservation costs the
+// cluster a record, so it states the limit, past which a flood is refused and costs none.
 import { EndedError, InvalidError, RefusedError } from "./errors.js";
 /** The limit and the operation in `cluster/policies/adapters.toml`. */
 const NAME = "express";
@@ -17,6 +18,8 @@ export class QuorateStore {
     #client;
     #windowMs = 60_000;
     #takesBack = false;
+    /** Known only if it is the same for all requests. */
+    #limit;
     /** Hits that can be taken back, by key and oldest first. The previous ones are dropped whole. */
     #current = new Map();
     #previous = new Map();
@@ -32,24 +35,26 @@ export class QuorateStore {
     init(options) {
         this.#windowMs = Math.ceil(options.windowMs);
         this.#takesBack = Boolean(options.skipFailedRequests || options.skipSuccessfulRequests);
+        const { limit } = options;
+        this.#limit = Number.isSafeInteger(limit) ? Math.max(0, Number(limit)) : undefined;
     }
     async increment(key) {
-        const limits = { [NAME]: { windowMs: this.#windowMs } };
-        const request = { operation: NAME, keys: await this.#keysOf(key), limits };
         try {
-            const admission = this.#takesBack
-                ? this.#remember(key, await this.#client.reserve({ ...request, ttlMs: this.#holdMs }))
-                : await this.#client.check(request);
-            const counter = admission.limits.find((it) => it.name === NAME);
+            const counter = counterOf(await this.#count(key));
             // A key that the policy exempts has no counter.
             return { totalHits: counter?.used || 1, resetTime: counter?.resetAt ?? undefined };
         }
         catch (error) {
-            // A ban is no failure of the store, which `passOnStoreError` would let through.
-            if (error instanceof RefusedError) {
-                return { totalHits: Number.MAX_SAFE_INTEGER, resetTime: undefined };
+            // Not even a ban is a failure of the store, which `passOnStoreError` would let through.
+            if (!(error instanceof RefusedError)) {
+                throw error;
             }
-            throw error;
+            if (this.#takesBack) {
+                this.#remember(key, "refused");
+            }
+            const limit = error.refusedBy === NAME ? this.#limit : undefined;
+            const totalHits = limit === undefined ? Number.MAX_SAFE_INTEGER : limit + 1;
+            return { totalHits, resetTime: counterOf(error.limits)?.resetAt ?? undefined };
         }
     }
     /** Takes back this process's latest hit of the key. If the cluster is out of reach, it stays. */
@@ -58,6 +63,9 @@ export class QuorateStore {
             throw new InvalidError("decrement needs skipFailedRequests or skipSuccessfulRequests");
         }
         const hit = this.#current.get(key)?.pop() ?? this.#previous.get(key)?.pop();
+        if (hit === "refused") {
+            return;
+        }
         // express-rate-limit does not catch a rejection here, so one would end the process.
         await hit?.release().catch((error) => {
             if (!(error instanceof EndedError)) {
@@ -70,10 +78,27 @@ export class QuorateStore {
         const { used, resetAt } = await this.#client.usage(NAME, keys);
         return used > 0 ? { totalHits: used, resetTime: resetAt ?? undefined } : undefined;
     }
-    async resetKey(key) {
+    resetKey(key) {
+        const reset = this.#reset(key);
+        // The limiter's `resetKey` is declared to return nothing, so few callers catch a rejection.
+        reset.catch((error) => this.#client.report(error));
+        return reset;
+    }
+    async #reset(key) {
         this.#current.delete(key);
         this.#previous.delete(key);
         await this.#client.reset(NAME, { ...(await this.#keysOf(key)), window_ms: this.#windowMs });
+    }
+    async #count(key) {
+        const request = { operation: NAME, keys: await this.#keysOf(key) };
+        const windowMs = this.#windowMs;
+        if (!this.#takesBack) {
+            return (await this.#client.check({ ...request, limits: { [NAME]: { windowMs } } })).limits;
+        }
+        const limits = { [NAME]: { windowMs, limit: this.#limit } };
+        const hit = await this.#client.reserve({ ...request, limits, ttlMs: this.#holdMs });
+        this.#remember(key, hit);
+        return hit.admission.limits;
     }
     get #holdMs() {
         return Math.min(this.#windowMs, LONGEST_HOLD_MS);
@@ -88,7 +113,6 @@ export class QuorateStore {
         const hits = this.#current.get(key) ?? [];
         hits.push(hit);
         this.#current.set(key, hits);
-        return hit.admission;
     }
     async #keysOf(key) {
         // A `keyGenerator` may give anything, such as `undefined` for a header that is absent.
@@ -99,4 +123,7 @@ export class QuorateStore {
         const hash = new Uint8Array(await crypto.subtle.digest("SHA-256", bytes));
         return { key: `sha256:${btoa(String.fromCharCode(...hash))}`, limiter: this.prefix };
     }
+}
+function counterOf(limits) {
+    return limits.find((it) => it.name === NAME);
 }

@@ -17,8 +17,8 @@ interface Described extends Cancellable {
     amounts?: Amounts | undefined;
     /** Values for the limits that have `from_request`. */
     limits?: Record<string, {
-        limit?: number;
-        windowMs?: number;
+        limit?: number | undefined;
+        windowMs?: number | undefined;
     }> | undefined;
     /** Up to 8 short strings, which the journal keeps with the charge. */
     labels?: Record<string, string> | undefined;

@@ -38,12 +38,20 @@ export function unlessAborted(work, signal) {
         work.then(resolve, reject).finally(unwatch);
     });
 }
-export async function sleep(ms, signal) {
-    let cancel = () => { };
+/** An abort of `signal` makes it reject, and one of `wake` only cuts it short. */
+export async function sleep(ms, signal, wake) {
+    const watches = [];
     const slept = new Promise((resolve) => {
-        cancel = after(ms, resolve);
+        watches.push(after(ms, resolve), onAbort(wake, resolve));
     });
-    await unlessAborted(slept, signal).finally(cancel);
+    try {
+        await unlessAborted(slept, signal);
+    }
+    finally {
+        for (const cancel of watches) {
+            cancel();
+        }
+    }
 }
 /** Whether the work ends within `ms`, in whichever way. */
 export function endsWithin(ms, work) {

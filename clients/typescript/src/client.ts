@@ -2,7 +2,7 @@ import { Call, Cluster } from "./cluster.js";
 import { decide } from "./decide.js";
 import { directFetch } from "./direct.js";
 import { InvalidError, UnavailableError } from "./errors.js";
-import { decoded, encode, snakeCased } from "./json.js";
+import { checkedKeys, decoded, encode, snakeCased } from "./json.js";
 import { type Message, Node, SILENCE_MS, segment } from "./node.js";
 import { Reservation } from "./reservation.js";
 import type * as api from "./types.js";
@@ -34,7 +34,7 @@ export class Client {
 
   /** Connects to nothing yet. A bad setting is an `InvalidError`. */
   constructor(options: ClientOptions) {
-    const { nodes = [], deadlineMs = DEFAULT_DEADLINE_MS, fetch: send = directFetch() } = options;
+    const { nodes = [], deadlineMs = DEFAULT_DEADLINE_MS, fetch: send = directFetch } = options;
     const { onError = (error) => console.error("quorate:", error) } = options;
     const headers: Record<string, string> = { "content-type": "application/json" };
     const token = options.token?.trim();
@@ -128,24 +128,26 @@ export class Client {
     keys: api.Keys = {},
     options: api.Cancellable = {},
   ): Promise<api.Usage> {
-    const path = withQuery(`/v1/usage/${segment(name)}`, Object.entries(keys));
+    const path = withQuery(`/v1/usage/${segment(name)}`, Object.entries(checkedKeys(keys)));
     return usageOf(await this.#ask({ method: "GET", path }, "used", options.signal));
   }
 
   /** Gives back confirmed units of a quota, and gives its counter afterwards. */
   async refund({ signal, ...refund }: api.RefundRequest): Promise<api.Usage> {
+    checkedKeys(refund.keys);
     const body = encode({ idempotency_key: crypto.randomUUID(), ...snakeCased(refund) });
     return usageOf(await this.#ask({ method: "POST", path: "/v1/refund", body }, "used", signal));
   }
 
   /** Clears a counter's window, slots or lock, and gives it afterwards. */
   async reset(name: string, keys: api.Keys, { signal }: api.Cancellable = {}): Promise<api.Usage> {
-    const body = encode({ name, keys, idempotency_key: crypto.randomUUID() });
+    const body = encode({ name, keys: checkedKeys(keys), idempotency_key: crypto.randomUUID() });
     return usageOf(await this.#ask({ method: "POST", path: "/v1/reset", body }, "used", signal));
   }
 
   /** Gives a counter of a quota units beside its allowance. A repeat of the `id` adds nothing. */
   async grant({ signal, ...grant }: api.GrantRequest): Promise<api.Grant> {
+    checkedKeys(grant.keys);
     const body = encode(snakeCased(grant));
     return grantOf(await this.#ask({ method: "POST", path: "/v1/grants", body }, "spent", signal));
   }
@@ -162,7 +164,7 @@ export class Client {
     for (let cursor: string | null = ""; cursor !== null; ) {
       // These come first, and even when empty, so that no key is taken for one of them.
       const own = Object.entries({ name, cursor, limit: pageSize });
-      const path = withQuery("/v1/grants", [...own, ...Object.entries(keys)]);
+      const path = withQuery("/v1/grants", [...own, ...Object.entries(checkedKeys(keys))]);
       const page = await this.#ask({ method: "GET", path }, "grants", signal);
       yield* (page.grants as object[]).map(grantOf);
       cursor = page.nextCursor as string | null;
@@ -191,8 +193,9 @@ export class Client {
   }
 
   /**
-   * Waits for the settlements under way. If any is left at the client's deadline, it gives those up
-   * and throws an `UnavailableError`. Without it, they keep the process alive.
+   * Waits for the settlements under way, and for the middleware's requests. If any is left at the
+   * client's deadline, it gives those up and throws an `UnavailableError`. Without it, they keep
+   * the process alive.
    */
   close(): Promise<void> {
     return this.#cluster.close();
@@ -201,6 +204,11 @@ export class Client {
   /** @internal */
   report(error: unknown): void {
     this.#cluster.report(error);
+  }
+
+  /** @internal */
+  track(work: (stop: AbortSignal) => Promise<void>): Promise<void> {
+    return this.#cluster.track(work);
   }
 
   async #ask(

@@ -10,6 +10,7 @@ import { endsWithin, sleep, unlessAborted } from "./waiting.js";
 
 /** A pause leaves this much of the deadline: an attempt that is cut short only adds doubt. */
 const ROOM_TO_ASK_MS = 500;
+const FIRST_PAUSE_MS = 1000;
 const LONGEST_PAUSE_MS = 30_000;
 const JITTER = 0.2;
 
@@ -55,6 +56,8 @@ export class Cluster {
   readonly #tasks = new Map<Promise<unknown>, AbortController>();
   /** The node to ask first, so that a dead one costs a run of calls one timeout. */
   #preferred = 0;
+  /** Ends the pauses under way, which may be longer than `close` waits. */
+  #closing = new AbortController();
 
   constructor(nodes: Node[], deadlineMs: number, report: (error: unknown) => void) {
     this.#nodes = nodes;
@@ -64,7 +67,8 @@ export class Cluster {
 
   /** Gives the first 200 whose body has the field `mark`, by which a node's answer is known. */
   async send(call: Call, write: () => Message, mark: string): Promise<Reply> {
-    for (let pauseMs = 1000; ; pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS)) {
+    for (let pauseMs = FIRST_PAUSE_MS; ; ) {
+      const closing = this.#closing.signal;
       const misses: string[] = [];
       const reply = await this.#round(call, write, mark, misses);
       if (reply) {
@@ -74,7 +78,8 @@ export class Cluster {
       if (jittered > call.spareMs) {
         throw new UnavailableError(misses.join("; "), call.isInDoubt);
       }
-      await sleep(jittered, call.lastRound);
+      await sleep(jittered, call.lastRound, closing);
+      pauseMs = closing.aborted ? FIRST_PAUSE_MS : Math.min(2 * pauseMs, LONGEST_PAUSE_MS);
     }
   }
 
@@ -86,6 +91,8 @@ export class Cluster {
   ): Promise<Reply | undefined> {
     const all = [...this.#nodes.entries()];
     for (const [index, node] of [...all.slice(this.#preferred), ...all.slice(0, this.#preferred)]) {
+      call.signal?.throwIfAborted();
+      const askedAt = performance.now();
       try {
         const reply = await node.ask(write(), call.leftMs, call.signal);
         const isSuccess = reply.status === 200 && mark in reply.body;
@@ -98,10 +105,10 @@ export class Cluster {
         }
         return reply;
       } catch (error) {
-        // This call may end here, and the next should not meet the same node first. A signal's
-        // timeout counts against the node, or callers with short ones would never leave one that hangs.
-        const isTimeout = error instanceof DOMException && error.name === "TimeoutError";
-        if ((error instanceof Miss || isTimeout) && this.#preferred === index) {
+        // This call may end here, and the next should not meet the same node first. An abort counts
+        // against a silent node, or callers with little patience would never leave one that hangs.
+        const isSilent = call.signal?.aborted && !node.hasAnsweredSince(askedAt);
+        if ((error instanceof Miss || isSilent) && this.#preferred === index) {
           this.#preferred = (index + 1) % all.length;
         }
         if (!(error instanceof Miss)) {
@@ -139,6 +146,8 @@ export class Cluster {
   }
 
   async close(): Promise<void> {
+    this.#closing.abort();
+    this.#closing = new AbortController();
     if (await endsWithin(this.deadlineMs, this.#drain())) {
       return;
     }
@@ -152,7 +161,7 @@ export class Cluster {
   async #drain(): Promise<void> {
     do {
       await Promise.allSettled(this.#tasks.keys());
-      // The end of one task, or of a response, may begin another.
+      // The end of one task may begin another.
       await new Promise<void>((resolve) => setImmediate(resolve));
     } while (this.#tasks.size > 0);
   }

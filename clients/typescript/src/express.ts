@@ -6,7 +6,7 @@ import { requestIdOf } from "./node.js";
 import type { Reservation } from "./reservation.js";
 import { type HttpHeaders, routePath } from "./route.js";
 import type { ReserveRequest } from "./types.js";
-import { after, onAbort } from "./waiting.js";
+import { onAbort, sleep } from "./waiting.js";
 
 declare global {
   namespace Express {
@@ -42,7 +42,6 @@ interface Closing {
   once(event: "close", listener: () => void): unknown;
 }
 
-const SAFE_METHODS = new Set(["GET", "HEAD", "OPTIONS", "TRACE"]);
 /** Bad input that an application's own callers can cause. Any other is a fault in its setup. */
 const CALLERS_FAULTS = new Set([
   "invalid_request",
@@ -66,7 +65,7 @@ export function limit<Req extends HttpRequest, Res extends HttpResponse>(
   client: Client,
   describe: (req: Req, res: Res) => ReserveRequest | Promise<ReserveRequest>,
 ): (req: Req, res: Res, next: (error?: unknown) => void) => void {
-  const admit = async (req: Req, res: Res): Promise<boolean> => {
+  const serve = async (req: Req, res: Res, next: () => void, stop: AbortSignal): Promise<void> => {
     const closed = closeOf(req, res);
     const { locals } = res as Res & { locals: Express.Locals };
     const described = await describe(req, res);
@@ -77,27 +76,27 @@ export function limit<Req extends HttpRequest, Res extends HttpResponse>(
       await hold.begin(closed);
     } catch (error) {
       if (closed.aborted) {
-        return false;
+        return;
       }
       if (!(error instanceof errors.QuorateError)) {
         throw error;
       }
       locals.quorateError = error;
-      refuse(client, res, id, error);
-      return false;
+      return refuse(client, res, id, error);
     }
     // Something before this, such as a timeout, has answered meanwhile.
     if (res.headersSent) {
-      await hold.close({ strike: false });
-      return false;
+      return hold.close({ strike: false });
     }
-    onAbort(closed, () => whenOver(req, res, hold, () => void settle(client, res, hold)));
+    const settled = untilOver(res, closed, hold, stop).then(() => settle(client, res, hold));
     locals.quorate = hold;
     addHeaders(res, hold.admission.headers);
-    return true;
+    next();
+    await settled;
   };
+  // A server may say that it has closed before its responses do, so `close` waits for all of this.
   return (req, res, next) => {
-    admit(req, res).then((isAdmitted) => isAdmitted && next(), next);
+    client.track((stop) => serve(req, res, next, stop)).catch(next);
   };
 }
 
@@ -134,23 +133,28 @@ function signalOf(stream: Closing): AbortController {
   return closed;
 }
 
-/** Calls `act` when the outcome of a response that has closed is known. */
-function whenOver(req: HttpRequest, res: HttpResponse, hold: Reservation, act: () => void): void {
-  if (res.writableEnded) {
-    act();
-  } else if (res.headersSent || SAFE_METHODS.has(req.method)) {
-    // The handler's own listener for `close` may yet say what it produced.
-    setImmediate(act);
-  } else {
-    // A write goes on although its caller has hung up. If it were released, it would be free.
-    const cancel = after(hold.ttlMs, act);
+/** Waits until the response's outcome is known. */
+async function untilOver(
+  res: HttpResponse,
+  closed: AbortSignal,
+  hold: Reservation,
+  stop: AbortSignal,
+): Promise<void> {
+  await new Promise<void>((resolve) => onAbort(closed, resolve));
+  if (!res.headersSent && !res.writableEnded) {
+    // A handler goes on although its caller has hung up. If it were released, its work would be free.
+    const ended = new AbortController();
     const end = res.end;
     res.end = (...parts) => {
-      cancel();
-      setImmediate(act);
+      ended.abort();
       return end.apply(res, parts);
     };
+    onAbort(stop, () => ended.abort());
+    onAbort(hold.ending, () => ended.abort());
+    await sleep(hold.ttlMs, undefined, ended.signal);
   }
+  // The handler's own listener for `close` may yet say what it produced.
+  await new Promise<void>((resolve) => setImmediate(resolve));
 }
 
 async function settle(client: Client, res: HttpResponse, hold: Reservation): Promise<void> {
@@ -191,6 +195,7 @@ function refuse(client: Client, res: HttpResponse, id: string, error: errors.Quo
   } else if (error instanceof errors.InvalidError && CALLERS_FAULTS.has(error.code)) {
     fail(error.code === "no_route" ? 403 : 400, error.code, error.message);
   } else if (error instanceof errors.UnavailableError || error instanceof errors.StateFullError) {
+    client.report(error);
     fail(503, "unavailable", "the request's limits cannot be checked now, so it was not run", soon);
   } else {
     client.report(error);

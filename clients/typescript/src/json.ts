@@ -1,6 +1,7 @@
 // Between the API's JSON and the client's types.
 
 import { InvalidError } from "./errors.js";
+import type { Keys } from "./types.js";
 
 /** Their content is named by the user or the policy, and stays as it is. */
 const OPAQUE = new Set(["keys", "labels", "amounts", "quotas", "uncharged", "result", "error"]);
@@ -15,6 +16,16 @@ export function snakeCased(fields: object): Record<string, unknown> {
   const rename = (name: string): string => name.replace(/[A-Z]/g, (it) => `_${it.toLowerCase()}`);
   const given = Object.entries(fields).filter(([, value]) => value !== undefined);
   return Object.fromEntries(given.map(([name, value]) => [rename(name), value]));
+}
+
+/** A number past 2^53 has been rounded, and would name another's counter. In a query, so would null. */
+export function checkedKeys(keys: Keys | undefined): Keys {
+  for (const [name, value] of Object.entries(keys ?? {})) {
+    if (!["string", "bigint", "undefined"].includes(typeof value) && !Number.isSafeInteger(value)) {
+      throw new InvalidError(`keys.${name}: must be a string, a bigint or an integer under 2^53`);
+    }
+  }
+  return keys ?? {};
 }
 
 export function encode(value: unknown): string {

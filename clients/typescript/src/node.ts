@@ -46,7 +46,6 @@ export class Node {
 
   /** Throws a `Miss` if there is no reply, and the signal's reason if that is aborted first. */
   async ask(message: Message, leftMs: number, signal: AbortSignal | undefined): Promise<Reply> {
-    signal?.throwIfAborted();
     const { queueMs = 0 } = message;
     const ended = new AbortController();
     const end = (): void => ended.abort();
@@ -68,6 +67,10 @@ export class Node {
         cancel();
       }
     }
+  }
+
+  hasAnsweredSince(time: number): boolean {
+    return this.#answeredAt > time;
   }
 
   async #send(message: Message, signal: AbortSignal): Promise<Reply> {
@@ -113,7 +116,7 @@ export class Node {
 
   /** Whether it has answered anything of late, or does so now. All who wait share one probe. */
   async #isAlive(): Promise<boolean> {
-    if (performance.now() - this.#answeredAt < PROBE_AFTER_MS) {
+    if (this.hasAnsweredSince(performance.now() - PROBE_AFTER_MS)) {
       return true;
     }
     this.#probe ??= this.#exchange(

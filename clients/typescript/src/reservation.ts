@@ -32,9 +32,15 @@ export class Reservation {
   /** Up to 4 KiB of JSON that a confirm stores, for repeats of your idempotency key. */
   result: unknown;
   readonly #cluster: Cluster;
+  readonly #ending = new AbortController();
   #ttlMs: number;
   #began: "confirm" | "release" | undefined;
   #isClosed = false;
+  /**
+   * The totals that it was extended to. A confirm states them, since an attempt at an earlier extend
+   * may reach the cluster late, and set the hold back.
+   */
+  #extended: Actual = {};
   /** Confirms to try in turn when the scope ends, since the cluster refused the one asked for. */
   #owed: Actual[] = [];
   #cancelRenewal: (() => void) | undefined;
@@ -57,6 +63,11 @@ export class Reservation {
     return this.#began === undefined;
   }
 
+  /** @internal Is aborted when one of them begins. */
+  get ending(): AbortSignal {
+    return this.#ending.signal;
+  }
+
   /**
    * Charges it, once however often it is sent. From here on the work counts as done.
    *
@@ -66,9 +77,7 @@ export class Reservation {
    */
   confirm({ signal, ...given }: Actual & Cancellable = {}): Promise<Confirmed> {
     const { units, amounts, result } = this;
-    const actual: Actual = { units, amounts, result, ...snakeCased(given) };
-    // A retry must say the same, though the work may go on counting.
-    actual.amounts &&= { ...actual.amounts };
+    const actual = over(this.#extended, { units, amounts, result, ...snakeCased(given) });
     this.#begin("confirm");
     this.#owed = [];
     const confirming = async (stop: AbortSignal): Promise<Confirmed> => {
@@ -78,9 +87,9 @@ export class Reservation {
         return { units, amounts, uncharged } as Confirmed;
       } catch (error) {
         if (error instanceof UnavailableError && !stop.aborted) {
-          void this.#persist([actual, ...fallbacks(actual)]);
+          void this.#persist([actual, ...fallbacks(actual, this.#extended)]);
         } else if (isRejected(error)) {
-          this.#owed = fallbacks(actual);
+          this.#owed = fallbacks(actual, this.#extended);
           if (this.#isClosed || signal?.aborted) {
             void this.close();
           }
@@ -113,7 +122,9 @@ export class Reservation {
 
   /** Moves its expiry, or holds another total. After a limit's refusal it stays as it was. */
   async extend({ signal, ...extension }: Extension): Promise<void> {
+    const totals = over({}, { units: extension.units, amounts: extension.amounts });
     await this.#send("extend", snakeCased(extension), signal);
+    this.#extended = over(this.#extended, totals);
     if (extension.ttlMs !== undefined) {
       this.#ttlMs = extension.ttlMs;
       if (this.#cancelRenewal) {
@@ -152,6 +163,7 @@ export class Reservation {
 
   #begin(ending: "confirm" | "release"): void {
     this.#began ??= ending;
+    this.#ending.abort(ending);
     this.#cancelRenewal?.();
   }
 
@@ -199,11 +211,17 @@ export class Reservation {
   }
 }
 
+/** A copy, so that a retry says the same, though the work may go on counting. */
+function over(base: Actual, actual: Actual): Actual {
+  const amounts = (base.amounts ?? actual.amounts) && { ...base.amounts, ...actual.amounts };
+  return { ...actual, units: actual.units ?? base.units, amounts };
+}
+
 function isRejected(error: unknown): boolean {
   return error instanceof DoesNotFitError || error instanceof InvalidError;
 }
 
 /** A result that is too long must not change what is charged. */
-function fallbacks({ result, ...charge }: Actual): Actual[] {
-  return result === undefined ? [{}] : [charge, {}];
+function fallbacks({ result, ...charge }: Actual, extended: Actual): Actual[] {
+  return result === undefined ? [extended, {}] : [charge, extended, {}];
 }

@@ -21,7 +21,9 @@ interface Described extends Cancellable {
   cost?: number | undefined;
   amounts?: Amounts | undefined;
   /** Values for the limits that have `from_request`. */
-  limits?: Record<string, { limit?: number; windowMs?: number }> | undefined;
+  limits?:
+    | Record<string, { limit?: number | undefined; windowMs?: number | undefined }>
+    | undefined;
   /** Up to 8 short strings, which the journal keeps with the charge. */
   labels?: Record<string, string> | undefined;
   /** Bytes, for a size limit. */

@@ -44,12 +44,19 @@ export function unlessAborted<T>(work: Promise<T>, signal: AbortSignal | undefin
   });
 }
 
-export async function sleep(ms: number, signal?: AbortSignal): Promise<void> {
-  let cancel = (): void => {};
+/** An abort of `signal` makes it reject, and one of `wake` only cuts it short. */
+export async function sleep(ms: number, signal?: AbortSignal, wake?: AbortSignal): Promise<void> {
+  const watches: (() => void)[] = [];
   const slept = new Promise<void>((resolve) => {
-    cancel = after(ms, resolve);
+    watches.push(after(ms, resolve), onAbort(wake, resolve));
   });
-  await unlessAborted(slept, signal).finally(cancel);
+  try {
+    await unlessAborted(slept, signal);
+  } finally {
+    for (const cancel of watches) {
+      cancel();
+    }
+  }
 }
 
 /** Whether the work ends within `ms`, in whichever way. */

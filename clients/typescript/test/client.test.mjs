@@ -1,12 +1,11 @@
 // What is particular to this client. The scenarios in clients/scenarios have the rest.
 
 import assert from "node:assert/strict";
-import { execFile } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
-import { inspect, promisify } from "node:util";
+import { inspect } from "node:util";
 import { Client, EndedError, InvalidError, UnavailableError } from "quorate";
-import { admin, nodes, serve, setUp, token } from "./support.mjs";
+import { admin, asAdmin, eventually, nodes, run, serve, setUp, token } from "./support.mjs";
 
 test("a bad setting is refused, in words that hold no secret", () => {
   for (const options of [
@@ -48,6 +47,26 @@ test("a value that JSON would lose, or a misspelled field, is refused", async (t
   await counts("units", 0);
 });
 
+test("a key that may name another's counter is refused by every call", async (t) => {
+  const { client } = setUp(t, { token: admin });
+  for (const account of [2 ** 53, null]) {
+    const keys = { account };
+    for (const call of [
+      () => client.check({ operation: "spend", keys }),
+      () => client.usage("units", keys),
+      () => client.reset("units", keys),
+      () => client.refund({ name: "units", keys, units: 1 }),
+      () => client.grant({ id: "g", name: "units", keys, units: 1 }),
+      () => client.grants({ keys }).next(),
+    ]) {
+      await assert.rejects(call, { name: "InvalidError", message: /must be a string, a bigint/ });
+    }
+  }
+  const account = 2n ** 64n + BigInt(Date.now());
+  await client.check({ operation: "spend", keys: { account } });
+  assert.equal((await client.usage("units", { account: String(account) })).used, 3);
+});
+
 test("a retry says what the first attempt did, though its caller's objects have changed", async (t) => {
   let attempts = 0;
   const lossy = async (...parts) => {
@@ -63,15 +82,18 @@ test("a retry says what the first attempt did, though its caller's objects have 
   assert.equal((await client.usage("units", reused)).used, 0);
 });
 
-test("short timeouts leave a node that hangs", async (t) => {
+test("callers with little patience leave a node that hangs", async (t) => {
   const hanging = `127.0.0.1:${await serve(t, () => {})}`;
-  const { client, keys } = setUp(t, { nodes: `${hanging},${nodes}` });
-  const signal = AbortSignal.timeout(50);
-  await assert.rejects(client.check({ operation: "spend", keys, signal }), {
-    name: "TimeoutError",
-  });
-  // This one gives a node all its time, so it has no second to ask.
-  await client.check({ operation: "spend", keys, deadlineMs: 2000 });
+  for (const verb of ["check", "reserve"]) {
+    const { client, keys } = setUp(t, { nodes: `${hanging},${nodes}` });
+    const stop = new AbortController();
+    const asked = client[verb]({ operation: "spend", keys, signal: stop.signal });
+    stop.abort();
+    await assert.rejects(asked, { name: "AbortError" });
+    await client.close();
+    // This one gives a node all its time, so it has no second to ask.
+    await client.check({ operation: "spend", keys, deadlineMs: 2000 });
+  }
 });
 
 test("disposal releases, and nothing releases once a confirm has begun", async (t) => {
@@ -82,6 +104,16 @@ test("disposal releases, and nothing releases once a confirm has begun", async (
   await assert.rejects(hold.confirm({ units: NaN }), InvalidError);
   await assert.rejects(hold.release(), EndedError);
   await counts("units", 3);
+});
+
+test("a confirm that is turned away charges the last total, though the hold was set back", async (t) => {
+  const { client, keys, counts } = setUp(t);
+  const hold = await client.reserve({ operation: "spend", keys });
+  await hold.extend({ units: 9 });
+  await asAdmin("POST", `/v1/reservations/${hold.id}/extend`, { units: 5 });
+  await assert.rejects(hold.confirm({ units: -1 }), InvalidError);
+  await hold.close();
+  await counts("units", 9);
 });
 
 test("a result that is too long does not change the charge", async (t) => {
@@ -113,6 +145,22 @@ test("close gives up on a confirm in the background, and says which", async (t) 
   assert.match(reported[0].message, new RegExp(hold.id));
 });
 
+test("close does not wait out a background confirm's pause", async (t) => {
+  let failures = 0;
+  const flaky = (url, options) =>
+    url.endsWith("/confirm") && ++failures <= 3
+      ? Promise.reject(new TypeError())
+      : fetch(url, options);
+  const options = { nodes: nodes.split(",")[0], fetch: flaky, deadlineMs: 1200 };
+  const { client, keys, counts } = setUp(t, options);
+  const hold = await client.reserve({ operation: "spend", keys, deadlineMs: 10_000 });
+  await assert.rejects(hold.confirm(), UnavailableError);
+  // The pause is now 1.6 s at least.
+  await eventually(() => failures, 3);
+  await client.close();
+  await counts("units", 3);
+});
+
 test("a refund gives units back, and answers have dates", async (t) => {
   const { client, keys } = setUp(t, { token: admin });
   await client.check({ operation: "spend", keys, labels: { user_at: "home" } });
@@ -122,14 +170,15 @@ test("a refund gives units back, and answers have dates", async (t) => {
   assert.deepEqual(page.charges[0].labels, { user_at: "home" });
 });
 
-test("a proxy that Node was told to use is passed by", async (t) => {
-  const proxy = `http://127.0.0.1:${await serve(t, (req) => req.socket.destroy())}`;
+test("a proxy that Node is told to use, at its start or later, is passed by", async (t) => {
+  const HTTP_PROXY = `http://127.0.0.1:${await serve(t, (req) => req.socket.destroy())}`;
   const { keys, counts } = setUp(t);
-  const program = `import { Client } from "quorate";
-    await new Client(${JSON.stringify({ nodes, token })}).check(${JSON.stringify({ operation: "spend", keys })});`;
-  const options = { cwd: import.meta.dirname, env: { NODE_USE_ENV_PROXY: "1", HTTP_PROXY: proxy } };
-  await promisify(execFile)(process.execPath, ["--input-type=module", "-e", program], options);
-  await counts("units", 3);
+  const program = `const client = new (require("quorate").Client)(${JSON.stringify({ nodes, token })});
+    if (!process.env.NODE_USE_ENV_PROXY) require("node:http").setGlobalProxyFromEnv?.();
+    client.check(${JSON.stringify({ operation: "spend", keys })});`;
+  await run(program, { HTTP_PROXY, NODE_USE_ENV_PROXY: "1" });
+  await run(program, { HTTP_PROXY });
+  await counts("units", 6);
 });
 
 test("the repository's package.json is this one's, with other paths", () => {

@@ -79,7 +79,7 @@ test("a ban is a 403", async (t) => {
 test("what is not decided is not run, and the answer names no node", async (t) => {
   const hangsUp = `127.0.0.1:${await serve(t, (req) => req.socket.destroy())}`;
   for (const [request, options, wanted] of [
-    [{}, { nodes: hangsUp, deadlineMs: 500 }, [503, "unavailable", 0]],
+    [{}, { nodes: hangsUp, deadlineMs: 500 }, [503, "unavailable", 1]],
     [{}, { token: "wrong" }, [500, "misconfigured", 1]],
     [{ operation: "spned" }, {}, [500, "misconfigured", 1]],
     [{ keys: { account: undefined } }, {}, [400, "missing_key", 0]],
@@ -150,35 +150,66 @@ test("a stream is held until it ends, and charged what it produced if it is cut"
   await counts("budget", 12);
 });
 
-test("a read whose caller hangs up is released, even one that was pipelined", async (t) => {
-  const { port, counts, runs } = await application(t, { amounts: { tokens: 1 } }, () => {});
+test("a listener for close says what was produced, also if the response ends well", async (t) => {
+  const { port, counts } = await application(t, {}, (_, res) => {
+    res.on("close", () => Object.assign(res.locals.quorate, { units: 12 }));
+    res.end();
+  });
+  await call(port, "GET", "/api/items/1");
+  await counts("units", 12);
+});
+
+test("close waits for the charge of a stream that a shutdown cuts", async (t) => {
+  const { client, keys } = setUp(t);
+  const limited = limit(client, () => ({ operation: "spend", keys }));
+  const server = express()
+    .use(limited, (_, res) => res.write("a part"))
+    .listen(0, "127.0.0.1");
+  await once(server, "listening");
+  await once(begin(server.address().port, "GET", "/"), "response");
+  server.close().closeAllConnections();
+  await once(server, "close");
+  await client.close();
+  assert.equal((await client.usage("units", keys)).confirmed, 3);
+});
+
+test("a hang-up is noticed, even by a request that was pipelined", async (t) => {
+  const request = { amounts: { tokens: 1 }, ttlMs: 2000 };
+  const ids = [];
+  const { port, runs } = await application(t, request, (_, res) => ids.push(res.locals.quorate.id));
   const socket = connect(port, "127.0.0.1");
   socket.write("GET /api/items/1 HTTP/1.1\r\nHost: a\r\n\r\n".repeat(12));
   await eventually(() => runs.count, 12);
-  await counts("units", 0, 36);
   socket.destroy();
-  await counts("units", 0);
+  for (const id of ids) {
+    await eventually(
+      async () => (await asAdmin("GET", `/v1/reservations/${id}`)).state,
+      "released",
+    );
+  }
 });
 
-test("a write whose caller hangs up is settled by how its handler ends", async (t) => {
-  for (const [status, units] of [
-    [201, 3],
-    [500, 0],
+test("a request whose caller hangs up is settled by how its handler ends", async (t) => {
+  for (const [method, finish, units] of [
+    ["POST", (res) => res.status(201).json({}), 3],
+    ["GET", (res) => res.json({}), 3],
+    ["GET", (res) => res.locals.quorate.confirm({ units: 7 }), 7],
+    ["POST", (res) => res.status(500).json({}), 0],
   ]) {
     const [began, hungUp, done] = [gate(), gate(), gate()];
     const { port, counts, client } = await application(t, {}, async (_, res) => {
       res.on("close", hungUp.open);
       began.open();
       await done.opened;
-      res.status(status).json({});
+      finish(res);
     });
-    const write = begin(port, "POST", "/api/items/1");
+    const sent = begin(port, method, "/api/items/1");
     await began.opened;
-    write.destroy();
+    sent.destroy();
     await hungUp.opened;
-    await client.close();
     await counts("units", 0, 3);
     done.open();
+    await client.close();
     await counts("units", units);
   }
 });
@@ -225,7 +256,8 @@ test("a caller who hangs up during a delay or in a queue is not served", async (
 });
 
 test("a lockout counts a 4xx, a redirect and a hang-up, and a success clears it", async (t) => {
-  const { port, client, keys, runs } = await application(t, { operation: "login" }, (req, res) => {
+  const login = { operation: "login", ttlMs: 2000 };
+  const { port, client, keys, runs } = await application(t, login, (req, res) => {
     if (req.query.status) {
       byQuery(req, res);
     }

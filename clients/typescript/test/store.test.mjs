@@ -76,7 +76,28 @@ test("a hit is taken back, and one that is not stays counted", async (t) => {
   await assert.rejects(store(client, "a").decrement(key), InvalidError);
 });
 
-test("in an outage an increment fails, and a decrement does not", async (t) => {
+test("hits past the limit hold nothing, and take no other back", async (t) => {
+  const { client, keys } = setUp(t);
+  const [key, skipping] = [
+    keys.account,
+    store(client, "a", { skipFailedRequests: true, limit: 2 }),
+  ];
+  const hits = await Promise.all(Array.from({ length: 9 }, () => skipping.increment(key)));
+  assert.deepEqual(hits.map((it) => it.totalHits).sort(), [1, 2, 3, 3, 3, 3, 3, 3, 3]);
+  assert(hits.every((it) => it.resetTime > Date.now()));
+  const { reservations } = await asAdmin("GET", "/v1/reservations?operation=express&limit=1000");
+  assert.equal(reservations.filter((it) => it.keys.key === key).length, 2);
+  for (let refused = 0; refused < 7; refused++) {
+    await skipping.decrement(key);
+  }
+  assert.equal((await skipping.get(key)).totalHits, 2);
+  await skipping.decrement(key);
+  assert.equal((await skipping.increment(key)).totalHits, 2);
+  const closed = store(client, "b", { skipFailedRequests: true, limit: 0 });
+  assert.equal((await closed.increment(key)).totalHits, 1);
+});
+
+test("in an outage an increment fails, and what nobody awaits is reported", async (t) => {
   let isDown = false;
   const flaky = (...parts) => (isDown ? Promise.reject(new TypeError()) : fetch(...parts));
   const { client, keys, reported } = setUp(t, { fetch: flaky, deadlineMs: 1200 });
@@ -86,11 +107,19 @@ test("in an outage an increment fails, and a decrement does not", async (t) => {
   await assert.rejects(skipping.increment(keys.account), UnavailableError);
   await skipping.decrement(keys.account);
   assert.equal(reported.length, 1);
+  skipping.resetKey(keys.account);
+  await eventually(() => reported.length, 2);
+  await assert.rejects(skipping.resetKey(keys.account), UnavailableError);
 });
 
 test("a banned key is over any limit", async (t) => {
   const { client, keys } = setUp(t);
+  const skipping = store(client, "b", { skipFailedRequests: true });
+  await skipping.increment(keys.account);
   await asAdmin("POST", "/v1/bans", { keys: { key: keys.account }, ttl_ms: 600_000 });
   const { totalHits } = await store(client, "a").increment(keys.account);
   assert.equal(totalHits, Number.MAX_SAFE_INTEGER);
+  await skipping.increment(keys.account);
+  await skipping.decrement(keys.account);
+  assert.equal((await skipping.get(keys.account)).totalHits, 1);
 });

@@ -1,11 +1,12 @@
 // The tests run under clients/scenarios/with_nodes.py, and find Express by NODE_PATH.
 
 import assert from "node:assert/strict";
+import { execFile } from "node:child_process";
 import { once } from "node:events";
 import { createServer, request } from "node:http";
 import { createRequire } from "node:module";
 import { setTimeout } from "node:timers/promises";
-import { isDeepStrictEqual } from "node:util";
+import { isDeepStrictEqual, promisify } from "node:util";
 import { Client } from "quorate";
 
 export const express = createRequire(import.meta.url)("express");
@@ -47,6 +48,13 @@ export async function asAdmin(method, path, body) {
   const answer = await response.json();
   assert.equal(response.status, 200, JSON.stringify(answer));
   return answer;
+}
+
+/** Runs a CommonJS program in a process of its own, and gives what it printed. */
+export async function run(program, env) {
+  const options = { cwd: import.meta.dirname, env, timeout: 60_000 };
+  const command = ["--input-type=commonjs", "-e", program];
+  return (await promisify(execFile)(process.execPath, command, options)).stdout.trim();
 }
 
 /** Serves on loopback until the test ends, and gives the port. */
