@@ -62,6 +62,11 @@ def test_bad_requests_do_not_run(address, ask):
         assert code(ask("GET", path)) == (400, "invalid_request")
 
 
+def test_the_handler_sees_an_outer_middlewares_refusal_of_the_body(cluster, account, ask):
+    assert ask("POST", "/", "too much").status == 413
+    assert charged(cluster, account=account) == (0, 0)
+
+
 def test_a_method_override_is_no_cheaper(ask):
     assert ask("POST", "/things?_method=delete").headers["Quota-Cost"] == "60"
 

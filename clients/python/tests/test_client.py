@@ -113,6 +113,104 @@ def test_a_reserve_can_be_a_task_and_a_client_outlives_its_loop(cluster, account
     assert charged(cluster, account=account) == (2, 0)
 
 
+def test_a_hold_outlives_its_loop(cluster, account):
+    client = quorate.AsyncClient(cluster.addresses, token=CHECK)
+    confirmed, released = (asyncio.run(client.reserve("work", {"account": account})) for _ in "ab")
+    asyncio.run(confirmed.confirm(3))
+    asyncio.run(released.release())
+    assert charged(cluster, account=account) == (3, 0)
+
+
+@pytest.mark.parametrize("turns", range(1, 5))
+def test_a_loop_that_ends_finishes_what_was_begun(cluster, account, turns):
+    """After each turn of the loop the calls are at another stage: begun, in a batch, or sent."""
+    client, keys = quorate.AsyncClient(cluster.addresses, token=CHECK), {"account": account}
+
+    async def leave_early():
+        holds = [await client.reserve("work", keys) for _ in range(3)]
+        calls = [hold.confirm(1) for hold in holds]
+        calls += [client.record("work", keys, cost=4), client.reserve("work", keys)]
+        tasks = [asyncio.create_task(it) for it in calls]
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        assert not any(task.done() for task in tasks)
+
+    asyncio.run(leave_early())
+    assert charged(cluster, account=account) == (7, 0)
+
+
+def test_a_client_works_on_after_every_task_was_cancelled(cluster, account):
+    async def story():
+        async with quorate.AsyncClient(cluster.addresses, token=CHECK) as client:
+
+            def checks():
+                keys = {"account": account}
+                return asyncio.gather(*(client.check("work", keys, cost=1) for _ in range(3)))
+
+            cancelled = checks()
+            await asyncio.sleep(0)
+            for task in asyncio.all_tasks() - {asyncio.current_task()}:
+                task.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await cancelled
+            return await asyncio.wait_for(checks(), 20)
+
+    assert [it.cost for it in asyncio.run(story())] == [1, 1, 1]
+
+
+def test_a_record_that_fails_with_nobody_waiting_is_logged(cluster, account, caplog):
+    async def leave():
+        async with quorate.AsyncClient(cluster.addresses, token="wrong") as client:
+            recording = asyncio.create_task(client.record("work", {"account": account}))
+            await asyncio.sleep(0)
+            recording.cancel()
+
+    asyncio.run(leave())
+    assert "may not be charged" in caplog.text
+
+
+def test_a_call_is_what_its_dictionaries_held_as_it_began(cluster, account):
+    async def reuse():
+        async with quorate.AsyncClient(cluster.addresses, token=CHECK) as client:
+            keys = {"account": account}
+            recording = asyncio.create_task(client.record("work", keys))
+            await asyncio.sleep(0)
+            keys["account"] += ".next"
+            await recording
+
+    asyncio.run(reuse())
+    assert charged(cluster, account=account) == (10, 0)
+
+
+def test_a_generator_that_is_collected_in_its_block_hangs_nothing(cluster, account):
+    program = """
+        import gc, os, quorate
+        client, keys = quorate.Client.from_env(), {"account": os.environ["ACCOUNT"]}
+
+        def stream(cost):
+            with client.reserve("work", keys, cost=cost):
+                yield
+
+        class Collecting(int):
+            # The client's thread reads this, and any allocation there may start the collector.
+            def __mul__(self, other):
+                gc.collect()
+                return int(self) * other
+
+        gc.disable()
+        cycle = [stream(10)]
+        cycle.append(cycle)
+        next(cycle[0])
+        del cycle
+        client.check("work", keys, cost=2, wait=Collecting(1))
+        client.close()
+        left_at_exit = stream(1)
+        next(left_at_exit)
+    """
+    run_program(cluster, program, ACCOUNT=account)
+    assert charged(cluster, account=account) == (2, 1)
+
+
 def test_clients_that_are_dropped_leave_no_sockets(cluster, account):
     def sockets():
         return len(list(Path("/proc/self/fd").iterdir()))
@@ -137,9 +235,14 @@ def test_a_parent_and_its_forks_share_a_client(cluster, account):
             check()
             assert os.wait()[1] == 0
         check()
+        hold = client.reserve("work", {"account": os.environ["ACCOUNT"]})
+        if not os.fork():
+            hold.confirm(2)
+            sys.exit()
+        assert os.wait()[1] == 0
     """
     run_program(cluster, program, ACCOUNT=account)
-    assert charged(cluster, account=account) == (8, 0)
+    assert charged(cluster, account=account) == (10, 0)
 
 
 def test_a_program_that_ends_finishes_its_confirm():

@@ -10,8 +10,9 @@ from typing import Any, Self, TypeVar, Unpack
 
 from . import _settings
 from ._answers import Admission, Charge, ChargePage, Grant, Json, Recorded, Usage, read, usage_of
-from ._engine import Engine
-from ._hold import BaseHold, without_none
+from ._engine import Engine, log
+from ._errors import QuorateError
+from ._hold import BaseHold
 from ._node import Reply
 from ._request import (
     ChargeFilter,
@@ -25,6 +26,7 @@ from ._request import (
     given,
     segment,
     with_query,
+    without_none,
 )
 from ._settings import DEFAULT_DEADLINE, DEFAULT_NODE, Authority
 
@@ -98,8 +100,8 @@ class AsyncClient:
     """A client of one cluster, for asyncio. Make one and share it: it connects when it is used.
 
     A call goes to the node that answered last, and on to the others if that fails. Calls that are
-    made at the same time share a request. Close it before its event loop ends, or use
-    `async with`, so that the settlements under way are finished.
+    made at the same time share a request. `aclose`, or else the end of `asyncio.run`, waits for
+    the settlements under way.
 
     Args:
         nodes: URLs, in a list or with commas between. A bare `HOST:PORT` means `http`, or `https`
@@ -172,7 +174,7 @@ class AsyncClient:
         **options: Unpack[RecordOptions],
     ) -> Recorded:
         """Charges work that is done, which no limit refuses. It goes on though it is cancelled."""
-        return await asyncio.shield(self._record(operation, keys, options))
+        return await self._record(operation, keys, options)
 
     async def usage(self, name: str, keys: Keys | None = None) -> Usage:
         """Reads one counter of the limit `name`."""
@@ -241,30 +243,37 @@ class AsyncClient:
 
     async def _reserve(
         self,
-        make: Callable[[Engine, Reply], H],
+        make: Callable[[Callable[[], Engine], Reply], H],
         operation: str | None,
         keys: Keys | None,
         options: Mapping[str, Any],
     ) -> H:
-        def undo(reply: Reply) -> None:
+        async def undo(reply: Reply) -> None:
             # A replay of the caller's key holds another request's charge.
             if not (has_callers_key and reply.body.get("replayed")):
                 # No work was begun, so no guess was made.
-                BaseHold(engine, reply)._release(strike=False)
+                await BaseHold(self._engine, reply)._release(strike=False)
 
         engine, body = self._engine(), body_of("reserve", operation, keys, options)
         has_callers_key = "idempotency_key" in body
-        return make(engine, await engine.decide("reserve", body, options, undo))
+        return make(self._engine, await engine.decide("reserve", body, options, undo))
 
     def _record(
         self, operation: str | None, keys: Keys | None, options: Mapping[str, Any]
-    ) -> asyncio.Task[Recorded]:
+    ) -> asyncio.Future[Recorded]:
         async def record() -> Recorded:
-            reply = await engine.decide("record", body, options)
+            try:
+                reply = await engine.decide("record", body, options)
+            except (QuorateError, asyncio.CancelledError) as error:
+                if heard.cancelled():
+                    why = str(error) or "its loop ended"
+                    log.error("a record whose caller has gone may not be charged: %s", why)
+                raise
             return Recorded(reply.body, reply.headers)
 
         engine, body = self._engine(), body_of("record", operation, keys, options)
-        return engine.spawn(record())
+        heard = asyncio.shield(engine.spawn(record()))
+        return heard
 
     async def _list(self, path: str, field: str, keys: Keys | None, **query: object) -> list[Json]:
         found: list[Json] = []

@@ -20,6 +20,7 @@ from ._errors import Invalid, RateLimited, Replayed, Unavailable, failure, refus
 from ._node import SILENCE, Call, Failure, Node, Reply, foreign, is_client_error
 from ._request import encode, to_seconds
 from ._settings import Address
+from ._settlement import Settlement
 
 T = TypeVar("T")
 log = logging.getLogger("quorate")
@@ -37,6 +38,9 @@ MAX_RATE_REFUSALS = 3
 PLAIN_ID = re.compile(r"[A-Za-z0-9_.:/+=@-]{1,128}")
 OK = HTTPStatus.OK.value
 
+# Gives back what a reply holds.
+Undo = Callable[[Reply], Coroutine[Any, Any, None]]
+
 # The engines that have tasks. This keeps those alive, though their client is collected.
 SETTLING: set["Engine"] = set()
 
@@ -48,11 +52,11 @@ class Engine:
         self._nodes = [Node(address) for address in addresses]
         # The node to ask first, so that a dead one costs a run of calls one timeout.
         self._preferred = 0
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._tasks: set[Settlement[Any]] = set()
 
-    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def spawn(self, work: Coroutine[Any, Any, T]) -> Settlement[T]:
         """Runs `work` to its end, whether or not its caller waits. `close` does wait."""
-        task = self.loop.create_task(work)
+        task = Settlement(work, grace=self.deadline)
         self._tasks.add(task)
         SETTLING.add(self)
         task.add_done_callback(self._forget)
@@ -71,6 +75,9 @@ class Engine:
             await asyncio.wait(self._tasks, timeout=left)
         if self._tasks:
             log.warning("closing with %d settlements that no node has answered", len(self._tasks))
+        # They go on, but have had their time.
+        for task in self._tasks:
+            task.grace = 0
         self.disconnect()
         # A transport closes its socket in the next turn.
         await asyncio.sleep(0)
@@ -98,7 +105,7 @@ class Engine:
         verb: str,
         body: Json,
         options: Mapping[str, Any],
-        undo: Callable[[Reply], object] | None = None,
+        undo: Undo | None = None,
     ) -> Reply:
         """A check, a reserve or a record. `undo` gets an admission whose caller has gone."""
         call = self._begin(verb, body, options)
@@ -112,8 +119,7 @@ class Engine:
                 call.wait, call.is_batchable = body["wait_ms"] / 1000, not body["wait_ms"]
             call.body = encode(body)
             try:
-                asked = self._round(call)
-                reply = await (self._outlive(asked, undo) if undo else asked)
+                reply = await (self._outlive(call, undo) if undo else self._round(call))
             except Invalid as error:
                 is_lockout = error.code == "idempotency_unsupported" and not has_callers_key
                 if not (is_lockout and body.pop("idempotency_key", None)):
@@ -155,21 +161,29 @@ class Engine:
             request_id=request_id,
         )
 
-    async def _outlive(
-        self, asked: Coroutine[Any, Any, Reply | Failure], undo: Callable[[Reply], object]
-    ) -> Reply | Failure:
-        async def hear_out() -> None:
-            await asyncio.wait([task], timeout=SILENCE)
-            if not task.cancel() and not task.cancelled() and task.exception() is None:
-                reply = task.result()
-                if isinstance(reply, Reply):
-                    undo(reply)
+    async def _outlive(self, call: Call, undo: Undo) -> Reply | Failure:
+        """A round that is heard out if its caller is cancelled."""
 
-        task = self.spawn(asked)
+        async def give_back(reply: Reply | Failure) -> None:
+            if isinstance(reply, Reply):
+                await undo(reply)
+
+        async def ask() -> Reply | Failure:
+            reply = await self._round(call)
+            if is_abandoned:
+                await give_back(reply)
+            return reply
+
+        is_abandoned = False
+        task = self.spawn(ask())
         try:
             await asyncio.wait([task])
         except asyncio.CancelledError:
-            self.spawn(hear_out())
+            is_abandoned = True
+            if not task.done():
+                task.stop_after(SILENCE)
+            elif not (task.cancelled() or task.exception()):
+                self.spawn(give_back(task.result()))
             raise
         return task.result()
 

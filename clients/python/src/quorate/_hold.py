@@ -6,7 +6,7 @@ out of reach makes no new reservations.
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from time import monotonic
@@ -15,7 +15,8 @@ from ._answers import Admission, Json
 from ._engine import Engine, log
 from ._errors import DoesNotFit, Ended, Invalid, QuorateError, Unavailable
 from ._node import Call, Reply
-from ._request import Seconds, encode, segment, to_ms
+from ._request import Seconds, encode, segment, to_ms, without_none
+from ._settlement import Settlement
 
 # How long after its expiry the cluster still takes a reservation's confirm.
 LATE_CONFIRM = 3600
@@ -27,7 +28,7 @@ LEAST_TTL = 1.0
 
 
 class BaseHold:
-    """What `Hold` and `AsyncHold` share. Its private methods run on the engine's event loop."""
+    """What `Hold` and `AsyncHold` share. Its private methods run on an event loop."""
 
     id: str
     """Its id in the HTTP API."""
@@ -44,20 +45,29 @@ class BaseHold:
     uncharged: dict[str, int]
     """After the confirm, what did not fit each quota that has `overage = "cap"`."""
 
-    def __init__(self, engine: Engine, reply: Reply) -> None:
+    def __init__(self, engine: Callable[[], Engine], reply: Reply) -> None:
         self.id = reply.body["reservation"]["id"]
         self.admission = Admission(reply.body, reply.headers)
         self.units, self.amounts, self.result, self.strike = None, {}, None, True
         self.uncharged = {}
-        self._engine = engine
+        # It may be settled on another loop than the one that made it, or in a forked child.
+        self._find_engine = engine
         self._decision: Json = reply.body
+        # The totals that it was extended to. A confirm states them, since an attempt at an earlier
+        # extend may reach the cluster late, and set the hold back.
+        self._held_units: int | None = None
+        self._held_amounts: dict[str, int] = {}
         self._confirming: asyncio.Task[None] | None = None
-        self._persisting: asyncio.Task[None] | None = None
+        self._persisting: Settlement[None] | None = None
         self._releasing: asyncio.Task[None] | None = None
         self._closing: asyncio.Task[None] | None = None
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(id={self.id!r}, admission={self.admission!r})"
+
+    @property
+    def _engine(self) -> Engine:
+        return self._find_engine()
 
     @property
     def _is_settling(self) -> bool:
@@ -97,7 +107,7 @@ class BaseHold:
 
         self.strike = self.strike if strike is None else strike
         if self._persisting is not None:
-            self._persisting.cancel()
+            self._persisting.stop()
         self._releasing = self._engine.spawn(release())
         return self._releasing
 
@@ -105,8 +115,11 @@ class BaseHold:
         self, ttl: Seconds | None, units: int | None, amounts: Mapping[str, int] | None
     ) -> None:
         ttl_ms = None if ttl is None else to_ms("ttl", ttl)
+        amounts = None if amounts is None else dict(amounts)
         body = without_none(ttl_ms=ttl_ms, units=units, amounts=amounts)
         await self._send("extend", body, self._engine.deadline)
+        self._held_units = self._held_units if units is None else units
+        self._held_amounts |= amounts or {}
 
     def _close(self, *, has_failed: bool) -> asyncio.Task[None]:
         """Ends its scope. It raises only the error of a confirm that it began itself."""
@@ -137,7 +150,8 @@ class BaseHold:
 
     async def _await_release(self, releasing: asyncio.Task[None]) -> None:
         # If it fails, the reservation expires.
-        await asyncio.wait([releasing], timeout=RELEASE_PATIENCE)
+        if not releasing.done():
+            await asyncio.wait([releasing], timeout=RELEASE_PATIENCE)
 
     async def _follow(self, confirming: asyncio.Task[None], *, is_own: bool) -> None:
         try:
@@ -169,13 +183,14 @@ class BaseHold:
                 raise
 
         if self._persisting is not None:
-            self._persisting.cancel()
+            self._persisting.stop()
         task = self._persisting = self._engine.spawn(persist())
         return task
 
     def _confirm_body(self) -> Json:
-        amounts = dict(self.amounts) if self.amounts else None
-        return without_none(units=self.units, amounts=amounts, result=self.result)
+        units = self._held_units if self.units is None else self.units
+        amounts = {**self._held_amounts, **self.amounts} or None
+        return without_none(units=units, amounts=amounts, result=self.result)
 
     async def _send_confirm(self, body: Json, seconds: float) -> None:
         self.uncharged = (await self._send("confirm", body, seconds)).get("uncharged", {})
@@ -184,10 +199,6 @@ class BaseHold:
         target = f"/v1/reservations/{segment(self.id)}/{verb}"
         call = Call("POST", target, encode(body), "state", monotonic() + seconds, is_batchable=True)
         return await self._engine.repeat(call)
-
-
-def without_none(**fields: object) -> Json:
-    return {name: value for name, value in fields.items() if value is not None}
 
 
 def fallbacks(body: Json) -> list[Json]:

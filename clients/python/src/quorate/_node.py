@@ -92,8 +92,9 @@ class Node:
         self._under_way = 0
         self._batch: list[Member] = []
         self._batch_bytes = 0
-        self._sending: set[asyncio.Task[None]] = set()
+        self._sending: dict[asyncio.Task[None], list[Member]] = {}
         self._timed_out = Failure(f"{address.url} did not answer (timed out)", True)
+        self._cut_off = Failure(f"the request to {address.url} was cut off", True)
 
     async def ask(self, call: Call) -> Reply | Failure:
         if not call.is_batchable or len(call.body) > MAX_BODY_BYTES:
@@ -116,8 +117,8 @@ class Node:
         if is_full or not self._batch:
             self._batch, self._batch_bytes = [], 0
             task = self._loop.create_task(self._send(self._batch))
-            self._sending.add(task)
-            task.add_done_callback(self._sending.discard)
+            self._sending[task] = self._batch
+            task.add_done_callback(self._sent)
         answer = self._loop.create_future()
         self._batch.append((call, answer))
         self._batch_bytes += size
@@ -140,13 +141,18 @@ class Node:
                 answers = self._split(await self._exchange(whole), len(members))
             for (_, answer), value in zip(members, answers, strict=True):
                 settle(answer, value)
-        except BaseException:
-            for _, answer in members:
-                settle(answer, self._timed_out)
-            raise
         finally:
             for timer in timers:
                 timer.cancel()
+
+    def _sent(self, task: asyncio.Task[None]) -> None:
+        """A program that cancels all its tasks may have cancelled this one before it began."""
+        batch = self._sending.pop(task)
+        if self._batch is batch:
+            self._batch = []
+        if task.cancelled() or task.exception():
+            for _, answer in batch:
+                settle(answer, self._cut_off)
 
     def _split(self, whole: Reply | Failure, count: int) -> list[Reply | Failure | None]:
         if isinstance(whole, Failure):

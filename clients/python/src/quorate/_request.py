@@ -103,10 +103,15 @@ def given(call: str, options: Mapping[str, Any]) -> Json:
     return {name: value for name, value in options.items() if value is not None}
 
 
+def without_none(**fields: object) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
 def body_of(
     call: str, operation: str | None, keys: Keys | None, options: Mapping[str, Any]
 ) -> Json:
-    body: Json = {"keys": keys or {}}
+    # A retry must be the same request, whatever the caller has since done with its dictionaries.
+    body: Json = {"keys": {**keys} if keys else {}}
     if operation is not None:
         body["operation"] = operation
     if options:
@@ -115,6 +120,8 @@ def body_of(
                 body[f"{name}_ms"] = to_ms(name, value)
             elif name == "limits":
                 body[name] = {limit: stated(it) for limit, it in value.items()}
+            elif name in {"amounts", "labels"}:
+                body[name] = {**value}
             elif name not in NOT_SENT:
                 body[name] = value
     return body

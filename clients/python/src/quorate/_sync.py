@@ -10,7 +10,7 @@ from typing import Self, Unpack
 from . import _settings
 from ._answers import Admission, ChargePage, Grant, Recorded, Usage
 from ._async import AsyncClient
-from ._engine import SETTLING
+from ._engine import SETTLING, log
 from ._hold import BaseHold
 from ._request import (
     ChargeFilter,
@@ -22,7 +22,7 @@ from ._request import (
     Seconds,
 )
 from ._settings import DEFAULT_DEADLINE, DEFAULT_NODE, Authority
-from ._thread import LOOPS, run
+from ._thread import LOOPS, clean_up, run
 
 
 class Hold(BaseHold):
@@ -59,7 +59,7 @@ class Hold(BaseHold):
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        run(lambda: asyncio.shield(self._close(has_failed=kind is not None)))
+        clean_up(lambda: asyncio.shield(self._close(has_failed=kind is not None)))
 
 
 class Client:
@@ -103,7 +103,7 @@ class Client:
 
     def close(self) -> None:
         """Waits for the settlements under way, up to the deadline, and closes the connections."""
-        run(self._inner.aclose)
+        clean_up(self._inner.aclose)
 
     def check(
         self,
@@ -136,7 +136,7 @@ class Client:
         **options: Unpack[RecordOptions],
     ) -> Recorded:
         """Charges work that is done, which no limit refuses. It goes on though interrupted."""
-        return run(lambda: asyncio.shield(self._inner._record(operation, keys, options)))
+        return run(lambda: self._inner._record(operation, keys, options))
 
     def usage(self, name: str, keys: Keys | None = None) -> Usage:
         """Reads one counter of the limit `name`."""
@@ -186,6 +186,8 @@ class Client:
 
 @atexit.register
 def finish_settlements() -> None:
+    if any(engine.loop.is_closed() for engine in list(SETTLING)):
+        log.error("an event loop was closed with settlements under way, which may not be charged")
     if loop := LOOPS.get(os.getpid()):
         engines = [engine for engine in list(SETTLING) if engine.loop is loop]
         if engines:

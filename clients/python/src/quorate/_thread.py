@@ -7,9 +7,13 @@ not survive a fork, so each process starts its own at its first call.
 import asyncio
 import os
 import socket
+import sys
 import threading
 from collections.abc import Awaitable, Callable
+from contextlib import closing
 from typing import Any, TypeVar
+
+from ._errors import Unavailable
 
 T = TypeVar("T")
 
@@ -18,6 +22,14 @@ WAKE_EVERY = 0.25
 
 
 class Loop(asyncio.SelectorEventLoop):
+    def __init__(self) -> None:
+        super().__init__()
+        self.thread = threading.Thread(target=self._serve, name="quorate", daemon=True)
+
+    def _serve(self) -> None:
+        with closing(self):
+            self.run_forever()
+
     async def getaddrinfo(self, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
         try:
             return await super().getaddrinfo(*args, **kwargs)
@@ -35,11 +47,24 @@ def own_loop() -> Loop:
     pid = os.getpid()
     if pid not in LOOPS:
         new = Loop()
-        if LOOPS.setdefault(pid, new) is new:
-            threading.Thread(target=new.run_forever, name="quorate", daemon=True).start()
-        else:
-            new.close()
+        # First, since a loop that nothing runs would hang every later call.
+        new.thread.start()
+        if LOOPS.setdefault(pid, new) is not new:
+            new.call_soon_threadsafe(new.stop)
     return LOOPS[pid]
+
+
+def can_wait() -> bool:
+    """A finaliser may run on the thread itself, or after Python has stopped it."""
+    return not sys.is_finalizing() and own_loop().thread.ident != threading.get_ident()
+
+
+def clean_up(start: Callable[[], Awaitable[object]]) -> None:
+    """As `run`, for what the collection of a generator calls. There it only begins it."""
+    if can_wait():
+        run(start)
+    elif not sys.is_finalizing():
+        own_loop().call_soon(lambda: asyncio.ensure_future(start()))
 
 
 def run(start: Callable[[], Awaitable[T]], undo: Callable[[T], object] | None = None) -> T:
@@ -48,6 +73,9 @@ def run(start: Callable[[], Awaitable[T]], undo: Callable[[T], object] | None = 
     If the wait is interrupted, as by Ctrl-C, that is cancelled. `undo` gets a result that was too
     late for this.
     """
+    if not can_wait():
+        why = "a blocking call cannot be made on the client's own thread, or as Python shuts down"
+        raise Unavailable(why, may_have_spent=False)
     loop = own_loop()
     begun: list[asyncio.Future[T]] = []
     running = threading.Lock()

@@ -4,6 +4,7 @@ from itertools import count
 
 from starlette.applications import Starlette
 from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.responses import PlainTextResponse, RedirectResponse, StreamingResponse
 from starlette.routing import Route
@@ -78,6 +79,19 @@ async def user(scope):
     return Headers(scope=scope).get("user")
 
 
+def limit_bodies(app):
+    async def limited(scope, receive, send):
+        async def receive_little():
+            message = await receive()
+            if message.get("body") == b"too much":
+                raise HTTPException(413)
+            return message
+
+        await app(scope, receive_little, send)
+
+    return limited
+
+
 client = quorate.AsyncClient.from_env(deadline=float(os.environ.get("DEADLINE", "10")))
 app = Starlette(
     routes=[
@@ -87,5 +101,8 @@ app = Starlette(
         Route("/login", login, methods=["POST"]),
         Route("/{path:path}", answer, methods=["GET", "POST"]),
     ],
-    middleware=[Middleware(LimitMiddleware, client=client, describe=describe, user=user)],
+    middleware=[
+        Middleware(limit_bodies),
+        Middleware(LimitMiddleware, client=client, describe=describe, user=user),
+    ],
 )

@@ -5,7 +5,6 @@ Any other is a stream: it leaves as it comes, and only its last message waits fo
 """
 
 import asyncio
-from contextlib import suppress
 from http import HTTPStatus
 
 from .._async import AsyncHold
@@ -33,7 +32,7 @@ class Exchange:
         self._scope = scope
         self._send = send
         self._request_id = request_id
-        self._inbox: asyncio.Queue[Message] = asyncio.Queue(1)
+        self._inbox: asyncio.Queue[Message | Exception] = asyncio.Queue(1)
         self._has_hung_up = False
         self._start: Message | None = None
         self._held: list[Message] | None = None
@@ -53,8 +52,10 @@ class Exchange:
             if read:
                 return read.pop(0)
             message = await self._inbox.get()
-            if message["type"] == "http.disconnect":
+            if isinstance(message, Exception) or message["type"] == "http.disconnect":
                 self._inbox.put_nowait(message)
+            if isinstance(message, Exception):
+                raise message
             return message
 
         try:
@@ -73,11 +74,15 @@ class Exchange:
 
     async def _listen(self, receive: Receive) -> None:
         """Reads ahead of the handler, which may never ask whether its caller is still there."""
-        with suppress(Exception):
+        try:
             while (message := await receive())["type"] != "http.disconnect":
                 await self._inbox.put(message)
+        except Exception as error:
+            # An outer middleware may refuse a body in this way, and the handler is to see that.
+            await self._inbox.put(error)
+            return
         self._has_hung_up = not self._is_complete
-        await asyncio.gather(self._inbox.put({"type": "http.disconnect"}), self._end_stream())
+        await asyncio.gather(self._inbox.put(message), self._end_stream())
 
     async def _end_stream(self) -> None:
         if self._has_hung_up:
