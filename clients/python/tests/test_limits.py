@@ -4,14 +4,15 @@ import asyncio
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 from urllib.parse import quote
 
 import limits
 import pytest
 from limits.errors import ConfigurationError, StorageError
 from limits.storage import storage_from_string
-from nodes import free_ports, wait_for
-from support import ADMIN, CHECK, call, environment, serving
+from nodes import Cluster, free_ports, wait_for
+from support import ADMIN, CHECK, POLICIES, call, environment, serving
 
 import quorate.limits
 
@@ -65,7 +66,7 @@ def test_stores_that_ask_different_nodes_share_a_limit(cluster, account, strateg
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
-@pytest.mark.parametrize("key", ["a/b", "é&+=%2F#?\n", "long" * 1000])
+@pytest.mark.parametrize("key", ["a/b", "é&+=%2F#?\n\0", "long" * 1000])
 def test_it_answers_as_the_memory_store_does(cluster, account, strategy, key):
     rate, who = limits.parse("5 per 2 hours"), (account[:80], key)
 
@@ -85,6 +86,9 @@ def test_it_answers_as_the_memory_store_does(cluster, account, strategy, key):
         tell(limiter.hit(limits.parse("5/minute"), *who))
         tell(limiter.clear(rate, *who))
         tell(limiter.hit(rate, *who))
+        tell(limiter.hit(rate, *who, cost=5))
+        tell(limiter.hit(rate, *who))
+        told.extend(limiter.hit(it, *who) for it in limits.parse_many("0/day; 1 per 2 years"))
         return told
 
     expected = story(limiter_of(strategy, "memory://"))
@@ -135,6 +139,34 @@ def test_an_outage_is_a_storage_error():
     for limiter in (limits.strategies.STRATEGIES[it](storage) for it in STRATEGIES):
         with pytest.raises(StorageError, match="cannot connect"):
             limiter.hit(limits.parse("1/minute"))
+
+
+def test_in_an_outage_only_the_first_hit_waits_and_the_store_comes_back():
+    with Cluster((POLICIES / "adapters.toml").read_text(), size=1) as cluster:
+        storage = storage_from_string(f"quorate://{cluster.addresses[0]}", deadline="2")
+        limiter, rate = limits.strategies.FixedWindowRateLimiter(storage), limits.parse("1/hour")
+        cluster.nodes[0].kill()
+        with pytest.raises(quorate.Unavailable):
+            limiter.hit(rate)
+        # Each would otherwise pause for a second before its second round.
+        with mock.patch("asyncio.sleep", side_effect=AssertionError):
+            for _ in range(20):
+                with pytest.raises(quorate.Unavailable, match="cannot connect"):
+                    limiter.hit(rate)
+            assert not storage.check()
+        cluster.heal()
+        wait_for("the store", storage.check)
+        assert [limiter.hit(rate), limiter.hit(rate)] == [True, False]
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_a_key_that_the_policy_exempts_is_admitted(strategy):
+    rate = limits.parse("1/hour")
+    exempt = f'[keys.key]\nexempt = ["{rate.key_for("monitor")}"]\n'
+    with Cluster(exempt + (POLICIES / "adapters.toml").read_text(), size=1) as cluster:
+        limiter = limiter_of(strategy, f"quorate://{cluster.addresses[0]}")
+        assert limiter.hit(rate, "monitor") and limiter.hit(rate, "monitor")
+        assert limiter.get_window_stats(rate, "monitor").remaining == 1
 
 
 def test_what_it_cannot_do_is_refused():

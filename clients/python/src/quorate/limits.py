@@ -10,6 +10,7 @@ import asyncio
 import hashlib
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -20,8 +21,9 @@ from limits.storage import MovingWindowSupport, Storage
 
 from ._answers import Limit
 from ._async import AsyncClient
-from ._errors import Invalid, QuorateError, Refused
-from ._settings import DEFAULT_DEADLINE
+from ._errors import Invalid, QuorateError, RateLimited, Refused, Unavailable
+from ._request import Work
+from ._settings import DEFAULT_DEADLINE, deadline_of
 from ._thread import run
 
 __all__ = ["AsyncQuorateStorage", "QuorateStorage"]
@@ -29,11 +31,27 @@ __all__ = ["AsyncQuorateStorage", "QuorateStorage"]
 # Each is the name of a limit in adapters.toml, and of its operation.
 FIXED, MOVING = "limits_fixed", "limits_moving"
 MAX_KEY_BYTES = 1024
+# The deadline once the cluster is known to be out of reach: one round of the nodes, and no pause.
+OUTAGE_DEADLINE = 1.0
 
 
 class Rate(NamedTuple):
     limit: int
     seconds: int
+
+    def stated(self, name: str, cost: int) -> Work:
+        return {"cost": cost, "limits": {name: {"limit": self.limit, "window": self.seconds}}}
+
+
+class Outage(NamedTuple):
+    """slowapi blocks its event loop for each hit, so a run of hits must not each wait a deadline.
+
+    After a call that no node has decided, the next is brief. Those that come sooner than that
+    call took fail at once, which leaves the application half of its time.
+    """
+
+    message: str
+    asks_again_at: float
 
 
 def rate_of(key: str) -> Rate:
@@ -61,24 +79,35 @@ class Windows:
             raise ConfigurationError(f"{message}, and not {', '.join(sorted(unknown))}")
         token, _, nodes = uri.partition("://")[2].rpartition("@")
         try:
+            # slowapi's options are all text.
+            deadline = options.get("deadline", DEFAULT_DEADLINE)
+            deadline = deadline_of(float(deadline) if isinstance(deadline, str) else deadline)
             self.client = AsyncClient(
                 nodes,
                 # A password's place, as in redis://:TOKEN@HOST, will do too.
                 token=options.get("token") or unquote(token.removeprefix(":")),
                 authority=options.get("authority"),
-                deadline=options.get("deadline", DEFAULT_DEADLINE),
+                deadline=deadline,
             )
-        except Invalid as error:
+        except (Invalid, ValueError) as error:
             raise ConfigurationError(str(error)) from None
+        self._outage_deadline = min(deadline, OUTAGE_DEADLINE)
+        self._outage: Outage | None = None
 
     async def incr(self, key: str, expiry: int, amount: int) -> int:
         # `limits` reads a count over its limit as a refusal, and any other as an admission.
-        limit = rate_of(key).limit
+        rate = Rate(rate_of(key).limit, expiry)
         try:
-            state = await self._ask(FIXED, key, Rate(limit, expiry), amount)
+            state = await self._ask(FIXED, key, rate, amount)
         except Refused as refusal:
-            return max(state_of(refusal, limit).used + amount, limit + 1)
-        return min(state.used, limit)
+            state = state_of(refusal, rate.limit)
+            # Other stores count a hit that does not fit, and applications charge work that is done
+            # in this way. Dropping it would leave room for the same again, and again.
+            if isinstance(refusal, RateLimited) and state.remaining:
+                with suppress(QuorateError):
+                    await self.client.record(FIXED, keys_of(key), **rate.stated(FIXED, amount))
+            return max(state.used + amount, rate.limit + 1)
+        return min(state.used, rate.limit)
 
     async def get(self, key: str) -> int:
         return (await self._look(FIXED, key, rate_of(key))).used
@@ -95,7 +124,7 @@ class Windows:
 
     async def get_moving_window(self, key: str, limit: int, expiry: int) -> tuple[float, int]:
         state = await self._look(MOVING, key, Rate(limit, expiry))
-        return (end_of(state) - expiry if state.used else time.time()), state.used
+        return (end_of(state) - expiry if state.used else time.time()), min(state.used, limit)
 
     async def check(self) -> bool:
         try:
@@ -126,20 +155,29 @@ class Windows:
     async def _ask(
         self, name: str, key: str, rate: Rate, cost: int, *, dry_run: bool = False
     ) -> Limit:
+        start, outage = time.monotonic(), self._outage
+        if outage and start < outage.asks_again_at:
+            raise Unavailable(outage.message, may_have_spent=False)
+        work = rate.stated(name, cost)
+        if outage:
+            work["deadline"] = self._outage_deadline
         try:
-            admission = await self.client.check(
-                name,
-                keys_of(key),
-                cost=cost,
-                limits={name: {"limit": rate.limit, "window": rate.seconds}},
-                dry_run=dry_run,
-            )
+            admission = await self.client.check(name, keys_of(key), dry_run=dry_run, **work)
+        except Unavailable as error:
+            end = time.monotonic()
+            self._outage = Outage(str(error), end + min(end - start, self._outage_deadline))
+            raise
+        except Refused:
+            self._outage = None
+            raise
         except Invalid as error:
             if error.code != "unknown_operation":
                 raise
             message = f"the policy has no operation `{name}`: add adapters.toml to it"
             raise Invalid(message, code=error.code) from None
-        return admission.limits[0]
+        self._outage = None
+        # No limit applies to a key that the policy exempts.
+        return next(iter(admission.limits), Limit(name="", limit=None, remaining=None, used=0))
 
 
 def state_of(refusal: Refused, limit: int) -> Limit:
