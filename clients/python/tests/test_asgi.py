@@ -41,6 +41,7 @@ def code(response):
         ("status=500", 500, 0),
         ("raise", 500, 0),
         ("units=101", 429, 10),
+        ("units=7.5", 500, 10),
     ],
 )
 def test_a_response_leaves_once_it_is_settled(cluster, account, ask, query, status, units):  # noqa: PLR0913, PLR0917

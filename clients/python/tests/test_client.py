@@ -8,7 +8,7 @@ import subprocess
 import sys
 import textwrap
 from contextlib import ExitStack
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 from uuid import UUID
@@ -52,6 +52,39 @@ def test_work_is_charged_though_its_confirm_is_invalid(cluster, client, units, r
     with pytest.raises(quorate.Invalid), client.reserve("work", {"account": account}) as hold:
         hold.units, hold.result = units, result
     assert charged(cluster, account=account) == (total, 0)
+
+
+def test_a_misspelt_attribute_of_a_hold_is_an_error(cluster, client, account):
+    with pytest.raises(AttributeError), client.reserve("work", {"account": account}) as hold:
+        hold.cost = 5
+    assert charged(cluster, account=account) == (0, 0)
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_a_settlement_that_is_not_awaited_is_made_as_the_block_ends(cluster, account):
+    async def forget():
+        async with quorate.AsyncClient(cluster.addresses, token=CHECK) as client:
+            async with client.reserve("work", {"account": account}) as hold:
+                hold.release()
+            with pytest.raises(KeyError):
+                async with client.reserve("work", {"account": account}) as hold:
+                    hold.confirm(3)
+                    raise KeyError
+            with pytest.raises(AttributeError):
+                hold.unit = 5
+
+    asyncio.run(forget())
+    assert charged(cluster, account=account) == (3, 0)
+
+
+def test_errors_speak_of_what_the_caller_wrote(cluster, client, account):
+    keys = {"account": account}
+    with pytest.raises(quorate.Invalid, match="expires_at: must be a datetime"):
+        client.grant(account, "units", keys, 1, expires_at=date(2037, 1, 1))
+    with pytest.raises(quorate.Invalid, match=r"^cost: (?!.*column)"):
+        client.check("work", keys, cost=1.5)
+    with pytest.raises(quorate.Invalid, match="the path `/v1`"):
+        quorate.Client(f"{cluster.addresses[0]}/v1", token=CHECK).check("work", keys)
 
 
 def test_pythons_own_values_are_taken_and_given(client):

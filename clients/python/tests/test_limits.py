@@ -15,6 +15,7 @@ from nodes import Cluster, free_ports, wait_for
 from support import ADMIN, CHECK, POLICIES, call, environment, serving
 
 import quorate.limits
+from quorate._node import Node
 
 STRATEGIES = ["fixed-window", "moving-window"]
 
@@ -88,7 +89,9 @@ def test_it_answers_as_the_memory_store_does(cluster, account, strategy, key):
         tell(limiter.hit(rate, *who))
         tell(limiter.hit(rate, *who, cost=5))
         tell(limiter.hit(rate, *who))
-        told.extend(limiter.hit(it, *who) for it in limits.parse_many("0/day; 1 per 2 years"))
+        for other in limits.parse_many("0/day; 1 per 2 years"):
+            told.append(limiter.hit(other, *who))
+            told.append(round((limiter.get_window_stats(other, *who)[0] - time.time()) / 3600))
         return told
 
     expected = story(limiter_of(strategy, "memory://"))
@@ -149,11 +152,13 @@ def test_in_an_outage_only_the_first_hit_waits_and_the_store_comes_back():
         with pytest.raises(quorate.Unavailable):
             limiter.hit(rate)
         # Each would otherwise pause for a second before its second round.
-        with mock.patch("asyncio.sleep", side_effect=AssertionError):
+        with mock.patch.object(Node, "ask", autospec=True, side_effect=Node.ask) as asked:
             for _ in range(20):
                 with pytest.raises(quorate.Unavailable, match="cannot connect"):
                     limiter.hit(rate)
             assert not storage.check()
+        assert asked.call_count <= 21
+        assert all(it.args[1].failed_rounds == 0 for it in asked.call_args_list)
         cluster.heal()
         wait_for("the store", storage.check)
         assert [limiter.hit(rate), limiter.hit(rate)] == [True, False]
@@ -172,6 +177,8 @@ def test_a_key_that_the_policy_exempts_is_admitted(strategy):
 def test_what_it_cannot_do_is_refused():
     with pytest.raises(NotImplementedError):
         limiter_of("sliding-window-counter", "quorate://127.0.0.1:1")
+    with pytest.raises(ConfigurationError, match="no databases"):
+        storage_from_string("quorate://127.0.0.1:1/0")
     with pytest.raises(ConfigurationError, match="socket_timeout"):
         storage_from_string("quorate://127.0.0.1:1", socket_timeout=1)
     with pytest.raises(ConfigurationError) as error:

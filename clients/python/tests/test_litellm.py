@@ -331,7 +331,8 @@ def test_requests_and_tokens_are_limited_for_a_key_and_a_model(cluster, proxy, t
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("path", [CHAT, "/v1/messages"])
 def test_a_call_is_charged_what_the_model_reports(cluster, proxy, team, path, stream):
-    assert call(proxy, "POST", path, chat(stream=stream), key(team)).status == 200
+    answer = call(proxy, "POST", path, chat(stream=stream), key(team))
+    assert (answer.status, answer.headers["RateLimit-Remaining"]) == (200, "599")
     assert bill(cluster, team) == [{"input_tokens": 50, "output_tokens": 10, "micro_usd": PRICE}]
     assert requests(cluster, team) == 1
 

@@ -24,6 +24,7 @@ from ._request import (
     Seconds,
     body_of,
     given,
+    need_time,
     segment,
     with_query,
     without_none,
@@ -36,22 +37,27 @@ H = TypeVar("H", bound=BaseHold)
 class AsyncHold(BaseHold):
     """A held charge. `async with` confirms it if the block ends well, and else releases it.
 
-    A settlement goes on to its end though its caller is cancelled.
+    A settlement goes on to its end though its caller is cancelled. One that is called and never
+    awaited, as in a handler that is a plain function, is made as the block or the request ends.
     """
 
-    async def confirm(
+    __slots__ = ()
+
+    def confirm(
         self,
         units: int | None = None,
         *,
         amounts: Mapping[str, int] | None = None,
         result: object = None,
-    ) -> None:
+    ) -> Coroutine[Any, Any, None]:
         """Charges it now. After `Unavailable`, the client goes on confirming for an hour."""
-        await asyncio.shield(self._confirm(units, amounts, result))
+        self._mean_to_confirm(units, amounts, result)
+        return shielded(self._confirm)
 
-    async def release(self, *, strike: bool | None = None) -> None:
+    def release(self, *, strike: bool | None = None) -> Coroutine[Any, Any, None]:
         """Gives back its units and slots. It is no error if it has expired."""
-        await asyncio.shield(self._release(strike))
+        self._mean_to_release(strike)
+        return shielded(self._release)
 
     async def extend(
         self,
@@ -68,6 +74,10 @@ class AsyncHold(BaseHold):
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         await asyncio.shield(self._close(has_failed=kind is not None))
+
+
+async def shielded(settle: Callable[[], asyncio.Task[None]]) -> None:
+    await asyncio.shield(settle())
 
 
 class Reserving(Coroutine[Any, Any, AsyncHold]):
@@ -192,6 +202,7 @@ class AsyncClient:
     ) -> Usage:
         """Gives back confirmed units of a quota, as when a thing that is owned is deleted."""
         key = idempotency_key or os.urandom(16).hex()
+        need_time("at", at)
         body = without_none(name=name, keys=keys, units=units, at=at, idempotency_key=key)
         return usage_of(await self._engine().call("POST", "/v1/refund", "used", body))
 

@@ -36,6 +36,8 @@ BRIEF_CALL = 150
 MAX_WAIT_MS = 60_000
 MAX_RATE_REFUSALS = 3
 PLAIN_ID = re.compile(r"[A-Za-z0-9_.:/+=@-]{1,128}")
+# The caller never saw the JSON.
+PLACE_IN_JSON = re.compile(r" at line \d+ column \d+$")
 OK = HTTPStatus.OK.value
 
 # Gives back what a reply holds.
@@ -53,10 +55,12 @@ class Engine:
         # The node to ask first, so that a dead one costs a run of calls one timeout.
         self._preferred = 0
         self._tasks: set[Settlement[Any]] = set()
+        self._pauses: set[asyncio.Future[None]] = set()
+        self._hurries_until = 0.0
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> Settlement[T]:
         """Runs `work` to its end, whether or not its caller waits. `close` does wait."""
-        task = Settlement(work, grace=self.deadline)
+        task = Settlement(work, self.deadline, self._hurry)
         self._tasks.add(task)
         SETTLING.add(self)
         task.add_done_callback(self._forget)
@@ -69,7 +73,14 @@ class Engine:
         if not task.cancelled():
             task.exception()
 
+    def _hurry(self) -> None:
+        """A settlement in a long pause would miss its last chance, though the cluster is back."""
+        self._hurries_until = monotonic() + self.deadline
+        while self._pauses:
+            self._pauses.pop().set_result(None)
+
     async def close(self) -> None:
+        self._hurry()
         end = monotonic() + self.deadline
         while self._tasks and (left := end - monotonic()) > 0:
             await asyncio.wait(self._tasks, timeout=left)
@@ -96,7 +107,7 @@ class Engine:
 
     async def repeat(self, call: Call) -> Json:
         while isinstance(reply := await self._round(call), Failure):
-            await back_off(call, reply)
+            await self._back_off(call, reply)
         answer: Json = reply.body
         return answer
 
@@ -135,7 +146,7 @@ class Engine:
                 await asyncio.sleep(error.retry_after)
                 continue
             if isinstance(reply, Failure):
-                await back_off(call, reply)
+                await self._back_off(call, reply)
             elif "replayed" not in reply.body:
                 return reply
             else:
@@ -192,18 +203,23 @@ class Engine:
         first, count, failures = self._preferred, len(self._nodes), []
         for step in range(count):
             index = (first + step) % count
-            reply = await self._nodes[index].ask(call)
+            node, began = self._nodes[index], monotonic()
+            try:
+                reply = await node.ask(call)
+            except asyncio.CancelledError:
+                # Callers who give up before a node counts as silent would stay with it for ever.
+                if node.answered_at < began:
+                    self._pass_over(index)
+                raise
             if isinstance(reply, Reply):
-                failed = failure_of(self._nodes[index].address, call, reply)
+                failed = failure_of(node.address, call, reply)
                 if failed is None:
                     self._preferred = index
                     if reply.status != OK:
-                        raise error_of(call, reply)
+                        raise error_of(node.address, call, reply)
                     return reply
                 reply = failed
-            # This call may end here, and the next should not meet the same node first.
-            if self._preferred == index:
-                self._preferred = (index + 1) % count
+            self._pass_over(index)
             call.is_in_doubt |= reply.may_have_applied
             if reply.may_have_applied and not call.is_repeatable:
                 doubt = "the request may have taken effect, so it was not sent again"
@@ -213,6 +229,25 @@ class Engine:
                 break
         unreached = Failure("; ".join(it.message for it in failures), False, False)
         return next((it for it in failures if it.was_reached), unreached)
+
+    def _pass_over(self, index: int) -> None:
+        """This call may end here, and the next should not meet the same node first."""
+        if self._preferred == index:
+            self._preferred = (index + 1) % len(self._nodes)
+
+    async def _back_off(self, call: Call, failed: Failure) -> None:
+        rounds = 0 if monotonic() < self._hurries_until else call.failed_rounds
+        pause = BACK_OFF[min(rounds, len(BACK_OFF) - 1)]
+        jittered = pause * random.SystemRandom().uniform(1 - JITTER, 1 + JITTER)
+        if jittered > spare(call):
+            raise unavailable(call, failed.message)
+        call.failed_rounds += 1
+        woken = self.loop.create_future()
+        self._pauses.add(woken)
+        try:
+            await asyncio.wait([woken], timeout=jittered)
+        finally:
+            self._pauses.discard(woken)
 
 
 def failure_of(address: Address, call: Call, reply: Reply) -> Failure | None:
@@ -236,10 +271,13 @@ def failure_of(address: Address, call: Call, reply: Reply) -> Failure | None:
     return Failure(message, body.get("outcome") != "not_applied")
 
 
-def error_of(call: Call, reply: Reply) -> Exception:
+def error_of(address: Address, call: Call, reply: Reply) -> Exception:
     if "refused_by" in reply.body or reply.code == "banned":
         return refusal(*reply, may_have_spent=call.is_in_doubt)
-    return failure(str(reply.code), str(reply.body["error"].get("message")))
+    message = PLACE_IN_JSON.sub("", str(reply.body["error"].get("message")))
+    if reply.code == "not_found" and address.path:
+        message = f"`{address.url}` leads to no node: should it have the path `{address.path}`?"
+    return failure(str(reply.code), message)
 
 
 def replayed(verb: str, call: Call, reply: Reply, has_callers_key: bool) -> Reply:
@@ -265,15 +303,6 @@ def plain_id(request_id: str | None) -> str | None:
 def spare(call: Call) -> float:
     """The longest that the call can wait, and still ask in time."""
     return max(call.deadline - monotonic() - ROOM_TO_ASK, 0)
-
-
-async def back_off(call: Call, failed: Failure) -> None:
-    pause = BACK_OFF[min(call.failed_rounds, len(BACK_OFF) - 1)]
-    jittered = pause * random.SystemRandom().uniform(1 - JITTER, 1 + JITTER)
-    if jittered > spare(call):
-        raise unavailable(call, failed.message)
-    call.failed_rounds += 1
-    await asyncio.sleep(jittered)
 
 
 def unavailable(call: Call, why: str) -> Unavailable:

@@ -30,6 +30,27 @@ LEAST_TTL = 1.0
 class BaseHold:
     """What `Hold` and `AsyncHold` share. Its private methods run on an event loop."""
 
+    # A misspelt attribute would pass in silence, and the estimate be charged.
+    __slots__ = (
+        "__weakref__",
+        "_closing",
+        "_confirming",
+        "_decision",
+        "_find_engine",
+        "_held_amounts",
+        "_held_units",
+        "_is_to_confirm",
+        "_persisting",
+        "_releasing",
+        "admission",
+        "amounts",
+        "id",
+        "result",
+        "strike",
+        "uncharged",
+        "units",
+    )
+
     id: str
     """Its id in the HTTP API."""
     admission: Admission
@@ -57,6 +78,8 @@ class BaseHold:
         # extend may reach the cluster late, and set the hold back.
         self._held_units: int | None = None
         self._held_amounts: dict[str, int] = {}
+        # What the caller has last asked for, which stands though they never awaited it.
+        self._is_to_confirm: bool | None = None
         self._confirming: asyncio.Task[None] | None = None
         self._persisting: Settlement[None] | None = None
         self._releasing: asyncio.Task[None] | None = None
@@ -80,24 +103,31 @@ class BaseHold:
         end = datetime.fromisoformat(self._decision["reservation"]["expires_at"])
         return max((end - start).total_seconds() - self.admission.delay, 0)
 
-    def _confirm(
+    def _mean_to_confirm(
         self, units: int | None, amounts: Mapping[str, int] | None, result: object
-    ) -> asyncio.Task[None]:
+    ) -> None:
+        self.units = self.units if units is None else units
+        self.amounts = {**self.amounts, **(amounts or {})}
+        self.result = self.result if result is None else result
+        self._is_to_confirm = True
+
+    def _mean_to_release(self, strike: bool | None) -> None:
+        self.strike = self.strike if strike is None else strike
+        self._is_to_confirm = False
+
+    def _confirm(self) -> asyncio.Task[None]:
         async def confirm() -> None:
             try:
                 await self._send_confirm(body, self._engine.deadline)
             except Unavailable:
-                self._persist([body, *fallbacks(body)])
+                self._persist([body, *self._fallbacks(body)])
                 raise
 
-        self.units = self.units if units is None else units
-        self.amounts = {**self.amounts, **(amounts or {})}
-        self.result = self.result if result is None else result
         body = self._confirm_body()
         self._confirming = self._engine.spawn(confirm())
         return self._confirming
 
-    def _release(self, strike: bool | None) -> asyncio.Task[None]:
+    def _release(self, strike: bool | None = None) -> asyncio.Task[None]:
         async def release() -> None:
             try:
                 await self._send("release", {"strike": self.strike}, self._engine.deadline)
@@ -105,7 +135,7 @@ class BaseHold:
                 if ended.code != "expired":
                     raise
 
-        self.strike = self.strike if strike is None else strike
+        self._mean_to_release(strike)
         if self._persisting is not None:
             self._persisting.stop()
         self._releasing = self._engine.spawn(release())
@@ -124,12 +154,13 @@ class BaseHold:
     def _close(self, *, has_failed: bool) -> asyncio.Task[None]:
         """Ends its scope. It raises only the error of a confirm that it began itself."""
         if self._closing is None:
+            is_to_confirm = not has_failed if self._is_to_confirm is None else self._is_to_confirm
             if self._confirming is not None and self._releasing is None:
                 closing = self._follow(self._confirming, is_own=False)
-            elif has_failed or self._releasing is not None:
-                closing = self._await_release(self._releasing or self._release(None))
+            elif not is_to_confirm or self._releasing is not None:
+                closing = self._await_release(self._releasing or self._release())
             else:
-                closing = self._follow(self._confirm(None, None, None), is_own=True)
+                closing = self._follow(self._confirm(), is_own=True)
             self._closing = self._engine.spawn(closing)
         return self._closing
 
@@ -160,7 +191,7 @@ class BaseHold:
             if isinstance(error, DoesNotFit | Invalid):
                 # The caller may have set other units since.
                 body = self._confirm_body()
-                persisting = self._persist(fallbacks(body) if is_own else [body, *fallbacks(body)])
+                persisting = self._persist(([] if is_own else [body]) + self._fallbacks(body))
                 await asyncio.wait([persisting], timeout=self._engine.deadline)
             if is_own:
                 raise
@@ -192,6 +223,12 @@ class BaseHold:
         amounts = {**self._held_amounts, **self.amounts} or None
         return without_none(units=units, amounts=amounts, result=self.result)
 
+    def _fallbacks(self, body: Json) -> list[Json]:
+        """What to confirm if `body` is refused: the same with no result, and then what is held."""
+        work = {name: value for name, value in body.items() if name != "result"}
+        held = without_none(units=self._held_units, amounts=self._held_amounts or None)
+        return [*(it for it in (work, held) if it and it != body), {}]
+
     async def _send_confirm(self, body: Json, seconds: float) -> None:
         self.uncharged = (await self._send("confirm", body, seconds)).get("uncharged", {})
 
@@ -199,9 +236,3 @@ class BaseHold:
         target = f"/v1/reservations/{segment(self.id)}/{verb}"
         call = Call("POST", target, encode(body), "state", monotonic() + seconds, is_batchable=True)
         return await self._engine.repeat(call)
-
-
-def fallbacks(body: Json) -> list[Json]:
-    """What to confirm if `body` is refused: the same with no result, and then what was reserved."""
-    work = {name: value for name, value in body.items() if name != "result"}
-    return [work, {}] if work and work != body else [{}]

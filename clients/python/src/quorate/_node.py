@@ -87,7 +87,7 @@ class Node:
         self._keeps_connections = True
         self._loop = asyncio.get_running_loop()
         self._idle: deque[Connection] = deque()
-        self._answered_at = -PROBE_AFTER
+        self.answered_at = -PROBE_AFTER
         self._probe: asyncio.Task[Reply | Failure] | None = None
         self._under_way = 0
         self._batch: list[Member] = []
@@ -193,7 +193,7 @@ class Node:
         response = answer.result()
         if isinstance(response, str):
             return Failure(f"{self.address.url} did not answer ({response})", True)
-        self._answered_at = monotonic()
+        self.answered_at = monotonic()
         try:
             body = json.loads(response.content)
         except (ValueError, RecursionError):
@@ -229,7 +229,7 @@ class Node:
                 return
 
     def _has_answered(self) -> bool:
-        return monotonic() - self._answered_at < PROBE_AFTER
+        return monotonic() - self.answered_at < PROBE_AFTER
 
 
 def batch_of(calls: list[Call]) -> Call:

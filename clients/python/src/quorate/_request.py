@@ -93,6 +93,7 @@ OPTIONS: dict[str, frozenset[str]] = {
     "grant": GrantOptions.__optional_keys__,
     "charges": ChargeFilter.__optional_keys__,
 }
+TIMES = {"at", "starts_at", "expires_at"}
 NOT_SENT = {"request_id", "deadline", "wait_out_rates"}
 
 
@@ -100,7 +101,14 @@ def given(call: str, options: Mapping[str, Any]) -> Json:
     """The options that are set. `**options` would let a misspelt one pass in silence."""
     if unknown := options.keys() - OPTIONS[call]:
         raise TypeError(f"{call}() got an unexpected keyword argument {min(unknown)!r}")
-    return {name: value for name, value in options.items() if value is not None}
+    for name in options.keys() & TIMES:
+        need_time(name, options[name])
+    return without_none(**options)
+
+
+def need_time(name: str, value: object) -> None:
+    if isinstance(value, date) and not isinstance(value, datetime):
+        raise Invalid(f"{name}: must be a datetime with a time zone, and not a date")
 
 
 def without_none(**fields: object) -> Json:

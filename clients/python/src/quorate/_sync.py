@@ -31,6 +31,8 @@ class Hold(BaseHold):
     A settlement goes on to its end though its caller is interrupted.
     """
 
+    __slots__ = ()
+
     def confirm(
         self,
         units: int | None = None,
@@ -39,7 +41,8 @@ class Hold(BaseHold):
         result: object = None,
     ) -> None:
         """Charges it now. After `Unavailable`, the client goes on confirming for an hour."""
-        run(lambda: asyncio.shield(self._confirm(units, amounts, result)))
+        self._mean_to_confirm(units, amounts, result)
+        run(lambda: asyncio.shield(self._confirm()))
 
     def release(self, *, strike: bool | None = None) -> None:
         """Gives back its units and slots. It is no error if it has expired."""

@@ -8,6 +8,7 @@ They serve its fixed and moving windows. The cluster's policy must include adapt
 
 import asyncio
 import hashlib
+import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -78,6 +79,8 @@ class Windows:
             message = "a Quorate store takes the options token, authority and deadline"
             raise ConfigurationError(f"{message}, and not {', '.join(sorted(unknown))}")
         token, _, nodes = uri.partition("://")[2].rpartition("@")
+        if re.search(r"[^/]/\d+/?$", nodes):
+            raise ConfigurationError("Quorate has no databases: end the URI with a node's port")
         try:
             # slowapi's options are all text.
             deadline = options.get("deadline", DEFAULT_DEADLINE)
@@ -113,7 +116,8 @@ class Windows:
         return (await self._look(FIXED, key, rate_of(key))).used
 
     async def get_expiry(self, key: str) -> float:
-        return end_of(await self._look(FIXED, key, rate_of(key)))
+        rate = rate_of(key)
+        return end_of(await self._look(FIXED, key, rate), rate.seconds)
 
     async def acquire_entry(self, key: str, limit: int, expiry: int, amount: int) -> bool:
         try:
@@ -124,7 +128,9 @@ class Windows:
 
     async def get_moving_window(self, key: str, limit: int, expiry: int) -> tuple[float, int]:
         state = await self._look(MOVING, key, Rate(limit, expiry))
-        return (end_of(state) - expiry if state.used else time.time()), min(state.used, limit)
+        return (end_of(state, expiry) - expiry if state.used else time.time()), min(
+            state.used, limit
+        )
 
     async def check(self) -> bool:
         try:
@@ -185,8 +191,11 @@ def state_of(refusal: Refused, limit: int) -> Limit:
     return next(iter(refusal.limits), Limit(name="", limit=limit, remaining=0, used=limit))
 
 
-def end_of(state: Limit) -> float:
-    return state.reset_at.timestamp() if state.reset_at and state.used else time.time()
+def end_of(state: Limit, window: int) -> float:
+    if state.reset_at and state.used:
+        return state.reset_at.timestamp()
+    # A limit of 0 and a ban have no end, and `Retry-After: 0` would invite a retry at once.
+    return time.time() + (window if state.remaining == 0 else 0)
 
 
 class QuorateStorage(Storage, MovingWindowSupport):

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import os
 from itertools import count
 
@@ -32,7 +33,7 @@ async def answer(request):
     if "raise" in request.query_params:
         raise RuntimeError("the handler failed")
     if units := request.query_params.get("units"):
-        request.state.quorate.units = int(units)
+        request.state.quorate.units = json.loads(units)
     text = f"run {next(RUNS)} of {len(await request.body())} bytes"
     headers = {"Set-Cookie": "a=b", "Cache-Control": request.query_params.get("cache", "private")}
     return PlainTextResponse(text, int(request.query_params.get("status", 200)), headers)

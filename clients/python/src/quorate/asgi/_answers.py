@@ -62,6 +62,10 @@ def not_confirmed(request_id: str, error: QuorateError) -> Response:
     if isinstance(error, DoesNotFit):
         message = "the request was run, but took more units than are left"
         return failure(request_id, 429, "does_not_fit", message)
+    if isinstance(error, Invalid):
+        # Not a 503, which invites a retry that would run and be charged again.
+        message = "the request was run, but what it used was not stated properly"
+        return failure(request_id, 500, "misconfigured", message)
     message = "the request was run, but its charge was not confirmed"
     return failure(request_id, 503, "not_confirmed", message)
 

@@ -12,7 +12,7 @@ import hashlib
 import re
 from collections.abc import Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any, final
 from uuid import uuid4
@@ -53,6 +53,7 @@ class Call:
     request: asyncio.Task[Any]
     held: tuple[AsyncHold, asyncio.Task[None]] | None = None
     """With the task that watches it."""
+    headers: dict[str, str] = field(default_factory=dict)
 
     def take(self) -> AsyncHold | None:
         if self.held is None:
@@ -136,6 +137,13 @@ class Limiter(CustomLogger):  # type: ignore[misc]
                 await call.release()
                 await self._reserve(call, model, kwargs)
 
+    async def async_post_call_response_headers_hook(
+        self, data: Json, response: object, **_: object
+    ) -> dict[str, str] | None:
+        call = self._find(data.get("litellm_call_id"))
+        # A failure may have a refusal's headers.
+        return call.headers if call and response is not None else None
+
     async def async_log_success_event(
         self, kwargs: Json, response_obj: object, start_time: object, end_time: object
     ) -> None:
@@ -189,6 +197,8 @@ class Limiter(CustomLogger):  # type: ignore[misc]
         except QuorateError as error:
             raise to_http(error) from error
         call.model, call.held = model, (hold, asyncio.create_task(call.watch(hold)))
+        call.headers = hold.admission.headers
+        call.headers.pop("x-request-id", None)
         await asyncio.sleep(hold.admission.delay)
 
     async def _charge(self, call: Call | None, caller: Caller, model: str, amounts: Json) -> None:
