@@ -1,7 +1,7 @@
 import { Reservation } from "./reservation.js";
 import type * as api from "./types.js";
 export interface ClientOptions {
-    /** `HOST:PORT`, which means `http`, or URLs: a list, or one text with commas. */
+    /** `HOST:PORT`, which means `http`, or URLs: a list, or text with commas between them. */
     nodes: string | readonly string[];
     token?: string | undefined;
     /** How long a call may take, retries included: 10 s. Keep it above your operations' `wait`. */
@@ -39,11 +39,11 @@ export declare class Client {
     /** Reads the counter that `keys` pick of the limit `name`. */
     usage(name: string, keys?: api.Keys, options?: api.Cancellable): Promise<api.Usage>;
     /** Gives back confirmed units of a quota, and gives its counter afterwards. */
-    refund({ signal, ...refund }: api.RefundRequest): Promise<api.Usage>;
+    refund(request: api.RefundRequest): Promise<api.Usage>;
     /** Clears a counter's window, slots or lock, and gives it afterwards. */
     reset(name: string, keys: api.Keys, { signal }?: api.Cancellable): Promise<api.Usage>;
     /** Gives a counter of a quota units beside its allowance. A repeat of the `id` adds nothing. */
-    grant({ signal, ...grant }: api.GrantRequest): Promise<api.Grant>;
+    grant(request: api.GrantRequest): Promise<api.Grant>;
     /** Voids what is left of a grant. */
     voidGrant(id: string, { signal }?: api.Cancellable): Promise<api.Grant>;
     /** Lists grants, oldest first, and fetches each page as it is needed. */

@@ -2,7 +2,8 @@ import { Call, Cluster } from "./cluster.js";
 import { decide } from "./decide.js";
 import { directFetch } from "./direct.js";
 import { InvalidError, UnavailableError } from "./errors.js";
-import { checkedKeys, decoded, encode, snakeCased } from "./json.js";
+import { checked, checkedKeys } from "./input.js";
+import { decoded, encode, snakeCased } from "./json.js";
 import { Node, SILENCE_MS, segment } from "./node.js";
 import { Reservation } from "./reservation.js";
 import { after, onAbort, unlessAborted } from "./waiting.js";
@@ -18,6 +19,7 @@ export class Client {
     #cluster;
     /** Connects to nothing yet. A bad setting is an `InvalidError`. */
     constructor(options) {
+        checked("Client", options);
         const { nodes = [], deadlineMs = DEFAULT_DEADLINE_MS, fetch: send = directFetch } = options;
         const { onError = (error) => console.error("quorate:", error) } = options;
         const headers = { "content-type": "application/json" };
@@ -29,7 +31,7 @@ export class Client {
             }
             headers.authorization = `Bearer ${token}`;
         }
-        const addresses = typeof nodes === "string" ? nodes.split(",") : nodes;
+        const addresses = [nodes].flat().flatMap((it) => it.split(","));
         if (addresses.length === 0) {
             throw new InvalidError("nodes: none was given");
         }
@@ -38,11 +40,12 @@ export class Client {
     }
     /** Decides a request, and charges it at once. After an abort it may or may not be charged. */
     async check(request) {
-        return (await decide(this.#cluster, "check", request, request.signal)).admission;
+        const { signal } = checked("check", request);
+        return (await decide(this.#cluster, "check", request, signal)).admission;
     }
     /** Decides a request, and holds its charge. After an abort, a hold that comes within 3 s is released. */
     async reserve(request) {
-        const { signal } = request;
+        const { signal } = checked("reserve", request);
         signal?.throwIfAborted();
         const reserving = this.#cluster.track(async () => {
             const stop = new AbortController();
@@ -95,7 +98,7 @@ export class Client {
      * again after an `UnavailableError`, give it an `idempotencyKey` from the start.
      */
     async record(request) {
-        const { admission, replayed, uncharged } = await this.#cluster.finish((stop) => decide(this.#cluster, "record", request, stop), request.signal);
+        const { admission, replayed, uncharged } = await this.#cluster.finish((stop) => decide(this.#cluster, "record", request, stop), checked("record", request).signal);
         return { ...admission, replayed, uncharged };
     }
     /** Reads the counter that `keys` pick of the limit `name`. */
@@ -104,8 +107,8 @@ export class Client {
         return usageOf(await this.#ask({ method: "GET", path }, "used", options.signal));
     }
     /** Gives back confirmed units of a quota, and gives its counter afterwards. */
-    async refund({ signal, ...refund }) {
-        checkedKeys(refund.keys);
+    async refund(request) {
+        const { signal, ...refund } = checked("refund", request);
         const body = encode({ idempotency_key: crypto.randomUUID(), ...snakeCased(refund) });
         return usageOf(await this.#ask({ method: "POST", path: "/v1/refund", body }, "used", signal));
     }
@@ -115,8 +118,8 @@ export class Client {
         return usageOf(await this.#ask({ method: "POST", path: "/v1/reset", body }, "used", signal));
     }
     /** Gives a counter of a quota units beside its allowance. A repeat of the `id` adds nothing. */
-    async grant({ signal, ...grant }) {
-        checkedKeys(grant.keys);
+    async grant(request) {
+        const { signal, ...grant } = checked("grant", request);
         const body = encode(snakeCased(grant));
         return grantOf(await this.#ask({ method: "POST", path: "/v1/grants", body }, "spent", signal));
     }
@@ -127,11 +130,11 @@ export class Client {
     }
     /** Lists grants, oldest first, and fetches each page as it is needed. */
     async *grants(query = {}) {
-        const { name = "", keys = {}, pageSize = 100, signal } = query;
+        const { name = "", keys = {}, pageSize = 100, signal } = checked("grants", query);
         for (let cursor = ""; cursor !== null;) {
             // These come first, and even when empty, so that no key is taken for one of them.
             const own = Object.entries({ name, cursor, limit: pageSize });
-            const path = withQuery("/v1/grants", [...own, ...Object.entries(checkedKeys(keys))]);
+            const path = withQuery("/v1/grants", [...own, ...Object.entries(keys)]);
             const page = await this.#ask({ method: "GET", path }, "grants", signal);
             yield* page.grants.map(grantOf);
             cursor = page.nextCursor;
@@ -142,7 +145,7 @@ export class Client {
      * page's `nextCursor` together with its charges, and give it as `after` the next time.
      */
     async *charges(query = {}) {
-        const { signal, pageSize, ...filter } = query;
+        const { signal, pageSize, ...filter } = checked("charges", query);
         for (let hasMore = true; hasMore;) {
             const path = withQuery("/v1/charges", Object.entries({ ...filter, limit: pageSize }));
             // A search may be long, so a probe tells it from a node that hangs.

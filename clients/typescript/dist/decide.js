@@ -4,7 +4,7 @@
 // none is not sent again once it may have been applied.
 import { Call } from "./cluster.js";
 import { InvalidError, ReplayedError } from "./errors.js";
-import { checkedKeys, decoded, encode, joined, snakeCased } from "./json.js";
+import { decoded, encode, joined, snakeCased } from "./json.js";
 import { requestIdOf } from "./node.js";
 import { passedOn } from "./reply.js";
 /** Half of what a key for retries lasts. A call that may go on for longer gets one that lasts a day. */
@@ -17,10 +17,6 @@ export async function decide(cluster, route, request, stop) {
     const stated = Object.entries(limits ?? {}).map(([name, it]) => [name, snakeCased(it)]);
     const named = snakeCased({ ...fields, limits: limits && Object.fromEntries(stated) });
     const { idempotency_key: callersKey, ...body } = named;
-    checkedKeys(request.keys);
-    if (body.dry_run && route === "reserve") {
-        throw new InvalidError("dryRun: only a check takes it");
-    }
     if (waitMs !== undefined && !(Number.isInteger(waitMs) && waitMs >= 0)) {
         throw new InvalidError("waitMs: must be a whole number");
     }

@@ -1,5 +1,6 @@
 // Express middleware: reserve, run the handlers, and settle by how the response ended.
 import * as errors from "./errors.js";
+import { checked } from "./input.js";
 import { requestIdOf } from "./node.js";
 import { routePath } from "./route.js";
 import { onAbort, sleep } from "./waiting.js";
@@ -24,7 +25,7 @@ export function limit(client, describe) {
     const serve = async (req, res, next, stop) => {
         const closed = closeOf(req, res);
         const { locals } = res;
-        const described = await describe(req, res);
+        const described = checked("reserve", await describe(req, res));
         const id = requestIdOf(described.requestId ?? req.headers["x-request-id"]);
         let hold;
         try {
@@ -105,7 +106,7 @@ async function untilOver(res, closed, hold, stop) {
     await new Promise((resolve) => setImmediate(resolve));
 }
 async function settle(client, res, hold) {
-    const { limits } = hold.admission;
+    const { limits, requestId } = hold.admission;
     // A confirm clears a lockout's strikes, and a failed login often redirects too.
     const hasLockout = limits.some((it) => it.kind === "lockout" && !it.shadow);
     const isAnswered = res.headersSent || res.writableEnded;
@@ -113,7 +114,9 @@ async function settle(client, res, hold) {
         ? res.statusCode < (hasLockout ? 300 : 400)
         : !hasLockout && (hold.units ?? hold.amounts) !== undefined;
     if (isDone && hold.isOpen) {
-        await hold.confirm().catch((error) => client.report(error));
+        await hold.confirm().catch((cause) => {
+            client.report(new Error(`the confirm of the request ${requestId} failed`, { cause }));
+        });
     }
     await hold.close({ strike: !isAnswered || res.statusCode < 500 });
 }

@@ -6,20 +6,10 @@ const TIME = /_at$|^(at|start|end|history_from)$/;
 export function isObject(value) {
     return typeof value === "object" && value !== null && !Array.isArray(value);
 }
-/** A field that the API lacks is kept, so that the node refuses a misspelled one. */
 export function snakeCased(fields) {
     const rename = (name) => name.replace(/[A-Z]/g, (it) => `_${it.toLowerCase()}`);
     const given = Object.entries(fields).filter(([, value]) => value !== undefined);
     return Object.fromEntries(given.map(([name, value]) => [rename(name), value]));
-}
-/** A number past 2^53 has been rounded, and would name another's counter. In a query, so would null. */
-export function checkedKeys(keys) {
-    for (const [name, value] of Object.entries(keys ?? {})) {
-        if (!["string", "bigint", "undefined"].includes(typeof value) && !Number.isSafeInteger(value)) {
-            throw new InvalidError(`keys.${name}: must be a string, a bigint or an integer under 2^53`);
-        }
-    }
-    return keys ?? {};
 }
 export function encode(value) {
     try {

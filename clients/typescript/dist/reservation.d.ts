@@ -6,7 +6,7 @@ export declare class Reservation {
     readonly id: string;
     /** The decision that made it. */
     readonly admission: Admission;
-    /** What a confirm charges, in place of the units reserved. */
+    /** The whole number that a confirm charges, in place of the units reserved. */
     units: number | undefined;
     /** The same for each amount that it names. */
     amounts: Amounts | undefined;
@@ -23,16 +23,16 @@ export declare class Reservation {
      * hour. After a `DoesNotFitError` or an `InvalidError`, confirm again, or `close` charges what
      * was reserved.
      */
-    confirm({ signal, ...given }?: Actual & Cancellable): Promise<Confirmed>;
+    confirm(options?: Actual & Cancellable): Promise<Confirmed>;
     /**
      * Gives back the units and slots. A lockout counts a failed guess, unless `strike` is false.
      * Once a confirm has begun it gives nothing back, and is an `EndedError`.
      */
-    release({ strike, signal }?: {
+    release(options?: {
         strike?: boolean;
     } & Cancellable): Promise<void>;
     /** Moves its expiry, or holds another total. After a limit's refusal it stays as it was. */
-    extend({ signal, ...extension }: Extension): Promise<void>;
+    extend(to: Extension): Promise<void>;
     /** Ends its scope: releases it, unless a confirm has begun. It never throws, and waits 2 s at most. */
     close({ strike }?: {
         strike?: boolean;

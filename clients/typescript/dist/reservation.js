@@ -5,6 +5,7 @@
 // task, which outlives a caller who stops waiting.
 import { Call } from "./cluster.js";
 import { DoesNotFitError, EndedError, InvalidError, UnavailableError } from "./errors.js";
+import { checked, refuseOtherFields } from "./input.js";
 import { encode, snakeCased } from "./json.js";
 import { segment } from "./node.js";
 import { after, endsWithin, sleep } from "./waiting.js";
@@ -19,7 +20,7 @@ export class Reservation {
     id;
     /** The decision that made it. */
     admission;
-    /** What a confirm charges, in place of the units reserved. */
+    /** The whole number that a confirm charges, in place of the units reserved. */
     units;
     /** The same for each amount that it names. */
     amounts;
@@ -64,13 +65,15 @@ export class Reservation {
      * hour. After a `DoesNotFitError` or an `InvalidError`, confirm again, or `close` charges what
      * was reserved.
      */
-    confirm({ signal, ...given } = {}) {
+    confirm(options = {}) {
+        const { signal, ...given } = { ...options };
         const { units, amounts, result } = this;
         const actual = over(this.#extended, { units, amounts, result, ...snakeCased(given) });
         this.#begin("confirm");
         this.#owed = [];
         const confirming = async (stop) => {
             try {
+                checked("confirm", options);
                 const { body } = await this.#send("confirm", actual, stop);
                 const { units, amounts = {}, uncharged = {} } = body;
                 return { units, amounts, uncharged };
@@ -94,7 +97,8 @@ export class Reservation {
      * Gives back the units and slots. A lockout counts a failed guess, unless `strike` is false.
      * Once a confirm has begun it gives nothing back, and is an `EndedError`.
      */
-    async release({ strike = true, signal } = {}) {
+    async release(options = {}) {
+        const { strike = true, signal } = checked("release", options);
         if (this.#began === "confirm") {
             await this.close();
             throw new EndedError("a confirm of the reservation has begun", "already_confirmed");
@@ -110,7 +114,8 @@ export class Reservation {
         await this.#cluster.finish(releasing, signal);
     }
     /** Moves its expiry, or holds another total. After a limit's refusal it stays as it was. */
-    async extend({ signal, ...extension }) {
+    async extend(to) {
+        const { signal, ...extension } = checked("extend", to);
         const totals = over({}, { units: extension.units, amounts: extension.amounts });
         await this.#send("extend", snakeCased(extension), signal);
         this.#extended = over(this.#extended, totals);
@@ -189,6 +194,7 @@ export class Reservation {
         return this.#cluster.send(new Call(deadlineMs, signal), () => message, "state");
     }
 }
+refuseOtherFields(Reservation.prototype);
 /** A copy, so that a retry says the same, though the work may go on counting. */
 function over(base, actual) {
     const amounts = (base.amounts ?? actual.amounts) && { ...base.amounts, ...actual.amounts };

@@ -19,7 +19,7 @@ export declare class QuorateStore {
     #private;
     readonly prefix: string;
     readonly localKeys = false;
-    constructor({ client, prefix }: StoreOptions);
+    constructor(options: StoreOptions);
     init(options: LimiterOptions): void;
     increment(key: string): Promise<Hits>;
     /** Takes back this process's latest hit of the key. If the cluster is out of reach, it stays. */

@@ -5,6 +5,7 @@
 // is a reservation, which a release takes back and an expiry leaves counted. A reservation costs the
 // cluster a record, so it states the limit, past which a flood is refused and costs none.
 import { EndedError, InvalidError, RefusedError } from "./errors.js";
+import { checked } from "./input.js";
 /** The limit and the operation in `cluster/policies/adapters.toml`. */
 const NAME = "express";
 const MAX_KEY_BYTES = 1024;
@@ -24,7 +25,8 @@ export class QuorateStore {
     #current = new Map();
     #previous = new Map();
     #generation = { hits: 0, began: performance.now() };
-    constructor({ client, prefix }) {
+    constructor(options) {
+        const { client, prefix } = checked("QuorateStore", options);
         // With a default, two limiters that have the same window would count each other's hits.
         if (typeof prefix !== "string" || prefix === "") {
             throw new InvalidError("prefix: give each limiter's store one of its own");

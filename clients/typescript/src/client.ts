@@ -2,7 +2,8 @@ import { Call, Cluster } from "./cluster.js";
 import { decide } from "./decide.js";
 import { directFetch } from "./direct.js";
 import { InvalidError, UnavailableError } from "./errors.js";
-import { checkedKeys, decoded, encode, snakeCased } from "./json.js";
+import { checked, checkedKeys } from "./input.js";
+import { decoded, encode, snakeCased } from "./json.js";
 import { type Message, Node, SILENCE_MS, segment } from "./node.js";
 import { Reservation } from "./reservation.js";
 import type * as api from "./types.js";
@@ -12,7 +13,7 @@ import { after, onAbort, unlessAborted } from "./waiting.js";
 const DEFAULT_DEADLINE_MS = 10_000;
 
 export interface ClientOptions {
-  /** `HOST:PORT`, which means `http`, or URLs: a list, or one text with commas. */
+  /** `HOST:PORT`, which means `http`, or URLs: a list, or text with commas between them. */
   nodes: string | readonly string[];
   token?: string | undefined;
   /** How long a call may take, retries included: 10 s. Keep it above your operations' `wait`. */
@@ -34,6 +35,7 @@ export class Client {
 
   /** Connects to nothing yet. A bad setting is an `InvalidError`. */
   constructor(options: ClientOptions) {
+    checked("Client", options);
     const { nodes = [], deadlineMs = DEFAULT_DEADLINE_MS, fetch: send = directFetch } = options;
     const { onError = (error) => console.error("quorate:", error) } = options;
     const headers: Record<string, string> = { "content-type": "application/json" };
@@ -45,7 +47,7 @@ export class Client {
       }
       headers.authorization = `Bearer ${token}`;
     }
-    const addresses = typeof nodes === "string" ? nodes.split(",") : nodes;
+    const addresses = [nodes].flat().flatMap((it) => it.split(","));
     if (addresses.length === 0) {
       throw new InvalidError("nodes: none was given");
     }
@@ -55,12 +57,13 @@ export class Client {
 
   /** Decides a request, and charges it at once. After an abort it may or may not be charged. */
   async check(request: api.CheckRequest): Promise<api.Admission> {
-    return (await decide(this.#cluster, "check", request, request.signal)).admission;
+    const { signal } = checked("check", request);
+    return (await decide(this.#cluster, "check", request, signal)).admission;
   }
 
   /** Decides a request, and holds its charge. After an abort, a hold that comes within 3 s is released. */
   async reserve(request: api.ReserveRequest): Promise<Reservation> {
-    const { signal } = request;
+    const { signal } = checked("reserve", request);
     signal?.throwIfAborted();
     const reserving = this.#cluster.track(async () => {
       const stop = new AbortController();
@@ -117,7 +120,7 @@ export class Client {
   async record(request: api.RecordRequest): Promise<api.Recorded> {
     const { admission, replayed, uncharged } = await this.#cluster.finish(
       (stop) => decide(this.#cluster, "record", request, stop),
-      request.signal,
+      checked("record", request).signal,
     );
     return { ...admission, replayed, uncharged };
   }
@@ -133,8 +136,8 @@ export class Client {
   }
 
   /** Gives back confirmed units of a quota, and gives its counter afterwards. */
-  async refund({ signal, ...refund }: api.RefundRequest): Promise<api.Usage> {
-    checkedKeys(refund.keys);
+  async refund(request: api.RefundRequest): Promise<api.Usage> {
+    const { signal, ...refund } = checked("refund", request);
     const body = encode({ idempotency_key: crypto.randomUUID(), ...snakeCased(refund) });
     return usageOf(await this.#ask({ method: "POST", path: "/v1/refund", body }, "used", signal));
   }
@@ -146,8 +149,8 @@ export class Client {
   }
 
   /** Gives a counter of a quota units beside its allowance. A repeat of the `id` adds nothing. */
-  async grant({ signal, ...grant }: api.GrantRequest): Promise<api.Grant> {
-    checkedKeys(grant.keys);
+  async grant(request: api.GrantRequest): Promise<api.Grant> {
+    const { signal, ...grant } = checked("grant", request);
     const body = encode(snakeCased(grant));
     return grantOf(await this.#ask({ method: "POST", path: "/v1/grants", body }, "spent", signal));
   }
@@ -160,11 +163,11 @@ export class Client {
 
   /** Lists grants, oldest first, and fetches each page as it is needed. */
   async *grants(query: api.GrantQuery = {}): AsyncGenerator<api.Grant, void> {
-    const { name = "", keys = {}, pageSize = 100, signal } = query;
+    const { name = "", keys = {}, pageSize = 100, signal } = checked("grants", query);
     for (let cursor: string | null = ""; cursor !== null; ) {
       // These come first, and even when empty, so that no key is taken for one of them.
       const own = Object.entries({ name, cursor, limit: pageSize });
-      const path = withQuery("/v1/grants", [...own, ...Object.entries(checkedKeys(keys))]);
+      const path = withQuery("/v1/grants", [...own, ...Object.entries(keys)]);
       const page = await this.#ask({ method: "GET", path }, "grants", signal);
       yield* (page.grants as object[]).map(grantOf);
       cursor = page.nextCursor as string | null;
@@ -176,7 +179,7 @@ export class Client {
    * page's `nextCursor` together with its charges, and give it as `after` the next time.
    */
   async *charges(query: api.ChargeQuery = {}): AsyncGenerator<api.ChargePage, void> {
-    const { signal, pageSize, ...filter } = query;
+    const { signal, pageSize, ...filter } = checked("charges", query);
     for (let hasMore = true; hasMore; ) {
       const path = withQuery("/v1/charges", Object.entries({ ...filter, limit: pageSize }));
       // A search may be long, so a probe tells it from a node that hangs.

@@ -5,7 +5,7 @@
 
 import { Call, type Cluster } from "./cluster.js";
 import { InvalidError, ReplayedError } from "./errors.js";
-import { checkedKeys, decoded, encode, joined, snakeCased } from "./json.js";
+import { decoded, encode, joined, snakeCased } from "./json.js";
 import { type Message, requestIdOf } from "./node.js";
 import { passedOn, type Reply } from "./reply.js";
 import type { Admission, Amounts, CheckRequest, RecordRequest, ReserveRequest } from "./types.js";
@@ -44,10 +44,6 @@ export async function decide(
   const stated = Object.entries(limits ?? {}).map(([name, it]) => [name, snakeCased(it)]);
   const named = snakeCased({ ...fields, limits: limits && Object.fromEntries(stated) });
   const { idempotency_key: callersKey, ...body } = named;
-  checkedKeys(request.keys);
-  if (body.dry_run && route === "reserve") {
-    throw new InvalidError("dryRun: only a check takes it");
-  }
   if (waitMs !== undefined && !(Number.isInteger(waitMs) && waitMs >= 0)) {
     throw new InvalidError("waitMs: must be a whole number");
   }

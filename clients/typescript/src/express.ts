@@ -2,6 +2,7 @@
 
 import type { Client } from "./client.js";
 import * as errors from "./errors.js";
+import { checked } from "./input.js";
 import { requestIdOf } from "./node.js";
 import type { Reservation } from "./reservation.js";
 import { type HttpHeaders, routePath } from "./route.js";
@@ -68,7 +69,7 @@ export function limit<Req extends HttpRequest, Res extends HttpResponse>(
   const serve = async (req: Req, res: Res, next: () => void, stop: AbortSignal): Promise<void> => {
     const closed = closeOf(req, res);
     const { locals } = res as Res & { locals: Express.Locals };
-    const described = await describe(req, res);
+    const described = checked("reserve", await describe(req, res));
     const id = requestIdOf(described.requestId ?? req.headers["x-request-id"]);
     let hold: Reservation;
     try {
@@ -158,7 +159,7 @@ async function untilOver(
 }
 
 async function settle(client: Client, res: HttpResponse, hold: Reservation): Promise<void> {
-  const { limits } = hold.admission;
+  const { limits, requestId } = hold.admission;
   // A confirm clears a lockout's strikes, and a failed login often redirects too.
   const hasLockout = limits.some((it) => it.kind === "lockout" && !it.shadow);
   const isAnswered = res.headersSent || res.writableEnded;
@@ -166,7 +167,9 @@ async function settle(client: Client, res: HttpResponse, hold: Reservation): Pro
     ? res.statusCode < (hasLockout ? 300 : 400)
     : !hasLockout && (hold.units ?? hold.amounts) !== undefined;
   if (isDone && hold.isOpen) {
-    await hold.confirm().catch((error) => client.report(error));
+    await hold.confirm().catch((cause) => {
+      client.report(new Error(`the confirm of the request ${requestId} failed`, { cause }));
+    });
   }
   await hold.close({ strike: !isAnswered || res.statusCode < 500 });
 }

@@ -1,7 +1,6 @@
 // Between the API's JSON and the client's types.
 
 import { InvalidError } from "./errors.js";
-import type { Keys } from "./types.js";
 
 /** Their content is named by the user or the policy, and stays as it is. */
 const OPAQUE = new Set(["keys", "labels", "amounts", "quotas", "uncharged", "result", "error"]);
@@ -11,21 +10,10 @@ export function isObject(value: unknown): value is Record<string, unknown> {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
-/** A field that the API lacks is kept, so that the node refuses a misspelled one. */
 export function snakeCased(fields: object): Record<string, unknown> {
   const rename = (name: string): string => name.replace(/[A-Z]/g, (it) => `_${it.toLowerCase()}`);
   const given = Object.entries(fields).filter(([, value]) => value !== undefined);
   return Object.fromEntries(given.map(([name, value]) => [rename(name), value]));
-}
-
-/** A number past 2^53 has been rounded, and would name another's counter. In a query, so would null. */
-export function checkedKeys(keys: Keys | undefined): Keys {
-  for (const [name, value] of Object.entries(keys ?? {})) {
-    if (!["string", "bigint", "undefined"].includes(typeof value) && !Number.isSafeInteger(value)) {
-      throw new InvalidError(`keys.${name}: must be a string, a bigint or an integer under 2^53`);
-    }
-  }
-  return keys ?? {};
 }
 
 export function encode(value: unknown): string {

@@ -7,6 +7,7 @@
 
 import { Call, type Cluster } from "./cluster.js";
 import { DoesNotFitError, EndedError, InvalidError, UnavailableError } from "./errors.js";
+import { checked, refuseOtherFields } from "./input.js";
 import { encode, snakeCased } from "./json.js";
 import { type Message, segment } from "./node.js";
 import type { Reply } from "./reply.js";
@@ -25,7 +26,7 @@ export class Reservation {
   readonly id: string;
   /** The decision that made it. */
   readonly admission: Admission;
-  /** What a confirm charges, in place of the units reserved. */
+  /** The whole number that a confirm charges, in place of the units reserved. */
   units: number | undefined;
   /** The same for each amount that it names. */
   amounts: Amounts | undefined;
@@ -75,13 +76,15 @@ export class Reservation {
    * hour. After a `DoesNotFitError` or an `InvalidError`, confirm again, or `close` charges what
    * was reserved.
    */
-  confirm({ signal, ...given }: Actual & Cancellable = {}): Promise<Confirmed> {
+  confirm(options: Actual & Cancellable = {}): Promise<Confirmed> {
+    const { signal, ...given } = { ...options };
     const { units, amounts, result } = this;
     const actual = over(this.#extended, { units, amounts, result, ...snakeCased(given) });
     this.#begin("confirm");
     this.#owed = [];
     const confirming = async (stop: AbortSignal): Promise<Confirmed> => {
       try {
+        checked("confirm", options);
         const { body } = await this.#send("confirm", actual, stop);
         const { units, amounts = {}, uncharged = {} } = body;
         return { units, amounts, uncharged } as Confirmed;
@@ -104,7 +107,8 @@ export class Reservation {
    * Gives back the units and slots. A lockout counts a failed guess, unless `strike` is false.
    * Once a confirm has begun it gives nothing back, and is an `EndedError`.
    */
-  async release({ strike = true, signal }: { strike?: boolean } & Cancellable = {}): Promise<void> {
+  async release(options: { strike?: boolean } & Cancellable = {}): Promise<void> {
+    const { strike = true, signal } = checked("release", options);
     if (this.#began === "confirm") {
       await this.close();
       throw new EndedError("a confirm of the reservation has begun", "already_confirmed");
@@ -121,7 +125,8 @@ export class Reservation {
   }
 
   /** Moves its expiry, or holds another total. After a limit's refusal it stays as it was. */
-  async extend({ signal, ...extension }: Extension): Promise<void> {
+  async extend(to: Extension): Promise<void> {
+    const { signal, ...extension } = checked("extend", to);
     const totals = over({}, { units: extension.units, amounts: extension.amounts });
     await this.#send("extend", snakeCased(extension), signal);
     this.#extended = over(this.#extended, totals);
@@ -210,6 +215,8 @@ export class Reservation {
     return this.#cluster.send(new Call(deadlineMs, signal), () => message, "state");
   }
 }
+
+refuseOtherFields(Reservation.prototype);
 
 /** A copy, so that a retry says the same, though the work may go on counting. */
 function over(base: Actual, actual: Actual): Actual {

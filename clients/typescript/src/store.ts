@@ -7,6 +7,7 @@
 
 import type { Client } from "./client.js";
 import { EndedError, InvalidError, RefusedError } from "./errors.js";
+import { checked } from "./input.js";
 import type { Reservation } from "./reservation.js";
 import type { Keys, Limit } from "./types.js";
 
@@ -53,7 +54,8 @@ export class QuorateStore {
   #previous = new Map<string, Hit[]>();
   #generation = { hits: 0, began: performance.now() };
 
-  constructor({ client, prefix }: StoreOptions) {
+  constructor(options: StoreOptions) {
+    const { client, prefix } = checked("QuorateStore", options);
     // With a default, two limiters that have the same window would count each other's hits.
     if (typeof prefix !== "string" || prefix === "") {
       throw new InvalidError("prefix: give each limiter's store one of its own");

@@ -12,7 +12,8 @@ test("a bad setting is refused, in words that hold no secret", () => {
     {},
     { nodes: "" },
     { nodes: "ftp://a" },
-    { nodes: ["a:1,b:2"] },
+    undefined,
+    { nodes, timeout: 1 },
     { nodes: "s3cret@a:1" },
     { nodes: "a:1?token=s3cret" },
     { nodes, token: "s3cret\nmore" },
@@ -27,7 +28,7 @@ test("a bad setting is refused, in words that hold no secret", () => {
 
 test("settings may be as a file has them", async (t) => {
   const spaced = `${nodes.replaceAll(",", "/, http://")}\r\n`;
-  const { client, keys } = setUp(t, { nodes: spaced, token: `\ufeff${token}\r\n` });
+  const { client, keys } = setUp(t, { nodes: [spaced], token: `\ufeff${token}\r\n` });
   assert.equal((await client.check({ operation: "spend", keys })).cost, 3);
 });
 
@@ -45,6 +46,28 @@ test("a value that JSON would lose, or a misspelled field, is refused", async (t
   await assert.rejects(client.reserve({ operation: "spend", keys, dryRun: true }), InvalidError);
   await client.check({ operation: "spend", keys, dryRun: true });
   await counts("units", 0);
+});
+
+test("a call of the wrong form is refused, and says what it takes", async (t) => {
+  const { client, keys, counts } = setUp(t);
+  const hold = await client.reserve({ operation: "spend", keys });
+  for (const [call, message] of [
+    [() => client.check("spend", keys), /^check takes one object/],
+    [() => client.reserve({ operation: "spend", cots: 5 }), /`cots`.* idempotencyKey/],
+    [() => client.record(), /^record takes/],
+    [() => client.grants({ account: "acme" }).next(), /`account`/],
+    [() => client.charges("acme").next(), /^charges takes/],
+    [() => hold.extend(5), /^extend takes/],
+    [() => hold.release(false), /^release takes/],
+    [() => hold.confirm(5), /^confirm takes one object, with the fields units/],
+    [() => hold.confirm(null), /^confirm takes/],
+    // Not in strict mode, as in CommonJS.
+    [async () => new Function("hold", "hold.unit = 7")(hold), /no field `unit`/],
+  ]) {
+    await assert.rejects(call, { name: "InvalidError", message });
+  }
+  await hold.confirm({ units: 5 });
+  await counts("units", 5);
 });
 
 test("a key that may name another's counter is refused by every call", async (t) => {

@@ -61,6 +61,16 @@ test("a handler says what it used, or settles by itself", async (t) => {
   assert.deepEqual(reported, []);
 });
 
+test("units that cannot be charged are reported with the request's id", async (t) => {
+  const { port, counts, reported } = await application(t, {}, (_, res) => {
+    res.locals.quorate.units = 7.5;
+    res.end();
+  });
+  await call(port, "GET", "/api/items/1", { "x-request-id": "r75" });
+  await counts("units", 3);
+  assert.match(`${reported[0].message} ${reported[0].cause.message}`, /r75 .*whole number/);
+});
+
 test("a refusal is the policy's, and no handler runs", async (t) => {
   const { port, runs } = await application(t, { operation: "scarce" }, byQuery);
   await call(port, "GET", "/api");
