@@ -31,7 +31,8 @@ const (
 
 // Config is the settings of a [Client]. Only Nodes is required.
 type Config struct {
-	// Nodes are URLs, or HOST:PORT, which means http, or https if TLS is set.
+	// Nodes are URLs, or HOST:PORT, which means http, or https if TLS is set. One string may have
+	// several, with commas between them.
 	Nodes []string
 	// Token is sent as a bearer token, less the space around it.
 	Token string
@@ -93,7 +94,7 @@ func New(config Config) (*Client, error) {
 		logger:  config.Logger,
 		tasks:   newTasks(),
 	}
-	for _, address := range config.Nodes {
+	for _, address := range strings.Split(strings.Join(config.Nodes, ","), ",") {
 		base, err := parseURL(trimmed(address), config.TLS != nil)
 		if err != nil {
 			return nil, err

@@ -44,7 +44,6 @@ func TestBadSettingIsRefusedInWordsThatHoldNoSecret(t *testing.T) {
 		{},
 		{Nodes: []string{""}},
 		{Nodes: []string{"ftp://a"}},
-		{Nodes: []string{"a:1,b:2"}},
 		{Nodes: []string{"s3cret@a:1"}},
 		{Nodes: []string{"a:1?token=s3cret"}},
 		{Nodes: nodes, Token: "s3cret\nmore"},
@@ -58,7 +57,7 @@ func TestBadSettingIsRefusedInWordsThatHoldNoSecret(t *testing.T) {
 }
 
 func TestSettingsMayBeAsAFileHasThem(t *testing.T) {
-	f := setUp(t, quorate.Config{Nodes: []string{"\ufeff http://" + nodes[0] + "/\r\n"}, Token: "\ufeff" + token + "\r\n"})
+	f := setUp(t, quorate.Config{Nodes: []string{"\ufeff http://" + nodes[0] + "/, " + nodes[1] + "\r\n"}, Token: "\ufeff" + token + "\r\n"})
 	equal(t, must(f.client.Check(ctx, f.request("spend"))).Cost, 3)
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"net/http"
 	"slices"
 )
@@ -21,6 +22,7 @@ func FromContext(ctx context.Context) *Reservation {
 
 // Middleware reserves what describe gives for each request, and answers in the handler's place if
 // that fails. With no Operation, the policy's routes pick one by the request's method and path.
+// A key whose value is empty counts as absent.
 //
 // It settles when the handler returns or panics: a 2xx or a 3xx is confirmed, also if it was cut
 // short, and any other response is released. A handler finds the reservation with [FromContext], to
@@ -63,6 +65,9 @@ func (c *Client) serve(next http.Handler, w http.ResponseWriter, r *http.Request
 
 func withHTTP(request Request, r *http.Request) (_ Request, err error) {
 	request.ID = requestID(cmp.Or(request.ID, r.Header.Get("X-Request-Id")))
+	// An absent header or user reads as "", and all such callers would share a counter that nobody pays for.
+	request.Keys = maps.Clone(request.Keys)
+	maps.DeleteFunc(request.Keys, func(_, value string) bool { return value == "" })
 	if request.Size == nil && (r.ContentLength > 0 || r.Header.Get("Content-Length") == "0") {
 		request.Size = Int(r.ContentLength)
 	}
@@ -92,7 +97,7 @@ func (c *Client) settle(hold *Reservation, status int, hasReturned bool) {
 	ctx, cancel := context.WithTimeout(context.Background(), closePatience)
 	defer cancel()
 	if _, err := hold.Confirm(ctx); !errors.Is(err, context.DeadlineExceeded) {
-		c.report(err, "a confirm failed", "reservation", hold.ID)
+		c.report(err, "a confirm failed", "reservation", hold.ID, "request_id", hold.RequestID)
 	}
 }
 

@@ -166,6 +166,7 @@ func TestWhatIsNotDecidedIsNotRunAndTheAnswerNamesNoNode(t *testing.T) {
 		{quorate.Config{Token: "wrong"}, quorate.Request{}, 500, "misconfigured"},
 		{quorate.Config{}, quorate.Request{Operation: "spned"}, 500, "misconfigured"},
 		{quorate.Config{}, quorate.Request{Keys: quorate.Keys{}}, 400, "missing_key"},
+		{quorate.Config{}, quorate.Request{Keys: quorate.Keys{"account": ""}}, 400, "missing_key"},
 		{quorate.Config{}, quorate.Request{Method: "GET", Path: "/none"}, 403, "no_route"},
 	} {
 		app := serve(setUp(t, it.config), it.request, byQuery)

@@ -163,7 +163,7 @@ func parseURL(address string, hasTLS bool) (string, error) {
 	}
 	parsed, err := url.Parse(whole)
 	isHTTP := err == nil && (parsed.Scheme == "http" || parsed.Scheme == "https")
-	if !isHTTP || parsed.Hostname() == "" || strings.Contains(parsed.Host, ",") {
+	if !isHTTP || parsed.Hostname() == "" {
 		return "", invalid(fmt.Sprintf("%q is not HOST:PORT, or an http:// or https:// URL", address))
 	}
 	return strings.TrimRight(parsed.String(), "/"), nil
