@@ -5,6 +5,8 @@
 #   cluster/docker/stage target/release/quorate target/image
 #   docker build -t quorate -f cluster/docker/Dockerfile --target prebuilt target/image
 
+ARG RUST_IMAGE=rust:1.95-bookworm
+
 FROM scratch AS runtime
 ENV PATH=/bin \
     QUORATE_DATA_DIR=/data \
@@ -16,12 +18,21 @@ EXPOSE 7400 7500
 ENTRYPOINT ["quorate"]
 CMD ["serve"]
 
-# Ahead of `build`, because Docker's classic builder runs every stage up to its target.
-FROM runtime AS prebuilt
-COPY root /
-COPY --chown=65532:65532 data /data
+# Docker's classic builder runs every stage up to its target. So these two stand ahead of `build`, and
+# must not fail in a build from source, whose context has neither folder. It also fails on an empty copy.
+FROM scratch AS staged
+WORKDIR /image/root/bin
+WORKDIR /image/data
+COPY . /image
 
-FROM rust:1.95-bookworm AS build
+FROM runtime AS prebuilt
+COPY --from=staged /image/root /
+COPY --from=staged --chown=65532:65532 /image/data /data
+
+FROM $RUST_IMAGE AS build
+# Unset, they leave Cargo.toml's. 0 and `off` give a quick build, to try something out.
+ARG CARGO_PROFILE_RELEASE_OPT_LEVEL
+ARG CARGO_PROFILE_RELEASE_LTO
 WORKDIR /source
 COPY . .
 RUN cargo build --release --locked --bin quorate && cluster/docker/stage target/release/quorate /image

@@ -1,48 +1,5 @@
-# Three nodes, for Kubernetes 1.30 or later. docs/deployment.md says how to make the image, the
-# Secret `quorate` and the ConfigMap `quorate`.
-apiVersion: v1
-kind: Service
-metadata:
-  name: quorate
-  labels:
-    app.kubernetes.io/name: quorate
-spec:
-  selector:
-    app.kubernetes.io/name: quorate
-  ports:
-    - name: api
-      port: 7400
-      targetPort: api
 ---
-apiVersion: v1
-kind: Service
-metadata:
-  name: quorate-peers
-  labels:
-    app.kubernetes.io/name: quorate
-spec:
-  clusterIP: None
-  # No pod is ready until it has found the others by these names.
-  publishNotReadyAddresses: true
-  selector:
-    app.kubernetes.io/name: quorate
-  ports:
-    - name: peer
-      port: 7500
-      targetPort: peer
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: quorate
-  labels:
-    app.kubernetes.io/name: quorate
-spec:
-  maxUnavailable: 1
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: quorate
----
+# Source: quorate/templates/networkpolicy.yaml
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -63,7 +20,58 @@ spec:
         - podSelector:
             matchLabels:
               app.kubernetes.io/name: quorate
+
 ---
+# Source: quorate/templates/poddisruptionbudget.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: quorate
+  labels:
+    app.kubernetes.io/name: quorate
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: quorate
+
+---
+# Source: quorate/templates/services.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: quorate
+  labels:
+    app.kubernetes.io/name: quorate
+spec:
+  type: ClusterIP
+  selector:
+    app.kubernetes.io/name: quorate
+  ports:
+    - name: api
+      port: 7400
+      targetPort: api
+---
+# Source: quorate/templates/services.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: quorate-peers
+  labels:
+    app.kubernetes.io/name: quorate
+spec:
+  clusterIP: None
+  # No pod is ready until it has found the others by these names.
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: quorate
+  ports:
+    - name: peer
+      port: 7500
+      targetPort: peer
+
+---
+# Source: quorate/templates/statefulset.yaml
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -75,12 +83,12 @@ spec:
   serviceName: quorate-peers
   # No pod is ready alone, so all must start together: in a new cluster, and after a full restart.
   podManagementPolicy: Parallel
-  # Under that policy, a rolling update stops a ready pod even while another is down, which takes the
-  # quorum. After a change of the template, run `roll`, which heeds the disruption budget.
   updateStrategy:
-    type: OnDelete
-    # Lets `kubectl apply` change a set that has had rolling updates.
-    rollingUpdate: null
+    type: RollingUpdate
+    # When this is stated, a pod that you delete during an update comes back updated.
+    rollingUpdate:
+      partition: 0
+  minReadySeconds: 10
   selector:
     matchLabels:
       app.kubernetes.io/name: quorate
@@ -90,9 +98,10 @@ spec:
         app.kubernetes.io/name: quorate
     spec:
       automountServiceAccountToken: false
-      # The Services above would set QUORATE_PORT and the like, which Quorate reads as flags.
+      # The Services would set QUORATE_PORT and the like, which Quorate reads as flags.
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 30
+      # A pod stops in seconds, unless the quorum needs it: see preStop.
+      terminationGracePeriodSeconds: 86400
       affinity:
         podAntiAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
@@ -117,8 +126,8 @@ spec:
           type: RuntimeDefault
       containers:
         - name: quorate
-          # Replace this with the name under which you pushed the image.
-          image: quorate:0.2.0
+          image: "quorate:0.2.0"
+          imagePullPolicy: IfNotPresent
           env:
             - name: QUORATE_NODE
               valueFrom:
@@ -134,7 +143,7 @@ spec:
               value: /etc/quorate/secrets/check-token
             - name: QUORATE_ADMIN_TOKEN_FILE
               value: /etc/quorate/secrets/admin-token
-            # For `kubectl exec quorate-0 -- quorate ...`.
+            # For preStop, and for `kubectl exec quorate-0 -- quorate ...`.
             - name: QUORATE_TOKEN_FILE
               value: /etc/quorate/secrets/admin-token
             - name: QUORATE_LOG_FORMAT
@@ -151,6 +160,7 @@ spec:
               port: api
             periodSeconds: 2
             failureThreshold: 300
+            terminationGracePeriodSeconds: 30
           # Never /readyz: a restart does not bring a quorum back.
           livenessProbe:
             httpGet:
@@ -159,6 +169,7 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
+            terminationGracePeriodSeconds: 30
           readinessProbe:
             httpGet:
               path: /readyz
@@ -167,11 +178,11 @@ spec:
             timeoutSeconds: 2
             failureThreshold: 2
           lifecycle:
-            # The Service stops sending requests here before the node stops taking them.
+            # An update stops a ready pod even while another is down, so this waits until the others
+            # have a quorum. In the delay, the Service stops sending requests here.
             preStop:
-              sleep:
-                seconds: 5
-          # No limits: throttling delays heartbeats, and all nodes would run out of memory together.
+              exec:
+                command: [quorate, pre-stop, --delay=5s]
           resources:
             requests:
               cpu: "1"
@@ -181,6 +192,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+          # Whole volumes: a file that is mounted by subPath never changes, so it could not be rotated.
           volumeMounts:
             - name: data
               mountPath: /data
@@ -196,7 +208,7 @@ spec:
             name: quorate
         - name: secrets
           secret:
-            secretName: quorate
+            secretName: "quorate"
             defaultMode: 0440
   volumeClaimTemplates:
     - metadata:

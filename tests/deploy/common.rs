@@ -1,5 +1,6 @@
 //! Running programs, and the secrets and policy that every deployment is given.
 
+use std::env;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -11,6 +12,8 @@ use crate::support::http::{Answer, Client};
 use crate::support::wait_until;
 
 pub const CHECK_TOKEN: &str = "a-check-token-for-the-deploy-tests";
+/// What a rotation adds to the file of check tokens.
+pub const NEXT_TOKEN: &str = "the-next-check-token-for-the-deploy-tests";
 pub const SECRETS: [(&str, &str); 3] = [
     ("cluster-secret", "a-cluster-secret-for-the-deploy-tests"),
     ("check-token", CHECK_TOKEN),
@@ -30,6 +33,22 @@ pub fn shipped(path: &str) -> PathBuf {
 
 pub fn read_shipped(path: &str) -> String {
     fs::read_to_string(shipped(path)).unwrap()
+}
+
+pub fn on_path(program: &str) -> PathBuf {
+    let path = env::var_os("PATH").unwrap();
+    let mut files = env::split_paths(&path).map(|dir| dir.join(program));
+    let found = files.find(|file| file.is_file());
+    found.unwrap_or_else(|| panic!("there is no {program}; .ci/deploy installs it"))
+}
+
+/// Asserts that the command fails, and says this.
+#[track_caller]
+pub fn refused(command: &mut Command, reason: &str) {
+    let output = command.output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    let is_refused = !output.status.success() && stderr.contains(reason);
+    assert!(is_refused, "{command:?} should say {reason}: {stderr}");
 }
 
 /// Asserts that the command succeeds, and gives its stdout.

@@ -1,7 +1,6 @@
 //! cluster/docker/compose.yaml, run by Compose.
 
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::{fs, thread};
 
 use serde_json::{Value, json};
@@ -11,10 +10,10 @@ use crate::common::{
     Api, LIMIT, POLICY, assert_guarded_cluster, run, shipped, write_readable, write_secrets,
 };
 use crate::docker::{Owned, clean_up, docker, image, unique_name};
+use crate::load::{Load, leader};
 use crate::support::http::holds;
 use crate::support::machine::{Ports, Turn};
 use crate::support::process::isolated;
-use crate::support::{wait_for, wait_until};
 
 const NODES: [&str; 3] = ["n1", "n2", "n3"];
 
@@ -94,61 +93,6 @@ impl Drop for Project {
         }
         clean_up(&mut self.command(&["down", "--volumes"]));
     }
-}
-
-/// Callers that repeat each request, under its idempotency key, until some node admits it.
-#[derive(Default)]
-struct Load {
-    admitted: AtomicU64,
-    is_over: AtomicBool,
-}
-
-impl Load {
-    /// Runs `faults` with a caller starting at each node, and gives the number of admissions.
-    fn during(nodes: &[Api], faults: impl FnOnce(&Load)) -> u64 {
-        struct End<'a>(&'a Load);
-        impl Drop for End<'_> {
-            fn drop(&mut self) {
-                self.0.is_over.store(true, Ordering::Relaxed);
-            }
-        }
-
-        let load = &Load::default();
-        thread::scope(|scope| {
-            let _end = End(load);
-            for caller in 0..nodes.len() {
-                scope.spawn(move || load.call(nodes, caller));
-            }
-            faults(load);
-        });
-        load.admitted.load(Ordering::Relaxed)
-    }
-
-    fn call(&self, nodes: &[Api], caller: usize) {
-        let mut turn = caller;
-        while !self.is_over.load(Ordering::Relaxed) {
-            let key = format!("{caller}-{turn}");
-            let request = json!({"operation": "take", "idempotency_key": key});
-            let answer = wait_for("a node to decide", || {
-                turn += 1;
-                let answer = nodes[turn % nodes.len()].check(&request).ok();
-                answer.filter(|answer| answer.status != 503)
-            });
-            answer.is(200);
-            self.admitted.fetch_add(1, Ordering::Relaxed);
-        }
-    }
-
-    #[track_caller]
-    fn wait_progress(&self) {
-        let admitted = || self.admitted.load(Ordering::Relaxed);
-        let goal = admitted() + 100;
-        wait_until("100 more admissions", || admitted() >= goal);
-    }
-}
-
-fn leader(nodes: &[Api]) -> usize {
-    wait_for("a leader", || nodes.iter().position(Api::is_leader))
 }
 
 #[test]

@@ -1,13 +1,13 @@
-//! Kubernetes' API server and its store, on loopback, with the namespace `limits`.
+//! Kubernetes' API server and its store, with the namespace `limits`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::common::run;
+use crate::common::{run, shipped};
 use crate::support::machine::Ports;
 use crate::support::process::Process;
 use crate::support::wait_until;
@@ -19,7 +19,8 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
-    pub fn start() -> ControlPlane {
+    /// The API server listens at `host`, which is loopback or a test's own bridge.
+    pub fn start(host: &str) -> ControlPlane {
         let (dir, ports) = (tempfile::tempdir().unwrap(), Ports::claim());
         let at = |name: &str| dir.path().join(name);
         let program = |name: &str| {
@@ -41,13 +42,21 @@ impl ControlPlane {
         fs::write(at("accounts.pub"), key.public_key_pem()).unwrap();
         let token = format!("{:032x}", rand::random::<u128>());
         fs::write(at("tokens.csv"), format!("{token},test,1,system:masters")).unwrap();
+        // What the server shows a kubelet, for `kubectl exec`.
+        let mut caller = rcgen::CertificateParams::default();
+        let name = &mut caller.distinguished_name;
+        name.push(rcgen::DnType::OrganizationName, "system:masters");
+        fs::write(at("caller.crt"), caller.self_signed(&key).unwrap().pem()).unwrap();
         let mut server = program("kube-apiserver");
         server
+            .arg(format!("--bind-address={host}"))
+            .arg(format!("--advertise-address={host}"))
             .arg(format!("--etcd-servers={store}"))
             .arg(format!("--secure-port={}", ports.port(2)))
             .args([
-                "--bind-address=127.0.0.1",
-                "--advertise-address=127.0.0.1",
+                "--kubelet-preferred-address-types=InternalIP",
+                "--kubelet-client-certificate=caller.crt",
+                "--kubelet-client-key=accounts.key",
                 "--endpoint-reconciler-type=none",
                 "--service-cluster-ip-range=10.96.0.0/24",
                 "--cert-dir=.",
@@ -59,7 +68,7 @@ impl ControlPlane {
             ]);
         let mut server = Process::spawn(&mut server, &at("server.log"));
 
-        let cluster = json!({"server": format!("https://{}", ports.address(2)), "certificate-authority": "apiserver.crt"});
+        let cluster = json!({"server": format!("https://{host}:{}", ports.port(2)), "certificate-authority": "apiserver.crt"});
         let context = json!({"cluster": "test", "user": "test", "namespace": "limits"});
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "test",
@@ -83,31 +92,46 @@ impl ControlPlane {
         };
         run(&mut plane.kubectl("create namespace limits"));
         run(&mut plane.kubectl("create serviceaccount default"));
+        let standard = "pod-security.kubernetes.io/enforce=restricted";
+        run(plane.kubectl("label namespace limits").arg(standard));
         plane
     }
 
-    /// Those of StatefulSets and of disruption budgets.
     pub fn start_controllers(&mut self) {
-        let mut manager = self.client("kube-controller-manager");
-        manager.args([
-            "--controllers=statefulset,disruption",
-            "--leader-elect=false",
-            "--secure-port=0",
-        ]);
-        self.processes
-            .push(Process::spawn(&mut manager, &self.at("controllers.log")));
+        for program in ["kube-controller-manager", "kube-scheduler"] {
+            let mut command = client(self.dir.path(), program);
+            command.args(["--leader-elect=false", "--secure-port=0"]);
+            let log = self.at(&format!("{program}.log"));
+            self.processes.push(Process::spawn(&mut command, &log));
+        }
     }
 
     pub fn at(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
     }
 
-    pub fn client(&self, program: &str) -> Command {
-        client(self.dir.path(), program)
+    pub fn helm(&self, arguments: &str) -> Command {
+        let mut command = helm(arguments);
+        command
+            .current_dir(&self.dir)
+            .env("KUBECACHEDIR", "cache")
+            .env("KUBECONFIG", "kubeconfig");
+        command
+    }
+
+    #[track_caller]
+    pub fn get(&self, what: &str) -> Value {
+        serde_json::from_str(&run(&mut self.kubectl(&format!("get {what} --output=json")))).unwrap()
+    }
+
+    #[track_caller]
+    pub fn create(&self, object: &Value) {
+        fs::write(self.at("object.json"), object.to_string()).unwrap();
+        run(&mut self.kubectl("create --filename=object.json"));
     }
 
     pub fn kubectl(&self, arguments: &str) -> Command {
-        let mut command = self.client("kubectl");
+        let mut command = client(self.dir.path(), "kubectl");
         command
             .arg("--warnings-as-errors")
             .args(arguments.split(' '));
@@ -122,5 +146,22 @@ fn client(dir: &Path, program: &str) -> Command {
         .current_dir(dir)
         .env("KUBECACHEDIR", "cache")
         .arg("--kubeconfig=kubeconfig");
+    command
+}
+
+/// With no cluster in reach. The word CHART stands for the chart's folder.
+pub fn helm(arguments: &str) -> Command {
+    let mut command = Command::new("helm");
+    let is_setting = |name: &String| name.starts_with("HELM_");
+    for name in std::env::vars().map(|(name, _)| name).filter(is_setting) {
+        command.env_remove(name);
+    }
+    command.env("KUBECONFIG", "/dev/null");
+    for word in arguments.split(' ') {
+        match word {
+            "CHART" => command.arg(shipped("cluster/helm/quorate")),
+            word => command.arg(word),
+        };
+    }
     command
 }

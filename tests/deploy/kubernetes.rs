@@ -1,211 +1,185 @@
-//! cluster/kubernetes/quorate.yaml. There is no kubelet here, so a real API server judges the
-//! objects, and Docker runs the pods' containers.
+//! The chart, run by real kubelets.
 
-use std::fs;
+use std::time::Duration;
+use std::{fs, thread};
 
 use serde_json::{Value, json};
 
-use crate::common::{
-    Api, POLICY, assert_guarded_cluster, read_shipped, run, shipped, write_readable, write_secrets,
-};
-use crate::control_plane::ControlPlane;
-use crate::docker::{Owned, docker, image};
-use crate::support::machine::{Ports, Turn};
-use crate::support::process::{Process, read_log};
+use crate::common::{Api, CHECK_TOKEN, NEXT_TOKEN, assert_guarded_cluster, run};
+use crate::load::Load;
+use crate::support::machine::Turn;
+use crate::support::process::quorate;
 use crate::support::{wait_for, wait_until};
+use crate::workers::Workers;
 
-const MANIFEST: &str = "cluster/kubernetes/quorate.yaml";
+const PODS: [&str; 3] = ["quorate-0", "quorate-1", "quorate-2"];
+/// Longer than the hook waits for a node that the quorum does not need, or that has lost its name.
+const HELD: Duration = Duration::from_secs(13);
 
-fn objects() -> Vec<Value> {
-    let parse = |text| serde_saphyr::from_str(text).unwrap();
-    let manifest = read_shipped(MANIFEST);
-    manifest.split("\n---\n").map(parse).collect()
-}
+impl Workers {
+    #[track_caller]
+    fn kubectl(&self, arguments: &str) -> String {
+        run(&mut self.plane.kubectl(arguments))
+    }
 
-fn spec(kind: &str, name: &str) -> Value {
-    let is_it = |it: &Value| it["kind"] == kind && it["metadata"]["name"] == name;
-    objects().into_iter().find(is_it).unwrap()["spec"].take()
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().unwrap().iter()
-}
-
-fn named<'a>(list: &'a Value, name: &Value) -> Option<&'a Value> {
-    items(list).find(|item| item["name"] == *name)
-}
-
-#[track_caller]
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap()
-}
-
-#[test]
-fn an_api_server_accepts_it_under_the_restricted_pod_standard() {
-    let _turn = Turn::shared();
-    let plane = ControlPlane::start();
-    let kubectl = |arguments| plane.kubectl(arguments);
-    let standard = "label namespace limits pod-security.kubernetes.io/warn=restricted";
-    run(&mut kubectl(standard));
-    let created = run(kubectl("apply --validate=strict --filename").arg(shipped(MANIFEST)));
-    assert_eq!(created.matches(" created").count(), objects().len());
-
-    // The server checks a pod template less closely than a pod.
-    let mut pod = spec("StatefulSet", "quorate")["template"].take();
-    (pod["apiVersion"], pod["kind"]) = (json!("v1"), json!("Pod"));
-    pod["metadata"]["name"] = json!("quorate-0");
-    let claim = json!({"name": "data", "persistentVolumeClaim": {"claimName": "data-quorate-0"}});
-    pod["spec"]["volumes"].as_array_mut().unwrap().push(claim);
-    fs::write(plane.at("pod.json"), pod.to_string()).unwrap();
-    run(&mut kubectl("create --filename=pod.json"));
-}
-
-/// The test stands in for the kubelets, and says which pods are ready.
-#[test]
-fn an_update_stops_no_ready_pod_while_another_is_down() {
-    let _turn = Turn::shared();
-    let mut plane = ControlPlane::start();
-    plane.start_controllers();
-    let pods = || {
-        let list = run(&mut plane.kubectl("get pods --output=json"));
-        serde_json::from_str::<Value>(&list).unwrap()["items"].take()
-    };
-    let is_new = |pod: &Value| pod["spec"]["containers"][0]["image"] != "earlier";
-    let wait_new = |expected: usize| {
-        wait_for("the pods", || {
-            let pods = pods();
-            let new: Vec<_> = items(&pods).map(is_new).collect();
-            let count = new.iter().filter(|it| **it).count();
-            assert!(count <= expected, "{new:?}");
-            (new.len() == 3 && count == expected).then_some(new)
-        })
-    };
-    let set_ready = |index: usize, status: &str| {
-        let conditions = json!([{"type": "Ready", "status": status}]);
-        let patch = json!({"status": {"phase": "Running", "conditions": conditions}});
-        run(&mut plane.kubectl(&format!(
-            "patch pod quorate-{index} --subresource=status --patch={patch}"
+    #[track_caller]
+    fn install(&self, values: &str) {
+        run(&mut self.plane.helm(&format!(
+            "install quorate CHART --set-file=firstPolicy=policy.toml --set={values} \
+             --set=image.repository={},image.tag=latest --wait --timeout=3m",
+            self.repository
         )));
-    };
-
-    // As version 0.1 was deployed. All three start, though none is ready.
-    let mut earlier = objects();
-    let set = earlier.last_mut().unwrap()["spec"].as_object_mut().unwrap();
-    set.remove("updateStrategy");
-    set["template"]["spec"]["containers"][0]["image"] = json!("earlier");
-    let list = json!({"apiVersion": "v1", "kind": "List", "items": earlier});
-    fs::write(plane.at("earlier.json"), list.to_string()).unwrap();
-    run(&mut plane.kubectl("apply --filename=earlier.json"));
-    wait_new(0);
-    for (index, status) in ["True", "False", "True"].into_iter().enumerate() {
-        set_ready(index, status);
     }
 
-    run(plane.kubectl("apply --filename").arg(shipped(MANIFEST)));
-    let mut roll = plane.client(shipped("cluster/kubernetes/roll").to_str().unwrap());
-    let log = plane.at("roll.log");
-    let mut roll = Process::spawn(&mut roll, &log);
-    for count in 1..=3 {
-        // It says so only after it has tried each pod that is left.
-        let waits = format!("{count} are up to date and 2 are ready");
-        wait_until(&waits, || {
-            assert!(roll.exit_status().is_none(), "{}", read_log(&log));
-            read_log(&log).contains(&waits)
-        });
-        let new = wait_new(count);
-        assert!(new[1], "the pod that is down goes first");
-        (0..3)
-            .filter(|index| new[*index])
-            .for_each(|index| set_ready(index, "True"));
+    #[track_caller]
+    fn upgrade(&self, values: &str) {
+        let arguments = format!("upgrade quorate CHART --reuse-values --set={values}");
+        run(&mut self.plane.helm(&arguments));
     }
-    assert!(roll.wait().success(), "{}", read_log(&log));
-}
 
-#[test]
-fn the_objects_fit_each_other() {
-    let set = spec("StatefulSet", "quorate");
-    let (api, peers) = (
-        spec("Service", "quorate"),
-        spec("Service", text(&set["serviceName"])),
-    );
-    assert_eq!(set["podManagementPolicy"], "Parallel");
-    assert_eq!(peers["publishNotReadyAddresses"], true);
-
-    let pod = &set["template"]["spec"];
-    let apart = &pod["affinity"]["podAntiAffinity"];
-    let apart = &apart["requiredDuringSchedulingIgnoredDuringExecution"][0];
-    for selector in [
-        &api["selector"],
-        &peers["selector"],
-        &apart["labelSelector"]["matchLabels"],
-        &spec("PodDisruptionBudget", "quorate")["selector"]["matchLabels"],
-        &spec("NetworkPolicy", "quorate")["podSelector"]["matchLabels"],
-    ] {
-        assert_eq!(*selector, set["template"]["metadata"]["labels"]);
+    #[track_caller]
+    fn wait_rollout(&self) {
+        self.kubectl("rollout status statefulset quorate --timeout=4m");
     }
-    for port in items(&api["ports"]).chain(items(&peers["ports"])) {
-        let target = named(&pod["containers"][0]["ports"], &port["targetPort"]);
-        assert_eq!(target.unwrap()["containerPort"], port["port"]);
+
+    /// Null if there is no such pod.
+    fn pod(&self, name: &str) -> Value {
+        let pods = self.plane.get("pods");
+        let mut pods = pods["items"].as_array().unwrap().iter();
+        let pod = pods.find(|it| it["metadata"]["name"] == name);
+        pod.cloned().unwrap_or_default()
     }
-}
 
-#[test]
-fn the_pods_containers_make_a_cluster_and_pass_their_probes() {
-    let _turn = Turn::shared();
-    let (dir, ports) = (tempfile::tempdir().unwrap(), Ports::claim());
-    write_secrets(&dir.path().join("secrets"));
-    write_readable(&dir.path().join("policy"), "policy.toml", POLICY);
-    let (image, network) = (image(), Owned::new("network"));
-    run(docker().args(["network", "create", &network.name]));
+    /// Deletes a pod, which cannot come back until the host that this gives is uncordoned.
+    fn take_down(&self, pod: &str) -> String {
+        let host = self.pod(pod)["spec"]["nodeName"]
+            .as_str()
+            .unwrap()
+            .to_owned();
+        self.kubectl(&format!("cordon {host}"));
+        self.kubectl(&format!("delete pod {pod} --timeout=2m"));
+        host
+    }
 
-    let set = spec("StatefulSet", "quorate");
-    let pod = &set["template"]["spec"];
-    let container = &pod["containers"][0];
-    let probes = ["startupProbe", "livenessProbe", "readinessProbe"];
-    let probes = probes.map(|probe| &container[probe]["httpGet"]);
-    let port = named(&container["ports"], &probes[0]["port"]).unwrap();
-    let port = &port["containerPort"];
-    let start = |index: usize| {
-        let (name, owned) = (format!("quorate-{index}"), Owned::new("container"));
-        let mut command = docker();
-        command
-            .args(["run", "--detach", "--read-only", "--cap-drop=ALL"])
-            .args(["--name", &owned.name, "--network", &network.name])
-            .args(["--dns=127.0.0.1", "--network-alias"])
-            .arg(format!("{name}.{}", text(&set["serviceName"])))
-            .arg(format!("--user={}", pod["securityContext"]["runAsUser"]))
-            .arg(format!("--publish={}:{port}", ports.address(index)));
-        for variable in items(&container["env"]) {
-            let value = match variable["valueFrom"]["fieldRef"]["fieldPath"].as_str() {
-                Some("metadata.name") => &name,
-                _ => text(&variable["value"]),
-            };
-            command.arg(format!("--env={}={value}", text(&variable["name"])));
-        }
-        for mount in items(&container["volumeMounts"]) {
-            let target = text(&mount["mountPath"]);
-            let source = dir.path().join(text(&mount["name"]));
-            command.arg(match named(&pod["volumes"], &mount["name"]) {
-                Some(_) => format!("--volume={}:{target}:ro", source.display()),
-                None => format!("--volume={target}"),
+    /// Waits until a command succeeds in each pod.
+    #[track_caller]
+    fn wait_in_each(&self, command: &str) {
+        for pod in PODS {
+            wait_until(command, || {
+                let mut exec = self
+                    .plane
+                    .kubectl(&format!("exec {pod} -- quorate {command}"));
+                exec.output().unwrap().status.success()
             });
         }
-        run(command.arg(&image.name));
-        owned
-    };
-    let replicas = set["replicas"].as_u64().unwrap() as usize;
-    let containers: Vec<_> = (0..replicas).map(start).collect();
-    let api = |index| Api::at(&ports.address(index));
-    let nodes: Vec<_> = (0..replicas).map(api).collect();
-    assert_guarded_cluster(&nodes);
-
-    let [startup, liveness, readiness] = probes.map(|probe| text(&probe["path"]));
-    nodes[0].wait_probe(readiness, 200);
-    // Without a quorum a pod leaves the Service, and is not restarted.
-    for other in &containers[1..] {
-        run(docker().args(["kill", &other.name]));
     }
-    nodes[0].wait_probe(readiness, 503);
-    nodes[0].wait_probe(liveness, 200);
-    nodes[0].wait_probe(startup, 200);
+}
+
+#[test]
+fn counts_stay_exact_through_a_rotation_a_deleted_pod_and_an_upgrade() {
+    let _turn = Turn::alone();
+    let cluster = Workers::start();
+    // With no pause between pods, an update is both quicker and harsher than by default.
+    cluster.install("service.type=NodePort,minReadySeconds=0");
+    let port = &cluster.plane.get("service quorate")["spec"]["ports"][0]["nodePort"];
+    let service = cluster
+        .hosts
+        .each_ref()
+        .map(|host| Api::at(&format!("{}:{port}", host.address)));
+    assert_guarded_cluster(&service);
+
+    let before = service[0].used();
+    let admitted = Load::during(&service, |load| {
+        let tokens = json!({"stringData": {"check-token": format!("{CHECK_TOKEN}\n{NEXT_TOKEN}")}});
+        cluster.kubectl(&format!("patch secret quorate --patch={tokens}"));
+        cluster.wait_in_each(&format!("status --token={NEXT_TOKEN}"));
+        for pod in PODS {
+            assert_eq!(
+                cluster.pod(pod)["status"]["containerStatuses"][0]["restartCount"],
+                0
+            );
+        }
+
+        cluster.kubectl("exec quorate-0 -- quorate member transfer-leader quorate-0");
+        let host = cluster.take_down("quorate-0");
+        load.wait_progress();
+
+        // The update begins with the last pod, though the first is down.
+        cluster.upgrade("image.tag=next");
+        let stopping = wait_for("the update to begin", || {
+            let pod = cluster.pod("quorate-2")["metadata"].take();
+            pod["deletionTimestamp"].is_string().then_some(pod)
+        });
+        thread::sleep(HELD);
+        load.wait_progress();
+        assert_eq!(cluster.pod("quorate-2")["metadata"]["uid"], stopping["uid"]);
+
+        cluster.kubectl(&format!("uncordon {host}"));
+        cluster.wait_rollout();
+        load.wait_progress();
+        // A kept-alive connection may be closed under a caller, as its pod stops.
+        let failures = load.failures.lock();
+        assert!(
+            !failures.iter().any(|it| it.contains("no_quorum")),
+            "{failures:#?}"
+        );
+    });
+    assert_eq!(service.each_ref().map(Api::used), [before + admitted; 3]);
+    for pod in PODS {
+        let image = &cluster.pod(pod)["spec"]["containers"][0]["image"];
+        assert_eq!(*image, format!("{}:next", cluster.repository));
+    }
+}
+
+#[test]
+#[ignore = "takes about three minutes"]
+fn with_tls_a_bad_image_is_rolled_back_and_a_new_release_finds_the_counts() {
+    let _turn = Turn::alone();
+    let cluster = Workers::start();
+    let peers = PODS.map(|pod| format!("{pod}.quorate-peers"));
+    run(quorate()
+        .arg("certs")
+        .arg(cluster.plane.at("certs"))
+        .args(peers));
+    fs::remove_file(cluster.plane.at("certs/ca.key")).unwrap();
+    cluster.kubectl("create secret generic quorate-tls --from-file=certs");
+    let values =
+        "tls.existingSecret=quorate-tls,envoy.enabled=true,envoy.clientCaSecret=quorate-tls";
+    cluster.install(values);
+    let take = |pod: &str| cluster.kubectl(&format!("exec {pod} -- quorate check take"));
+    take("quorate-2");
+
+    // It stops at one pod.
+    cluster.upgrade("image.tag=absent,image.pullPolicy=Never");
+    let never = "jsonpath={.status.containerStatuses[0].state.waiting.reason}=ErrImageNeverPull";
+    wait_until("the bad image", || {
+        let wait = format!("wait pod/quorate-2 --for={never} --timeout=1s");
+        cluster
+            .plane
+            .kubectl(&wait)
+            .output()
+            .unwrap()
+            .status
+            .success()
+    });
+    take("quorate-1");
+    run(&mut cluster.plane.helm("rollback quorate"));
+    cluster.wait_rollout();
+    take("quorate-2");
+    let hooks =
+        cluster.kubectl("get events --field-selector=reason=FailedPreStopHook --output=name");
+    assert_eq!(hooks, "");
+
+    // The two that are left do not wait for the third, which will never come.
+    let host = cluster.take_down("quorate-0");
+    run(&mut cluster.plane.helm("uninstall quorate"));
+    cluster.kubectl("wait pods --all --for=delete --timeout=2m");
+    cluster.kubectl(&format!("uncordon {host}"));
+    cluster.install(values);
+    let usage = cluster.kubectl("exec quorate-0 -- quorate usage stock --json");
+    assert_eq!(
+        serde_json::from_str::<Value>(&usage).unwrap()["used"],
+        3,
+        "{usage}"
+    );
 }

@@ -9,7 +9,11 @@ pub mod support;
 mod common;
 mod control_plane;
 mod docker;
+mod host;
+mod load;
+mod workers;
 
+mod chart;
 mod compose;
 mod kubernetes;
 mod monitoring;
