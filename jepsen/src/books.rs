@@ -9,12 +9,13 @@ use fastrand::Rng;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use reqwest::Method;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::client::{Client, TIMEOUT, grants_path};
 use crate::cluster::POLL;
 use crate::history::Event;
+use crate::operator;
 use crate::testbed::Endpoints;
 use crate::workload::Workload;
 
@@ -96,9 +97,23 @@ pub struct Books {
 
 #[derive(Deserialize)]
 struct Charges {
+    #[serde(deserialize_with = "of_the_load")]
     charges: Vec<Charge>,
     next_cursor: String,
     has_more: bool,
+}
+
+impl Keys {
+    /// The operator's accounts come and go, and are judged apart.
+    fn is_of_the_load(&self) -> bool {
+        !self.account.starts_with(operator::PREFIX)
+    }
+}
+
+fn of_the_load<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Charge>, D::Error> {
+    let mut charges = Vec::<Charge>::deserialize(deserializer)?;
+    charges.retain(|it| it.keys.is_of_the_load());
+    Ok(charges)
 }
 
 type Refusal = (u16, String);
@@ -218,7 +233,8 @@ impl Books {
         for (turn, (workload, quota)) in quotas.enumerate() {
             let rows = |body: &[u8]| {
                 serde_json::Deserializer::from_slice(body)
-                    .into_iter()
+                    .into_iter::<Row>()
+                    .filter(|row| row.iter().all(|it| it.keys.is_of_the_load()))
                     .collect()
             };
             match insist(

@@ -16,6 +16,7 @@ use tokio::time::Instant;
 
 use crate::books::{Books, Grant, Page};
 use crate::fault::Fault;
+use crate::operator;
 use crate::workload::Workload;
 
 pub const FILE: &str = "history.jsonl";
@@ -226,6 +227,8 @@ pub struct End {
     pub webhooks: Vec<Webhook>,
     #[serde(default)]
     pub books: Option<Books>,
+    #[serde(default)]
+    pub operator: Option<operator::Verdict>,
 }
 
 /// One attempt to deliver a quota's event.

@@ -16,6 +16,7 @@ pub mod history;
 pub mod load;
 pub mod membership;
 pub mod nemesis;
+pub mod operator;
 pub mod planted;
 pub mod receiver;
 pub mod report;

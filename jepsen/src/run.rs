@@ -23,6 +23,7 @@ use crate::fault::Fault;
 use crate::history::{self, Answer, Digest, End, Event, Recorder, Request, Start};
 use crate::load::Load;
 use crate::nemesis::{Nemesis, Tempo};
+use crate::operator::Operator;
 use crate::testbed::{Endpoints, Testbed};
 use crate::workload::{self, MIDNIGHT_MS, PER_SEAT, Policy, Workload};
 use crate::{report, watch};
@@ -263,6 +264,10 @@ impl Trial {
         }
         let mut following = JoinSet::new();
         following.spawn(Reader::new(client.clone(), rng.fork()).follow(until));
+        let mut operating = JoinSet::new();
+        if self.workloads.contains(&Workload::Credits) && !self.policy.starts_old {
+            operating.spawn(Operator::new(client.api.clone(), rng.fork()).work(until));
+        }
         nemesis.run(&self.faults, until).await?;
         clients.join_all().await;
         let load_ended_us = recorder.now_us();
@@ -284,6 +289,12 @@ impl Trial {
         timeout(Duration::from_secs(8) + self.time / 4, closing)
             .await
             .ok();
+        let mut operator = operating.join_all().await.pop();
+        if let Some(operator) = &mut operator {
+            timeout(Duration::from_secs(8) + self.time / 4, operator.judge())
+                .await
+                .ok();
+        }
         await_webhooks(cluster).await;
         deadline += began.elapsed() + Duration::from_secs(2);
         let digests = digests(&*client.api, deadline).await;
@@ -297,6 +308,7 @@ impl Trial {
             crashes: cluster.crashes(),
             webhooks: cluster.receiver().taken(),
             books: Some(books),
+            operator: operator.map(|it| it.verdict),
         })
     }
 }

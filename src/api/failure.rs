@@ -174,6 +174,7 @@ impl From<Rejection> for Failure {
             | Rejection::StateFull
             | Rejection::LimitShareUsed(_)
             | Rejection::ShareUsed => Code::StateFull,
+            Rejection::WouldBreakBans(_) => Code::WouldBreakBans,
             Rejection::TokenExists => Code::TokenExists,
             Rejection::TooManyTokens => Code::TooManyTokens,
             Rejection::UnknownToken => Code::UnknownToken,
@@ -211,7 +212,8 @@ impl From<PathRejection> for Failure {
 
 impl From<QueryRejection> for Failure {
     fn from(rejection: QueryRejection) -> Failure {
-        Failure::invalid(rejection.body_text())
+        let text = rejection.body_text();
+        Failure::invalid(text.trim_start_matches("Failed to deserialize query string: "))
     }
 }
 

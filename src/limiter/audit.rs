@@ -107,7 +107,10 @@ impl Audit {
         let ledger = self.ledger.read()?;
         let audited = |entry: Entry| Audited {
             id: cursor(&manifest, entry.number),
-            keys: shown(&ledger, &entry.change.keys),
+            keys: shown(
+                &ledger,
+                &(entry.change.keys).under(ledger.policy(), &entry.change.credentials),
+            ),
             entry,
         };
         Ok(AuditPage {

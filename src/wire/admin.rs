@@ -181,6 +181,7 @@ pub struct Erased {
 /// What is left to say of an account that is gone.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(untagged)]
+#[expect(clippy::large_enum_variant, reason = "it is one answer")]
 pub enum Deleted {
     Account(Account),
     Erased(Erased),

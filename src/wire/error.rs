@@ -66,6 +66,7 @@ codes! {
     OpenCluster: 409 "open_cluster" "this node takes calls with no token, so an issued one would guard nothing: start the nodes with --admin-token first",
     WouldDropCounters: 409 "would_drop_counters" "the limits in `drops` would lose live counters",
     WouldOrphanAccounts: 409 "would_orphan_accounts" "accounts have a plan, or override a limit, that the policy lacks",
+    WouldBreakBans: 409 "would_break_bans" "bans go by a key whose `type` or `secret` the policy changes",
     UpgradePending: 409 "upgrade_pending" "this needs a newer format, which the members in `held_by` hold back",
     WouldLoseQuorum: 409 "would_lose_quorum" "too few of the voters that would remain are answering",
     NameTaken: 409 "name_taken" "a member with another data directory has this name",

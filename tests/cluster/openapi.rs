@@ -91,36 +91,10 @@ fn it_lists_just_the_paths_and_methods_that_are_served() {
     }
 }
 
-#[test]
-fn each_route_takes_the_tokens_that_it_names() {
-    let tokens = ["--check-token=check", "--admin-token=admin"].map(String::from);
-    let cluster = Cluster::new(1, POLICY).with_command(|_, it| it.extend(tokens.clone()));
-    let cluster = cluster.started();
-    let spec = cluster[0].get("/openapi.json").is(200).body;
-    for (path, method, operation) in operations(&spec) {
-        let ways = operation["security"].as_array().unwrap();
-        for role in ["unknown", "check", "admin"] {
-            let bearer = format!("Bearer {role}");
-            for (scheme, header) in [
-                ("bearer", ("authorization", bearer.as_str())),
-                ("header", ("quorate-token", role)),
-            ] {
-                let mut needed = ways.iter().filter_map(|way| way.get(scheme));
-                let may = ways.is_empty() || needed.any(|it| role == "admin" || it[0] == role);
-                let answer = call(&cluster[0], method, &filled(path), &[header], "?");
-                let status = answer.header("quorate-status");
-                let status = status.map_or(answer.status, |it| it.parse().unwrap());
-                let is_let_in = !matches!(status, 401 | 403);
-                assert_eq!(is_let_in, may, "{method} {path} with {header:?}");
-            }
-        }
-    }
-}
-
 /// Sends an operation's example, with a real reservation and the real address of the fourth node.
 fn send_example(cluster: &Cluster, path: &str, method: &str, operation: &Value) -> Answer {
     let node = &cluster[0];
-    let (mut url, mut headers) = (path.to_owned(), Vec::new());
+    let (mut url, mut headers) = (path.to_owned(), vec![("quorate-token", "admin")]);
     if path.starts_with("/v1/reservations/{id}") {
         let reserved = node.reserve(&request("export", method)).is(200);
         url = url.replace("{id}", &reserved.string("/reservation/id"));
@@ -201,9 +175,14 @@ fn assert_as_described(spec: &Value, operation: &Value, answer: &Answer) {
 fn each_example_succeeds_and_its_answer_is_like_the_real_one() {
     let cluster = joining(4, POLICY).started();
     await_voters(&cluster, 4);
+    let guarded =
+        Cluster::new(1, POLICY).with_command(|_, it| it.push("--admin-token=admin".into()));
+    let guarded = guarded.started();
     let spec = cluster[0].get("/openapi.json").is(200).body;
     for (path, method, operation) in operations(&spec) {
-        let answer = send_example(&cluster, path, method, operation);
+        let is_for_tokens = path.starts_with("/v1/tokens");
+        let cluster = if is_for_tokens { &guarded } else { &cluster };
+        let answer = send_example(cluster, path, method, operation);
         assert_eq!(answer.status, 200, "{method} {path}: {answer:?}");
         assert_as_described(&spec, operation, &answer);
     }

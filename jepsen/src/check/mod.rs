@@ -133,6 +133,7 @@ pub fn check(history: &History) -> Findings {
     availability::check(history, &timeline, &mut findings);
     service::check(history, &timeline, &mut findings);
     formats::check(history, &timeline, &mut findings);
+    operator(history, &mut findings);
     replicas(history, &timeline, &mut findings);
     effort(history, &mut findings);
     findings
@@ -183,6 +184,20 @@ fn neighbours(history: &History, findings: &mut Findings) {
                 "A quiet account found no room.".into(),
                 &[call],
             ),
+        }
+    }
+}
+
+/// The operator's calls are not in the history, and so come judged.
+fn operator(history: &History, findings: &mut Findings) {
+    if let Some(verdict) = &history.end.operator {
+        findings.count(
+            "accounts whose audit entries were compared",
+            verdict.audited,
+        );
+        findings.count("erased accounts that were looked for", verdict.erased);
+        for complaint in &verdict.complaints {
+            findings.violation("operator", complaint.clone(), &[]);
         }
     }
 }

@@ -123,7 +123,7 @@ async fn refund(
     let adjusting = match token.role.includes(Billing) {
         true => Adjusting::Refund,
         false if limiter.reads.counts_forever(&body.name).await? => Adjusting::OwnRefund,
-        false => return Err(Forbidden.into()),
+        false => return Err(token.lacks(&[Billing])),
     };
     adjust(&limiter, adjusting, body, &token, &caller).await
 }

@@ -47,7 +47,7 @@ pub fn routes() -> Vec<Route> {
             .gives("What changed.", placed(change))
             .with_headers(200, &["ETag"])
             .fails([InvalidPolicy, WouldDropCounters, WouldOrphanAccounts])
-            .fails([PolicyChanged, UpgradePending]),
+            .fails([WouldBreakBans, PolicyChanged, UpgradePending]),
         Route::new(Read, "GET /v1/policy/versions", list_policy_versions)
             .summary("List the policy's versions")
             .gives(

@@ -63,10 +63,19 @@ impl Ledger {
         let stored = self.bans.table.get(&keys.pairs);
         let old = stored.filter(|it| now < it.expires_at).cloned();
         let new = terms.map(|(ttl_ms, note)| Ban {
-            created_at: old.as_ref().map_or(now, |it| it.created_at),
+            created_at: now,
             expires_at: ttl_ms.map_or(Time::NEVER, |it| now.plus(it)),
             note: note.clone(),
         });
+        // A repeat changes nothing.
+        let is_same = |it: &Ban| {
+            (old.iter()).any(|old| (old.expires_at, &old.note) == (it.expires_at, &it.note))
+        };
+        let new = if new.as_ref().is_some_and(is_same) {
+            old.clone()
+        } else {
+            new
+        };
         let ban = new.clone().or(old.clone()).ok_or(Rejection::UnknownBan)?;
         if !self.bans.has_room_for(&keys.pairs) {
             return Err(Rejection::TooManyBanShapes);

@@ -44,6 +44,7 @@ impl Ledger {
             subject,
             name: name.into(),
             keys: Keys::of_pairs(&keys.pairs),
+            credentials: keys.credentials(self.policy()),
             values: values.map(|it| it.map(bounded)),
         });
     }
@@ -56,6 +57,11 @@ impl Ledger {
     ) -> Result<Outcome, Rejection> {
         if edit.replaces != self.policy_version {
             return Err(Rejection::Outdated);
+        } else if text.as_str() == self.policy().text {
+            return Ok(Outcome::PolicySet(
+                self.policy().clone(),
+                self.policy_version,
+            ));
         }
         let value = |ledger: &Ledger, side: usize| {
             ledger.versions.iter().next().map(|it| Value::Policy {
@@ -106,7 +112,8 @@ impl Ledger {
                     Adjustment::Import { .. } => (Action::Import, None),
                 };
                 let (before, after) = (usage.map(|it| counter(&it, None)), &adjusted.usage);
-                if action != Action::Import || before != Some(counter(after, None)) {
+                let has_moved = action != Action::Import && adjusted.units > 0;
+                if has_moved || before != Some(counter(after, None)) {
                     let limit = &after.policy.limits[after.standing.limit];
                     let own = Keys::of_counter(limit, &after.standing.key);
                     let is_kept = |name: &str| name == ACCOUNT_KEY || own.get(name).is_some();

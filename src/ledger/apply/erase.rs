@@ -73,6 +73,7 @@ impl Ledger {
         if has_removed {
             self.store_account(id, None)?;
         }
+        self.forget_kept(&KeptId::Account(id.clone()));
         self.next_id += 1;
         let erasing = Erasing {
             serial: self.next_id,
@@ -153,7 +154,6 @@ impl Ledger {
             return;
         };
         self.settings.billing.remove(id);
-        self.forget_kept(&KeptId::Account(id.clone()));
         (self.largest).retain(|it| it.1.get(ACCOUNT_KEY) != Some(id));
         let (subject, at) = (self.subject(id), self.stamp.now);
         let reach = Reach([
@@ -176,6 +176,7 @@ impl Ledger {
                 subject: Some(subject),
                 name: Arc::default(),
                 keys: Keys::default(),
+                credentials: Box::default(),
                 values: [None, None],
             });
         }
@@ -185,11 +186,13 @@ impl Ledger {
     /// Follows an entry. A step names its account even if it is a late copy, and does nothing.
     pub(super) fn note_erasing_entry(&mut self, index: u64, batch: &Batch) {
         let progress = &mut self.erasures.progress;
-        if batch.commands().any(|command| match command {
-            Command::Erase(Erase::Finish(_)) => true,
-            Command::Erase(_) => progress.pending.is_empty(),
-            _ => false,
-        }) {
+        if std::mem::take(&mut self.names_erased)
+            || batch.commands().any(|command| match command {
+                Command::Erase(Erase::Finish(_)) => true,
+                Command::Erase(_) => progress.pending.is_empty(),
+                _ => false,
+            })
+        {
             progress.log_index = index;
         }
     }

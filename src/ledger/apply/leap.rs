@@ -126,7 +126,7 @@ impl Ledger {
 
         self.journal.turn_back(now);
         self.trail.manifest.turn_back(now);
-        self.turn_back_bans(turn);
+        self.turn_back_operations(turn);
         self.turn_back_edits_and_quotas(turn);
         self.turn_back_accounts(&mut kept, now);
         self.turn_back_lending(now);
@@ -211,8 +211,8 @@ impl Ledger {
         }
     }
 
-    /// A ban that was made during the leap lasts as long as was asked.
-    fn turn_back_bans(&mut self, turn: Turn) {
+    /// Gives bans, erasures and changes of members their real times. A ban lasts as long as was asked.
+    fn turn_back_operations(&mut self, turn: Turn) {
         let is_new = |ban: &Ban| ban.created_at > turn.now;
         self.bans.table.edit_where(is_new, |_, ban| {
             let back_ms = ban.created_at.since(turn.real(ban.created_at));

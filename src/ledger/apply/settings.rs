@@ -63,12 +63,20 @@ impl Ledger {
             .then_some(Rejection::WouldOrphan(orphaned))
     }
 
+    /// Refuses a policy under which some ban would silently match nobody, or show a credential.
+    pub fn check_bans_under(&self, new: &Policy) -> Result<(), Rejection> {
+        let is_changed = |name: &&String| !self.policy().key(name).stores_like(new.key(name));
+        let changed = self.bans.names().find(is_changed);
+        changed.map_or(Ok(()), |name| Err(Rejection::WouldBreakBans(name.clone())))
+    }
+
     pub(super) fn set_policy(
         &mut self,
         new: &Arc<Policy>,
         force: bool,
         by: Option<&Arc<str>>,
     ) -> Result<Outcome, Rejection> {
+        self.check_bans_under(new)?;
         if let Some(harm) = self.harm_by(new).filter(|_| !force) {
             return Err(harm);
         }

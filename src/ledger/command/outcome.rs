@@ -327,6 +327,10 @@ pub enum Rejection {
     WouldDrop(Vec<(Arc<str>, usize)>),
     #[error("the policy lacks {}; move those accounts first, or apply it with force", orphans(.0))]
     WouldOrphan(Vec<(Named, usize)>),
+    #[error(
+        "the policy changes how the key {0:?} is stored or shown, and bans go by it; lift those first, and make them again afterwards"
+    )]
+    WouldBreakBans(String),
     #[error("name: an issued token has this name; revoke it first, or pick another")]
     TokenExists,
     #[error("the cluster has as many issued tokens as it may; delete those that have expired")]

@@ -4,7 +4,7 @@ use crate::env::landmark;
 use crate::ledger::counter::Counter;
 use crate::ledger::value::terms::Shape;
 use crate::ledger::{Admitted, Demand, Incarnation, Ledger, Report, Spend, Time};
-use crate::policy::Algorithm;
+use crate::policy::{ACCOUNT_KEY, Algorithm};
 
 /// A counter is kept this long past its end, so that a report still finds what it adds to. An older
 /// admission is counted as if it had been made this long ago.
@@ -30,6 +30,14 @@ impl Ledger {
                 continue;
             };
             let key = admitted.counter.key.clone();
+            let position = rules.policy.limits[index]
+                .per
+                .iter()
+                .position(|it| it == ACCOUNT_KEY);
+            let own = position.and_then(|it| key.parts().nth(it));
+            if self.drops_as_erased(own, admitted.spend.at) {
+                continue;
+            }
             let account = match &admitted.account {
                 Some(id) => self.account(id),
                 None => self.access(index).account_in(&key),
@@ -45,7 +53,10 @@ impl Ledger {
                 self.count(&demand, admitted, stopped_by);
             }
         }
-        if let Some(keys) = &report.grower {
+        let earliest = || report.admitted.iter().map(|it| it.spend.at).min();
+        if let Some(keys) = &report.grower
+            && !self.drops_as_erased(keys.get(ACCOUNT_KEY), earliest().unwrap_or_default())
+        {
             self.note_grower(keys.clone());
         }
         self.lending
@@ -66,7 +77,10 @@ impl Ledger {
             Counter::Bucket(bucket) if stopped_by < bucket.at => {}
             _ => counter.count(demand, spend),
         });
-        self.note_owner(demand, admitted.account.as_deref());
+        let owner = admitted.account.as_deref();
+        if !self.drops_as_erased(owner, admitted.spend.at) {
+            self.note_owner(demand, owner);
+        }
     }
 
     /// A holder that had stopped by this time has admitted nothing that counts at `now`.

@@ -28,6 +28,8 @@ pub struct Change {
     /// Of a limit, a token or a member.
     pub name: Arc<str>,
     pub keys: Keys,
+    /// The names of the keys that were sealed when it was made.
+    pub credentials: Box<[Box<str>]>,
     /// Before and after.
     pub values: [Option<Value>; 2],
 }
@@ -72,7 +74,7 @@ impl Line for Change {
     }
 
     fn erase(&mut self) {
-        (self.name, self.keys, self.values) = Default::default();
+        (self.name, self.keys, self.credentials, self.values) = Default::default();
     }
 }
 

@@ -35,9 +35,9 @@ impl Bans {
         self.shapes.is_empty()
     }
 
-    /// Whether any ban has a key of this name.
-    pub fn go_by(&self, name: &str) -> bool {
-        self.shapes.keys().flatten().any(|it| it == name)
+    /// The names of the keys that bans have, some of them more than once.
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.shapes.keys().flatten()
     }
 
     /// Whether the keys include all those of some ban.

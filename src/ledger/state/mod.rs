@@ -89,6 +89,8 @@ pub struct Ledger {
     pub(super) writes: u64,
     /// Whether a decision in this batch has been weighed for `largest`.
     pub(super) has_noted_grower: bool,
+    /// Whether a report in this batch has named an account that was erased.
+    pub(super) names_erased: bool,
     pub(super) discarded: Discarded,
     /// Those of this batch so far.
     pub(super) charges: Vec<Charge>,
@@ -229,6 +231,15 @@ impl Ledger {
         Some(self.erasures.done.get(&self.subject(id))?.at)
     }
 
+    /// For a holder's late report: whether the account has been erased since `at`. If so, this entry
+    /// too must leave the disks.
+    pub(super) fn drops_as_erased(&mut self, account: Option<&str>, at: Time) -> bool {
+        let account = account.filter(|_| self.erased_index() > 0);
+        let is_erased = account.is_some_and(|id| self.erased_at(id) > Some(at));
+        self.names_erased |= is_erased;
+        is_erased
+    }
+
     /// The keyed hash that stands for an account in the audit trail.
     pub fn subject(&self, id: &str) -> Digest {
         erasures::subject(self.salt(), id)
@@ -243,9 +254,7 @@ impl Ledger {
         if !self.policy().journal().is_enabled {
             return self.journal.lack(charge.at);
         }
-        let names = charge.keys.iter().map(|it| it.0);
-        let sealed = names.filter(|name| self.policy().key(name).is_sealed);
-        charge.credentials = sealed.map(Box::from).collect();
+        charge.credentials = charge.keys.credentials(self.policy());
         self.charges.push(charge);
     }
 

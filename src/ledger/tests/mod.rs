@@ -11,6 +11,7 @@ mod journal;
 mod leaps;
 mod metering;
 mod model;
+mod operating;
 mod parts;
 mod quotas;
 mod rates;

@@ -109,10 +109,7 @@ impl Charge {
 
     /// Its keys, without the credentials that `policy` would no longer hide.
     pub fn keys_under(&self, policy: &Policy) -> Keys {
-        self.keys.clone().only(|name| {
-            let rule = policy.key(name);
-            rule.is_sealed || rule.secret || !self.credentials.iter().any(|it| **it == *name)
-        })
+        self.keys.under(policy, &self.credentials)
     }
 }
 

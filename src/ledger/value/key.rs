@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use smallvec::SmallVec;
 
 use super::tenant::Size;
-use crate::policy::Limit;
+use crate::policy::{Limit, Policy};
 
 /// Beside its keys, this names a counter with a window that requests state.
 pub const WINDOW_KEY: &str = "window_ms";
@@ -215,6 +215,21 @@ impl Keys {
             .cloned()
             .collect();
         Keys::new(self.iter().filter(|pair| is_kept(pair.0)), exempt)
+    }
+
+    /// The names of those that `policy` seals.
+    pub fn credentials(&self, policy: &Policy) -> Box<[Box<str>]> {
+        let names = self.iter().map(|it| it.0);
+        let sealed = names.filter(|name| policy.key(name).is_sealed);
+        sealed.map(Box::from).collect()
+    }
+
+    /// Without those of the `credentials` that `policy` would no longer hide.
+    pub fn under(&self, policy: &Policy, credentials: &[Box<str>]) -> Keys {
+        self.clone().only(|name| {
+            let rule = policy.key(name);
+            rule.is_sealed || rule.secret || !credentials.iter().any(|it| **it == *name)
+        })
     }
 
     pub fn exempts_any(&self, names: &[String]) -> bool {

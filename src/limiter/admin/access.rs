@@ -13,9 +13,9 @@ use crate::ledger::{Ban, Command, IssuedToken, Keys, Outcome, Place, Rejection, 
 use crate::limiter::Error;
 use crate::limiter::bounds::{in_range, label, short_text};
 use crate::limiter::handle::{deadline, unexpected};
-use crate::limiter::keys::read_keys;
+use crate::limiter::keys::{is_counted_by, read_keys};
 use crate::limiter::read::{Page, tie_break};
-use crate::policy::Policy;
+use crate::policy::{Policy, closest};
 use crate::wire::{self, BanBody, MAX_BAN_MS, Role, TOKEN_PREFIX, TokenBody};
 
 const MAX_NAME_BYTES: usize = 64;
@@ -59,6 +59,24 @@ fn read_operations(
         return Ok(names?.into_iter().collect());
     };
     Err(Error::Invalid(format!("operations: {fault}")))
+}
+
+/// A ban may have a key that the policy does not name, but a misspelt secret would be stored as it is.
+fn check_spelling(policy: &Policy, keys: &Keys) -> Result<(), Error> {
+    let all = Vec::from_iter(0..policy.limits.len());
+    let is_known =
+        |name: &str| is_counted_by(policy, &all, name) || policy.key_rules().any(|it| it.0 == name);
+    for (name, _) in keys.iter().filter(|it| !is_known(it.0)) {
+        let hidden = policy
+            .key_rules()
+            .filter(|it| it.1.secret || it.1.is_sealed);
+        if let Some(meant) = closest(name, hidden.map(|it| it.0)) {
+            let message =
+                format!("keys.{name}: the policy has no such key; did you mean {meant:?}?");
+            return Err(Error::Invalid(message));
+        }
+    }
+    Ok(())
 }
 
 impl Admin {
@@ -140,6 +158,9 @@ impl Admin {
         self.ledger.catch_up(deadline()).await?;
         self.ledger.require_metering("a ban")?;
         let keys = read_keys(&*self.ledger.read()?, &keys.0, &[], true)?;
+        if terms.is_some() {
+            check_spelling(self.ledger.read()?.policy(), &keys)?;
+        }
         let command = Command::SetBan {
             by: by.into(),
             keys: keys.clone(),

@@ -50,9 +50,12 @@ impl Admin {
         self.ledger.submit(intend, deadline()).await?;
         let result = consensus.change(change).await?;
         let now = consensus.members();
-        // A replacement that fails may have removed the old member.
         let has_changed = match result {
-            Ok(changed) => changed,
+            // A node may hear of its own removal before its log shows it.
+            Ok(true) if action == Action::RemoveMember => true,
+            // After a retry, the leader says that it has changed what may have been so already.
+            Ok(changed) => changed && has_happened(&intended, &now),
+            // A replacement that fails may have removed the old member.
             Err(_) => action == Action::ReplaceMember && has_happened(&intended, &now),
         };
         let conclude = MemberStep::Conclude(intended.id, has_changed.then_some(now));

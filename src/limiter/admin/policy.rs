@@ -153,6 +153,7 @@ impl Admin {
         });
         let (orphans, new) = checked.await??;
         self.ledger.check_policy(&new)?;
+        self.ledger.read()?.check_bans_under(&new)?;
         let mut warnings = Vec::from_iter(new.warnings.0.iter().map(ToString::to_string));
         let size = self.ledger.read()?.size();
         for (cap, most, used) in [

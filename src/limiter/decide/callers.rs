@@ -21,17 +21,6 @@ impl Decisions {
         Ok(token.filter(|it| now.latest < it.expires_at).cloned())
     }
 
-    /// For a token that this node does not know, and that another may just have issued.
-    pub async fn catch_up(&self) -> Result<(), Error> {
-        self.ledger.consensus.catch_up(deadline()).await?;
-        Ok(())
-    }
-
-    /// As far as this node knows, with or without a quorum.
-    pub fn has_issued_tokens(&self) -> bool {
-        !self.ledger.consensus.ledger().tokens().is_empty()
-    }
-
     pub fn has_bans(&self) -> bool {
         self.ledger.consensus.ledger().has_bans()
     }
@@ -41,7 +30,7 @@ impl Decisions {
         if let Ok(operation) = self.ledger.read()?.operation_of(id) {
             return Ok(operation);
         }
-        self.catch_up().await?;
+        self.ledger.consensus.catch_up(deadline()).await?;
         Ok(self.ledger.read()?.operation_of(id)?)
     }
 }

@@ -12,6 +12,7 @@ mod meters;
 mod request;
 mod settle;
 mod wait;
+mod waiter;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,6 +26,7 @@ pub use self::metering::Metering;
 pub use self::request::{Charging, Part, Request};
 pub use self::settle::Settling;
 pub(super) use self::wait::fits_as_reservations_end;
+use self::waiter::Waiter;
 use super::Error;
 use super::handle::{LedgerHandle, PATIENCE, unexpected};
 use super::overview::Activity;
@@ -49,7 +51,7 @@ pub struct Decisions {
 enum Begun {
     Decided(Decision),
     Ask(Tenant, ResolvedRequest, Tentative),
-    Wait(ResolvedRequest, Duration),
+    Wait(ResolvedRequest, Waiter, Duration),
     /// The node is short of CPU.
     Queued(Turn),
 }
@@ -98,7 +100,9 @@ impl Decisions {
             let begun = self.ledger.proven().and_then(|(ledger, now)| {
                 let asked = read(ledger.policy())?;
                 let (mut request, wait_ms) = asked.resolve(&ledger)?;
-                is_banned = ledger.has_bans() && asked.is_banned(&ledger, now.earliest);
+                is_banned = ledger.has_bans()
+                    && (asked.bannable_keys(&ledger).iter())
+                        .any(|it| ledger.is_banned(it, now.earliest));
                 // What may be work that is done is charged first.
                 if is_banned && !(request.may_be_late && asked.follows_probe(&ledger)) {
                     return Err(Rejection::Banned.into());
@@ -114,7 +118,11 @@ impl Decisions {
                 is_dry = request.parts().all(|part| part.dry_run);
                 // A dry run says what would happen now; waiting would only hold up real requests.
                 if wait_ms > 0 && !is_dry {
-                    return Ok(Begun::Wait(request, Duration::from_millis(wait_ms)));
+                    let waiter = Waiter {
+                        keys: asked.bannable_keys(&ledger).into_vec(),
+                        since: now.earliest,
+                    };
+                    return Ok(Begun::Wait(request, waiter, Duration::from_millis(wait_ms)));
                 }
                 Ok(match self.reporter.decide(&ledger, &mut request, now)? {
                     Step::Decided(decision) => Begun::Decided(decision),
@@ -129,9 +137,9 @@ impl Decisions {
                 Ok(Begun::Ask(tenant, request, tentative)) => {
                     Box::pin(self.ask(tenant, request, tentative, deadline)).await
                 }
-                Ok(Begun::Wait(request, wait)) => {
+                Ok(Begun::Wait(request, waiter, wait)) => {
                     deadline = started + wait + PATIENCE;
-                    Box::pin(self.decide_by(request, started + wait)).await
+                    Box::pin(self.decide_by(request, waiter, started + wait)).await
                 }
                 Ok(Begun::Queued(turn)) => {
                     turn.wait().await?;

@@ -6,11 +6,11 @@ use smallvec::SmallVec;
 use super::idempotency::Retry;
 use super::metering::Metering;
 use crate::env::random;
-use crate::ledger::{Ledger, ReservationId, Reserve, ResolvedPart, ResolvedRequest, Stated, Time};
+use crate::ledger::{Keys, Ledger, ReservationId, Reserve, ResolvedPart, ResolvedRequest, Stated};
 use crate::limiter::Error;
 use crate::limiter::bounds::{count, in_range, ttl_ms};
 use crate::limiter::keys::{is_counted_by, read_keys};
-use crate::policy::{ACCOUNT_KEY, Kind, MAX_WAIT_MS, Operation};
+use crate::policy::{Kind, MAX_WAIT_MS, Operation};
 
 /// A check or a reserve, from any front end. It borrows from the policy, and from the call.
 #[derive(Default)]
@@ -133,18 +133,16 @@ impl<'policy, 'call> Request<'policy, 'call> {
         Ok((request, wait_ms))
     }
 
-    /// By any of its keys, whether a limit counts by them or not. A record is work that is done, and never is.
-    pub(in crate::limiter) fn is_banned(&self, ledger: &Ledger, now: Time) -> bool {
-        let matters = |pair: &&(String, String)| {
-            // No ban has a value that its key does not take.
-            (pair.0 == ACCOUNT_KEY || ledger.bans().go_by(&pair.0))
-                && read_keys(ledger, &[], [*pair], false).is_ok()
+    /// For each part, all the keys that a ban could go by, whether a limit counts by them or not. A
+    /// record is work that is done, and has none.
+    pub(super) fn bannable_keys(&self, ledger: &Ledger) -> SmallVec<[Keys; 1]> {
+        // No ban has a value that its key does not take.
+        let is_valid = |pair: &&(String, String)| read_keys(ledger, &[], [*pair], false).is_ok();
+        let keys = |part: &Part| {
+            read_keys(ledger, self.keys, part.found.iter().filter(is_valid), false).ok()
         };
-        let is_banned = |part: &Part| {
-            let keys = read_keys(ledger, self.keys, part.found.iter().filter(matters), false);
-            keys.is_ok_and(|keys| ledger.is_banned(&keys, now))
-        };
-        self.metering.record.is_none() && self.parts.iter().any(is_banned)
+        let parts = self.parts.iter().filter(|_| self.metering.record.is_none());
+        parts.filter_map(keys).collect()
     }
 
     /// Whether it states a cost for a limit that callers charge afterwards.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::lines::Ticket;
+use super::waiter::Waiter;
 use super::{Decisions, tenant};
 use crate::burst::Step;
 use crate::env::clock::{Instant, sleep, timeout_at};
@@ -34,6 +35,7 @@ impl Decisions {
     pub(super) async fn decide_by(
         &self,
         request: ResolvedRequest,
+        waiter: Waiter,
         until: Instant,
     ) -> Result<Decision, Error> {
         let mut ticket: Option<Ticket> = None;
@@ -41,6 +43,9 @@ impl Decisions {
         let mut applied = self.ledger.consensus.applied();
         loop {
             applied.mark_unchanged();
+            if waiter.is_banned(self.ledger.proven()?) {
+                return Err(Rejection::Banned.into());
+            }
             let wait_ms = match self.outlook(&request, until, ticket.is_some())? {
                 Outlook::Wait { .. } if self.ledger.is_closing() => {
                     return Err(Error::ShuttingDown);

@@ -19,6 +19,9 @@ CODES = {
     "invalid_policy",
     "behind_history",
     "count_too_large",
+    "banned",
+    "foreign_cursor",
+    "policy_changed",
 }
 
 # Of `invalid_request`.
@@ -36,6 +39,8 @@ MESSAGES = [
     r"(?s)^keys\..*: longer than 1024 bytes",
     r"(?s)^(labels|id|note)\b.*: longer than 256 bytes",
     r"^the policy is empty",
+    r"(?s)^keys\..*: the policy has no such key",
+    r"^name: `\w+` stands for other callers",
     # State, the time, and the zones that exist.
     r"^cursor: not one that a page gave",
     r"^overrides\.\S+: `per_seat` is missing",
@@ -51,6 +56,8 @@ MESSAGES = [
     r"^(to|expires_at): must be after",
     r"^give (ttl_ms, units or amounts|the key `account`)",
     r"^scheduled: ",
+    r"^keys: give at least one",
+    r"^operations: (only a check token|longer than)",
     r"`min` \(\d+\) is more than `max`",
 ]
 

@@ -129,9 +129,24 @@ def account(case: Case, body: Fields) -> None:
         }
 
 
+def ban(case: Case, body: Fields) -> None:
+    """Bans nobody whom the other requests name."""
+    if body:
+        body["keys"] = {"account": "banned"}
+    elif case.method.upper() == "DELETE":
+        case.query = {"account": "banned"}
+
+
+def audit(case: Case, body: Fields) -> None:
+    case.query.pop("after", None)
+
+
 def policy(case: Case, body: Fields) -> None:
     if isinstance(case.body, str):
         case.body = in_turn(case, "policy", POLICIES)
+        case.headers.pop("If-Match", None)
+    if "version" in case.path_parameters:
+        case.path_parameters["version"] = 1
 
 
 def gateway(case: Case, body: Fields) -> None:
@@ -163,6 +178,8 @@ BY_TAG: dict[str, Callable[[Case, Fields], None]] = {
     "grants": grant,
     "billing": billing,
     "accounts": account,
+    "bans": ban,
+    "audit": audit,
     "policy": policy,
     "gateways": gateway,
     "members": member,
