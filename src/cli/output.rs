@@ -190,6 +190,15 @@ pub fn show_value(value: &Value) -> String {
         .map_or_else(|| value.to_string(), str::to_owned)
 }
 
+/// For a value that would push the rest of its line out of sight.
+pub fn shorten(mut text: String) -> String {
+    const MAX_CHARS: usize = 60;
+    if let Some((end, _)) = text.char_indices().nth(MAX_CHARS) {
+        text.replace_range(end.., "...");
+    }
+    text
+}
+
 /// Keys as the commands take them.
 pub fn show_keys(keys: &Keys) -> String {
     or_blank((!keys.0.is_empty()).then(|| key_pairs(keys)))

@@ -10,13 +10,11 @@ use serde_json::value::RawValue;
 
 use super::feed::{self, Feed, Page, Place};
 use crate::cli::flags::connection::Connection;
-use crate::cli::output::{BLANK, show_value};
+use crate::cli::output::{BLANK, shorten, show_value};
 use crate::client::{self, Transport};
 use crate::wire::{Audit, AuditEntry};
 
 const ENTRIES_IN_PAGE: u16 = 1000;
-/// A longer value is cut in a table.
-const MAX_VALUE_CHARS: usize = 60;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -79,10 +77,7 @@ fn change(entry: &AuditEntry) -> String {
         if text.is_empty() && entry.action == "policy.set" {
             text += "present";
         }
-        if let Some((end, _)) = text.char_indices().nth(MAX_VALUE_CHARS) {
-            text.replace_range(end.., "...");
-        }
-        text
+        shorten(text)
     };
     let fields = BTreeSet::from_iter(before.keys().chain(after.keys())).into_iter();
     let changed = fields.filter(|field| before.get(*field) != after.get(*field));

@@ -6,7 +6,9 @@ use bytesize::ByteSize;
 
 use crate::cli::failure::exit_code;
 use crate::cli::flags::connection::Connection;
-use crate::cli::output::{BAD, GOOD, clean, counted, fields, key_pairs, or_blank, paint, table};
+use crate::cli::output::{
+    BAD, GOOD, clean, counted, fields, key_pairs, or_blank, paint, shorten, table,
+};
 use crate::wire::{Bearer, Format, Holding, Journal, Leap, Member, Notify, Records, Status};
 
 pub async fn run(connection: &Connection) -> anyhow::Result<ExitCode> {
@@ -38,7 +40,8 @@ fn describe(status: &Status) -> String {
     } = &status.records;
     let size = format!("{} of at most {}", ByteSize(*bytes), ByteSize(*max_bytes));
     details.extend((*max_bytes > 0).then_some(("Size", size)));
-    details.extend(largest.iter().map(|it| ("Holds most", holding(it))));
+    let largest = largest.iter().filter(|it| it.percent > 0);
+    details.extend(largest.map(|it| ("Holds most", holding(it))));
     details.extend(status.journal.iter().map(|it| ("Journal", journal(it))));
     let format = |it| ("Format", format(it, &status.members));
     details.extend(status.format.iter().map(format));
@@ -168,7 +171,8 @@ fn webhooks(notify: &Notify) -> String {
 }
 
 fn holding(it: &Holding) -> String {
-    let (name, records) = (key_pairs(&it.keys), counted(it.records as usize, "record"));
+    let name = shorten(key_pairs(&it.keys));
+    let records = counted(it.records as usize, "record");
     let (tag, bytes, percent) = (&it.tag, ByteSize(it.bytes), it.percent);
     let limit = it.limit.iter().map(|name| format!("{name}'s "));
     let cap = String::from_iter(limit) + &it.cap;

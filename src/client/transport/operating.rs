@@ -7,8 +7,8 @@ use serde::de::DeserializeOwned;
 use super::routes::{Answer, BULK_TIMEOUT, Page, with_keys};
 use super::{Error, Reply, Request, Transport};
 use crate::wire::{
-    Accounts, Ban, BanBody, Bans, Erased, Keys, PolicyChange, PolicyVersions, Token, TokenBody,
-    Tokens,
+    Accounts, Ban, BanBody, Bans, Code, Erased, Keys, PolicyChange, PolicyVersions, Token,
+    TokenBody, Tokens,
 };
 
 fn bulk<'a>(method: Method, path: &[&'a str]) -> Request<'a> {
@@ -41,6 +41,18 @@ impl Transport {
     pub async fn policy_versions(&self) -> Result<Answer<PolicyVersions>, Error> {
         self.fetch(bulk(Method::GET, &["v1", "policy", "versions"]))
             .await
+    }
+
+    /// Fails unless every member knows `If-Match` and `erase`. A node of version 0.1 would ignore
+    /// them, and carry out the rest of the call.
+    pub async fn require_operating(&self) -> Result<(), Error> {
+        match self.policy_versions().await {
+            Err(error) if error.is(Code::NotFound) => Err(Error::invalid(format!(
+                "{} runs a version that is too old for this; upgrade the cluster first",
+                self.url()
+            ))),
+            answer => answer.map(drop),
+        }
     }
 
     /// Also gives the version that then runs.

@@ -1,11 +1,14 @@
 //! `quorate token`, `audit` and `ban`, and the list and the erasure of accounts.
 
-use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::sync::mpsc;
+use std::{fs, thread};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::{POLICY, Run, command_at, run, run_at};
+use super::{POLICY, Run, command, command_at, run, run_at, write};
 use crate::support::cluster::Cluster;
 use crate::support::node::Node;
 use crate::support::process::{Process, read_log};
@@ -223,4 +226,38 @@ fn an_account_is_erased_only_with_yes() {
         quorate(line).exits(0).never_says("acme");
     }
     quorate("audit").prints("account.erase");
+}
+
+#[test]
+fn a_node_that_would_ignore_if_match_or_erase_is_sent_neither() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (address, (seen, requests)) = (listener.local_addr().unwrap(), mpsc::channel());
+    // It answers as version 0.1 does to a route that it lacks.
+    thread::spawn(move || {
+        for stream in listener.incoming().take(2) {
+            let mut stream = stream.unwrap();
+            let lines = BufReader::new(&stream).lines().map(Result::unwrap);
+            let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+            seen.send(head[0].clone()).unwrap();
+            let body =
+                r#"{"request_id":"r","error":{"code":"not_found","message":"no such route"}}"#;
+            write!(
+                stream,
+                "HTTP/1.1 404 Not Found\r\nconnection: close\r\n\r\n{body}"
+            )
+            .unwrap();
+        }
+    });
+    let dir = tempfile::tempdir().unwrap();
+    let apply = format!(
+        "policy apply {} --if-match 1",
+        write(dir.path(), "p", POLICY)
+    );
+    for line in [&apply, "account delete acme --erase --yes"] {
+        run(&mut command(&format!("{line} --url {address}")))
+            .exits(1)
+            .complains("too old");
+        let asked = Vec::from_iter(requests.try_iter());
+        assert_eq!(asked, ["GET /v1/policy/versions HTTP/1.1"]);
+    }
 }

@@ -188,7 +188,7 @@ fn rollback_applies_an_earlier_text_as_a_new_version() {
     policy("rollback").exits(1).complains("no earlier policy");
     let raised = POLICY.replace("limit = 2,", "limit = 20,");
     let renamed = raised.replace("units", "credits");
-    for text in [&raised, &renamed] {
+    for text in [&raised, &renamed, &renamed] {
         cluster[0].send("PUT", "/v1/policy", text.clone()).is(200);
     }
     policy("versions")

@@ -51,3 +51,22 @@ fn completions_name_the_commands_and_their_flags() {
         script.exits(0).prints("transfer-leader").prints("data-dir");
     }
 }
+
+#[test]
+fn only_a_holder_of_some_share_is_named_and_a_long_key_is_cut() {
+    let policy =
+        "limits.a = { kind = 'quota', limit = 9, period = 'forever', per = ['account', 'user'] }
+        operations.op.limits = ['a']
+        state.max_records = 1000";
+    let cluster = Cluster::start(1, policy);
+    let long = "k".repeat(600);
+    for (account, users) in [(&*long, 50), ("small", 2)] {
+        for user in 0..users {
+            let body = json!({"operation": "op", "keys": {"account": account, "user": user}});
+            cluster[0].check(&body).is(200);
+        }
+    }
+    run_at(&cluster[0], "status")
+        .prints(&format!("Holds most account={}... (tag ", &long[..52]))
+        .never_says("small");
+}

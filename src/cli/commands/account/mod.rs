@@ -56,7 +56,7 @@ enum Action {
     Delete {
         /// The value of the key `account`
         id: String,
-        /// Also remove its counters, grants, reservations, stored results and charges, for good
+        /// Also remove its counters, grants, bans, reservations, stored results and charges, for good
         #[arg(long)]
         erase: bool,
         /// Erase it without asking
@@ -158,10 +158,14 @@ async fn erase(
     yes: bool,
 ) -> anyhow::Result<()> {
     let shown = clean(id);
+    client
+        .require_operating()
+        .await
+        .context("nothing was erased")?;
     if !yes {
         note(&format!(
-            "This erases {shown} for good, with its counters, grants, reservations, stored results and charges.\n\
-             What it has used can no longer be billed or exported."
+            "This erases {shown} for good, with its counters, grants, bans, reservations, stored results and charges.\n\
+             What it has used can no longer be billed or exported, and a later request with this id starts with full quotas."
         ));
         ensure!(is_confirmed()?, "nothing was erased; add --yes to go ahead");
     }

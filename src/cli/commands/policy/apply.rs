@@ -39,6 +39,12 @@ pub async fn apply(
         dry_run,
         if_match,
     } = terms;
+    if if_match.is_some() {
+        client
+            .require_operating()
+            .await
+            .context("nothing was applied")?;
+    }
     let (change, version) = match client.put_policy(text, if_match, force, dry_run).await {
         // The refusal lists the harm, but not the changes that cause it.
         Err(error)
@@ -78,7 +84,8 @@ pub async fn rollback(
 ) -> anyhow::Result<()> {
     let client = connection.client()?;
     let kept = client.policy_versions().await?.value.versions;
-    let version = version.or(kept.get(1).map(|it| it.version));
+    let other = kept.iter().find(|it| it.hash != kept[0].hash);
+    let version = version.or(other.map(|it| it.version));
     let version = version.context("the cluster keeps no earlier policy to go back to")?;
     let text = client.policy_at(version).await;
     let text = text.with_context(|| format!("cannot go back to version {version}"))?;

@@ -65,7 +65,7 @@ enum Action {
     Versions,
     /// Apply an earlier policy again, as a new version
     Rollback {
-        /// One that `versions` lists [default: the one before the running one]
+        /// One that `versions` lists [default: the last whose text is not the running one's]
         #[arg(id = "earlier", value_name = "VERSION")]
         version: Option<u64>,
         #[command(flatten)]
