@@ -128,8 +128,8 @@ async fn handle(
         "panic" => std::panic::resume_unwind(Box::new(())),
         "seven" => Extension(Settlement::ConfirmUnits(7)).into_response(),
         "thousand" => (Extension(Settlement::ConfirmUnits(1000)), "the goods").into_response(),
-        "tokens" => {
-            Extension(Settlement::ConfirmAmounts([("tokens".into(), 9)].into())).into_response()
+        "tokens" | "tokns" => {
+            Extension(Settlement::ConfirmAmounts([(ending, 9)].into())).into_response()
         }
         "free" => Extension(Settlement::ReleaseWithoutStrike).into_response(),
         "moved" => (StatusCode::SEE_OTHER, Extension(Settlement::Confirm)).into_response(),
@@ -174,6 +174,13 @@ fn a_handler_says_what_amounts_it_used() {
     application.post("/complete/tokens?a").is(200);
     let quotas = &cluster[0].charges("account=a")[0]["quotas"];
     assert_eq!(*quotas, json!({"units": 1, "budget": 9}));
+
+    application
+        .post("/complete/tokns?b")
+        .fails(500, "misconfigured");
+    wait_settled(&cluster[0]);
+    let quotas = &cluster[0].charges("account=b")[0]["quotas"];
+    assert_eq!(*quotas, json!({"units": 1, "budget": 50}));
 }
 
 #[test]

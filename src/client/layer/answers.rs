@@ -65,6 +65,10 @@ pub fn not_confirmed(id: &HeaderValue, error: Error) -> Response<Body> {
     let mut response = if let Error::DoesNotFit { .. } = error {
         let message = "the request was run, but took more units than are left";
         failure(id, 429, Code::DoesNotFit.name(), message)
+    } else if let Error::Invalid { .. } = error {
+        // Not a 503, which invites a retry that would run and be charged again.
+        let message = "the request was run, but what it used was not stated properly";
+        failure(id, 500, "misconfigured", message)
     } else {
         let message = "the request was run, but its charge was not confirmed";
         failure(id, 503, "not_confirmed", message)

@@ -381,5 +381,5 @@ async fn fetch<'a, T: DeserializeOwned>(
     let mut call = Call::new("fetch", client.deadline);
     let request = describe(&call);
     let read = |reply: Reply| reply.value().ok_or_else(|| reply.into_error());
-    call.repeat(&client.transport, request, read).await
+    call.repeat(client, request, read).await
 }

@@ -1,5 +1,6 @@
 //! What a client's calls share, and one call's deadline and pauses between rounds of the nodes.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
@@ -7,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep_until};
 
 use super::pacer::Pacer;
 use super::{Error, meters};
@@ -20,6 +21,8 @@ const ROOM_TO_ASK: Duration = Duration::from_millis(500);
 /// Stands for any longer deadline, which an `Instant` may not hold.
 const LONGEST: Duration = Duration::from_hours(24 * 3650);
 const BACK_OFF_S: [u64; 6] = [1, 2, 4, 8, 16, 30];
+/// How often a pause looks for a flush, and so how often a call tries again during one.
+const FLUSH_PAUSE: Duration = Duration::from_secs(1);
 const JITTER: f64 = 0.2;
 
 pub struct Shared {
@@ -28,6 +31,8 @@ pub struct Shared {
     pub pacer: Option<Mutex<Pacer>>,
     /// Each piece of work that may outlive its caller holds a receiver, so a flush can wait for them.
     pub unfinished: watch::Sender<()>,
+    /// Each flush that is waiting holds a clone.
+    pub flushes: Arc<()>,
 }
 
 impl Shared {
@@ -41,6 +46,17 @@ impl Shared {
             let _unfinished = unfinished;
             work.await
         })
+    }
+
+    /// A flush cuts it short, since the program may end before a long one does.
+    async fn pause(&self, span: Duration) {
+        let end = Instant::now() + span;
+        loop {
+            sleep_until(end.min(Instant::now() + FLUSH_PAUSE)).await;
+            if Instant::now() >= end || Arc::strong_count(&self.flushes) > 1 {
+                return;
+            }
+        }
     }
 
     /// Makes a call in a task of its own, which goes on if its caller stops waiting.
@@ -92,15 +108,16 @@ impl Call {
     /// Sends a request whose repeat does no harm, until it has an answer that `read` accepts.
     pub async fn repeat<T>(
         &mut self,
-        transport: &Transport,
+        client: &Shared,
         mut request: transport::Request<'_>,
         read: impl Fn(Reply) -> Result<T, transport::Error>,
     ) -> Result<T, Error> {
         request.is_repeatable = true;
         loop {
-            match transport.round(&request, &mut self.tally, &read).await {
+            let round = client.transport.round(&request, &mut self.tally, &read);
+            match round.await {
                 Ok(answer) => return Ok(answer),
-                Err(error) => self.back_off(error).await?,
+                Err(error) => self.back_off(client, error).await?,
             }
         }
     }
@@ -112,14 +129,18 @@ impl Call {
     }
 
     /// Pauses after a round that failed, or ends the call if another is unsafe, useless or late.
-    pub async fn back_off(&mut self, error: transport::Error) -> Result<(), Error> {
+    pub async fn back_off(
+        &mut self,
+        client: &Shared,
+        error: transport::Error,
+    ) -> Result<(), Error> {
         let pause = pause_after(self.failed_rounds, rand::random_range(-1.0..=1.0));
         let is_unsafe = matches!(error, transport::Error::InDoubt(_));
         if is_unsafe || error.is_final() || pause > self.spare() {
             return Err(Error::failed(error, self.tally.is_in_doubt));
         }
         self.failed_rounds += 1;
-        sleep(pause).await;
+        client.pause(pause).await;
         Ok(())
     }
 

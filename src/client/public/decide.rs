@@ -52,7 +52,7 @@ pub async fn record(client: Arc<Shared>, request: Request) -> Result<Recorded, E
         true => Decided::read(reply, false, true),
         false => Err(reply.into_error()),
     };
-    let decided = call.repeat(&client.transport, post, read).await;
+    let decided = call.repeat(&client, post, read).await;
     call.finish(decided.map(|it| it.recorded(request.body.idempotency_key.is_some())))
 }
 
@@ -101,7 +101,7 @@ async fn ask(
                 continue;
             }
             Err(error) => {
-                call.back_off(error).await?;
+                call.back_off(client, error).await?;
                 continue;
             }
         };

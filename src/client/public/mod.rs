@@ -136,6 +136,7 @@ impl Client {
     ///
     /// If some are left after the client's deadline, it is [`Error::Unavailable`], and they go on.
     pub async fn flush(&self) -> Result<(), Error> {
+        let _flushing = self.0.flushes.clone();
         let finished = timeout(self.0.deadline, self.0.unfinished.closed()).await;
         finished.map_err(|_| Error::Unavailable {
             message: "some reservations or records are not settled yet".to_owned(),
@@ -227,6 +228,7 @@ impl ClientBuilder {
             deadline: self.deadline,
             pacer: self.paced.then(Mutex::default),
             unfinished: watch::Sender::new(()),
+            flushes: Arc::default(),
         })))
     }
 }

@@ -149,7 +149,8 @@ impl Reservation {
     /// cluster refuses the units, the amounts or the result, that charges what was reserved.
     pub async fn confirm(&mut self) -> Result<(), Error> {
         self.on_drop = OnDrop::Confirm;
-        let confirming = self.settle("confirm", &self.confirm_body(), self.client.deadline);
+        let body = self.confirm_body(&self.to_confirm);
+        let confirming = self.settle("confirm", &body, self.client.deadline);
         let result = self.client.see_through(confirming).await;
         if let Ok(_) | Err(Error::Ended { .. }) = result {
             self.on_drop = OnDrop::Nothing;
@@ -196,8 +197,9 @@ impl Reservation {
         (self.strike, self.on_drop) = (false, OnDrop::Release);
     }
 
-    fn confirm_body(&self) -> ConfirmBody {
-        let (extended, stated) = (self.extended.lock(), &self.to_confirm);
+    /// With the extended totals for those that `stated` leaves out.
+    fn confirm_body(&self, stated: &ConfirmBody) -> ConfirmBody {
+        let extended = self.extended.lock();
         let mut amounts = extended.amounts.clone();
         amounts.extend(stated.amounts.clone());
         ConfirmBody {
@@ -214,11 +216,19 @@ impl Reservation {
 
     fn confirming_at_length(&self) -> impl Future<Output = ()> + use<> {
         let patience = self.held.ttl + LATE_CONFIRM;
-        let as_asked = self.settle("confirm", &self.confirm_body(), patience);
-        let as_reserved = self.settle("confirm", &ConfirmBody::default(), patience);
+        let as_reserved = ConfirmBody::default();
+        let as_extended = self.confirm_body(&as_reserved);
+        let choices = [
+            self.confirm_body(&self.to_confirm),
+            as_extended,
+            as_reserved,
+        ];
+        let confirms = choices.map(|body| self.settle("confirm", &body, patience));
         async move {
-            if let Err(Error::DoesNotFit { .. } | Error::Invalid { .. }) = as_asked.await {
-                let _ = as_reserved.await;
+            for confirm in confirms {
+                let Err(Error::DoesNotFit { .. } | Error::Invalid { .. }) = confirm.await else {
+                    return;
+                };
             }
         }
     }
@@ -234,7 +244,7 @@ impl Reservation {
         async move {
             let mut call = Call::new(name, deadline);
             let post = call.post(&["v1", "reservations", &id, name]).json(&body);
-            let settled = call.repeat(&client.transport, post, read_settled).await;
+            let settled = call.repeat(&client, post, read_settled).await;
             let result = match settled.flatten() {
                 Err(Error::Ended { code, .. })
                     if name == "release" && code == Code::Expired.name() =>

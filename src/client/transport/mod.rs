@@ -158,7 +158,14 @@ impl Transport {
         let mut errors = Vec::new();
         for index in (first..self.nodes.len()).chain(0..first) {
             tally.attempts = tally.attempts.saturating_add(1);
-            let error = match attempt(&self.nodes[index], request).await.and_then(&read) {
+            let mut asking = Asking {
+                transport: self,
+                index,
+                began: Some(Instant::now()),
+            };
+            let reply = attempt(&self.nodes[index], request).await;
+            asking.began = None;
+            let error = match reply.and_then(&read) {
                 Err(error) if !error.is_final() => error,
                 answer => {
                     self.preferred.store(index, Ordering::Relaxed);
@@ -166,8 +173,7 @@ impl Transport {
                 }
             };
             // This request may end here, and the next should not meet the same node first.
-            let (next, order) = ((index + 1) % self.nodes.len(), Ordering::Relaxed);
-            let _ = self.preferred.compare_exchange(index, next, order, order);
+            self.pass_over(index);
             tally.is_in_doubt |= error.may_have_applied();
             if error.may_have_applied() && !request.is_repeatable {
                 return Err(Error::InDoubt(Box::new(error)));
@@ -178,6 +184,29 @@ impl Transport {
             }
         }
         Err(Error::most_telling(errors))
+    }
+
+    fn pass_over(&self, index: usize) {
+        let (next, order) = ((index + 1) % self.nodes.len(), Ordering::Relaxed);
+        let _ = self.preferred.compare_exchange(index, next, order, order);
+    }
+}
+
+/// An attempt that is cancelled counts against a node that has answered nothing since it began.
+/// Otherwise callers who give up sooner than an attempt does would stay with a node that hangs.
+struct Asking<'a> {
+    transport: &'a Transport,
+    index: usize,
+    /// `None` once it has ended.
+    began: Option<Instant>,
+}
+
+impl Drop for Asking<'_> {
+    fn drop(&mut self) {
+        let node = &self.transport.nodes[self.index];
+        if (self.began).is_some_and(|at| !node.has_answered_within(at.elapsed())) {
+            self.transport.pass_over(self.index);
+        }
     }
 }
 

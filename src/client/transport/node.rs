@@ -87,13 +87,14 @@ impl Node {
         *self.answered_at.lock() = Some(Instant::now());
     }
 
+    pub fn has_answered_within(&self, span: Duration) -> bool {
+        let answered_at = *self.answered_at.lock();
+        answered_at.is_some_and(|at| at.elapsed() < span)
+    }
+
     /// Whether it has answered anything in the last `span`, or does so now.
     pub async fn is_alive(&self, span: Duration) -> bool {
-        if self
-            .answered_at
-            .lock()
-            .is_some_and(|at| at.elapsed() < span)
-        {
+        if self.has_answered_within(span) {
             return true;
         }
         let probe = self.http.get(format!("{}/healthz", self.url()));
