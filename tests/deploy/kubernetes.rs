@@ -132,7 +132,7 @@ fn counts_stay_exact_through_a_rotation_a_deleted_pod_and_an_upgrade() {
 }
 
 #[test]
-#[ignore = "takes about three minutes"]
+#[ignore = "takes about two minutes"]
 fn with_tls_a_bad_image_is_rolled_back_and_a_new_release_finds_the_counts() {
     let _turn = Turn::alone();
     let cluster = Workers::start();
