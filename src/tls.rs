@@ -19,6 +19,8 @@ use crate::env::disk::disk;
 pub const AUTHORITY: &str = "ca.crt";
 pub const CERTIFICATE: &str = "tls.crt";
 pub const KEY: &str = "tls.key";
+/// How many of [`Certs::files`] are those three.
+pub const OWN_FILES: usize = 3;
 
 /// A certificate, and then those that lead from it to an authority.
 pub type Chain = Vec<CertificateDer<'static>>;
@@ -32,8 +34,6 @@ pub struct Certs {
     /// Takes only callers whose certificate the authority has signed.
     pub from_peer: TlsAcceptor,
     pub to_peer: TlsConnector,
-    /// An authority of the gateways' is the peers' too.
-    pub takes_gateways_for_peers: bool,
     own: Chain,
     peers: Arc<dyn ClientCertVerifier>,
     gateways: Option<Arc<dyn ClientCertVerifier>>,
@@ -53,7 +53,9 @@ impl Certs {
         // The parser's own error may quote a line of the key.
         let key = (PrivateKeyDer::from_pem_slice(texts[2].as_bytes()).ok())
             .with_context(|| format!("cannot read a private key from {}", files[2].display()))?;
-        let of_gateways = (files.len() > 3).then(|| read(3)).transpose()?;
+        let of_gateways = (files.len() > OWN_FILES)
+            .then(|| read(OWN_FILES))
+            .transpose()?;
 
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let verifier = |roots| WebPkiClientVerifier::builder_with_provider(roots, provider.clone());
@@ -61,7 +63,7 @@ impl Certs {
         let peers = verifier(peer_roots.clone()).build()?;
         let gateways = match &of_gateways {
             Some(all) => Some(
-                verifier(roots(&files[3], all)?)
+                verifier(roots(&files[OWN_FILES], all)?)
                     .allow_unauthenticated()
                     .build()?,
             ),
@@ -88,8 +90,6 @@ impl Certs {
             grpc: acceptor(gateways.clone().unwrap_or_else(anyone), &http)?,
             from_peer: acceptor(peers.clone(), &[])?,
             to_peer: Arc::new(to_peer.with_client_auth_cert(own.clone(), key)?).into(),
-            takes_gateways_for_peers: (of_gateways.iter().flatten())
-                .any(|it| authorities.contains(it)),
             own,
             peers,
             gateways,

@@ -82,6 +82,9 @@ pub fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Failure> {
         let mut json = serde_json::Deserializer::from_slice(bytes);
         let traced = serde_path_to_error::deserialize::<_, T>(&mut json).err();
         let cause = traced.map_or_else(|| error.to_string(), |error| error.to_string());
+        // It names the field, and the JSON may be a client library's, which the caller never saw.
+        let place = format!(" at line {} column {}", error.line(), error.column());
+        let cause = cause.strip_suffix(&place).unwrap_or(&cause);
         let whole = "expected a whole number, 0 or more";
         Failure::invalid(cause.replace("expected a JSON number", whole))
     })

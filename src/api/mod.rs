@@ -27,6 +27,7 @@ mod text;
 use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock};
 
+use axum::http::Uri;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use metrics_exporter_prometheus::PrometheusHandle;
@@ -86,6 +87,12 @@ async fn get_openapi() -> Response {
     ([(CONTENT_TYPE, JSON)], TEXT.as_str()).into_response()
 }
 
+/// It quotes the path, since a client may have made that of a wrong base URL.
+async fn not_found(uri: Uri) -> Failure {
+    let message = format!("{:.200}: {}", uri.path(), Code::NotFound.meaning());
+    Failure::new(Code::NotFound, message)
+}
+
 pub fn router(
     limiter: Arc<Limiter>,
     tokens: Arc<Tokens>,
@@ -100,7 +107,7 @@ pub fn router(
     Via::ForwardAuth.count_unauthorized(0);
     let router = route::router(routes.collect(), &gate, metrics)
         .merge(page::files())
-        .fallback(async || Failure::from(Code::NotFound))
+        .fallback(not_found)
         .method_not_allowed_fallback(async || Failure::from(Code::MethodNotAllowed))
         .with_state(limiter);
     let gate = Some((gate, batch::Room::default()));

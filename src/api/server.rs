@@ -80,6 +80,13 @@ impl Routes {
                 Box::pin(self.router.clone().oneshot(request)).await?
             }
         };
+        // A flood of bad requests would otherwise pass the lines in which accounts take turns.
+        if response.status().is_client_error()
+            && (response.extensions().get::<Failure>().is_some() || response.status() == 401)
+            && let Some((gate, _)) = &self.gate
+        {
+            Box::pin(gate.decisions.hold_back()).await;
+        }
         Ok(with_id(response, caller.request_id))
     }
 }

@@ -154,7 +154,10 @@ fn the_other_routes_refuse_bad_input_in_json() {
         "cursor",
     );
     assert_names(node.get("/v1/counters/units?spnet=true"), 400, "spnet");
-    node.get("/v1/nothing").fails(404, "not_found");
+    let missing = node.get("/v1/nothing?key=a").fails(404, "not_found");
+    assert_names(missing, 404, "/v1/nothing: there is no such endpoint");
+    let unwhole = node.check(&json!({"operation": "spend", "cost": 1.5}));
+    assert!(unwhole.string("/error/message").ends_with("0 or more"));
     node.get("/v1/check").is(405).string("/error/code");
     node.usage("units?account=a")
         .has(json!({"confirmed": 0, "reserved": 3}));

@@ -431,6 +431,10 @@ fn every_gateway_refuses_a_banned_key_that_no_limit_counts_by() {
             "{row:?}"
         );
     }
+    for row in gateway_rows().filter(|it| it.route != RATE_LIMIT) {
+        let twice = |user| site.status(&row, &token, &[("x-user", user), ("x-user", user)]);
+        assert_eq!(["mallory", "alice"].map(twice), [403, 200], "{row:?}");
+    }
 
     site.admin("POST /v1/bans", &json!({"keys": {"team": "red"}}));
     site.admin("POST /v1/bans", &json!({"keys": {"ip": "192.0.2.7"}}));
@@ -486,4 +490,22 @@ fn a_token_holds_at_once_everywhere_and_not_where_it_could_have_been_revoked() {
             "{row:?}"
         );
     }
+}
+
+#[test]
+fn only_the_flags_say_whether_a_node_is_open() {
+    let flag = format!("--admin-token={FLAG_ADMIN}");
+    let cluster = Cluster::new(1, POLICY)
+        .with_command(|_, it| it.push(flag.clone()))
+        .started();
+    let (node, body) = (&cluster[0], json!({"name": "support", "role": "read"}));
+    let token = send(node, FLAG_ADMIN, "POST /v1/tokens", &body)
+        .is(200)
+        .string("/token");
+    node.stop();
+    node.change_command(|command| command.retain(|it| *it != flag));
+    cluster.start_stopped();
+    node.status()
+        .has(json!({"token": {"name": "anonymous", "role": "admin"}}));
+    get(node, &token, "/v1/backup").fails(403, "forbidden");
 }

@@ -415,11 +415,11 @@ fn a_gateways_certificate_stands_for_a_check_token_while_its_authority_is_truste
     );
     let node = &cluster[0];
     write(node, &ours.files());
-    write(node, &[("envoy-client-ca", &ours.authority)]);
+    write(node, &[("envoy-client-ca", &first.authority)]);
     node.spawn();
     assert!(!node.wait_exit().success());
-    await_log(node, "a gateway could join as a peer");
-    write(node, &[("envoy-client-ca", &first.authority)]);
+    await_log(node, "needs --cluster-secret");
+    node.change_command(|command| command.push("--cluster-secret=s3cret".into()));
     node.spawn();
     let showing = |made: &Made| trusting(&ours.authority).identity(made.identity());
     let api = Client::secure(&node.address, showing(&first));
@@ -460,12 +460,16 @@ fn a_gateways_certificate_stands_for_a_check_token_while_its_authority_is_truste
     };
     assert!(is_let_in());
     let both = format!("{}{}", first.authority, second.authority);
-    rotate(&cluster.nodes, &["certs"], &[("envoy-client-ca", &both)]);
+    rotate(
+        &cluster.nodes,
+        &["envoy-client-ca"],
+        &[("envoy-client-ca", &both)],
+    );
     assert!(is_let_in());
     assert_eq!(ask(showing(&second), &[]), Ok(200));
     rotate(
         &cluster.nodes,
-        &["certs"],
+        &["envoy-client-ca"],
         &[("envoy-client-ca", &second.authority)],
     );
     wait_until("the old connection to end", || !is_let_in());
@@ -487,4 +491,11 @@ fn a_gateways_certificate_stands_for_a_check_token_while_its_authority_is_truste
         await_log(node, cause);
         assert_eq!(ask(showing(&second), &[]), Ok(200));
     }
+
+    // The node's own files are still bad, which keeps no authority of the gateways' in force.
+    write(node, &[("envoy-client-ca", &first.authority)]);
+    wait_until("the second authority to go", || {
+        ask(showing(&second), &[]).is_err()
+    });
+    assert_eq!(ask(showing(&first), &[]), Ok(200));
 }

@@ -66,9 +66,14 @@ impl Forwarded<'_> {
             {
                 self.client_address(policy)
             } else {
-                let value = header.map_or(Ok(None), |header| only(self.headers, header));
-                // A ban on someone else must not make this request invalid.
-                value.or_else(|error| if is_counted { Err(error) } else { Ok(None) })?
+                match header {
+                    Some(header) if is_counted => only(self.headers, header)?,
+                    // A ban on someone else must not make this request invalid.
+                    Some(header) => (self.headers.get(header))
+                        .and_then(|it| str::from_utf8(it.as_bytes()).ok())
+                        .filter(|it| !it.is_empty()),
+                    None => None,
+                }
             };
             if let Some(value) = value {
                 // The gateway vouches for the header, while the client writes the path.

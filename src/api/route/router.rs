@@ -69,12 +69,13 @@ async fn guard(
     let caller: Caller = (request.extensions().get().cloned()).expect("the listener adds it");
     // In a task of its own, so that hanging up cannot keep a change out of the log.
     let audited = tokio::spawn(async move {
-        let target = request.uri().path_and_query();
-        // A DELETE with a query has keys there, which may be secret, or is erasing an account's id.
-        let is_shown = request.method() != Method::DELETE || request.uri().query().is_none();
-        let path = target
-            .filter(|_| is_shown)
-            .map_or(&*guard.path, |it| it.as_str());
+        let uri = request.uri();
+        // The query of a DELETE has keys, which may be secret. An account's has `erase`, and then its id must go too.
+        let path = match uri.path_and_query().filter(|it| it.query().is_some()) {
+            Some(target) if request.method() != Method::DELETE => target.as_str(),
+            Some(_) if guard.path.starts_with("/v1/accounts/") => &guard.path,
+            _ => uri.path(),
+        };
         let call = format!("{} {path}", request.method());
         let response = next.run(request).await;
         let outcome = match response.extensions().get::<Failure>() {

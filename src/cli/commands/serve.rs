@@ -103,6 +103,12 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             args.check_exposure("--envoy-listen", address, remedy)?;
         }
     }
+    // Its authority may be the peers' too, or lie under theirs.
+    if gateways.is_some() && args.peer_listen.is_some() && !held.has_cluster_secret {
+        return Err(misuse(
+            "--envoy-client-ca needs --cluster-secret, so that no gateway's certificate can let it join as a peer",
+        ));
+    }
     if let Some(address) = args
         .peer_listen
         .filter(|_| !held.has_cluster_secret && args.certs.is_none())

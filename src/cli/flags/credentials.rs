@@ -1,9 +1,11 @@
 //! A node's tokens, secrets and certificates as it starts, and what a change of their files does to them.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::secrets::{self, Secrets};
@@ -11,7 +13,7 @@ use crate::api::Tokens;
 use crate::cli::file;
 use crate::consensus::Credentials;
 use crate::node::{MAX_FILE_BYTES, Watched};
-use crate::tls::{AUTHORITY, CERTIFICATE, Certs};
+use crate::tls::{AUTHORITY, CERTIFICATE, Certs, OWN_FILES};
 use crate::webhook::Signer;
 use crate::wire::Role;
 
@@ -73,38 +75,51 @@ impl Held {
         let advice = "--certs needs the files that `quorate certs` makes";
         let texts = files.iter().map(|it| file::read_text(it, MAX_FILE_BYTES));
         let texts = texts.collect::<anyhow::Result<Vec<_>>>().context(advice)?;
-        let has_secret = self.has_cluster_secret;
-        let keep_gateways_out = move |certs: &Certs| {
-            ensure!(
-                has_secret || !certs.takes_gateways_for_peers,
-                "--envoy-client-ca has the authority in {AUTHORITY}, so a gateway could join as a \
-                 peer; give gateways an authority of their own, or set --cluster-secret"
-            );
-            Ok(())
-        };
         let certs = Certs::parse(&files, &texts).context(advice)?;
-        keep_gateways_out(&certs)?;
-        // A lone node may well have a public certificate, which its ca.crt has not signed.
-        let mut is_own_signed = certs.check_own().is_ok();
-        let for_peers = self.for_peers.clone();
-        for_peers.set_certs(certs.clone());
+        self.for_peers.set_certs(certs.clone());
         let (current, tls) = watch::channel(certs);
         self.tls = Some(tls);
-        let watched = Watched::new("certs", files.clone(), texts, move |texts| {
-            let certs = Certs::parse(&files, texts)?;
-            keep_gateways_out(&certs)?;
-            let own = certs.check_own();
-            if is_own_signed {
-                (own.clone()).with_context(|| {
-                    format!("peers with this {AUTHORITY} would refuse this {CERTIFICATE}")
-                })?;
-            }
-            is_own_signed = own.is_ok();
-            for_peers.set_certs(certs.clone());
-            current.send_replace(certs);
-            Ok("the certificates in it".to_owned())
+        let in_force = Arc::new(InForce {
+            files: files.clone(),
+            texts: Mutex::new(texts.clone()),
+            for_peers: self.for_peers.clone(),
+            current,
         });
-        self.watched.extend(watched);
+        for (flag, part) in [
+            ("certs", 0..OWN_FILES),
+            ("envoy-client-ca", OWN_FILES..files.len()),
+        ] {
+            let (files, texts) = (files[part.clone()].into(), texts[part.clone()].into());
+            let in_force = in_force.clone();
+            let apply = move |texts: &[String]| in_force.replace(part.clone(), texts);
+            self.watched.extend(Watched::new(flag, files, texts, apply));
+        }
         Ok(())
+    }
+}
+
+/// The certificates come from the files of two flags, and either may change while the other's are bad.
+struct InForce {
+    files: Vec<PathBuf>,
+    texts: Mutex<Vec<String>>,
+    for_peers: Credentials,
+    current: watch::Sender<Certs>,
+}
+
+impl InForce {
+    fn replace(&self, part: Range<usize>, new: &[String]) -> anyhow::Result<String> {
+        let mut in_force = self.texts.lock();
+        let mut texts = in_force.clone();
+        texts[part.clone()].clone_from_slice(new);
+        let certs = Certs::parse(&self.files, &texts)?;
+        // A lone node may well have a public certificate, which its ca.crt has never vouched for.
+        if part.start == 0 && self.current.borrow().check_own().is_ok() {
+            let refused = || format!("peers with this {AUTHORITY} would refuse this {CERTIFICATE}");
+            certs.check_own().with_context(refused)?;
+        }
+        *in_force = texts;
+        self.for_peers.set_certs(certs.clone());
+        self.current.send_replace(certs);
+        Ok("the certificates in it".to_owned())
     }
 }
