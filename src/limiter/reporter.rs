@@ -103,7 +103,10 @@ impl Reporter {
             has_failed |= is_applied == Some(false);
             is_applied.is_none()
         });
-        if has_failed {
+        // One that overtook the report before it, as when a leap outdates that one's proposal, is
+        // applied and yet dropped.
+        let under_way = self.receipts.lock().len();
+        if has_failed || burst.unshown_reports(ledger).count() > under_way {
             self.receipts.lock().clear();
             self.send(burst.unshown_reports(ledger).cloned());
         }
