@@ -13,7 +13,7 @@ const MANIFEST: &str = "cluster/kubernetes/quorate.yaml";
 
 /// Every value that adds something to an object of Kubernetes' own.
 const OPTIONS: &str = r#"
-image: {repository: registry.example/quorate, tag: "1.10", pullPolicy: Always}
+image: {repository: "registry.example:5000/quorate", tag: "1.10", pullPolicy: Always}
 imagePullSecrets: [{name: pull}]
 replicas: 5
 existingSecret: tokens
@@ -76,6 +76,8 @@ fn a_value_that_cannot_work_is_refused_by_name() {
         ("terminationGracePeriodSeconds=5", "terminationGrace"),
         ("podLabels.app\\.kubernetes\\.io/name=other", "podLabels"),
         ("envoy.clientCaSecret=gateways", "needs envoy.enabled"),
+        ("firstPolicy=policy.toml", "--set-file"),
+        ("image.repository=reg.example:5000/q:0.2.0", "image.tag"),
         ("fullnameOverride=a.b", "cannot name"),
         (
             &format!("fullnameOverride={}", "a".repeat(53)),

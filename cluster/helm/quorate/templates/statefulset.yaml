@@ -6,6 +6,12 @@
 {{- if and .Values.envoy.clientCaSecret (not (and .Values.envoy.enabled .Values.tls.existingSecret)) }}
 {{- fail "envoy.clientCaSecret needs envoy.enabled and tls.existingSecret" }}
 {{- end }}
+{{- if regexMatch ":[^/]*$" .Values.image.repository }}
+{{- fail (printf "image.repository: %q has a tag, and the chart adds one. Give the tag as image.tag" .Values.image.repository) }}
+{{- end }}
+{{- if regexMatch "^[^=\n]+$" .Values.firstPolicy }}
+{{- fail "firstPolicy takes a policy's text, and this looks like a file's name. Use --set-file firstPolicy=FILE" }}
+{{- end }}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
