@@ -1,5 +1,6 @@
 //! What the commands print. Text from users or from a node is cleaned before it reaches a terminal.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
@@ -11,7 +12,7 @@ use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::Value;
 
-use crate::policy::Problems;
+use crate::policy::{Problems, closest};
 use crate::wire::Keys;
 
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
@@ -49,6 +50,17 @@ pub fn print_line(text: &str) -> anyhow::Result<()> {
 /// Writes a line to stderr. A failure there has nowhere to be told.
 pub fn note(text: &str) {
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+/// Warns if `name` is none of the policy's `known` names for such a `thing`.
+pub fn note_unknown(thing: &str, name: &str, known: &BTreeSet<&str>) {
+    if known.contains(name) {
+        return;
+    }
+    let mut warning = format!("warning: the policy has no {thing} `{name}`");
+    let nearest = closest(name, known.iter().copied());
+    warning.extend(nearest.map(|it| format!("; did you mean `{it}`?")));
+    note(&clean(&warning));
 }
 
 /// Asks at a terminal. Anywhere else the answer is no.

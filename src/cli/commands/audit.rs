@@ -50,17 +50,27 @@ impl Feed for Trail {
     fn row(json: &RawValue) -> anyhow::Result<Vec<String>> {
         let entry: AuditEntry = serde_json::from_str(json.get())
             .context("the node sent something that is no audit entry")?;
-        let change = change(&entry);
+        let (target, change) = (target(&entry), change(&entry));
         let AuditEntry {
             id,
             at,
             token,
             action,
-            target,
             ..
         } = entry;
         Ok(vec![id, at, token, action, target, change])
     }
+}
+
+/// A grant's own target is its id, which does not say whose it is.
+fn target(entry: &AuditEntry) -> String {
+    let mut target = entry.target.clone();
+    if entry.action.starts_with("grant.") {
+        let keys = entry.after.get("keys").or(entry.before.get("keys"));
+        let keys = keys.and_then(Value::as_object).into_iter().flatten();
+        target.extend(keys.map(|(name, value)| format!(" {name}={}", show_value(value))));
+    }
+    target
 }
 
 /// The fields that differ, on one line.

@@ -7,7 +7,8 @@ use clap::Subcommand;
 use crate::cli::flags::connection::Connection;
 use crate::cli::flags::paging::{Paging, more};
 use crate::cli::flags::values;
-use crate::cli::output::{fields, or_blank, or_never, show_keys, table};
+use crate::cli::output::{fields, note_unknown, or_blank, or_never, show_keys, table};
+use crate::policy::Policy;
 use crate::wire::{Ban, BanBody};
 
 #[derive(clap::Args)]
@@ -59,6 +60,14 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
                 note: note.clone(),
             };
             connection.show(&client.add_ban(&body).await?, describe)?;
+            // A ban holds for any key that a request brings, so it stands whatever the policy says.
+            if let Ok((text, _)) = client.policy().await {
+                let policy = Policy::compile(&text);
+                let known = policy.named_keys();
+                for (name, _) in &body.keys.0 {
+                    note_unknown("key", name, &known);
+                }
+            }
         }
         Action::List { keys, paging } => {
             let page = client.bans(&values::keys(keys)?, &paging.page()).await?;

@@ -22,6 +22,7 @@ use self::allowance::LimitValue;
 use self::descriptors::Descriptors;
 use self::key::KeyRule;
 use self::limit::{Kind, Limit};
+use self::route::Segment;
 use self::router::Router;
 use self::settings::{Gateway, Journal, Notify, Responses};
 use self::template::Template;
@@ -146,6 +147,24 @@ impl Policy {
     /// The rule of any key, whether `[keys]` lists it or not.
     pub fn key(&self, name: &str) -> &KeyRule {
         self.keys.get(name).unwrap_or(&key::PLAIN_KEY)
+    }
+
+    /// Every key that the text names. A request may bring others.
+    pub fn named_keys(&self) -> BTreeSet<&str> {
+        let mut names = BTreeSet::from_iter(self.keys.keys());
+        names.extend(self.limits.iter().flat_map(|it| &it.per));
+        for operation in self.operations.values() {
+            names.extend(operation.idempotency_per.iter().flatten());
+        }
+        for target in &self.descriptors.targets {
+            names.extend(&target.descriptor.key_names);
+        }
+        for segment in self.router.targets.iter().flat_map(|it| &it.route.segments) {
+            if let Segment::Parameter(name) | Segment::Rest(name) = segment {
+                names.insert(name);
+            }
+        }
+        names.into_iter().map(String::as_str).collect()
     }
 
     /// The keys that `[keys]` lists, in the order of their names.

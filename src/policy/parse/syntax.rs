@@ -12,6 +12,13 @@ const MAX_RECOVERED_BYTES: usize = 256 << 10;
 pub fn read_toml<'a>(report: &mut Report, text: &'a str) -> Option<DeTable<'a>> {
     let mut errors = match DeTable::parse(text) {
         Ok(table) => return Some(table.into_inner()),
+        // In UTF-16, every ASCII character has a zero byte.
+        Err(_) if text.matches('\0').count() > text.len() / 3 => {
+            let fault =
+                Fault::new("the text is full of zero bytes, as UTF-16 with no byte-order mark is");
+            report.add(0..0, fault.fix("save the file as UTF-8"));
+            return None;
+        }
         Err(first) if text.len() > MAX_RECOVERED_BYTES => vec![first],
         Err(_) => DeTable::parse_recoverable(text).1,
     };

@@ -57,6 +57,28 @@ fn a_syntax_error_names_its_cause_once() {
 }
 
 #[test]
+fn utf_16_with_no_byte_order_mark_is_one_error() {
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        let units = "[limits.a]\r\nkind = 'rate'\r\n".encode_utf16();
+        let text = String::from_utf8(units.flat_map(order).collect()).unwrap();
+        refused(&text, "UTF-16");
+        assert_is_answered(&text);
+    }
+}
+
+#[test]
+fn the_named_keys_come_from_every_section() {
+    let text = r#"
+        keys.email = { type = "email" }
+        limits.a = { kind = "rate", limit = 1, window = "1s", per = ["user"] }
+        operations.get = { limits = ["a"], routes = ["GET /{user}/{repo}/{*file}"] }
+    "#;
+    let policy = Policy::compile(text);
+    let names = Vec::from_iter(policy.named_keys());
+    assert_eq!(names, ["email", "file", "repo", "user"]);
+}
+
+#[test]
 fn syntax_errors_all_come_at_once_unless_the_text_is_huge() {
     let lines: Vec<usize> = errors("a = b\nc = 1\nd = 5s\n")
         .iter()

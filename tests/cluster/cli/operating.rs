@@ -229,6 +229,48 @@ fn an_account_is_erased_only_with_yes() {
 }
 
 #[test]
+fn an_erasure_says_whether_an_account_was_stored() {
+    let cluster = Cluster::start(1, POLICY);
+    let quorate = |line: &str| run_at(&cluster[0], line).exits(0);
+    quorate("account set acme --seats 2");
+    quorate("check spend account=Acme");
+    quorate("account delete Acme --erase --yes")
+        .prints("No account was stored as `Acme`; ids are compared exactly.")
+        .prints("erased anyway")
+        .prints("Their logs")
+        .never_says("Erased Acme");
+    quorate("charges").never_says("Acme");
+    for was_stored in [true, false] {
+        let erased = quorate("account delete acme --erase --yes --json");
+        assert!(erased.has(json!({"was_stored": was_stored})).json()["erased"].is_string());
+    }
+}
+
+#[test]
+fn a_key_or_a_plan_that_the_policy_lacks_is_named() {
+    let cluster = Cluster::start(1, POLICY);
+    let quorate = |line: &str| run_at(&cluster[0], line).exits(0);
+    quorate("ban add acount=other --json")
+        .has(json!({"keys": {"acount": "other"}}))
+        .complains("the policy has no key `acount`; did you mean `account`?");
+    quorate("account list --plan prro").complains("no plan `prro`; did you mean `pro`?");
+    for line in ["ban add account=other", "account list --plan pro"] {
+        quorate(line).never_says("warning");
+    }
+}
+
+#[test]
+fn the_audit_table_says_whose_a_grant_is() {
+    let cluster = Cluster::start(1, POLICY);
+    let quorate = |line: &str| run_at(&cluster[0], line).exits(0);
+    quorate("grant add units account=acme --id pay1 --units 5");
+    quorate("grant void pay1");
+    quorate("audit")
+        .prints("grant.create pay1 account=acme ")
+        .prints("grant.void pay1 account=acme ");
+}
+
+#[test]
 fn a_node_that_would_ignore_if_match_or_erase_is_sent_neither() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (address, (seen, requests)) = (listener.local_addr().unwrap(), mpsc::channel());

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{POLICY, command, run, run_at, write};
+use super::{POLICY, command, command_at, run, run_at, write};
 use crate::support::cluster::Cluster;
 
 const TWO_ERRORS: &str = r#"[limits.burst]
@@ -212,4 +212,32 @@ fn rollback_applies_an_earlier_text_as_a_new_version() {
     policy("rollback 9 --json")
         .exits(1)
         .has(json!({"error": {"code": "unknown_version"}}));
+}
+
+#[test]
+fn a_plain_rollback_passes_over_a_change_of_line_ends() {
+    let cluster = Cluster::start(1, POLICY);
+    let policy = |line: &str| run_at(&cluster[0], &format!("policy {line}")).exits(0);
+    let raised = POLICY.replace("limit = 2,", "limit = 20,");
+    for text in [raised.clone(), raised.replace('\n', "\r\n")] {
+        cluster[0].send("PUT", "/v1/policy", text).is(200);
+    }
+    policy("rollback --dry-run").prints("would go back to the text of version 1.");
+    policy("rollback").prints("version 1. The running version is 4.");
+    assert_eq!(policy("show").stdout, POLICY);
+}
+
+#[test]
+fn an_empty_variable_does_not_lift_if_match() {
+    let cluster = Cluster::start(1, POLICY);
+    let raised = POLICY.replace("limit = 2,", "limit = 20,");
+    let apply = format!("apply {}", write(cluster.dir.path(), "p", raised));
+    let policy = |line: &str| {
+        run(command_at(&cluster[0], &format!("policy {line}")).env("QUORATE_IF_MATCH", ""))
+    };
+    for line in [&apply, "rollback 1"] {
+        policy(line).exits(2).complains("QUORATE_IF_MATCH is empty");
+    }
+    assert_eq!(policy("show").stdout, POLICY);
+    policy(&format!("{apply} --if-match 1")).exits(0);
 }

@@ -15,9 +15,12 @@ use crate::cli::failure::misuse;
 use crate::cli::flags::connection::Connection;
 use crate::cli::flags::paging::{Paging, more};
 use crate::cli::flags::values;
-use crate::cli::output::{BLANK, clean, fields, is_confirmed, note, or_blank, show_value, table};
+use crate::cli::output::{
+    BLANK, clean, fields, is_confirmed, note, note_unknown, or_blank, print_line, show_value, table,
+};
 use crate::client::Transport;
-use crate::wire::{Account, Accounts};
+use crate::policy::Policy;
+use crate::wire::{Account, Accounts, Code};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -123,6 +126,14 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
             let (plan, prefix) = (plan.as_deref(), prefix.as_deref());
             let page = client.accounts(plan, prefix, &paging.page()).await?;
             connection.show(&page, describe_page)?;
+            // Accounts can outlive their plan, so the list stands whatever the policy says.
+            if let Some(plan) = plan
+                && let Ok((text, _)) = client.policy().await
+            {
+                let policy = Policy::compile(&text);
+                let plans = policy.plans.keys().map(String::as_str).collect();
+                note_unknown("plan", plan, &plans);
+            }
         }
         Action::Get { id } => {
             let account = client.account(id).await;
@@ -162,7 +173,16 @@ async fn erase(
         .require_operating()
         .await
         .context("nothing was erased")?;
+    let was_stored = match client.account(id).await {
+        Ok(_) => true,
+        Err(error) if error.is(Code::UnknownAccount) => false,
+        Err(error) => return Err(error).context("nothing was erased"),
+    };
+    let absence = format!("No account was stored as `{shown}`; ids are compared exactly.");
     if !yes {
+        if !was_stored {
+            note(&absence);
+        }
         note(&format!(
             "This erases {shown} for good, with its counters, grants, bans, reservations, stored results and charges.\n\
              What it has used can no longer be billed or exported, and a later request with this id starts with full quotas."
@@ -171,13 +191,23 @@ async fn erase(
     }
     let erased = client.erase_account(id).await;
     let erased = erased.with_context(|| format!("cannot erase `{id}`"))?;
-    connection.show(&erased, |it| {
-        format!(
-            "Erased {shown}. The audit trail calls it {}.\n\
-             It leaves the nodes' disks within a day. Earlier backups still have it.",
-            clean(&it.erased)
-        )
-    })
+    if connection.json {
+        let mut answer: Map<String, Value> = serde_json::from_str(&erased.json)?;
+        answer.insert("was_stored".to_owned(), was_stored.into());
+        return print_line(&Value::Object(answer).to_string());
+    }
+    let outcome = match was_stored {
+        true => format!("Erased {shown}."),
+        false => format!(
+            "{absence}\n\
+             Any counters, grants, bans, reservations, stored results and charges under that id were erased anyway."
+        ),
+    };
+    print_line(&format!(
+        "{outcome} The audit trail calls it {}.\n\
+         It leaves the nodes' data directories within a day. Their logs and earlier backups are not reached.",
+        clean(&erased.value.erased)
+    ))
 }
 
 impl Changes {

@@ -1,11 +1,15 @@
 //! `quorate policy apply` and `rollback`: give the cluster a policy, and say what that changes.
 
+use std::env;
+
 use anyhow::{Context, anyhow, bail};
 
+use crate::cli::failure::misuse;
 use crate::cli::flags::connection::Connection;
-use crate::cli::output::{clean, counted, print_line};
+use crate::cli::flags::variable_name;
+use crate::cli::output::{clean, counted, note, print_line};
 use crate::client::Transport;
-use crate::wire::{Code, PolicyChange};
+use crate::wire::{Code, PolicyChange, PolicyVersion};
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Terms {
@@ -18,6 +22,19 @@ pub struct Terms {
     /// Only if the cluster still runs this version
     #[arg(long, value_name = "VERSION", value_parser = read_version)]
     if_match: Option<u64>,
+}
+
+impl Terms {
+    /// Any other empty variable counts as not set. This one is a lookup that failed, and would lift the guard.
+    pub fn checked(self) -> anyhow::Result<Terms> {
+        let variable = variable_name("if-match");
+        if self.if_match.is_none() && env::var_os(&variable).is_some() {
+            return Err(misuse(format!(
+                "{variable} is empty, so nothing was applied; give it a version, or unset it"
+            )));
+        }
+        Ok(self)
+    }
 }
 
 /// With or without the quotes of an `ETag`.
@@ -84,15 +101,40 @@ pub async fn rollback(
 ) -> anyhow::Result<()> {
     let client = connection.client()?;
     let kept = client.policy_versions().await?.value.versions;
-    let other = kept.iter().find(|it| it.hash != kept[0].hash);
-    let version = version.or(other.map(|it| it.version));
+    let version = match version {
+        None => last_other(&client, &kept).await?,
+        given => given,
+    };
     let version = version.context("the cluster keeps no earlier policy to go back to")?;
     let text = client.policy_at(version).await;
     let text = text.with_context(|| format!("cannot go back to version {version}"))?;
     // A policy that someone applies meanwhile is not the one that was meant to be undone.
     terms.if_match = terms.if_match.or(kept.first().map(|it| it.version));
     let name = format!("the text of version {version}");
+    if terms.dry_run {
+        let aim = format!("This would go back to {name}.");
+        match connection.json {
+            true => note(&aim),
+            false => print_line(&aim)?,
+        }
+    }
     apply(connection, &client, &text, &name, terms).await
+}
+
+/// The newest version that is more than the running text as another editor saves it.
+async fn last_other(client: &Transport, kept: &[PolicyVersion]) -> anyhow::Result<Option<u64>> {
+    let Some(running) = kept.first() else {
+        return Ok(None);
+    };
+    let text = client.policy_at(running.version).await?;
+    for earlier in kept.iter().filter(|it| it.hash != running.hash) {
+        let other = client.policy_at(earlier.version).await?;
+        let [ours, theirs] = [&text, &other].map(|it| it.trim_start_matches('\u{feff}').lines());
+        if ours.ne(theirs) {
+            return Ok(Some(earlier.version));
+        }
+    }
+    Ok(None)
 }
 
 fn describe(change: &PolicyChange) -> String {

@@ -65,7 +65,7 @@ enum Action {
     Versions,
     /// Apply an earlier policy again, as a new version
     Rollback {
-        /// One that `versions` lists [default: the last whose text is not the running one's]
+        /// One that `versions` lists [default: the last whose text differs by more than line ends]
         #[arg(id = "earlier", value_name = "VERSION")]
         version: Option<u64>,
         #[command(flatten)]
@@ -86,10 +86,10 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
                 show_warnings(file, &policy);
             }
             let name = file::name(file);
-            apply::apply(connection, &client, &policy.text, &name, *terms).await?
+            apply::apply(connection, &client, &policy.text, &name, terms.checked()?).await?
         }
         Action::Rollback { version, terms } => {
-            apply::rollback(connection, *version, *terms).await?
+            apply::rollback(connection, *version, terms.checked()?).await?
         }
         Action::Show { version } => show(connection, *version).await?,
         Action::Versions => {
