@@ -290,10 +290,11 @@ impl Trial {
             .await
             .ok();
         let mut operator = operating.join_all().await.pop();
-        if let Some(operator) = &mut operator {
-            timeout(Duration::from_secs(8) + self.time / 4, operator.judge())
-                .await
-                .ok();
+        if let Some(operator) = &mut operator
+            && let Err(_) = timeout(Duration::from_secs(8) + self.time / 4, operator.judge()).await
+        {
+            let complaint = "After healing, a node never gave its audit trail or a list.";
+            operator.verdict.complaints.push(complaint.to_owned());
         }
         await_webhooks(cluster).await;
         deadline += began.elapsed() + Duration::from_secs(2);

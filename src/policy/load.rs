@@ -41,4 +41,18 @@ impl Policy {
         policy.text = text.to_owned();
         policy
     }
+
+    /// An accepted text without the address of its webhooks, which often holds a password or a token.
+    /// What takes its place is no address, so the result cannot be applied by mistake.
+    pub fn hide_secrets(mut text: String) -> String {
+        let url = {
+            let (document, _) = DeTable::parse_recoverable(&text);
+            let notify = document.get_ref().get("notify");
+            notify.and_then(|it| Some(it.get_ref().get("url")?.span()))
+        };
+        if let Some(url) = url {
+            text.replace_range(url, r#""(shown only to an admin)""#);
+        }
+        text
+    }
 }

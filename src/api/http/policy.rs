@@ -36,7 +36,11 @@ pub fn routes() -> Vec<Route> {
     vec![
         Route::new(Read, "GET /v1/policy", get_policy)
             .summary("Read the policy")
-            .gives_text(TOML, "Its text.", POLICY)
+            .gives_text(
+                TOML,
+                "Its text. Only an admin is shown the `url` of `[notify]`.",
+                POLICY,
+            )
             .with_headers(200, &["ETag"]),
         Route::new(Admin, "PUT /v1/policy", put_policy)
             .summary("Replace the policy")
@@ -67,7 +71,11 @@ pub fn routes() -> Vec<Route> {
         )
         .summary("Read a version of the policy")
         .note("To roll back, put its text as the policy.")
-        .gives_text(TOML, "Its text.", POLICY)
+        .gives_text(
+            TOML,
+            "Its text. Only an admin is shown the `url` of `[notify]`.",
+            POLICY,
+        )
         .fails([UnknownVersion, UpgradePending]),
     ]
 }
@@ -76,10 +84,13 @@ fn tag(version: u64) -> String {
     format!("\"{version}\"")
 }
 
-async fn get_policy(limiter: Shared) -> Result<Response, Failure> {
+async fn get_policy(limiter: Shared, token: Extension<Token>) -> Result<Response, Failure> {
     let (version, policy) = limiter.reads.policy().await?;
     let headers = [(CONTENT_TYPE, TOML.to_owned()), (ETAG, tag(version))];
-    Ok((headers, policy.text.clone()).into_response())
+    let text = limiter
+        .reads
+        .policy_text_for(token.role, policy.text.clone());
+    Ok((headers, text.await?).into_response())
 }
 
 async fn list_policy_versions(limiter: Shared) -> Reply<PolicyVersions> {
@@ -95,11 +106,16 @@ async fn list_policy_versions(limiter: Shared) -> Reply<PolicyVersions> {
     Ok(Json(PolicyVersions { versions }))
 }
 
-async fn get_policy_version(limiter: Shared, version: Segment) -> Result<Response, Failure> {
+async fn get_policy_version(
+    limiter: Shared,
+    token: Extension<Token>,
+    version: Segment,
+) -> Result<Response, Failure> {
     let version = version?.parse().ok();
     let versions = limiter.reads.policy_versions().await?;
     let found = versions.iter().find(|it| Some(it.version) == version);
     let text = found.ok_or(Error::UnknownVersion)?.text.clone();
+    let text = limiter.reads.policy_text_for(token.role, text).await?;
     Ok(([(CONTENT_TYPE, TOML)], text).into_response())
 }
 

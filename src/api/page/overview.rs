@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use axum::Extension;
 use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use super::balance::{self, ShownCounter};
 use super::spending::get_spending;
-use crate::api::access::Role::Read;
+use crate::api::access::{Role::Read, Token};
 use crate::api::http::{members, reservations};
 use crate::api::json::{Json, merge};
 use crate::api::route::{Params, Reply, Route, Shared, examples};
@@ -352,8 +353,12 @@ struct OutlinedOperation {
     limits: Vec<Arc<str>>,
 }
 
-async fn get_outline(limiter: Shared) -> Reply<Outline> {
+async fn get_outline(limiter: Shared, token: Extension<Token>) -> Reply<Outline> {
     let (version, policy) = limiter.overview.own_policy();
+    let text = limiter
+        .reads
+        .policy_text_for(token.role, policy.text.clone());
+    let text = text.await?;
     let name = |index: &usize| policy.limits[*index].name.clone();
     let operations = policy.operations.values().map(|it| OutlinedOperation {
         name: it.name.clone(),
@@ -373,7 +378,7 @@ async fn get_outline(limiter: Shared) -> Reply<Outline> {
         operations,
         amounts: amounts.collect(),
         secret_keys: secrets.map(|(name, _)| name.to_owned()).collect(),
-        text: policy.text.clone(),
+        text,
     }))
 }
 

@@ -11,8 +11,8 @@ use tokio::time::timeout;
 
 use super::{ANSWER_TIMEOUT, Error, Reply, Request, Tally, Transport, attempt};
 use crate::wire::{
-    Account, AddBody, CheckBody, Counters, Decision, Keys, LeaderBody, Members,
-    ReplaceBody, Reservations, Status, Usage,
+    Account, AddBody, CheckBody, Counters, Decision, Keys, LeaderBody, Members, ReplaceBody,
+    Reservations, Status, Usage,
 };
 
 /// For a policy of megabytes, or a list sorted out of millions of counters.

@@ -4,6 +4,7 @@ mod audit;
 mod bans;
 mod erasure;
 mod lists;
+mod secrets;
 
 use serde_json::{Value, json};
 
