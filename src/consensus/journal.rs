@@ -57,9 +57,15 @@ impl Keeper {
             }
         };
         let scrub = async {
+            let mut has_failed = false;
             loop {
                 let started = Instant::now();
-                self.scrub().await.ok();
+                let scrubbed = self.scrub().await;
+                if !std::mem::replace(&mut has_failed, scrubbed.is_err())
+                    && let Err(error) = scrubbed
+                {
+                    tracing::warn!("an erased account is still on this disk: {error}");
+                }
                 let rest = started.elapsed() * SCRUB_REST_TIMES;
                 sleep(rest.clamp(TEND_EVERY, MAX_SCRUB_REST)).await;
             }
@@ -81,15 +87,17 @@ impl Keeper {
             let due = Vec::from_iter(due.map(|it| it.first));
             (index, erased, due)
         };
+        // One that cannot be read must not keep the later ones from it.
+        let mut result = Ok(());
         for segment in segments {
             let (journal, erased) = (journal.clone(), erased.clone());
             let scrub = move || {
                 journal.flush()?;
                 journal.scrub(segment, &erased, index)
             };
-            on_disk(scrub).await?;
+            result = result.and(on_disk(scrub).await);
         }
-        Ok(())
+        result
     }
 
     /// The manifests, with all of them written that this node was given.

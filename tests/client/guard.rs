@@ -125,6 +125,20 @@ fn a_flush_waits_for_a_dropped_guard_and_says_if_it_could_not() {
 }
 
 #[test]
+fn a_flush_leaves_a_record_its_whole_deadline() {
+    let cluster = Cluster::start(1, POLICY);
+    let outage = [(); 5].map(|()| Step::unavailable("not_applied"));
+    let relay = Relay::to(&cluster[0], outage);
+    let client = client(&[&relay.address]);
+    let recorder = client.clone();
+    let record = RUNTIME.spawn(async move { recorder.record(&request("spend", "a")).await });
+    relay.wait_seen(1);
+    record.abort();
+    run(client.flush()).unwrap();
+    assert_eq!(units(&cluster[0], "a"), (3, 0));
+}
+
+#[test]
 fn a_reserve_that_is_cancelled_on_its_way_is_released_with_no_strike() {
     let cluster = Cluster::start(1, POLICY);
     let relay = Relay::to(&cluster[0], [Step::Pass, Step::HoldAnswer]);

@@ -104,6 +104,9 @@ fn send_example(cluster: &Cluster, path: &str, method: &str, operation: &Value) 
         match (parameter["in"].as_str(), &parameter["example"]) {
             (_, Value::Null) => assert!(parameter["required"] != true, "{name} has no example"),
             (Some("path"), Value::String(text)) => url = url.replace(&format!("{{{name}}}"), text),
+            (Some("path"), Value::Number(number)) => {
+                url = url.replace(&format!("{{{name}}}"), &number.to_string())
+            }
             (Some("header"), Value::String(text)) => headers.push((name, text.as_str())),
             (Some("query"), keys @ Value::Object(_)) => {
                 let pair =

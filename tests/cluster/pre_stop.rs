@@ -61,6 +61,19 @@ fn it_waits_while_the_quorum_needs_the_node() {
 }
 
 #[test]
+fn two_that_wait_for_the_same_member_stop_one_after_the_other() {
+    let cluster = Cluster::start(3, POLICY);
+    cluster[2].kill();
+    let [mut first, mut second] = [0, 1].map(|node| Hook::start(&cluster[node], "1ms"));
+    first.waits("the quorum needs n1 while it lacks n3");
+    second.waits("the quorum needs n2 while it lacks n3");
+    cluster[2].spawn();
+    first.ends(0, "the others keep a quorum");
+    cluster[0].kill();
+    second.waits("the quorum needs n2 while it lacks n1");
+}
+
+#[test]
 fn it_does_not_wait_for_ever_where_there_is_no_quorum_to_keep() {
     let lone = Cluster::start(1, POLICY);
     Hook::start(&lone[0], "0").ends(0, "a cluster this small");

@@ -67,7 +67,7 @@ pub fn routes() -> Vec<Route> {
         .in_path(
             "One that is listed.",
             json!({"type": "integer", "minimum": 1}),
-            "1",
+            1,
         )
         .summary("Read a version of the policy")
         .note("To roll back, put its text as the policy.")

@@ -135,13 +135,13 @@ impl Route {
     }
 
     /// Describes the parameter in its path, if it has one.
-    pub fn in_path(self, about: &str, schema: Value, example: &str) -> Route {
+    pub fn in_path(self, about: &str, schema: Value, example: impl Into<Value>) -> Route {
         let Some(name) = self.path.split(['{', '}']).nth(1).map(str::to_owned) else {
             return self;
         };
         self.parameter(json!({
             "name": name, "in": "path", "required": true, "description": about,
-            "schema": schema, "example": example,
+            "schema": schema, "example": example.into(),
         }))
     }
 

@@ -22,6 +22,11 @@ const POLL: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Bounded, since nodes that are all being stopped together would wait for each other.
 const SECOND_WAIT: Duration = Duration::from_secs(30);
+/// Nodes that have waited for the same member are let go together. Each then waits this much longer than
+/// the one before it, and so sees that one gone.
+const TURN: Duration = Duration::from_secs(5);
+/// Resolves in any pod, for as long as the cluster's DNS works.
+const ALWAYS_NAMED: &str = "kubernetes.default.svc:443";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -63,9 +68,9 @@ enum Need {
 
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let client = args.connection.client()?;
-    let (mut reason, was_ready) = wait(&client).await?;
-    if args.delay > 0 && was_ready {
-        sleep(Duration::from_millis(args.delay)).await;
+    let (mut reason, turn) = wait(&client).await?;
+    if let Some(turn) = turn.filter(|_| args.delay > 0) {
+        sleep(Duration::from_millis(args.delay) + TURN * turn).await;
         // Another node may have stopped meanwhile.
         reason = match timeout(SECOND_WAIT, wait(&client)).await {
             Ok(waited) => waited?.0,
@@ -79,19 +84,24 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Gives why the node may stop, and whether a load balancer may still be sending it requests.
-async fn wait(client: &Transport) -> anyhow::Result<(&'static str, bool)> {
-    let (mut last_needed, mut said) = (Instant::now(), String::new());
+/// Gives why the node may stop, and its turn if a load balancer may still be sending it requests.
+async fn wait(client: &Transport) -> anyhow::Result<(&'static str, Option<u32>)> {
+    let (mut last_needed, mut said, mut turn) = (Instant::now(), String::new(), 0);
     loop {
         let need = match client.overview::<Overview>().await {
-            Ok(overview) => overview.value.need().await,
+            Ok(overview) => {
+                let Overview { node, members } = &overview.value;
+                let earlier = members.iter().filter(|it| it.voter && it.name < *node);
+                turn = earlier.count() as u32 * u32::from(!said.is_empty());
+                overview.value.need().await
+            }
             Err(error) if error.is(Code::Overloaded) => Need::Needed(error.to_string()),
             Err(error) => Need::Doubtful(Err(error.into())),
         };
         match need {
-            Need::None(reason) => return Ok((reason, true)),
+            Need::None(reason) => return Ok((reason, Some(turn))),
             Need::Doubtful(reason) if last_needed.elapsed() > PATIENCE => {
-                return Ok((reason?, false));
+                return Ok((reason?, None));
             }
             Need::Doubtful(_) => {}
             Need::Needed(reason) => {
@@ -124,7 +134,7 @@ impl Overview {
             return Need::Doubtful(Ok("it is in no quorum"));
         };
         // The pods' names go with their Service, so the member that is down will never be back.
-        if lookup_host(&own.address).await.is_err() {
+        if lookup_host(&own.address).await.is_err() && lookup_host(ALWAYS_NAMED).await.is_ok() {
             return Need::Doubtful(Ok("its peer address no longer resolves"));
         }
         let down: Vec<_> = down.iter().map(|it| it.name.as_str()).collect();

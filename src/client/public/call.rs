@@ -48,12 +48,16 @@ impl Shared {
         })
     }
 
+    fn is_flushing(&self) -> bool {
+        Arc::strong_count(&self.flushes) > 1
+    }
+
     /// A flush cuts it short, since the program may end before a long one does.
     async fn pause(&self, span: Duration) {
         let end = Instant::now() + span;
         loop {
             sleep_until(end.min(Instant::now() + FLUSH_PAUSE)).await;
-            if Instant::now() >= end || Arc::strong_count(&self.flushes) > 1 {
+            if Instant::now() >= end || self.is_flushing() {
                 return;
             }
         }
@@ -134,7 +138,10 @@ impl Call {
         client: &Shared,
         error: transport::Error,
     ) -> Result<(), Error> {
-        let pause = pause_after(self.failed_rounds, rand::random_range(-1.0..=1.0));
+        let pause = match client.is_flushing() {
+            true => FLUSH_PAUSE,
+            false => pause_after(self.failed_rounds, rand::random_range(-1.0..=1.0)),
+        };
         let is_unsafe = matches!(error, transport::Error::InDoubt(_));
         if is_unsafe || error.is_final() || pause > self.spare() {
             return Err(Error::failed(error, self.tally.is_in_doubt));

@@ -132,7 +132,8 @@ impl Client {
     }
 
     /// Waits for the reserves, records and settlements that are under way, such as those of guards
-    /// that were dropped. Call it before the program ends.
+    /// that were dropped. Call it before the program ends. `Ok` means that they have ended, and not
+    /// that each has succeeded.
     ///
     /// If some are left after the client's deadline, it is [`Error::Unavailable`], and they go on.
     pub async fn flush(&self) -> Result<(), Error> {

@@ -231,11 +231,13 @@ impl Ledger {
         Some(self.erasures.done.get(&self.subject(id))?.at)
     }
 
-    /// For a holder's late report: whether the account has been erased since `at`. If so, this entry
+    /// For a holder's late report: whether the account is being erased, or has been since `at`. If so, this entry
     /// too must leave the disks.
     pub(super) fn drops_as_erased(&mut self, account: Option<&str>, at: Time) -> bool {
-        let account = account.filter(|_| self.erased_index() > 0);
-        let is_erased = account.is_some_and(|id| self.erased_at(id) > Some(at));
+        let is_erased = account.is_some_and(|id| {
+            self.erasures.progress.pending.contains_key(id)
+                || self.erased_index() > 0 && self.erased_at(id) > Some(at)
+        });
         self.names_erased |= is_erased;
         is_erased
     }

@@ -236,4 +236,16 @@ fn a_report_from_before_an_erasure_does_not_bring_the_account_back() {
     let after = scene.wait(SECOND).now;
     scene.run(report(&scene, 2, after)).unwrap();
     assert!(scene.names_the_account());
+
+    // It comes between the last search and the end.
+    scene.begin_erasure();
+    let (serial, traces) = scene.ledger.search_traces().run(|| {}).pop_first().unwrap();
+    for command in [
+        Command::Erase(Erase::Remove(serial, traces)),
+        report(&scene, 3, after),
+        Command::Erase(Erase::Finish(serial)),
+    ] {
+        scene.run(command).unwrap();
+    }
+    assert!(!scene.names_the_account());
 }

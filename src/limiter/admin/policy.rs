@@ -140,8 +140,6 @@ impl Admin {
         if !matches!(expected, Expected::Nothing) {
             self.ledger.require_metering("If-Match")?;
         }
-        let mut version = self.ledger.read()?.policy_version();
-        expected.check(version)?;
         let accounts = self.ledger.read()?.accounts();
         let checked = in_turn(&self.ledger.policy_checks, move || {
             let new = Policy::parse(&text).map_err(Error::BadPolicy)?;
@@ -152,6 +150,8 @@ impl Admin {
             Ok((orphans(&new, throttled(accounts.iter())), Arc::new(new)))
         });
         let (orphans, new) = checked.await??;
+        let mut version = self.ledger.read()?.policy_version();
+        expected.check(version)?;
         self.ledger.check_policy(&new)?;
         self.ledger.read()?.check_bans_under(&new)?;
         let mut warnings = Vec::from_iter(new.warnings.0.iter().map(ToString::to_string));

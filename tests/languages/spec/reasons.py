@@ -64,7 +64,8 @@ MESSAGES = [
 
 def is_refused_for_its_size(response: Response) -> bool:
     """A schema counts characters, so one long secret can take a request past 64 KiB."""
-    sent = {413: response.request.body, 414: response.request.url}.get(response.status_code)
+    body, url = response.request.body, response.request.url
+    sent = {413: body, 414: url, 431: url}.get(response.status_code)
     return len(sent or "") > 64 * 1024
 
 

@@ -1,6 +1,6 @@
 {{- $name := include "quorate.name" . }}
 {{- $running := dig "spec" "replicas" 0 (lookup "apps/v1" "StatefulSet" .Release.Namespace $name) | int }}
-{{- if le (mul 2 .Values.replicas) $running }}
+{{- if and (le (mul 2 .Values.replicas) $running) (gt (sub $running .Values.replicas) 1) }}
 {{- fail (printf "replicas: %d of the %d that run are no quorum. Remove one member with `quorate member remove`, lower replicas by one, and repeat" (int .Values.replicas) $running) }}
 {{- end }}
 {{- if and .Values.envoy.clientCaSecret (not (and .Values.envoy.enabled .Values.tls.existingSecret)) }}
