@@ -76,7 +76,10 @@ def decision(case: Case, body: Fields) -> None:
 def reservation(case: Case, body: Fields) -> None:
     rename(body, "amounts", "words")
     if reservations and case.path_parameters.get("id") not in reservations:
-        case.path_parameters["id"] = in_turn(case, "id", reservations)
+        # Of every three, confirms leave two open and releases one, whichever comes first.
+        reach = {"confirm": 1, "release": 2}.get(case.path.rsplit("/")[-1], 3)
+        own = [it for number, it in enumerate(reservations) if number % 3 < reach]
+        case.path_parameters["id"] = in_turn(case, "id", own)
 
 
 def keys_of(name: str) -> Fields:
@@ -195,6 +198,9 @@ def steer(case: Case) -> None:
     by_tag = batch if case.path == "/v1/batch" else BY_TAG.get(tag)
     if is_valid and by_tag and in_turn(case, "steered", [True, True, True, False]):
         by_tag(case, body)
+    # The description's own example would ban the account that all the others name.
+    if tag == "bans" and body.get("keys") == {"account": "acme"}:
+        ban(case, body)
     # schemathesis takes a grant's id for a request id too, and cannot send every text in a header.
     if max(str(case.headers.get("X-Request-Id", "")), default="") > "\xff":
         del case.headers["X-Request-Id"]
