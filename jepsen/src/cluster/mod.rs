@@ -331,8 +331,11 @@ impl Testbed for Cluster {
         let smallest_bytes = if rng.bool() { 1 } else { 4096 };
         files.retain(|path| path.metadata().is_ok_and(|it| it.len() >= smallest_bytes));
         if self.plan.nodes == 1 {
-            // Nothing could bring a lone node's charges back.
-            files.retain(|path| path.extension().is_none_or(|it| it != "charges"));
+            // Nothing could bring a lone node's charges or audit trail back.
+            files.retain(|path| {
+                path.extension()
+                    .is_none_or(|it| it != "charges" && it != "audit")
+            });
         }
         let Some(path) = rng.choice(files) else {
             return Ok(Evidence::Known(false));
