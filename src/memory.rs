@@ -46,7 +46,7 @@ fn granted(memory: *mut u8) -> *mut u8 {
 }
 
 /// Left to mimalloc, giving memory back to the system falls on whichever thread next frees some, and
-/// stops that for 200 ms for each gigabyte.
+/// holds that up for as long as it takes.
 pub fn give_back_on_own_thread() {
     let run = || {
         // Only Linux has a priority for each thread.
