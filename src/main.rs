@@ -7,6 +7,5 @@ static ALLOCATOR: memory::Allocator = memory::Allocator;
 
 fn main() -> std::process::ExitCode {
     memory::watch_threads();
-    memory::give_back_on_own_thread();
     quorate::main()
 }

@@ -1,5 +1,4 @@
-//! The allocator. It gives freed memory back without holding a request up, and ends the process with
-//! the true cause when the system has no more to give.
+//! The allocator. It ends the process with the true cause when the system has no more memory to give.
 //!
 //! sled asks the allocator directly, and on a refusal it panics, as it does on a damaged file, or
 //! follows the null pointer. So a refusal never gets as far as its caller.
@@ -7,14 +6,9 @@
 use std::alloc::{GlobalAlloc, Layout};
 use std::io::{self, Write};
 use std::panic;
-use std::thread;
-use std::time::Duration;
 
 use mimalloc::MiMalloc;
 use rustix::io::Errno;
-
-/// Under the 4 s after which mimalloc does it.
-const GIVE_BACK_EVERY: Duration = Duration::from_secs(3);
 
 pub struct Allocator;
 
@@ -43,21 +37,6 @@ fn granted(memory: *mut u8) -> *mut u8 {
         run_out();
     }
     memory
-}
-
-/// Left to mimalloc, giving memory back to the system falls on whichever thread next frees some, and
-/// holds that up for as long as it takes.
-pub fn give_back_on_own_thread() {
-    let run = || {
-        // Only Linux has a priority for each thread.
-        #[cfg(target_os = "linux")]
-        rustix::process::nice(19).ok();
-        loop {
-            thread::sleep(GIVE_BACK_EVERY);
-            mimalloc::collect(true);
-        }
-    };
-    thread::Builder::new().name("purge".into()).spawn(run).ok();
 }
 
 /// A thread's stack does not come from the allocator, and tokio and the standard library panic

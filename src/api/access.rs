@@ -121,7 +121,8 @@ impl Tokens {
         hashes.extend(tokens.iter().map(|it| (role, blake3::hash(it.as_bytes()))));
     }
 
-    pub fn is_empty(&self) -> bool {
+    /// Whether the node was started with none, and so lets anyone in.
+    pub fn is_open(&self) -> bool {
         !self.is_guarded
     }
 
@@ -169,7 +170,7 @@ impl Gate {
             Some(token) if token.has_any(roles) => return Ok(token),
             Some(token) => return Err(token.lacks(roles)),
             // By the flags alone: a replica is empty while it loads, which must not open a node.
-            None if self.tokens.is_empty() => (Role::Admin, Source::Nothing),
+            None if self.tokens.is_open() => (Role::Admin, Source::Nothing),
             None if via == (Via::Grpc { is_certified: true }) => (Role::Check, Source::Certificate),
             None => return Err(via.unauthorized()),
         };

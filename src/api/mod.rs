@@ -24,6 +24,7 @@ mod server;
 mod span;
 mod text;
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock};
 
@@ -45,6 +46,7 @@ pub use self::http::{check::Verb, sandbox};
 use self::origin::Screen;
 use self::route::{Group, JSON, Route};
 pub use self::server::{DRAIN_TIMEOUT, Routes, serve};
+use crate::env::threads::Thread;
 use crate::limiter::{Decisions, Limiter};
 use crate::wire::Code;
 
@@ -93,29 +95,30 @@ async fn not_found(uri: Uri) -> Failure {
     Failure::new(Code::NotFound, message)
 }
 
-pub fn router(
+pub async fn router(
     limiter: Arc<Limiter>,
     tokens: Arc<Tokens>,
     metrics: PrometheusHandle,
     listen: SocketAddr,
-) -> Routes {
+) -> io::Result<Routes> {
+    let operators = Arc::new(Thread::spawn("operators", "scans").await?);
     let routes = GROUPS.iter().flat_map(|(_, _, routes)| routes());
     let (decisions, screen) = (limiter.decisions.clone(), Screen::for_api(&tokens, listen));
     let gate = Gate { decisions, tokens };
     // From zero, so that a monitor sees the first ones as a rise.
     Via::Api.count_unauthorized(0);
     Via::ForwardAuth.count_unauthorized(0);
-    let router = route::router(routes.collect(), &gate, metrics)
+    let router = route::router(routes.collect(), &gate, metrics, &operators)
         .merge(page::files())
         .fallback(not_found)
         .method_not_allowed_fallback(async || Failure::from(Code::MethodNotAllowed))
         .with_state(limiter);
     let gate = Some((gate, batch::Room::default()));
-    Routes {
+    Ok(Routes {
         gate,
         router,
         screen,
-    }
+    })
 }
 
 pub fn envoy_router(decisions: Arc<Decisions>, tokens: Arc<Tokens>) -> Routes {

@@ -34,7 +34,7 @@ pub enum Screen {
 
 impl Screen {
     pub fn for_api(tokens: &Tokens, listen: SocketAddr) -> Screen {
-        if !tokens.is_empty() {
+        if !tokens.is_open() {
             Screen::None
         } else if listen.ip().to_canonical().is_loopback() {
             let system = rustix::system::uname();
@@ -46,7 +46,7 @@ impl Screen {
     }
 
     pub fn for_grpc(tokens: &Tokens) -> Screen {
-        match tokens.is_empty() {
+        match tokens.is_open() {
             true => Screen::NoPages,
             false => Screen::None,
         }

@@ -12,7 +12,7 @@ use crate::ledger::{
     AUDIT_BASE, Account, Amounts, Bound, Calendar, Place, Rejection, ReservationId, Time, Zones,
 };
 use crate::limiter::{Cursor, Error};
-use crate::policy::{Kind, Limit};
+use crate::policy::{Kind, Limit, Source};
 use crate::wire;
 
 const RESERVATION_PREFIX: &str = "rsv_";
@@ -181,4 +181,12 @@ pub fn page_size_schema() -> ObjectBuilder {
         .minimum(Some(1))
         .maximum(Some(MAX_PAGE))
         .default(Some(DEFAULT_PAGE.into()))
+}
+
+/// A policy's text, as `role` may see it.
+pub fn policy_for(role: wire::Role, text: &Source) -> String {
+    match role {
+        wire::Role::Admin => text.to_string(),
+        _ => text.without_secrets(),
+    }
 }

@@ -16,7 +16,7 @@ use super::transport::message::{ChangeResult, Refused};
 use super::{Unavailable, time};
 use crate::env::clock::{Instant, timeout};
 use crate::env::threads::Thread;
-use crate::ledger::{Command, Executed, Frozen, Ledger, Members, Now, PolicyText, Segment, Time};
+use crate::ledger::{Command, Executed, Frozen, Ledger, Members, Now, Segment, Time};
 use crate::storage::{Journal, MemberState, NodeId, Store};
 
 #[derive(Clone)]
@@ -100,11 +100,6 @@ impl Consensus {
         let keeper = self.keeper.clone();
         let mended = self.run(async move { keeper.mend(&segment).await.ok() });
         mended.await.flatten().unwrap_or(Mended::Unknown)
-    }
-
-    /// The policy of the last [`Command::PreparePolicy`].
-    pub fn prepared(&self) -> Option<Arc<PolicyText>> {
-        self.replica.prepared()
     }
 
     /// The index of the last entry in the ledger.

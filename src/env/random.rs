@@ -21,6 +21,13 @@ pub fn ulid() -> Ulid {
 #[derive(Debug, Clone)]
 pub struct Keyed(SipHasher13);
 
+impl Keyed {
+    /// Under a key that is no secret, for a table that stays empty.
+    pub fn known() -> Keyed {
+        Keyed(SipHasher13::new())
+    }
+}
+
 impl Default for Keyed {
     fn default() -> Keyed {
         Keyed(SipHasher13::new_with_keys(draw(), draw()))

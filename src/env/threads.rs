@@ -3,6 +3,7 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::mpsc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use tokio::sync::{oneshot, watch};
 use super::world::simulated;
 
 pub const NO_THREAD: &str = "the process is out of memory, or may start no more threads";
+const STARVED_AFTER: Duration = Duration::from_secs(2);
 const SIMULATED_WORK: Duration = Duration::from_millis(50);
 
 /// Runs `work` off the async threads. It fails only if the runtime is stopping.
@@ -48,17 +50,37 @@ pub fn dedicated(name: &str, work: impl Future<Output = ()> + Send + 'static) ->
         .map(drop)
 }
 
-/// Frees what is large on a thread that gives way to all others.
+/// Starts a thread that gives way to all others. While they keep the cores busy, it all but stands still.
+/// It must hold no lock that they need, since its priority cannot be raised again.
+pub fn lowly(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let run = || {
+        // Only Linux has a priority for each thread.
+        #[cfg(target_os = "linux")]
+        rustix::process::nice(19).ok();
+        work()
+    };
+    std::thread::Builder::new().spawn(run).map(drop)
+}
+
+/// Frees what is large on such a thread.
 pub fn discard(large: impl Send + 'static) {
     if simulated().is_none() {
-        let free = move || {
-            // Only Linux has a priority for each thread.
-            #[cfg(target_os = "linux")]
-            rustix::process::nice(19).ok();
-            drop(large)
-        };
-        std::thread::Builder::new().spawn(free).ok();
+        lowly(move || drop(large)).ok();
     }
+}
+
+/// Begins `work` on such a thread. If it has not ended there after a while, an ordinary one does it too.
+pub fn in_spare_time(work: impl FnOnce() + Clone + Send + 'static) -> io::Result<()> {
+    if simulated().is_some() {
+        work();
+        return Ok(());
+    }
+    let (first, (done, has_ended)) = (work.clone(), mpsc::channel());
+    let watch = move || {
+        lowly(move || (first(), done.send(()).ok()).0).ok();
+        has_ended.recv_timeout(STARVED_AFTER).unwrap_or_else(|_| work())
+    };
+    std::thread::Builder::new().spawn(watch).map(drop)
 }
 
 /// Blocking work that goes on beside the thread that began it.

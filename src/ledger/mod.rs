@@ -84,6 +84,7 @@ pub use self::state::journal::{Append, Manifest, Segment};
 pub use self::state::leap::{LEAP_MS, Leap, Undoable};
 pub use self::state::outbox::{Event, News, ReceiverHealth, Spending, UNREACHABLE_AFTER};
 pub use self::state::reservation::Reservation;
+pub use self::state::drafts::{Draft, Piece};
 pub use self::state::versions::PolicyVersion;
 pub use self::state::{Ledger, Records};
 pub use self::value::access::{Ban, IssuedToken, TokenHash};

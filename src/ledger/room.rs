@@ -58,7 +58,7 @@ impl Ledger {
     }
 
     pub fn held_by(&self, tenant: Tenant) -> Size {
-        let limits = self.tables.iter().flat_map(|it| it.holdings());
+        let limits = self.tables.used().flat_map(|it| it.1.holdings());
         let all = limits.chain(self.other_holdings());
         all.map(|holdings| holdings.of(tenant)).sum()
     }
@@ -131,8 +131,8 @@ impl Ledger {
     /// A tenant that is lost among the others has none.
     fn holding(&self, tenant: Tenant, keys: &Keys) -> Option<Holding> {
         let (policy, total, size) = (self.policy(), self.size(), self.held_by(tenant));
-        let limits = (self.tables.iter().zip(&policy.limits)).map(|(table, limit)| {
-            let holdings = table.counters.holdings();
+        let limits = self.tables.used().map(|(index, table)| {
+            let (limit, holdings) = (&policy.limits[index], table.counters.holdings());
             let (held, total) = (holdings.of(tenant).records, holdings.total.records);
             (held, total, limit.max_keys, ("max_keys", Some(&limit.name)))
         });

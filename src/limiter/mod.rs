@@ -124,7 +124,7 @@ impl Limiter {
         let mut has_warned = false;
         loop {
             if let Ok(replica) = ledger.read() {
-                return replica.policy().text == ledger.seed;
+                return *replica.policy().text == ledger.seed;
             }
             let is_proposed = match ledger
                 .consensus

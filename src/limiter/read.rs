@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::Error;
 use super::bounds::short_text;
-use super::handle::{LedgerHandle, deadline, in_turn};
+use super::handle::{LedgerHandle, deadline};
 use super::keys::{self, counter_keys, read_keys};
 use super::reporter::Reporter;
 use super::turns::Purpose;
@@ -182,14 +182,6 @@ impl Reads {
         self.ledger.catch_up(deadline()).await?;
         let ledger = self.ledger.read()?;
         Ok((ledger.policy_version(), ledger.policy().clone()))
-    }
-
-    /// A policy's text, as `role` may see it.
-    pub async fn policy_text_for(&self, role: wire::Role, text: String) -> Result<String, Error> {
-        match role {
-            wire::Role::Admin => Ok(text),
-            _ => in_turn(&self.ledger.policy_checks, || Policy::hide_secrets(text)).await,
-        }
     }
 
     /// The newest first.

@@ -41,7 +41,7 @@ impl Sandbox {
             now,
             entries: 0,
         };
-        let (policy, salt) = (policy.text.clone().into(), [0; 32]);
+        let (policy, salt) = (policy.text.to_string().into(), [0; 32]);
         sandbox.submit(Command::Seed { policy, salt })?;
         Ok(sandbox)
     }

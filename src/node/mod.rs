@@ -19,7 +19,7 @@ use tokio::task::JoinHandle;
 
 pub use self::reload::{MAX_FILE_BYTES, Watched};
 use crate::env::clock::sleep;
-use crate::env::threads::NO_THREAD;
+use crate::env::threads::{NO_THREAD, lowly};
 use crate::limiter::Limiter;
 use crate::policy::Policy;
 use crate::tls::Certs;
@@ -62,7 +62,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         .map(|address| listen("--envoy-listen", address))
         .transpose()?;
     let (policy_file, policy) = settings.policy.unzip();
-    let seed_text = policy.map(|policy| policy.text).unwrap_or_default();
+    let seed_text = policy.map_or_else(String::new, |it| it.text.to_string());
     let limiter = Limiter::start(settings.consensus, seed_text).await?;
     let scheme = if settings.tls.is_some() {
         "https"
@@ -74,10 +74,13 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         tracing::info!("serving Envoy's gRPC on {}", listener.local_addr()?);
     }
     let tokens = settings.tokens;
-    if !tokens.is_empty() {
+    if !tokens.is_open() {
         let [check, admin] = [Role::Check, Role::Admin].map(|role| tokens.describe(role));
         tracing::info!("accepting {check} and {admin}");
     }
+
+    let routes = api::router(limiter.clone(), tokens.clone(), metrics, settings.listen);
+    let routes = routes.await.context(NO_THREAD)?;
 
     let (seeded, seeded_limiter) = (
         start_tasks(&limiter, policy_file, settings.signer),
@@ -102,7 +105,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         api::serve(
             listener,
             settings.tls.clone(),
-            api::envoy_router(limiter.decisions.clone(), tokens.clone()),
+            api::envoy_router(limiter.decisions.clone(), tokens),
             tracer.clone(),
             &connections,
             stop.clone(),
@@ -111,7 +114,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let http = api::serve(
         listener,
         settings.tls,
-        api::router(limiter.clone(), tokens, metrics, settings.listen),
+        routes,
         tracer,
         &connections,
         stop,
@@ -133,7 +136,7 @@ pub async fn embed(
     start_tasks(&limiter, None, signer);
     let metrics = PrometheusBuilder::new().build_recorder().handle();
     let anywhere = SocketAddr::from(([0; 4], 0));
-    let routes = api::router(limiter.clone(), Arc::default(), metrics, anywhere);
+    let routes = api::router(limiter.clone(), Arc::default(), metrics, anywhere).await?;
     Ok((limiter, routes))
 }
 
@@ -169,7 +172,8 @@ fn listen(flag: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
     })
 }
 
-/// The allocator returns freed memory to the system only in passing, so a quiet node would keep it.
+/// The allocator returns freed memory to the system only in passing. So a quiet node would keep it, and
+/// in a busy one that would hold up whichever thread next frees some.
 #[allow(
     clippy::disallowed_methods,
     reason = "nothing but the allocator depends on it"
@@ -181,8 +185,7 @@ fn give_back_memory() -> anyhow::Result<()> {
             mimalloc::collect(true);
         }
     };
-    let spawned = std::thread::Builder::new().spawn(collect);
-    spawned.map(drop).context(NO_THREAD)
+    lowly(collect).context(NO_THREAD)
 }
 
 fn install_metrics() -> anyhow::Result<PrometheusHandle> {

@@ -2,12 +2,12 @@
 
 use toml::de::DeTable;
 
-use super::Policy;
 use super::lint::header_room::check_header_room;
 use super::lint::warnings::find_warnings;
 use super::parse::read_sections;
 use super::parse::syntax::read_toml;
 use super::problem::{Fault, Problems, Report, Severity};
+use super::{Policy, Source};
 
 pub const MAX_POLICY_BYTES: usize = 4 << 20;
 
@@ -24,7 +24,7 @@ impl Policy {
                 check_header_room(&mut report, &policy, &declarations.limits);
             }
             if report.is_empty() {
-                policy.text = text.to_owned();
+                policy.text = source(text, &document);
                 policy.warnings =
                     find_warnings(&policy, &declarations).finish(text, Severity::Warning);
                 return Ok(policy);
@@ -38,21 +38,12 @@ impl Policy {
     pub fn compile(text: &str) -> Policy {
         let (document, _) = DeTable::parse_recoverable(text);
         let (mut policy, _) = read_sections(&mut Report::ignored(), document.get_ref());
-        policy.text = text.to_owned();
+        policy.text = source(text, document.get_ref());
         policy
     }
+}
 
-    /// An accepted text without the address of its webhooks, which often holds a password or a token.
-    /// What takes its place is no address, so the result cannot be applied by mistake.
-    pub fn hide_secrets(mut text: String) -> String {
-        let url = {
-            let (document, _) = DeTable::parse_recoverable(&text);
-            let notify = document.get_ref().get("notify");
-            notify.and_then(|it| Some(it.get_ref().get("url")?.span()))
-        };
-        if let Some(url) = url {
-            text.replace_range(url, r#""(shown only to an admin)""#);
-        }
-        text
-    }
+fn source(text: &str, document: &DeTable) -> Source {
+    let url = (document.get("notify")).and_then(|it| it.get_ref().get("url"));
+    Source::new(text, url.map(|it| it.span()))
 }

@@ -41,6 +41,7 @@ pub use self::model::limit::{
 pub use self::model::pattern::{Pattern, key_names};
 pub use self::model::refusal::Facts;
 pub use self::model::settings::{Gateway, Journal, Notify, RateHeaders, Responses};
+pub use self::model::source::Source;
 pub use self::model::words::{MAX_NAME_BYTES, check_name, show_duration, word_for};
 pub use self::model::{
     MAX_ACCOUNT_TYPE_BYTES, MAX_AMOUNTS, MAX_TTL_MS, MAX_WAIT_MS, Operation, Policy,

@@ -28,7 +28,7 @@ const PROBES: [(&str, f64); 2] = [("burst", 1000.0), ("quota", 200.0)];
 const PAUSE: Duration = Duration::from_millis(20);
 
 /// Each is some calls, `METHOD PATH BODY`, or the arguments of a command.
-pub const JOBS: [(&str, &[&str]); 13] = [
+pub const JOBS: [(&str, &[&str]); 17] = [
     (
         "reads",
         &[
@@ -38,6 +38,9 @@ pub const JOBS: [(&str, &[&str]); 13] = [
             "GET /v1/policy",
             "GET /v1/usage/c0?c0=a",
             "GET /v1/reservations",
+            "GET /v1/policy/versions",
+            "GET /v1/policy/versions/1",
+            "GET /v1/tokens",
         ],
     ),
     (
@@ -53,6 +56,20 @@ pub const JOBS: [(&str, &[&str]); 13] = [
         ],
     ),
     (
+        "grants",
+        &[
+            r#"POST /v1/grants {"id": "g", "name": "c0", "keys": {"c0": "a"}, "units": 5}"#,
+            "GET /v1/grants",
+            "DELETE /v1/grants/g",
+            r#"PUT /v1/overrides/c0 {"keys": {"c0": "a"}, "limit": 7}"#,
+            "GET /v1/overrides/c0",
+            "DELETE /v1/overrides/c0?c0=a",
+            r#"POST /v1/bans {"keys": {"account": "a"}}"#,
+            "GET /v1/bans",
+            "DELETE /v1/bans?account=a",
+        ],
+    ),
+    (
         "list",
         &["GET /v1/counters/c0", "GET /v1/counters/c1?spent=true"],
     ),
@@ -62,6 +79,7 @@ pub const JOBS: [(&str, &[&str]); 13] = [
             "GET /v1/overview",
             "GET /v1/overview/highlights",
             "GET /v1/overview/usage?c0=a",
+            "GET /v1/overview/spending?account=a",
             "GET /v1/overview/policy",
         ],
     ),
@@ -70,6 +88,9 @@ pub const JOBS: [(&str, &[&str]); 13] = [
     ("charges", &["charges --format jsonl"]),
     ("backup", &["backup backup"]),
     ("import", &["account import accounts.jsonl"]),
+    ("accounts", &["GET /v1/accounts?limit=1000", "GET /v1/accounts?prefix=b"]),
+    ("audit", &["audit --json"]),
+    ("erase", &["account delete a0 --erase --yes"]),
     (
         "policy/edit",
         &["policy apply edited.toml", "policy apply first.toml"],

@@ -87,10 +87,7 @@ fn tag(version: u64) -> String {
 async fn get_policy(limiter: Shared, token: Extension<Token>) -> Result<Response, Failure> {
     let (version, policy) = limiter.reads.policy().await?;
     let headers = [(CONTENT_TYPE, TOML.to_owned()), (ETAG, tag(version))];
-    let text = limiter
-        .reads
-        .policy_text_for(token.role, policy.text.clone());
-    Ok((headers, text.await?).into_response())
+    Ok((headers, text::policy_for(token.role, &policy.text)).into_response())
 }
 
 async fn list_policy_versions(limiter: Shared) -> Reply<PolicyVersions> {
@@ -100,7 +97,7 @@ async fn list_policy_versions(limiter: Shared) -> Reply<PolicyVersions> {
         at: it.at.map(text::instant),
         token: it.by.clone(),
         bytes: it.text.len() as u64,
-        hash: text::hex(&it.hash),
+        hash: text::hex(&it.text.hash),
     });
     let versions = versions.collect();
     Ok(Json(PolicyVersions { versions }))
@@ -114,8 +111,7 @@ async fn get_policy_version(
     let version = version?.parse().ok();
     let versions = limiter.reads.policy_versions().await?;
     let found = versions.iter().find(|it| Some(it.version) == version);
-    let text = found.ok_or(Error::UnknownVersion)?.text.clone();
-    let text = limiter.reads.policy_text_for(token.role, text).await?;
+    let text = text::policy_for(token.role, &found.ok_or(Error::UnknownVersion)?.text);
     Ok(([(CONTENT_TYPE, TOML)], text).into_response())
 }
 

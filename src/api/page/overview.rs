@@ -355,10 +355,7 @@ struct OutlinedOperation {
 
 async fn get_outline(limiter: Shared, token: Extension<Token>) -> Reply<Outline> {
     let (version, policy) = limiter.overview.own_policy();
-    let text = limiter
-        .reads
-        .policy_text_for(token.role, policy.text.clone());
-    let text = text.await?;
+    let text = text::policy_for(token.role, &policy.text);
     let name = |index: &usize| policy.limits[*index].name.clone();
     let operations = policy.operations.values().map(|it| OutlinedOperation {
         name: it.name.clone(),

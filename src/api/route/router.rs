@@ -1,4 +1,7 @@
 //! The router of the declared routes, with each behind its token, and the log of what operators change.
+//!
+//! A route that no application may call runs on the operators' thread. So however long its answer,
+//! or however many such calls come at once, they hold up no thread that decides.
 
 use std::sync::Arc;
 
@@ -8,17 +11,22 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::{Extension, Router};
 use metrics_exporter_prometheus::PrometheusHandle;
+use tokio::runtime::Handle;
+use tokio::task::{JoinError, JoinSet};
 
 use super::declaration::{METHODS, Route};
 use crate::api::access::{Caller, Gate, Role, Via};
 use crate::api::failure::Failure;
 use crate::api::span;
-use crate::limiter::Limiter;
+use crate::consensus::Unavailable;
+use crate::env::threads::Thread;
+use crate::limiter::{Error, Limiter};
 
 pub fn router(
     mut routes: Vec<Route>,
     gate: &Gate,
     metrics: PrometheusHandle,
+    operators: &Arc<Thread>,
 ) -> Router<Arc<Limiter>> {
     // `Allow` lists a path's methods in the order in which they were added.
     routes.sort_by_key(|route| METHODS.iter().position(|it| *it == route.method));
@@ -31,6 +39,7 @@ pub fn router(
             let state = Arc::new(Guard {
                 gate: gate.clone(),
                 path: route.path.clone(),
+                thread: (!route.roles.contains(&Role::Check)).then(|| operators.clone()),
                 roles: route.roles,
                 is_audited: route.is_audited,
             });
@@ -50,6 +59,7 @@ struct Guard {
     /// As it was declared.
     path: String,
     roles: Vec<Role>,
+    thread: Option<Arc<Thread>>,
     is_audited: bool,
 }
 
@@ -63,12 +73,20 @@ async fn guard(
     let token = (guard.gate).admit(request.headers(), Via::Api, &guard.roles)?;
     let name = (guard.is_audited && token.role != Role::Check).then(|| token.name());
     request.extensions_mut().insert(token);
+    let runtime = match &guard.thread {
+        Some(thread) => thread.runtime.clone(),
+        None if name.is_some() => Handle::current(),
+        None => return Ok(next.run(request).await),
+    };
     let Some(token) = name else {
-        return Ok(next.run(request).await);
+        // It ends when its caller hangs up.
+        let mut call = JoinSet::new();
+        call.spawn_on(next.run(request), &runtime);
+        return answer(call.join_next().await.expect("it has one task"));
     };
     let caller: Caller = (request.extensions().get().cloned()).expect("the listener adds it");
     // In a task of its own, so that hanging up cannot keep a change out of the log.
-    let audited = tokio::spawn(async move {
+    let audited = runtime.spawn(async move {
         let uri = request.uri();
         // The query of a DELETE has keys, which may be secret. An account's has `erase`, and then its id must go too.
         let path = match uri.path_and_query().filter(|it| it.query().is_some()) {
@@ -94,5 +112,12 @@ async fn guard(
         );
         response
     });
-    Ok(audited.await.expect("a handler does not panic"))
+    answer(audited.await)
+}
+
+fn answer(ended: Result<Response, JoinError>) -> Result<Response, Failure> {
+    ended.map_err(|error| match error.try_into_panic() {
+        Ok(panic) => std::panic::resume_unwind(panic),
+        Err(_) => Error::from(Unavailable::Unknown).into(),
+    })
 }

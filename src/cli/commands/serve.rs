@@ -91,7 +91,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let gateways = args.envoy_client_ca.as_deref();
     let cert_files = args.certs.as_ref().map(|it| Certs::files(it, gateways));
     let held = credentials::read(&args.secrets, cert_files)?;
-    if held.tokens.is_empty() {
+    if held.tokens.is_open() {
         if gateways.is_some() {
             return Err(misuse(
                 "--envoy-client-ca would guard nothing, since this node takes calls with no token; set --admin-token",

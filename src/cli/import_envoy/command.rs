@@ -51,7 +51,7 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<()> {
         let warnings: Vec<_> = warnings
             .map(|(file, problems)| json!({"file": file.name, "problems": problems.to_wire()}))
             .collect();
-        return print_line(&json!({"policy": policy.text, "warnings": warnings}).to_string());
+        return print_line(&json!({"policy": *policy.text, "warnings": warnings}).to_string());
     }
     for (file, problems) in warnings {
         note_problems(&file.name, &file.text, problems);

@@ -14,14 +14,14 @@ use crate::consensus::proposal::Submissions;
 use crate::consensus::time::{LastStamp, Proofs};
 use crate::env::clock::Moment;
 use crate::env::landmark;
-use crate::env::threads::{Background, discard};
+use crate::env::threads::{discard, in_spare_time};
 use crate::ledger::{
-    Applied, Batch, Command, Format, Frozen, Incarnation, Ledger, PolicyText, Segment, Zones, codec,
+    Applied, Batch, Command, Draft, Format, Frozen, Incarnation, Ledger, Segment, Zones, codec,
 };
 use crate::storage::{self, Checkpoint, Entry, Journal, Membership, Payload, SnapshotMeta};
 
 /// A few hundred decisions.
-const QUICK_BYTES: usize = 16 << 10;
+const QUICK_BYTES: usize = 32 << 10;
 
 pub type OnNotice = Box<dyn Fn(Notice) + Send + Sync>;
 
@@ -52,8 +52,6 @@ pub struct Replica {
     index: AtomicU64,
     applied: watch::Sender<u64>,
     latest: Mutex<Latest>,
-    /// The last policy that the log has announced. It is compiled, or about to be.
-    prepared: Mutex<Option<Arc<PolicyText>>>,
     notice: OnNotice,
 }
 
@@ -123,7 +121,6 @@ impl Replica {
             growth_bytes: AtomicU64::new(0),
             logged_bytes: AtomicU64::new(0),
             latest: Mutex::new(Latest::of(&ledger)),
-            prepared: Mutex::default(),
             membership: Mutex::new(membership(meta)),
             ledger: RwLock::new(ledger),
             index: AtomicU64::new(index),
@@ -177,28 +174,35 @@ impl Replica {
             *self.membership.lock() = (entry.log_id.index, membership.clone());
         }
         let batch = decoded.map_or_else(|| decode(entry), |batch| Ok(Some(batch)))?;
-        batch.iter().for_each(|batch| self.compile(batch));
-        self.apply_to(self.ledger.write(), entry, batch);
+        let commands = || batch.iter().flat_map(Batch::commands);
+        commands().for_each(|it| self.compile(it));
+        self.apply_to(self.ledger.write(), entry, batch.as_ref());
+        for command in commands() {
+            if let Command::Draft(piece) = command
+                && let Some(draft) = self.draft(piece.draft)
+            {
+                // Without a thread, it is compiled when it is needed.
+                in_spare_time(move || drop(draft.policy())).ok();
+            }
+        }
         Ok(())
     }
 
-    fn compile(&self, batch: &Batch) {
-        for command in batch.commands() {
-            if let Command::PreparePolicy(text) = command {
-                let text = Arc::new(text.clone());
-                *self.prepared.lock() = Some(text.clone());
-                // Without a thread, it is compiled when it is needed.
-                Background::start(move || text.policy().clone()).ok();
+    /// Compiles the policy that a command sets ahead of apply, which would do so with the ledger locked.
+    fn compile(&self, command: &Command) {
+        match command {
+            Command::Seed { policy: text, .. } | Command::SetPolicy { text, .. } => {
+                text.policy();
             }
-        }
-        batch.compile(self.prepared().as_deref());
-        if (batch.commands()).any(|it| matches!(it, Command::SetPolicy { .. })) {
-            *self.prepared.lock() = None;
+            Command::SetDraft { draft, .. } => {
+                self.draft(*draft).as_ref().map(Draft::policy);
+            }
+            _ => {}
         }
     }
 
-    pub fn prepared(&self) -> Option<Arc<PolicyText>> {
-        self.prepared.lock().clone()
+    fn draft(&self, id: u64) -> Option<Draft> {
+        self.read().drafts().whole(id).cloned()
     }
 
     /// Applies a small entry of everyday commands, unless the ledger is in use. That takes less time
@@ -216,14 +220,14 @@ impl Replica {
         let Some(ledger) = ledger.filter(|ledger| is_light(ledger)) else {
             return ControlFlow::Continue(Some(batch));
         };
-        self.apply_to(ledger, entry, Some(batch));
+        self.apply_to(ledger, entry, Some(&batch));
         ControlFlow::Break(())
     }
 
-    fn apply_to(&self, mut ledger: RwLockWriteGuard<Ledger>, entry: &Entry, batch: Option<Batch>) {
+    fn apply_to(&self, mut ledger: RwLockWriteGuard<Ledger>, entry: &Entry, batch: Option<&Batch>) {
         let index = entry.log_id.index;
         self.index.store(index, Ordering::Relaxed);
-        let applied = batch.as_ref().map_or_else(Applied::default, |batch| {
+        let applied = batch.map_or_else(Applied::default, |batch| {
             let mut applied = ledger.apply(index, batch, self.incarnation);
             self.journal.append(std::mem::take(&mut applied.appended));
             self.follow(&ledger);

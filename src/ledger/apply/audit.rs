@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::ledger::{
     Action, Adjustment, Change, Command, Grant, Keys, Ledger, MemberStep, Outcome, PolicyEdit,
-    PolicyText, Rejection, Time, Usage, Value, codec,
+    Rejection, Time, Usage, Value, codec,
 };
 use crate::policy::ACCOUNT_KEY;
 
@@ -53,11 +53,12 @@ impl Ledger {
         &mut self,
         by: &Arc<str>,
         edit: &PolicyEdit,
-        (text, force): (&PolicyText, bool),
+        command: &Command,
     ) -> Result<Outcome, Rejection> {
+        let (new, force) = self.policy_of(command)?;
         if edit.replaces != self.policy_version {
             return Err(Rejection::Outdated);
-        } else if text.as_str() == self.policy().text {
+        } else if new.text.hash == self.policy().text.hash {
             return Ok(Outcome::PolicySet(
                 self.policy().clone(),
                 self.policy_version,
@@ -66,12 +67,12 @@ impl Ledger {
         let value = |ledger: &Ledger, side: usize| {
             ledger.versions.iter().next().map(|it| Value::Policy {
                 version: it.version,
-                hash: it.hash,
+                hash: it.text.hash,
                 settings: edit.settings[side].clone(),
             })
         };
         let before = value(self, 0);
-        let outcome = self.set_policy(text.policy(), force, Some(by))?;
+        let outcome = self.set_policy(&new, force, Some(by))?;
         let (target, values) = (("policy", &Keys::default()), [before, value(self, 1)]);
         self.audit_change(by, Action::SetPolicy, target, values);
         Ok(outcome)

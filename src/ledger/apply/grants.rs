@@ -155,7 +155,7 @@ impl Ledger {
     pub(super) fn sweep_grants_and_overrides(&mut self, budget: &mut usize) {
         let now = self.stamp.now;
         let steady = now.minus(self.rules().undoable_ms);
-        for index in 0..self.tables.len() {
+        for index in Vec::from_iter(self.tables.used().map(|it| it.0)) {
             while *budget > 0
                 && let Some(key) = self.tables[index].wallets.first_due(now).cloned()
             {
@@ -185,7 +185,7 @@ impl Ledger {
 
     pub(super) fn grants_and_overrides_due(&self) -> Time {
         let undoable_ms = self.rules().undoable_ms;
-        let each = (self.tables.iter()).map(|it| {
+        let each = self.tables.used().map(|(_, it)| {
             it.wallets
                 .next_due()
                 .min(it.overrides.next_due().plus(undoable_ms))

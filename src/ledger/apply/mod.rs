@@ -125,8 +125,14 @@ impl Ledger {
                 (self.lending.holders).revoke(|it| it.incarnation == *holder);
                 Ok(Outcome::Done)
             }
-            Command::PreparePolicy(_) => Ok(Outcome::Done),
-            Command::SetPolicy { text, force } => self.set_policy(text.policy(), *force, None),
+            Command::Draft(piece) => {
+                (self.drafts).add(piece, self.stamp.now, &mut self.discarded.drafts)?;
+                Ok(Outcome::Done)
+            }
+            Command::SetPolicy { .. } | Command::SetDraft { .. } => {
+                let (new, force) = self.policy_of(command)?;
+                self.set_policy(&new, force, None)
+            }
             Command::SetAccount {
                 id,
                 account,
@@ -146,11 +152,9 @@ impl Ledger {
                 self.outbox.note(delivery);
                 Ok(Outcome::Done)
             }
-            Command::By { by, edit, command } => match (edit, &**command) {
-                (Some(edit), Command::SetPolicy { text, force }) => {
-                    self.set_policy_by(by, edit, (text, *force))
-                }
-                _ => self.audited(by, command, |it| it.execute(command, asker, is_mine)),
+            Command::By { by, edit, command } => match edit {
+                Some(edit) => self.set_policy_by(by, edit, command),
+                None => self.audited(by, command, |it| it.execute(command, asker, is_mine)),
             },
             Command::IssueToken(hash, token) => self.issue_token(*hash, token),
             Command::RevokeToken { by, name } => self.revoke_token(by, name),
@@ -229,6 +233,7 @@ impl Ledger {
         self.sweep_grants_and_overrides(&mut budget);
         self.bans.sweep(steady, &mut budget);
         self.sweep_erasures(&mut budget);
+        self.drafts.sweep(now, &mut self.discarded.drafts);
         for (leap, kept) in self.leaps.pending.iter().zip(&mut self.kept) {
             kept.sweep(now.minus(leap.ahead_ms), &mut budget);
         }
@@ -239,7 +244,8 @@ impl Ledger {
     }
 
     fn sweep_counters(&mut self, now: Time, budget: &mut usize) {
-        for index in 0..self.tables.len() {
+        let used = Vec::from_iter(self.tables.used().map(|it| it.0));
+        for &index in &used {
             while *budget > 0
                 && let Some(key) = self.tables[index].counters.first_due(now).cloned()
             {
@@ -247,7 +253,7 @@ impl Ledger {
                 self.write(index, &key, |access, all| access.free(all, &key, now));
             }
         }
-        for index in 0..self.tables.len() {
+        for index in used {
             (self.tables).change(index, |table| table.announced.sweep(now, budget));
         }
     }
@@ -274,6 +280,7 @@ impl Ledger {
             .plus(self.rules().undoable_ms),
             self.bans.table.next_due().plus(self.rules().undoable_ms),
             self.erasures.done.next_due(),
+            self.drafts.next_due(),
             self.ended.next_due(),
             self.idempotency.next_due(),
             (self.settings.billing.next_due()).plus(self.rules().undoable_ms),

@@ -9,7 +9,7 @@ use crate::ledger::state::edits::{Billing, Edits, Timing};
 use crate::ledger::state::leap::{Kept, KeptId};
 use crate::ledger::table::Record;
 use crate::ledger::{
-    Account, Calendar, Demand, Key, Ledger, Outcome, PolicyText, Rejection, ResolvedRequest, Rules,
+    Account, Calendar, Command, Demand, Key, Ledger, Outcome, PolicyText, Rejection, ResolvedRequest, Rules,
     TableId, Time,
 };
 use crate::policy::{self, ACCOUNT_KEY, Kind, Limit, Period, Policy};
@@ -45,8 +45,8 @@ impl Ledger {
 
     /// The limits whose live counters `new` could not keep, each with how many it has.
     pub fn dropped_by(&self, new: &Policy) -> Vec<(Arc<str>, usize)> {
-        let counts = self.tables.iter().map(CounterTable::live);
-        (self.policy().limits.iter().zip(counts))
+        (self.tables.used())
+            .map(|(index, table)| (&self.policy().limits[index], table.live()))
             .filter(|(limit, count)| *count > 0 && !counts_alike(self.rules(), limit, new))
             .map(|(limit, count)| (limit.name.clone(), count))
             .collect()
@@ -68,6 +68,20 @@ impl Ledger {
         let is_changed = |name: &&String| !self.policy().key(name).stores_like(new.key(name));
         let changed = self.bans.names().find(is_changed);
         changed.map_or(Ok(()), |name| Err(Rejection::WouldBreakBans(name.clone())))
+    }
+
+    /// The policy that a command sets, and whether by force. A draft is used up, whatever comes of that.
+    pub(super) fn policy_of(&mut self, command: &Command) -> Result<(Arc<Policy>, bool), Rejection> {
+        match command {
+            Command::SetPolicy { text, force } => Ok((text.policy().clone(), *force)),
+            Command::SetDraft { draft, force } => {
+                let draft = self.drafts.take(*draft)?;
+                let policy = draft.policy();
+                self.discarded.drafts.push(draft);
+                Ok((policy, *force))
+            }
+            _ => unreachable!("only a policy comes with an edit"),
+        }
     }
 
     pub(super) fn set_policy(

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Command;
 use super::outcome::{Outcome, Place};
-use crate::ledger::{Format, Incarnation, PolicyText, Stamp, Time, Zones};
+use crate::ledger::{Format, Incarnation, Stamp, Time, Zones};
 
 /// One log entry: the proposals that reached the leader while the entry before was committing.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -36,15 +36,6 @@ impl Batch {
     pub fn commands(&self) -> impl Iterator<Item = &Command> {
         let all = self.proposals.iter().flat_map(|it| &it.commands);
         all.map(Command::bare)
-    }
-
-    /// Compiles the policies in it ahead of apply, which would do so with the ledger locked.
-    pub fn compile(&self, prepared: Option<&PolicyText>) {
-        for command in self.commands() {
-            if let Command::Seed { policy: text, .. } | Command::SetPolicy { text, .. } = command {
-                text.compile(prepared);
-            }
-        }
     }
 }
 

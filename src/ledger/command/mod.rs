@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use self::operating::{Erase, MemberStep, PolicyEdit};
 use self::report::{Report, Tally};
 use crate::ledger::{
-    Account, Amounts, Digest, GrantTerms, Incarnation, IssuedToken, Keys, PolicyText, Reference,
+    Account, Amounts, Digest, GrantTerms, Incarnation, IssuedToken, Keys, Piece, PolicyText, Reference,
     ReservationId, Rules, Stated, Time, TokenHash, codec,
 };
 use crate::policy::Allowance;
@@ -51,8 +51,8 @@ pub enum Command {
     Report(Arc<Report>),
     /// Stops waiting for a holder that the leader does not hear from.
     Revoke(Incarnation),
-    /// Changes nothing. Each node begins to compile the policy, so that setting it holds nothing up.
-    PreparePolicy(PolicyText),
+    /// A piece of a long policy. See `state/drafts.rs`.
+    Draft(Piece),
     Grant {
         limit: String,
         keys: Keys,
@@ -87,6 +87,11 @@ pub enum Command {
     },
     Erase(Erase),
     Members(MemberStep),
+    /// As `SetPolicy`, with the text of a draft.
+    SetDraft {
+        draft: u64,
+        force: bool,
+    },
 }
 
 impl Command {
@@ -105,9 +110,8 @@ impl Command {
     pub fn weight(&self) -> usize {
         let tallies = |tallies: &[Tally]| tallies.iter().map(Tally::weight).sum::<usize>();
         64 + match self {
-            Command::Seed { policy: text, .. }
-            | Command::SetPolicy { text, .. }
-            | Command::PreparePolicy(text) => text.as_str().len(),
+            Command::Seed { policy: text, .. } | Command::SetPolicy { text, .. } => text.as_str().len(),
+            Command::Draft(piece) => piece.text.len(),
             Command::Decide(request) => {
                 let parts = request.parts().map(|part| {
                     part.operation.len() + part.keys.size() + part.amounts.heap_bytes() as usize / 4
@@ -121,7 +125,7 @@ impl Command {
             Command::Settle(_, Settlement::Confirm { result, .. }) => {
                 result.as_deref().map_or(0, str::len)
             }
-            Command::Settle(..) | Command::Delivery(_) | Command::Revoke(_) => 0,
+            Command::Settle(..) | Command::Delivery(_) | Command::Revoke(_) | Command::SetDraft { .. } => 0,
             Command::Tallies(list) => tallies(list),
             Command::Report(report) => report.weight(),
             Command::By { edit, command, .. } => codec::encode(edit).len() + command.weight(),

@@ -17,7 +17,7 @@ use crate::ledger::state::leap::{Kept, KeptId, Leaps};
 use crate::ledger::state::loans::{Loan, Lowered};
 use crate::ledger::state::reservation::Ended;
 use crate::ledger::{
-    Account, Ban, CounterId, Digest, Event, Incarnation, IssuedToken, Key, Keys, Manifest,
+    Account, Ban, CounterId, Digest, Draft, Event, Incarnation, IssuedToken, Key, Keys, Manifest,
     Override, PolicyVersion, ReceiverHealth, Reservation, ReservationId, Stamp, TableId, Tenant,
     Time, TokenHash, Wallet, Zones,
 };
@@ -72,6 +72,7 @@ pub enum Item<'a> {
     Ban(Cow<'a, Key>, Cow<'a, Ban>),
     Erasure(Digest, Erasure),
     Version(Arc<PolicyVersion>),
+    Draft(u64, Draft),
 }
 
 impl Item<'_> {
@@ -94,6 +95,7 @@ impl Item<'_> {
                 | Item::Ban(..)
                 | Item::Erasure(..)
                 | Item::Version(_)
+                | Item::Draft(..)
         )
     }
 }

@@ -99,7 +99,7 @@ impl Frozen {
 
 impl Ledger {
     pub fn freeze(&self) -> Frozen {
-        let (head, health) = (self.head(), self.outbox.health.clone());
+        let (mut head, health) = (self.head(), self.outbox.health.clone());
         let mut frozen = Frozen {
             format: self.format(),
             parts: VecDeque::new(),
@@ -107,8 +107,14 @@ impl Ledger {
             filling: codec::encode(&self.format()),
             records_left: head.records,
         };
-        let tables = || self.tables.iter().map(|table| (table.meta.id, table));
-        frozen.add(move |visit| visit(Item::Head(Borrowed(&head))));
+        let tables = || self.tables.used().map(|(_, table)| (table.meta.id, table));
+        let policy = self.policy().clone();
+        frozen.add(move |visit| {
+            // A long policy makes these slow, so they wait until the ledger is no longer locked.
+            head.policy = policy.text.to_string();
+            head.tables.sort_by(|a, b| a.0.cmp(&b.0));
+            visit(Item::Head(Borrowed(&head)))
+        });
 
         // What is not counted comes first, so that a stream that has all its records has this too.
         if health != ReceiverHealth::default() {
@@ -137,6 +143,9 @@ impl Ledger {
         frozen.add_table(&self.erasures.done, |hash, it| Item::Erasure(*hash, *it));
         for version in self.versions.iter().cloned() {
             frozen.add(move |visit| visit(Item::Version(version)));
+        }
+        for (id, draft) in self.drafts.0.clone() {
+            frozen.add(move |visit| visit(Item::Draft(id, draft)));
         }
         frozen.add_table(&self.settings.billing, |id, it| {
             Item::Billing(Borrowed(id), Borrowed(it))
@@ -180,14 +189,12 @@ impl Ledger {
     fn head(&self) -> Head {
         let names = self.policy().limits.iter().map(|limit| limit.name.clone());
         let metas = self.tables.iter().map(|table| table.meta.clone());
-        let mut tables: Vec<_> = names.zip(metas).collect();
-        tables.sort_by(|a, b| a.0.cmp(&b.0));
         Head {
             stamp: self.stamp,
             salt: self.salt,
-            policy: self.policy().text.clone(),
+            policy: String::new(),
             policy_version: self.policy_version,
-            tables,
+            tables: names.zip(metas).collect(),
             next_id: self.next_id,
             watermarks: self.watermarks.0.clone(),
             records: self.records().total() as u64,
@@ -248,6 +255,7 @@ impl Loader {
                 Item::Ban(pairs, it) => drop(ledger.bans.set(&pairs, Some(it.into_owned()))),
                 Item::Erasure(hash, it) => ledger.erasures.done.insert(&hash, it),
                 Item::Version(it) => drop(ledger.versions.0.insert(it.version, it)),
+                Item::Draft(id, it) => drop(ledger.drafts.0.insert(id, it)),
                 Item::Account(id, it) => {
                     settings.census.count(&it, 1);
                     settings.accounts.load(id.into_owned(), it.into_owned());

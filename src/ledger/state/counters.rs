@@ -4,13 +4,14 @@
 //! counting. Reservations and reports name it by an id that is never used again, so what they
 //! settle can never land in a successor's counters.
 
-use std::collections::HashMap;
-use std::ops::Deref;
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashMap};
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
 
 use super::edits::{Edits, Timing};
+use crate::env::random::Keyed;
 use crate::ledger::counter::Stored;
 use crate::ledger::table::{Holdings, Record, Table};
 use crate::ledger::{CounterId, Key, Override, Size, TableId, Tenant, Time, Wallet};
@@ -133,9 +134,16 @@ impl Record for Announced {
     }
 }
 
+/// It reads as its [`Contents`], which are made when they are first written. So a limit that nobody
+/// uses takes next to no time or memory, however many a policy has.
 #[derive(Debug)]
 pub struct CounterTable {
     pub meta: TableMeta,
+    contents: Option<Box<Contents>>,
+}
+
+#[derive(Debug)]
+pub struct Contents {
     pub counters: Counters,
     pub announced: Table<Key, Announced>,
     pub owners: Table<Key, Owner>,
@@ -145,19 +153,45 @@ pub struct CounterTable {
 
 impl CounterTable {
     pub fn new(meta: TableMeta) -> CounterTable {
-        CounterTable {
-            meta,
-            counters: Table::default(),
-            announced: Table::default(),
-            owners: Table::default(),
-            overrides: Table::default(),
-            wallets: Table::default(),
-        }
+        let contents = None;
+        CounterTable { meta, contents }
     }
 
     pub fn counter_id(&self, key: &Key) -> CounterId {
         let (table, key) = (self.meta.id, key.clone());
         CounterId { table, key }
+    }
+
+    pub fn parts_mut(&mut self) -> (&TableMeta, &mut Contents) {
+        let new = || Box::new(Contents::new(Keyed::default));
+        (&self.meta, self.contents.get_or_insert_with(new))
+    }
+}
+
+impl Deref for CounterTable {
+    type Target = Contents;
+
+    fn deref(&self) -> &Contents {
+        static EMPTY: LazyLock<Contents> = LazyLock::new(|| Contents::new(Keyed::known));
+        self.contents.as_deref().unwrap_or_else(|| &EMPTY)
+    }
+}
+
+impl DerefMut for CounterTable {
+    fn deref_mut(&mut self) -> &mut Contents {
+        self.parts_mut().1
+    }
+}
+
+impl Contents {
+    fn new(hasher: fn() -> Keyed) -> Contents {
+        Contents {
+            counters: Table::new(hasher()),
+            announced: Table::new(hasher()),
+            owners: Table::new(hasher()),
+            overrides: Table::new(hasher()),
+            wallets: Table::new(hasher()),
+        }
     }
 
     pub fn holdings(&self) -> [&Holdings; 4] {
@@ -201,6 +235,8 @@ impl CounterTable {
 #[derive(Debug, Default)]
 pub struct CounterTables {
     tables: Vec<CounterTable>,
+    /// The positions of those that have contents.
+    used: BTreeSet<usize>,
     pub positions: HashMap<TableId, usize>,
     /// How many counters they have in all, and how many notes of what was announced.
     pub counters: usize,
@@ -210,13 +246,21 @@ pub struct CounterTables {
 
 impl CounterTables {
     pub fn new(tables: Vec<CounterTable>) -> CounterTables {
+        let used = || (tables.iter().enumerate()).filter(|it| it.1.contents.is_some());
         CounterTables {
+            used: used().map(|it| it.0).collect(),
             positions: tables.iter().map(|it| it.meta.id).zip(0..).collect(),
-            counters: tables.iter().map(|it| it.counters.len()).sum(),
-            announced: tables.iter().map(|it| it.announced.len()).sum(),
-            size: tables.iter().map(CounterTable::size).sum(),
+            counters: used().map(|it| it.1.counters.len()).sum(),
+            announced: used().map(|it| it.1.announced.len()).sum(),
+            size: used().map(|it| it.1.size()).sum(),
             tables,
         }
+    }
+
+    /// With their positions, all that hold anything, in order. Some that are empty may be among them,
+    /// and not the same at every node.
+    pub fn used(&self) -> impl Iterator<Item = (usize, &CounterTable)> {
+        self.used.iter().map(|index| (*index, &self.tables[*index]))
     }
 
     pub fn into_vec(self) -> Vec<CounterTable> {
@@ -228,8 +272,11 @@ impl CounterTables {
         let table = &mut self.tables[index];
         self.counters -= table.counters.len();
         self.announced -= table.announced.len();
-        let before = table.size();
+        let (before, was_used) = (table.size(), table.contents.is_some());
         let result = change(table);
+        if !was_used && table.contents.is_some() {
+            self.used.insert(index);
+        }
         self.size = self.size + table.size() - before;
         self.counters += table.counters.len();
         self.announced += table.announced.len();
@@ -237,7 +284,8 @@ impl CounterTables {
     }
 
     pub fn finish_loading(&mut self) {
-        for table in &mut self.tables {
+        for index in &self.used {
+            let table = &mut self.tables[*index];
             table.counters.finish_loading();
             table.announced.finish_loading();
             table.owners.finish_loading();
@@ -248,7 +296,7 @@ impl CounterTables {
 
     pub fn next_due(&self) -> Time {
         let due = |it: &CounterTable| it.counters.next_due().min(it.announced.next_due());
-        self.iter().map(due).min().unwrap_or(Time::NEVER)
+        self.used().map(|it| due(it.1)).min().unwrap_or(Time::NEVER)
     }
 }
 

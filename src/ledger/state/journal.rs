@@ -20,6 +20,7 @@ const MAX_SEGMENT_BYTES: u64 = 8 << 20;
 const MAX_AUDIT_SEGMENT_BYTES: u64 = 1 << 20;
 /// A reader decodes whole blocks.
 const BLOCK_BYTES: u64 = 4 << 10;
+const USUAL_LINE_BYTES: usize = 128;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Manifest {
@@ -111,7 +112,7 @@ impl Manifest {
         now: Time,
         settings: Journal,
     ) -> Vec<Append> {
-        let (mut appended, mut bytes) = (Vec::<Append>::new(), Vec::new());
+        let mut appended = Vec::<Append>::new();
         let most = match self.owns(AUDIT_BASE) {
             true => MAX_AUDIT_SEGMENT_BYTES,
             false => MAX_SEGMENT_BYTES,
@@ -139,20 +140,21 @@ impl Manifest {
                 log_index,
                 decided_at: now,
             };
-            let count = block.write(&mut bytes, charges, BLOCK_BYTES.min(full) as usize);
+            if appended.last().is_none_or(|it| it.segment != segment.first) {
+                appended.push(Append {
+                    segment: segment.first,
+                    offset: segment.bytes,
+                    bytes: Vec::with_capacity(charges.len() * USUAL_LINE_BYTES),
+                });
+            }
+            let bytes = &mut appended.last_mut().expect("there is one now").bytes;
+            let start = bytes.len();
+            let count = block.write(bytes, charges, BLOCK_BYTES.min(full) as usize);
             for charge in charges.split_off(..count).unwrap_or_default() {
                 segment.earliest = segment.earliest.min(charge.at());
                 segment.latest = segment.latest.max(charge.at());
             }
-            let (offset, length) = (segment.bytes, bytes.len() as u64);
-            match appended.last_mut().filter(|it| it.segment == segment.first) {
-                Some(append) => append.bytes.append(&mut bytes),
-                None => appended.push(Append {
-                    segment: segment.first,
-                    offset,
-                    bytes: std::mem::take(&mut bytes),
-                }),
-            }
+            let (offset, length) = (segment.bytes, (bytes.len() - start) as u64);
             (self.charges, self.bytes) = (self.charges + count as u64, self.bytes + length);
             (segment.last, segment.bytes, segment.written_at) =
                 (self.charges, offset + length, now);

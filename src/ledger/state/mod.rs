@@ -4,6 +4,7 @@ pub mod access;
 pub mod audit;
 pub mod bans;
 pub mod counters;
+pub mod drafts;
 pub mod edits;
 pub mod erasures;
 pub mod holders;
@@ -27,6 +28,7 @@ use self::access::Access;
 use self::audit::{Change, Trail};
 use self::bans::Bans;
 use self::counters::{CounterTable, CounterTables, Counters, GrantId, Owner, Reset};
+use self::drafts::{Draft, Drafts};
 use self::erasures::{Erased, Erasures};
 use self::holders::Holders;
 use self::idempotency::IdempotencyRecord;
@@ -73,6 +75,7 @@ pub struct Ledger {
     pub(super) bans: Bans,
     pub(super) erasures: Erasures,
     pub(super) versions: Versions,
+    pub(super) drafts: Drafts,
     /// The tenants that held most when they last added something, each with the key that names it.
     pub(super) largest: Vec<(Tenant, Keys)>,
     /// The source of the ids of tables and of format 1's slices, and of the serials of resets and erasures.
@@ -101,12 +104,13 @@ pub struct Ledger {
 #[derive(Debug, Default)]
 pub struct Discarded {
     pub(super) policies: Vec<Arc<Policy>>,
+    pub(super) drafts: Vec<Draft>,
     pub(super) tables: Vec<CounterTable>,
 }
 
 impl Discarded {
     pub fn is_empty(&self) -> bool {
-        self.policies.is_empty() && self.tables.is_empty()
+        self.policies.is_empty() && self.drafts.is_empty() && self.tables.is_empty()
     }
 }
 
@@ -196,6 +200,10 @@ impl Ledger {
 
     pub fn versions(&self) -> &Versions {
         &self.versions
+    }
+
+    pub fn drafts(&self) -> &Drafts {
+        &self.drafts
     }
 
     /// Whether any request could be banned.
@@ -408,12 +416,13 @@ impl Ledger {
     ) -> R {
         self.writes += 1;
         self.tables.change(limit, |table| {
-            let before = table.counters.len();
-            let notes = (&table.owners, &table.overrides, &table.wallets);
-            let access = Access::new(&self.settings, limit, &table.meta, notes, self.stamp.now);
-            let result = write(access, &mut table.counters);
-            if table.counters.len() < before {
-                table.forget(key);
+            let (meta, records) = table.parts_mut();
+            let before = records.counters.len();
+            let notes = (&records.owners, &records.overrides, &records.wallets);
+            let access = Access::new(&self.settings, limit, meta, notes, self.stamp.now);
+            let result = write(access, &mut records.counters);
+            if records.counters.len() < before {
+                records.forget(key);
             }
             result
         })

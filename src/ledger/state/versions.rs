@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::Time;
+use crate::policy::Source;
 
 const MAX_VERSIONS: usize = 50;
 /// Of their texts together. It is eight of the longest.
@@ -18,8 +19,7 @@ pub struct PolicyVersion {
     pub at: Option<Time>,
     /// The token's name. The first policy of a cluster has none.
     pub by: Option<Arc<str>>,
-    pub hash: [u8; 32],
-    pub text: String,
+    pub text: Source,
 }
 
 #[derive(Debug, Default)]
@@ -36,14 +36,13 @@ impl Versions {
         version: u64,
         at: Option<Time>,
         by: Option<&Arc<str>>,
-        text: &str,
+        text: &Source,
     ) {
         let new = PolicyVersion {
             version,
             at,
             by: by.cloned(),
-            hash: blake3::hash(text.as_bytes()).into(),
-            text: text.to_owned(),
+            text: text.clone(),
         };
         self.0.insert(version, Arc::new(new));
         while self.0.len() > MAX_VERSIONS

@@ -87,9 +87,15 @@ pub struct Table<K, V> {
 
 impl<K, V> Default for Table<K, V> {
     fn default() -> Self {
+        Table::new(Keyed::default())
+    }
+}
+
+impl<K, V> Table<K, V> {
+    pub fn new(hasher: Keyed) -> Self {
         Table {
             view: View {
-                hasher: Keyed::default(),
+                hasher,
                 shards: vec![Records::default().into()],
             },
             len: 0,

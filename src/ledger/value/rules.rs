@@ -79,17 +79,9 @@ impl PolicyText {
         &self.text
     }
 
-    /// The first call takes time in proportion to the text. See [`crate::ledger::Batch::compile`].
+    /// The first call takes time in proportion to the text.
     pub fn policy(&self) -> &Arc<Policy> {
         (self.compiled).get_or_init(|| Arc::new(Policy::compile(&self.text)))
-    }
-
-    /// Compiles it, or takes over the work on `prepared` if that is the same text.
-    pub(in crate::ledger) fn compile(&self, prepared: Option<&PolicyText>) {
-        match prepared.filter(|it| *it == self) {
-            Some(prepared) => self.compiled.get_or_init(|| prepared.policy().clone()),
-            None => self.policy(),
-        };
     }
 }
 

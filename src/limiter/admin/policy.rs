@@ -2,17 +2,25 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Admin;
-use crate::env::clock::throttled;
+use crate::consensus::Unavailable;
+use crate::env::clock::{Instant, sleep, throttled};
+use crate::env::random;
 use crate::env::threads::blocking;
-use crate::ledger::{Account, Command, Outcome, Place, PolicyEdit, Rejection, codec};
+use crate::ledger::{Account, Command, Outcome, Piece, Place, PolicyEdit, Rejection, codec};
 use crate::limiter::Error;
 use crate::limiter::handle::{deadline, in_turn, unexpected};
 use crate::policy::Policy;
 
-/// A shorter policy is compiled in a few milliseconds.
-const LONG_POLICY_BYTES: usize = 32 << 10;
+/// Of a policy. So much is written in one sync, and compiled in a few milliseconds.
+const PIECE_BYTES: usize = 64 << 10;
+/// After such a commit, as between distant nodes, so many go together, or the caller would not wait for all.
+const SLOW_COMMIT: Duration = Duration::from_millis(100);
+const SLOW_PIECES: usize = 4;
+const MOST_COMPILING: Duration = Duration::from_secs(8);
+const COMPILING_STEP: Duration = Duration::from_millis(20);
 /// If more than this differs, the audit trail has only the versions and their hashes.
 const MAX_SETTINGS_BYTES: usize = 128 << 10;
 
@@ -75,16 +83,33 @@ fn orphans<'a>(
 }
 
 impl Admin {
-    /// Has every node compile a long policy while it goes on deciding, and waits until this one has.
-    async fn prepare(&self, text: &str) -> Result<(), Error> {
-        if text.len() < LONG_POLICY_BYTES || !self.ledger.read()?.format().bounds_work() {
-            return Ok(());
+    /// Sends a long policy ahead, and gives every node the time to compile it.
+    async fn send_draft(&self, mut text: &str) -> Result<u64, Error> {
+        let (draft, mut index, mut times) = (random::draw(), 0, 1);
+        while !text.is_empty() {
+            let (piece, rest) = text.split_at(text.floor_char_boundary(times * PIECE_BYTES));
+            let piece = Command::Draft(Piece {
+                draft,
+                index,
+                is_last: rest.is_empty(),
+                text: piece.into(),
+            });
+            let started = Instant::now();
+            match self.ledger.submit(piece, deadline()).await {
+                // Whatever has become of the piece, the policy is not set.
+                Err(Error::Unavailable(Unavailable::Unknown)) => Err(Unavailable::Overloaded)?,
+                sent => sent?,
+            };
+            (text, index) = (rest, index + 1);
+            times = if started.elapsed() < SLOW_COMMIT { 1 } else { SLOW_PIECES };
         }
-        let command = Command::PreparePolicy(text.to_owned().into());
-        self.ledger.submit(command, deadline()).await?;
-        let prepared = self.ledger.consensus.prepared();
-        let compiled = blocking(move || prepared.map(|text| text.policy().clone())).await;
-        compiled.map(drop).map_err(|_| Error::ShuttingDown)
+        let (started, whole) = (Instant::now(), self.ledger.read()?.drafts().whole(draft).cloned());
+        while whole.as_ref().is_some_and(|it| !it.is_compiled()) && started.elapsed() < MOST_COMPILING {
+            sleep(COMPILING_STEP).await;
+        }
+        // A node that is slower would hold up its own log until it had finished.
+        sleep(started.elapsed()).await;
+        Ok(draft)
     }
 
     /// Gives the policy that `new` has replaced, and the version that `new` is.
@@ -102,22 +127,26 @@ impl Admin {
                 (ledger.policy_version(), ledger.policy().clone(), is_audited)
             };
             expected.check(replaces)?;
-            let text = new.text.clone().into();
-            let mut command = Command::SetPolicy { text, force };
+            let mut command = if is_audited && new.text.len() > PIECE_BYTES {
+                let draft = self.send_draft(&new.text).await?;
+                Command::SetDraft { draft, force }
+            } else {
+                let text = new.text.to_string().into();
+                Command::SetPolicy { text, force }
+            };
             if is_audited {
                 let new = new.clone();
-                let settings = blocking(move || old.differences(&new)).await;
-                let mut settings = settings.map_err(|_| Error::ShuttingDown)?;
-                if codec::encode(&settings).len() > MAX_SETTINGS_BYTES {
-                    settings = Default::default();
-                }
+                let settings = blocking(move || {
+                    let settings = Some(old.differences(&new));
+                    settings.filter(|it| codec::encode(it).len() <= MAX_SETTINGS_BYTES)
+                });
+                let settings = settings.await.map_err(|_| Error::ShuttingDown)?.unwrap_or_default();
                 command = Command::By {
                     by: by.into(),
                     edit: Some(PolicyEdit { replaces, settings }.into()),
                     command: command.into(),
                 };
             }
-            self.prepare(&new.text).await?;
             match self.ledger.submit(command, deadline()).await {
                 Ok((Outcome::PolicySet(old, version), place)) => return Ok((old, version, place)),
                 Ok((other, _)) => unexpected(&other),

@@ -12,6 +12,7 @@ pub mod refusal;
 pub mod route;
 pub mod router;
 pub mod settings;
+pub mod source;
 pub mod template;
 pub mod words;
 
@@ -25,6 +26,7 @@ use self::limit::{Kind, Limit};
 use self::route::Segment;
 use self::router::Router;
 use self::settings::{Gateway, Journal, Notify, Responses};
+use self::source::Source;
 use self::template::Template;
 use self::words::Choices;
 use super::problem::Problems;
@@ -43,7 +45,7 @@ const DEFAULT_MAX_BYTES: u64 = 4 << 30;
 
 #[derive(Debug)]
 pub struct Policy {
-    pub text: String,
+    pub text: Source,
     /// Operations and plans refer to a limit by its position here.
     pub limits: Vec<Limit>,
     pub operations: HashMap<Arc<str>, Operation>,
@@ -72,7 +74,7 @@ pub struct Policy {
 impl Default for Policy {
     fn default() -> Policy {
         Policy {
-            text: String::new(),
+            text: Source::default(),
             limits: Vec::new(),
             operations: HashMap::new(),
             plans: BTreeMap::new(),

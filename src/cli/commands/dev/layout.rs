@@ -53,7 +53,7 @@ impl Layout {
         let mut seed_policy = None;
         if is_new(&root, size)? {
             let path = seed_policy.insert(temporary.path().join("policy.toml"));
-            fs::write(path, &policy.text).context("cannot write a temporary file")?;
+            fs::write(path, &*policy.text).context("cannot write a temporary file")?;
             for index in 0..size {
                 fs::create_dir_all(root.join(node_name(index.into())))
                     .with_context(|| format!("cannot keep data in {}", file::name(&root)))?;

@@ -112,7 +112,7 @@ fn validate(path: &Path, is_strict: bool, as_json: bool) -> anyhow::Result<()> {
             name,
             code: Code::InvalidPolicy.name(),
             verdict: "has warnings, which --strict does not allow",
-            text: policy.text,
+            text: policy.text.to_string(),
             problems: policy.warnings,
         });
     }

@@ -282,7 +282,8 @@ pub fn append_item(bytes: &mut Vec<u8>, live: &item::Item) {
         | Live::Token(..)
         | Live::Ban(..)
         | Live::Erasure(..)
-        | Live::Version(_) => {
+        | Live::Version(_)
+        | Live::Draft(..) => {
             unreachable!("format 1's rules make no such record")
         }
     };
