@@ -381,8 +381,13 @@ impl Policy {
             true => String::new(),
             false => format!("[amounts]\n{AMOUNT} = {{}}\n[journal]\nkeep = \"{keep_s}s\""),
         };
-        // So long that its entry is stored in parts, between which a crash may fall.
-        let padding = "#".repeat(8000);
+        // So long that its entry is stored in parts, between which a crash may fall. One is so long
+        // that it goes through the log in pieces.
+        let padding = "#".repeat(if per_seat == PER_SEAT[0] {
+            8000
+        } else {
+            33_000
+        });
         let notify = format!("[notify]\nurl = {:?}", receiver::URL);
         format!(
             "[limits]\n{limits}\n[operations]\n{operations}\n[plans.{PLAN}]\n{plan}\n\

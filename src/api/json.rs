@@ -1,5 +1,6 @@
 //! Bodies: read within a bound, parsed with errors that name the field, and written.
 
+use std::io;
 use std::time::Duration;
 
 use axum::BoxError;
@@ -16,10 +17,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::failure::Failure;
-use crate::env::clock::timeout;
+use crate::env::clock::{make_way, timeout};
 use crate::wire::{Code, MAX_BODY_BYTES};
 
 pub const MEDIA_TYPE: HeaderValue = HeaderValue::from_static("application/json");
+const STEP_BYTES: usize = 16 << 10;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -114,7 +116,26 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Json<T> {
 
 impl<T: Serialize> IntoResponse for Json<T> {
     fn into_response(self) -> Response {
-        ([(CONTENT_TYPE, MEDIA_TYPE)], body(&self.0)).into_response()
+        let mut text = InSteps(Vec::with_capacity(512));
+        serde_json::to_writer(&mut text, &self.0).expect("answers have only string keys");
+        text.0.push(b'\n');
+        ([(CONTENT_TYPE, MEDIA_TYPE)], Body::from(text.0)).into_response()
+    }
+}
+
+/// An answer that makes way as it grows long.
+struct InSteps(Vec<u8>);
+
+impl io::Write for InSteps {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() % STEP_BYTES + bytes.len() >= STEP_BYTES {
+            make_way();
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

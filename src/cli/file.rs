@@ -9,6 +9,7 @@ use bytesize::ByteSize;
 
 use super::failure::InvalidFile;
 use super::output::clean;
+use crate::env::threads::in_spare_time;
 use crate::policy::{MAX_POLICY_BYTES, Policy};
 use crate::wire::Code;
 
@@ -47,7 +48,10 @@ pub fn read_text(path: &Path, max_bytes: usize) -> anyhow::Result<String> {
 /// What is wrong in the text comes as an [`InvalidFile`].
 pub fn read_policy(path: &Path) -> anyhow::Result<Policy> {
     let text = read_text(path, MAX_POLICY_BYTES)?;
-    let policy = Policy::parse(&text).map_err(|problems| InvalidFile {
+    // The command may well run on a node's machine.
+    let copy = text.clone();
+    let policy = in_spare_time(text.len(), move || Policy::parse(&copy));
+    let policy = policy.map_err(|problems| InvalidFile {
         name: name(path),
         code: Code::InvalidPolicy.name(),
         verdict: "is not a valid policy",

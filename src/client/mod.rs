@@ -9,4 +9,4 @@ pub mod public;
 mod transport;
 
 #[cfg(feature = "server")]
-pub use self::transport::{Answer, ChargePage, Download, Error, Page, Transport, is_loopback_host};
+pub use self::transport::{Answer, Download, Error, Page, Transport, is_loopback_host};

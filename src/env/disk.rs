@@ -125,6 +125,10 @@ impl Database for Sled {
         Ok(self.file.sync_data()?)
     }
 
+    fn flush(&self) -> Result<(), DatabaseError> {
+        self.db.flush().map(drop)
+    }
+
     fn insert(&self, key: &[u8], value: &[u8]) -> Result<(), DatabaseError> {
         self.db.insert(key, value).map(drop)
     }

@@ -13,6 +13,7 @@ use tokio::sync::{oneshot, watch};
 use super::world::simulated;
 
 pub const NO_THREAD: &str = "the process is out of memory, or may start no more threads";
+const SHORT_BYTES: usize = 64 << 10;
 const STARVED_AFTER: Duration = Duration::from_secs(2);
 const SIMULATED_WORK: Duration = Duration::from_millis(50);
 
@@ -69,18 +70,20 @@ pub fn discard(large: impl Send + 'static) {
     }
 }
 
-/// Begins `work` on such a thread. If it has not ended there after a while, an ordinary one does it too.
-pub fn in_spare_time(work: impl FnOnce() + Clone + Send + 'static) -> io::Result<()> {
-    if simulated().is_some() {
-        work();
-        return Ok(());
+/// Does `work` on so many `bytes` of text, which cannot make way as it goes. If they are many, it runs on
+/// such a thread, and on this one too if it is starved there. It blocks.
+pub fn in_spare_time<T: Send + 'static>(
+    bytes: usize,
+    work: impl FnOnce() -> T + Clone + Send + 'static,
+) -> T {
+    if bytes <= SHORT_BYTES || simulated().is_some() {
+        return work();
     }
-    let (first, (done, has_ended)) = (work.clone(), mpsc::channel());
-    let watch = move || {
-        lowly(move || (first(), done.send(()).ok()).0).ok();
-        has_ended.recv_timeout(STARVED_AFTER).unwrap_or_else(|_| work())
-    };
-    std::thread::Builder::new().spawn(watch).map(drop)
+    let (first, (sender, result)) = (work.clone(), mpsc::channel());
+    lowly(move || drop(sender.send(first()))).ok();
+    result
+        .recv_timeout(STARVED_AFTER)
+        .unwrap_or_else(|_| work())
 }
 
 /// Blocking work that goes on beside the thread that began it.

@@ -102,6 +102,10 @@ pub const DATABASE_FILES: [&str; 2] = ["conf", "db"];
 /// sled keeps to that only if it is synced often: see `MAX_UNSYNCED_BYTES` in the log's writer.
 pub trait Database: Send + Sync {
     fn sync(&self) -> Result<(), DatabaseError>;
+    /// Writes out what it has gathered, which makes nothing durable.
+    fn flush(&self) -> Result<(), DatabaseError> {
+        Ok(())
+    }
     fn insert(&self, key: &[u8], value: &[u8]) -> Result<(), DatabaseError>;
     /// Adds the value of `key` to `bytes`, if there is one.
     fn read(&self, key: &[u8], bytes: &mut Vec<u8>) -> Result<(), DatabaseError>;

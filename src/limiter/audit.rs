@@ -10,6 +10,7 @@ use super::handle::{LedgerHandle, deadline, in_turn};
 use super::journal::cursor;
 use super::keys::shown;
 use crate::consensus::Mended;
+use crate::env::clock::make_way;
 use crate::ledger::{Manifest, Segment};
 use crate::storage::journal::{Entry, entries};
 use crate::wire;
@@ -104,17 +105,21 @@ impl Audit {
             }
         }
         passed = found.last().map_or(passed.min(last), |it| it.number);
-        let ledger = self.ledger.read()?;
-        let audited = |entry: Entry| Audited {
-            id: cursor(&manifest, entry.number),
-            keys: shown(
-                &ledger,
-                &(entry.change.keys).under(ledger.policy(), &entry.change.credentials),
-            ),
-            entry,
+        let audited = |entry: Entry| {
+            make_way();
+            let (ledger, change) = (self.ledger.read()?, &entry.change);
+            let keys = change.keys.under(ledger.policy(), &change.credentials);
+            Ok(Audited {
+                id: cursor(&manifest, entry.number),
+                keys: shown(&ledger, &keys),
+                entry,
+            })
         };
         Ok(AuditPage {
-            entries: found.into_iter().map(audited).collect(),
+            entries: found
+                .into_iter()
+                .map(audited)
+                .collect::<Result<_, Error>>()?,
             next: cursor(&manifest, passed),
             has_more: match backwards {
                 true => dropped + 1 < passed,

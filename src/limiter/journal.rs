@@ -13,7 +13,7 @@ use super::error::{Cursor, Error};
 use super::handle::{LedgerHandle, deadline};
 use super::keys::{canonical_id, shown};
 use crate::consensus::{Mended, Unavailable};
-use crate::env::clock::{Instant, timeout_at};
+use crate::env::clock::{Instant, make_way, timeout_at};
 use crate::env::threads::blocking;
 use crate::ledger::{Manifest, Rejection, Time, limit_index};
 use crate::storage::journal::{Found, Line, Query, search};
@@ -183,13 +183,17 @@ impl Charges {
         manifest: &Manifest,
         lines: impl IntoIterator<Item = Line>,
     ) -> Result<Vec<Listed>, Error> {
-        let ledger = self.ledger.read()?;
-        let listed = |line: Line| Listed {
-            id: cursor(manifest, line.number),
-            keys: shown(&ledger, &line.charge.keys_under(ledger.policy())),
-            line,
+        // The ledger is not held for a whole page, which would keep an entry and so all decisions waiting.
+        let listed = |line: Line| {
+            make_way();
+            let ledger = self.ledger.read()?;
+            Ok(Listed {
+                id: cursor(manifest, line.number),
+                keys: shown(&ledger, &line.charge.keys_under(ledger.policy())),
+                line,
+            })
         };
-        Ok(lines.into_iter().map(listed).collect())
+        lines.into_iter().map(listed).collect()
     }
 
     /// It is for the page, and so does not catch up first. It reads from today back, as far as its bound allows.

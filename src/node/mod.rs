@@ -111,14 +111,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
             stop.clone(),
         )
     });
-    let http = api::serve(
-        listener,
-        settings.tls,
-        routes,
-        tracer,
-        &connections,
-        stop,
-    );
+    let http = api::serve(listener, settings.tls, routes, tracer, &connections, stop);
     tokio::join!(http, OptionFuture::from(envoy));
     let flushed = OptionFuture::from(exporter.map(trace::Exporter::finish));
     tokio::join!(limiter.close(), flushed);

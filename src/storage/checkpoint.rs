@@ -17,6 +17,9 @@ use crate::env::landmark;
 use crate::env::random;
 use crate::ledger::{Format, Ledger, Loader};
 
+/// Left alone, sled writes out 512 KiB at once, on a thread that does not make way.
+const FLUSH_BYTES: usize = 32 << 10;
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Manifest {
     /// Names the folder.
@@ -75,12 +78,17 @@ impl Draft {
 
     /// Calls `step` after every few kilobytes.
     pub fn push_in_steps(&mut self, chunk: &[u8], mut step: impl FnMut()) -> Result<(), Error> {
-        let wrote = |_| {
+        let (records, mut gathered) = (self.0.records(), 0);
+        let wrote = |bytes| {
             step();
+            gathered += bytes;
+            if gathered >= FLUSH_BYTES {
+                gathered = 0;
+                records.flush()?;
+            }
             Ok(())
         };
-        self.0
-            .records()
+        records
             .put(Row::Chunks, self.chunks(), &envelope::wrap(chunk), wrote)
             .map_err(|fault| fault.at(&self.0.root))?;
         let manifest = &mut self.0.manifest;

@@ -54,6 +54,10 @@ impl RecordStore {
         Ok(self.0.sync()?)
     }
 
+    pub fn flush(&self) -> Result<(), Fault> {
+        Ok(self.0.flush()?)
+    }
+
     /// Stores a record, and calls `wrote` with the size of each part. It may replace another only
     /// if both fit in one part.
     pub fn put(

@@ -183,6 +183,25 @@ fn a_long_policy_fails_no_check() {
 }
 
 #[test]
+fn long_policies_that_are_sent_at_once_are_each_set_whole() {
+    let cluster = Cluster::start(3, POLICY);
+    // The pieces are cut inside these characters, unless care is taken.
+    let texts = ["é", "€", "😀"].map(|it| format!("{POLICY}# {}\n", it.repeat(60_000)));
+    std::thread::scope(|scope| {
+        for (node, text) in cluster.nodes.iter().zip(&texts) {
+            scope.spawn(|| node.send("PUT", "/v1/policy", text.clone()).is(200));
+        }
+    });
+    let version = |number| {
+        cluster[0]
+            .get(&format!("/v1/policy/versions/{number}"))
+            .text
+    };
+    let stored = [2, 3, 4].map(version);
+    assert!(texts.iter().all(|it| stored.contains(it)));
+}
+
+#[test]
 fn only_an_admin_is_told_who_holds_the_most() {
     let flags = [
         "--check-token=check-token-of-the-test",

@@ -88,7 +88,10 @@ pub const JOBS: [(&str, &[&str]); 17] = [
     ("charges", &["charges --format jsonl"]),
     ("backup", &["backup backup"]),
     ("import", &["account import accounts.jsonl"]),
-    ("accounts", &["GET /v1/accounts?limit=1000", "GET /v1/accounts?prefix=b"]),
+    (
+        "accounts",
+        &["GET /v1/accounts?limit=1000", "GET /v1/accounts?prefix=b"],
+    ),
     ("audit", &["audit --json"]),
     ("erase", &["account delete a0 --erase --yes"]),
     (

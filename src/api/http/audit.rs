@@ -10,6 +10,7 @@ use crate::api::json::{Json, merge};
 use crate::api::route::examples::NOW;
 use crate::api::route::{Params, Reply, Route, Shared};
 use crate::api::text;
+use crate::env::clock::make_way;
 use crate::ledger::{self, Change};
 use crate::limiter::Audited;
 use crate::policy::ACCOUNT_KEY;
@@ -73,7 +74,12 @@ async fn list_audit(limiter: Shared, query: Params<Reading>) -> Reply<Audit> {
     let backwards = query.order == Order::Newest;
     let page = limiter.audit.page(after, backwards, size).await?;
     Ok(Json(Audit {
-        entries: page.entries.into_iter().map(describe).collect(),
+        entries: page
+            .entries
+            .into_iter()
+            .inspect(|_| make_way())
+            .map(describe)
+            .collect(),
         next_cursor: text::charge_id(page.next),
         has_more: page.has_more,
     }))

@@ -17,6 +17,7 @@ use crate::api::json::{self, Json};
 use crate::api::route::examples::{self, CHARGE_ID, MONTH_END};
 use crate::api::route::{JSON_LINES, Params, Reply, Route, Segment, Shared, schemas};
 use crate::api::text;
+use crate::env::clock::make_way;
 use crate::ledger::{Row, Time};
 use crate::limiter::{Filter, Listed};
 use crate::policy::{ACCOUNT_KEY, Limit};
@@ -113,10 +114,14 @@ async fn list_charges(limiter: Shared, query: Params<Reading>) -> Reply<Charges>
         to,
     };
     let page = limiter.charges.page(after, filter, size).await?;
-    let lines = page.charges.into_iter().map(|listed| match query.format {
-        ChargeFormat::Json => JournalLine::Charge(describe_charge(listed)),
-        ChargeFormat::CloudEvents => JournalLine::CloudEvent(as_event(listed)),
-    });
+    let lines = page
+        .charges
+        .into_iter()
+        .inspect(|_| make_way())
+        .map(|listed| match query.format {
+            ChargeFormat::Json => JournalLine::Charge(describe_charge(listed)),
+            ChargeFormat::CloudEvents => JournalLine::CloudEvent(as_event(listed)),
+        });
     Ok(Json(Charges {
         charges: lines.collect(),
         next_cursor: text::charge_id(page.next),

@@ -13,10 +13,12 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::cli::file;
 use crate::cli::flags::connection::Connection;
 use crate::cli::output::{counted, print_line, progress_bar};
+use crate::env::clock::make_way;
 use crate::storage::backup::{Frame, Head, Reader};
 
 /// One sync of a large file would hold up the log of a node on the same disk.
 const SYNC_EVERY_BYTES: u64 = 1 << 20;
+const WRITE_BYTES: usize = 64 << 10;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,7 +61,10 @@ async fn download(args: &Args) -> anyhow::Result<ExitCode> {
     let flawed = |flaw| anyhow!("what the node sent {flaw}; nothing was written");
     let (mut reader, mut size) = (Reader::default(), 0);
     while let Some(bytes) = download.next().await? {
-        partial.write_all(&bytes).with_context(unwritable)?;
+        for step in bytes.chunks(WRITE_BYTES) {
+            make_way();
+            partial.write_all(step).with_context(unwritable)?;
+        }
         let synced = size / SYNC_EVERY_BYTES;
         size += bytes.len() as u64;
         if size / SYNC_EVERY_BYTES > synced {

@@ -9,7 +9,7 @@ use super::feed::{self, Feed, Page, Place};
 use crate::cli::failure::misuse;
 use crate::cli::flags::connection::Connection;
 use crate::cli::output::{key_pairs, or_blank, show_keys};
-use crate::client::{self, ChargePage, Transport};
+use crate::client::{self, Transport};
 use crate::wire::Charge;
 
 #[derive(clap::Args)]
@@ -70,12 +70,7 @@ impl Feed for Args {
             ("to", self.to.as_deref()),
             ("format", format),
         ];
-        let page: ChargePage = client.charges(&query).await?;
-        Ok(Page {
-            entries: page.charges,
-            next_cursor: page.next_cursor,
-            has_more: page.has_more,
-        })
+        client.charges(&query).await
     }
 
     fn row(json: &RawValue) -> anyhow::Result<Vec<String>> {

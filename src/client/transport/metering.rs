@@ -1,8 +1,7 @@
 //! The commands' routes for grants, overrides, the journal and the export.
 
 use reqwest::Method;
-use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde::de::DeserializeOwned;
 
 use super::routes::{Answer, BULK_TIMEOUT, Download, Page, with_keys};
 use super::{Error, Request, Transport};
@@ -12,14 +11,6 @@ const CHARGES_IN_PAGE: u16 = 1000;
 
 /// A query's parameters, of which those with no value are left out.
 type Query<'a> = [(&'a str, Option<&'a str>)];
-
-/// A page of the journal, with each charge as the node wrote it.
-#[derive(Deserialize)]
-pub struct ChargePage {
-    pub charges: Vec<Box<RawValue>>,
-    pub next_cursor: String,
-    pub has_more: bool,
-}
 
 fn bulk_read<'a>(path: &[&'a str], query: &Query<'a>) -> Request<'a> {
     let given = (query.iter()).filter_map(|(name, value)| Some((*name, (*value)?.to_owned())));
@@ -31,7 +22,7 @@ fn bulk_read<'a>(path: &[&'a str], query: &Query<'a>) -> Request<'a> {
 }
 
 impl Transport {
-    pub async fn charges(&self, query: &Query<'_>) -> Result<ChargePage, Error> {
+    pub async fn charges<T: DeserializeOwned>(&self, query: &Query<'_>) -> Result<T, Error> {
         let mut request = bulk_read(&["v1", "charges"], query);
         request.query.push(("limit", CHARGES_IN_PAGE.to_string()));
         // A search may be long, so a probe tells it from a node that hangs.

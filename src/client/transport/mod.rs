@@ -30,7 +30,6 @@ use self::node::{Node, parse_proxy};
 pub(super) use self::reply::Reply;
 #[cfg(feature = "server")]
 pub use self::{
-    metering::ChargePage,
     node::is_loopback_host,
     routes::{Answer, Download, Page},
 };

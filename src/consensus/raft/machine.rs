@@ -13,7 +13,7 @@ use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMe
 use openraft::{RaftSnapshotBuilder, Snapshot};
 
 use super::replica::Replica;
-use crate::env::clock::Throttle;
+use crate::env::clock::{Throttle, make_way};
 use crate::env::landmark;
 use crate::env::threads::blocking;
 use crate::ledger::Frozen;
@@ -124,7 +124,10 @@ impl RaftStateMachine<Types> for Machine {
     async fn get_snapshot_builder(&mut self) -> Builder {
         self.replica.growth_bytes.store(0, Ordering::Relaxed);
         Builder {
-            view: Some((self.meta.clone(), self.replica.freeze().1)),
+            view: Some((
+                self.meta.clone(),
+                self.replica.freeze().1.in_steps(make_way),
+            )),
             store: self.store.clone(),
             journal: self.replica.journal.clone(),
             root: self.directory.path().to_owned(),

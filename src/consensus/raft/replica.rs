@@ -14,7 +14,7 @@ use crate::consensus::proposal::Submissions;
 use crate::consensus::time::{LastStamp, Proofs};
 use crate::env::clock::Moment;
 use crate::env::landmark;
-use crate::env::threads::{discard, in_spare_time};
+use crate::env::threads::{Background, discard, in_spare_time};
 use crate::ledger::{
     Applied, Batch, Command, Draft, Format, Frozen, Incarnation, Ledger, Segment, Zones, codec,
 };
@@ -182,7 +182,8 @@ impl Replica {
                 && let Some(draft) = self.draft(piece.draft)
             {
                 // Without a thread, it is compiled when it is needed.
-                in_spare_time(move || drop(draft.policy())).ok();
+                Background::start(move || in_spare_time(draft.bytes(), move || draft.policy()))
+                    .ok();
             }
         }
         Ok(())

@@ -9,8 +9,8 @@ use crate::ledger::state::edits::{Billing, Edits, Timing};
 use crate::ledger::state::leap::{Kept, KeptId};
 use crate::ledger::table::Record;
 use crate::ledger::{
-    Account, Calendar, Command, Demand, Key, Ledger, Outcome, PolicyText, Rejection, ResolvedRequest, Rules,
-    TableId, Time,
+    Account, Calendar, Command, Demand, Key, Ledger, Outcome, PolicyText, Rejection,
+    ResolvedRequest, Rules, TableId, Time,
 };
 use crate::policy::{self, ACCOUNT_KEY, Kind, Limit, Period, Policy};
 
@@ -71,7 +71,10 @@ impl Ledger {
     }
 
     /// The policy that a command sets, and whether by force. A draft is used up, whatever comes of that.
-    pub(super) fn policy_of(&mut self, command: &Command) -> Result<(Arc<Policy>, bool), Rejection> {
+    pub(super) fn policy_of(
+        &mut self,
+        command: &Command,
+    ) -> Result<(Arc<Policy>, bool), Rejection> {
         match command {
             Command::SetPolicy { text, force } => Ok((text.policy().clone(), *force)),
             Command::SetDraft { draft, force } => {

@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 use self::operating::{Erase, MemberStep, PolicyEdit};
 use self::report::{Report, Tally};
 use crate::ledger::{
-    Account, Amounts, Digest, GrantTerms, Incarnation, IssuedToken, Keys, Piece, PolicyText, Reference,
-    ReservationId, Rules, Stated, Time, TokenHash, codec,
+    Account, Amounts, Digest, GrantTerms, Incarnation, IssuedToken, Keys, Piece, PolicyText,
+    Reference, ReservationId, Rules, Stated, Time, TokenHash, codec,
 };
 use crate::policy::Allowance;
 
@@ -110,7 +110,9 @@ impl Command {
     pub fn weight(&self) -> usize {
         let tallies = |tallies: &[Tally]| tallies.iter().map(Tally::weight).sum::<usize>();
         64 + match self {
-            Command::Seed { policy: text, .. } | Command::SetPolicy { text, .. } => text.as_str().len(),
+            Command::Seed { policy: text, .. } | Command::SetPolicy { text, .. } => {
+                text.as_str().len()
+            }
             Command::Draft(piece) => piece.text.len(),
             Command::Decide(request) => {
                 let parts = request.parts().map(|part| {
@@ -125,7 +127,10 @@ impl Command {
             Command::Settle(_, Settlement::Confirm { result, .. }) => {
                 result.as_deref().map_or(0, str::len)
             }
-            Command::Settle(..) | Command::Delivery(_) | Command::Revoke(_) | Command::SetDraft { .. } => 0,
+            Command::Settle(..)
+            | Command::Delivery(_)
+            | Command::Revoke(_)
+            | Command::SetDraft { .. } => 0,
             Command::Tallies(list) => tallies(list),
             Command::Report(report) => report.weight(),
             Command::By { edit, command, .. } => codec::encode(edit).len() + command.weight(),

@@ -16,6 +16,7 @@ use crate::ledger::{Format, Ledger, ReceiverHealth, Rules, Zones};
 use crate::policy::Policy;
 
 const CHUNK_BYTES: usize = 256 << 10;
+const RECORDS_IN_STEP: u64 = 64;
 
 /// Shows a visitor some of the items, and then lets go of what it shared with the ledger.
 type Part = Box<dyn FnOnce(&mut dyn FnMut(Item)) + Send + Sync>;
@@ -28,6 +29,7 @@ pub struct Frozen {
     ready: VecDeque<Vec<u8>>,
     filling: Vec<u8>,
     records_left: u64,
+    rest: fn(),
 }
 
 impl Iterator for Frozen {
@@ -41,6 +43,9 @@ impl Iterator for Frozen {
             part(&mut |item| {
                 self.records_left -= u64::from(item.is_record());
                 item.append_to(&mut self.filling, self.format);
+                if self.records_left.is_multiple_of(RECORDS_IN_STEP) {
+                    (self.rest)();
+                }
                 if self.filling.len() >= CHUNK_BYTES {
                     self.ready.push_back(std::mem::take(&mut self.filling));
                 }
@@ -64,6 +69,11 @@ impl Frozen {
         for shard in table.view().pieces() {
             self.add(move |visit| shard.iter().for_each(|(key, it)| visit(item(key, it))));
         }
+    }
+
+    /// Has it call `rest` between small steps, as it makes a chunk.
+    pub fn in_steps(self, rest: fn()) -> Frozen {
+        Frozen { rest, ..self }
     }
 
     pub fn format(&self) -> Format {
@@ -106,6 +116,7 @@ impl Ledger {
             ready: VecDeque::new(),
             filling: codec::encode(&self.format()),
             records_left: head.records,
+            rest: || {},
         };
         let tables = || self.tables.used().map(|(_, table)| (table.meta.id, table));
         let policy = self.policy().clone();

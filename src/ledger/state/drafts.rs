@@ -45,6 +45,10 @@ impl Draft {
         })
     }
 
+    pub fn bytes(&self) -> usize {
+        self.pieces.iter().map(|it| it.len()).sum()
+    }
+
     pub fn is_compiled(&self) -> bool {
         self.compiled.get().is_some()
     }

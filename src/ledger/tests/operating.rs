@@ -119,6 +119,67 @@ fn a_policy_replaces_only_the_version_that_it_was_made_for_and_fifty_are_kept() 
     assert_eq!(scene.trail().len(), 60);
 }
 
+impl Scene {
+    fn send_piece(&mut self, draft: u64, index: usize, text: &str, is_last: bool) -> bool {
+        let text = text.into();
+        let piece = Piece {
+            draft,
+            index,
+            is_last,
+            text,
+        };
+        self.run(Command::Draft(piece)).is_ok()
+    }
+
+    fn set_draft(&mut self, draft: u64) -> Result<(), Rejection> {
+        self.run(Command::SetDraft {
+            draft,
+            force: false,
+        })
+        .map(drop)
+    }
+}
+
+#[test]
+fn a_draft_outlives_restarts_and_other_drafts_and_is_set_once() {
+    let (mut scene, text) = (Scene::with(&[QUOTA]), policy_of(&[QUOTA, RATE]));
+    let (head, tail) = text.split_at(text.len() / 2);
+    assert!(scene.send_piece(1, 0, head, false));
+    assert!(scene.restart().send_piece(2, 0, "[limits]", true));
+    assert!(scene.send_piece(1, 1, tail, true));
+    assert_eq!(scene.ledger.policy().limits.len(), 1);
+    assert_eq!(scene.restart().set_draft(1), Ok(()));
+    assert_eq!(*scene.ledger.policy().text, text);
+    assert_eq!(scene.set_draft(1), Err(Rejection::Busy));
+    assert_eq!(scene.ledger.policy_version(), 2);
+}
+
+#[test]
+fn a_draft_that_lacks_a_piece_is_never_set() {
+    let (mut scene, text) = (Scene::with(&[QUOTA]), policy_of(&[QUOTA, RATE]));
+    assert!(scene.send_piece(1, 0, &text, false));
+    assert!(!scene.send_piece(1, 2, "", true));
+    assert_eq!(scene.set_draft(1), Err(Rejection::Busy));
+
+    // A fifth pushes out the one that has waited longest.
+    for draft in [9, 2, 3, 4, 5] {
+        assert!(scene.wait(1).send_piece(draft, 0, &text, false));
+    }
+    assert!(!scene.send_piece(9, 1, "", true));
+    assert_eq!(scene.set_draft(9), Err(Rejection::Busy));
+    assert_eq!(scene.ledger.policy_version(), 1);
+}
+
+#[test]
+fn an_abandoned_draft_is_dropped_after_five_minutes() {
+    let mut scene = Scene::with(&[QUOTA]);
+    assert!(scene.send_piece(1, 0, &policy_of(&[RATE]), true));
+    scene.wait(299_999).sweep();
+    assert!(scene.ledger.drafts().whole(1).is_some());
+    scene.wait(1).sweep();
+    assert!(scene.ledger.drafts().0.is_empty());
+}
+
 #[test]
 fn a_ban_covers_whatever_has_all_its_keys_until_it_ends() {
     let mut scene = Scene::with(&[QUOTA]);

@@ -341,3 +341,19 @@ fn a_reservation_from_before_a_reset_gives_nothing_back_however_long_it_is_exten
     scene.confirm(kept, 9).unwrap();
     assert_eq!(scene.used("a"), 0);
 }
+
+#[test]
+fn limits_that_nobody_uses_have_no_tables_to_walk() {
+    let limit = r#"kind = "rate", limit = 9, window = "1s", per = ["account"]"#;
+    let unused = (0..100).map(|it| format!("limits.unused{it} = {{ {limit} }}\n"));
+    let policy = format!("limits.used = {{ {limit} }}\noperations.op.limits = [\"used\"]\n");
+    let mut scene = Scene::new(&(String::from_iter(unused) + &policy));
+    let used = |scene: &Scene| Vec::from_iter(scene.ledger.tables.used().map(|it| it.0));
+    assert_eq!(scene.admitted(10), 9);
+    assert_eq!(used(scene.restart()), [100]);
+    scene.wait(2000).sweep();
+    assert_eq!(
+        (used(&scene), scene.ledger.records().counters),
+        (vec![100], 0)
+    );
+}

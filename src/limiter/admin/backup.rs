@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 
 use super::Admin;
 use crate::consensus::{Consensus, Mended, Unavailable};
-use crate::env::clock::Throttle;
+use crate::env::clock::{Throttle, make_way};
 use crate::ledger::{Append, Segment};
 use crate::limiter::Error;
 use crate::limiter::handle::{READER_PATIENCE, deadline};
@@ -26,7 +26,7 @@ impl Admin {
             (
                 consensus.index_of(&ledger),
                 now.earliest,
-                ledger.freeze(),
+                ledger.freeze().in_steps(make_way),
                 Vec::from_iter(ledger.segments().copied()),
                 ledger.erased(),
             )
@@ -52,7 +52,7 @@ impl Admin {
             });
             // This node may not have scrubbed its files yet.
             let pieces = pieces.map(|mut piece| {
-                for (start, block) in erased.patches(piece.segment, &piece.bytes, || {}) {
+                for (start, block) in erased.patches(piece.segment, &piece.bytes, make_way) {
                     piece.bytes[start..start + block.len()].copy_from_slice(&block);
                 }
                 piece
@@ -76,6 +76,7 @@ fn read_whole(consensus: &Consensus, runtime: &Handle, segment: Segment) -> Opti
         while let Some(piece) = journal.piece(segment.first, offset..segment.bytes).ok()? {
             offset = piece.offset + piece.bytes.len() as u64;
             pieces.push(piece);
+            make_way();
         }
         Some(pieces)
     };

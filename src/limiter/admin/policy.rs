@@ -8,17 +8,19 @@ use super::Admin;
 use crate::consensus::Unavailable;
 use crate::env::clock::{Instant, sleep, throttled};
 use crate::env::random;
-use crate::env::threads::blocking;
+use crate::env::threads::{blocking, discard, in_spare_time};
 use crate::ledger::{Account, Command, Outcome, Piece, Place, PolicyEdit, Rejection, codec};
 use crate::limiter::Error;
 use crate::limiter::handle::{deadline, in_turn, unexpected};
 use crate::policy::Policy;
 
-/// Of a policy. So much is written in one sync, and compiled in a few milliseconds.
-const PIECE_BYTES: usize = 64 << 10;
+/// Of a policy. So much adds little to a commit, and is compiled in a few milliseconds.
+const PIECE_BYTES: usize = 32 << 10;
+/// After a piece, decisions have the log for as long as that took, up to this.
+const LONGEST_REST: Duration = Duration::from_millis(5);
 /// After such a commit, as between distant nodes, so many go together, or the caller would not wait for all.
-const SLOW_COMMIT: Duration = Duration::from_millis(100);
-const SLOW_PIECES: usize = 4;
+const SLOW_COMMIT: Duration = Duration::from_millis(50);
+const SLOW_PIECES: usize = 8;
 const MOST_COMPILING: Duration = Duration::from_secs(8);
 const COMPILING_STEP: Duration = Duration::from_millis(20);
 /// If more than this differs, the audit trail has only the versions and their hashes.
@@ -82,6 +84,16 @@ fn orphans<'a>(
     found.into_iter().map(line).collect()
 }
 
+async fn compare<T: Send + 'static>(
+    old: &Arc<Policy>,
+    new: &Arc<Policy>,
+    how: impl FnOnce(&Policy, &Policy) -> T + Clone + Send + 'static,
+) -> Result<T, Error> {
+    let (old, new, bytes) = (old.clone(), new.clone(), old.text.len() + new.text.len());
+    let compared = blocking(move || in_spare_time(bytes, move || how(&old, &new)));
+    compared.await.map_err(|_| Error::ShuttingDown)
+}
+
 impl Admin {
     /// Sends a long policy ahead, and gives every node the time to compile it.
     async fn send_draft(&self, mut text: &str) -> Result<u64, Error> {
@@ -101,10 +113,20 @@ impl Admin {
                 sent => sent?,
             };
             (text, index) = (rest, index + 1);
-            times = if started.elapsed() < SLOW_COMMIT { 1 } else { SLOW_PIECES };
+            times = if started.elapsed() < SLOW_COMMIT {
+                1
+            } else {
+                SLOW_PIECES
+            };
+            sleep(started.elapsed().min(LONGEST_REST)).await;
         }
-        let (started, whole) = (Instant::now(), self.ledger.read()?.drafts().whole(draft).cloned());
-        while whole.as_ref().is_some_and(|it| !it.is_compiled()) && started.elapsed() < MOST_COMPILING {
+        let (started, whole) = (
+            Instant::now(),
+            self.ledger.read()?.drafts().whole(draft).cloned(),
+        );
+        while whole.as_ref().is_some_and(|it| !it.is_compiled())
+            && started.elapsed() < MOST_COMPILING
+        {
             sleep(COMPILING_STEP).await;
         }
         // A node that is slower would hold up its own log until it had finished.
@@ -135,12 +157,11 @@ impl Admin {
                 Command::SetPolicy { text, force }
             };
             if is_audited {
-                let new = new.clone();
-                let settings = blocking(move || {
-                    let settings = Some(old.differences(&new));
+                let settings = compare(&old, new, |old, new| {
+                    let settings = Some(old.differences(new));
                     settings.filter(|it| codec::encode(it).len() <= MAX_SETTINGS_BYTES)
                 });
-                let settings = settings.await.map_err(|_| Error::ShuttingDown)?.unwrap_or_default();
+                let settings = settings.await?.unwrap_or_default();
                 command = Command::By {
                     by: by.into(),
                     edit: Some(PolicyEdit { replaces, settings }.into()),
@@ -171,7 +192,9 @@ impl Admin {
         }
         let accounts = self.ledger.read()?.accounts();
         let checked = in_turn(&self.ledger.policy_checks, move || {
-            let new = Policy::parse(&text).map_err(Error::BadPolicy)?;
+            let text = Arc::<str>::from(text);
+            let new = in_spare_time(text.len(), move || Policy::parse(&text))
+                .map_err(Error::BadPolicy)?;
             if new.is_empty() {
                 let message = "the policy is empty; if you sent a file with curl, use --data-binary, since -d joins its lines";
                 return Err(Error::Invalid(message.to_owned()));
@@ -212,8 +235,11 @@ impl Admin {
             .ledger()
             .format()
             .records_overage_by_default();
-        let changes = blocking(move || old.changes(&new, records_overage)).await;
-        let changes = changes.map_err(|_| Error::ShuttingDown)?;
+        let changes = compare(&old, &new, move |old, new| {
+            old.changes(new, records_overage)
+        })
+        .await?;
+        discard((old, new));
         Ok(PolicyChange {
             version,
             changes,

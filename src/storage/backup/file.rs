@@ -8,6 +8,7 @@ use std::io::{self, Read};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::env::clock::make_way;
 use crate::ledger::codec::MAX_BYTES;
 use crate::ledger::{Append, Format, Frozen, Ledger, Loader, Time};
 use crate::storage::{Fault, envelope};
@@ -64,6 +65,13 @@ impl From<Fault> for Flaw {
     }
 }
 
+fn hash(hasher: &mut blake3::Hasher, bytes: &[u8]) {
+    for step in bytes.chunks(128 << 10) {
+        make_way();
+        hasher.update(step);
+    }
+}
+
 /// The bytes of a backup, a frame at a time. Each takes a while to make.
 pub fn write(
     index: u64,
@@ -90,8 +98,9 @@ pub fn write(
     let frames = frames.map(Some).chain([None]);
     let sealed = frames.scan(blake3::Hasher::new(), move |hasher, frame| {
         let frame = frame.unwrap_or_else(|| Frame::End(hasher.finalize().into()));
+        make_way();
         let sealed = envelope::encode_as(format, &frame);
-        hasher.update(&sealed);
+        hash(hasher, &sealed);
         Some([&(sealed.len() as u32).to_le_bytes()[..], &sealed].concat())
     });
     [MAGIC.to_vec()].into_iter().chain(sealed)
@@ -143,7 +152,7 @@ impl Reader {
             (Frame::End(hash), Some(_)) if self.hasher.finalize() == *hash => self.has_ended = true,
             _ => return damaged("parts are missing or out of order"),
         }
-        self.hasher.update(sealed);
+        hash(&mut self.hasher, sealed);
         self.pending.drain(..size_of::<u32>() + length);
         Ok(Some(frame))
     }

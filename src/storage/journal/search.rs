@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::files::Journal;
 use super::index::{Mark, Page};
-use crate::env::clock::Throttle;
+use crate::env::clock::{Throttle, make_way};
 use crate::ledger::{Block, Charge, Erased, Line as _, Manifest, Segment, Time};
 use crate::policy::ACCOUNT_KEY;
 use crate::storage::Error;
@@ -166,6 +166,7 @@ impl Search<'_> {
         let segment = *segment;
         let blocks = Block::find(bytes).filter_map(|it| Block::read::<Charge>(&bytes[it]).ok());
         for (block, charges) in blocks {
+            make_way();
             if self.found.passed + 1 < block.first {
                 return self.found.hole = Some(Hole {
                     segment,

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::files::Journal;
+use crate::env::clock::make_way;
 use crate::ledger::{Block, Change, Erased, Line, Segment};
 use crate::storage::Error;
 
@@ -27,6 +28,7 @@ pub fn entries(
     let start = blocks.partition_point(|it| it.0 <= *numbers.start());
     let wanted = blocks[start.saturating_sub(1)..].iter();
     for (_, bytes) in wanted.take_while(|it| it.0 <= *numbers.end()) {
+        make_way();
         let Ok((block, changes)) = Block::read::<Change>(bytes) else {
             continue;
         };

@@ -9,9 +9,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use futures_util::{StreamExt, stream};
+use futures_util::future::join_all;
 use reqwest::StatusCode;
 use serde_json::{Map, Value, json};
+use tokio::time::{Instant, sleep};
 
 use super::lines::{entries, read_entry};
 use super::patch;
@@ -23,8 +24,10 @@ use crate::client::{self, Transport};
 use crate::policy::Policy;
 
 const MAX_FILE_BYTES: usize = 1 << 30;
-/// Enough for the leader to commit many accounts with each sync.
-const REQUESTS_IN_FLIGHT: usize = 64;
+/// So many share a log entry. More at once would hold up the checks that come behind them.
+const ACCOUNTS_IN_ROUND: usize = 32;
+/// After a round it rests for as long as that took, up to this, which leaves the nodes time for checks.
+const LONGEST_REST: Duration = Duration::from_millis(5);
 /// Together these outlast an election or a moment of overload.
 const RETRIES: usize = 4;
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -126,25 +129,28 @@ impl Import<'_> {
         let progress = progress_bar("accounts")?;
         progress.set_length(accounts.len() as u64);
         let (client, replaces) = (self.client, self.args.replace);
-        let imports = accounts.map(|(number, account)| async move {
+        let mut imports = accounts.map(|(number, account)| async move {
             match account {
                 Ok((id, account)) => (number, store(client, &id, account, replaces).await),
                 Err(cause) => (number, Err(Setback::BadLine(cause))),
             }
         });
-        let mut imports = stream::iter(imports).buffered(REQUESTS_IN_FLIGHT);
-        while let Some((number, outcome)) = imports.next().await {
-            match outcome {
-                Ok(()) => self.imported += 1,
-                Err(Setback::BadLine(cause)) => progress.suspend(|| self.refuse(number, cause)),
-                Err(Setback::Cluster(error)) => {
-                    let (part, name) = (self.part, &self.name);
-                    return Err(anyhow!(error).context(format!(
-                        "the import stopped at {part} {number} of {name}, and is safe to run again"
-                    )));
+        while imports.len() > 0 {
+            let started = Instant::now();
+            for (number, outcome) in join_all(imports.by_ref().take(ACCOUNTS_IN_ROUND)).await {
+                match outcome {
+                    Ok(()) => self.imported += 1,
+                    Err(Setback::BadLine(cause)) => progress.suspend(|| self.refuse(number, cause)),
+                    Err(Setback::Cluster(error)) => {
+                        let (part, name) = (self.part, &self.name);
+                        return Err(anyhow!(error).context(format!(
+                            "the import stopped at {part} {number} of {name}, and is safe to run again"
+                        )));
+                    }
                 }
+                progress.inc(1);
             }
-            progress.inc(1);
+            sleep(started.elapsed().min(LONGEST_REST)).await;
         }
         Ok(())
     }
@@ -209,6 +215,6 @@ async fn store(
             } if retries < RETRIES => retries += 1,
             _ => return Err(Setback::Cluster(error)),
         }
-        tokio::time::sleep(RETRY_PAUSE).await;
+        sleep(RETRY_PAUSE).await;
     }
 }
