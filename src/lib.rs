@@ -54,10 +54,10 @@ pub use self::client::{
     },
 };
 
-/// The binary's `main`. It is no part of the API.
+/// For the binary. They are no part of the API.
 #[cfg(feature = "server")]
 #[doc(hidden)]
-pub use self::cli::run as main;
+pub use self::{cli::run as main, env::courtesy::note_allocation};
 
 /// What the simulator, the fuzzers and some tests and benchmarks drive. It is no part of the API either.
 #[cfg(feature = "server")]

@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 
 use super::text;
 use crate::consensus::{Cause, Objection, Unavailable};
-use crate::ledger::{Rejection, State};
+use crate::ledger::{AUDIT_BASE, Rejection, State};
 use crate::limiter::{Error, Pending};
 use crate::wire::{self, Code};
 
@@ -113,8 +113,13 @@ impl From<Error> for Failure {
             Error::ForeignCursor => Code::ForeignCursor.into(),
             Error::JournalTrimmed(message) => Failure::new(Code::JournalTrimmed, message),
             Error::ChargesLost(last) => {
+                let lines = if last.number > AUDIT_BASE {
+                    "entries"
+                } else {
+                    "charges"
+                };
                 let message = format!(
-                    "no member has the charges that come next; to go on past them, give after={}",
+                    "no member has the {lines} that come next; to go on past them, give after={}",
                     text::charge_id(last)
                 );
                 Failure::new(Code::ChargesLost, message)

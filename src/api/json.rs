@@ -17,7 +17,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::failure::Failure;
-use crate::env::clock::{make_way, timeout};
+use crate::env::clock::timeout;
+use crate::env::courtesy::make_way;
 use crate::wire::{Code, MAX_BODY_BYTES};
 
 pub const MEDIA_TYPE: HeaderValue = HeaderValue::from_static("application/json");
@@ -97,10 +98,10 @@ pub fn append(bytes: &mut Vec<u8>, value: &impl Serialize) {
 }
 
 pub fn body(value: &impl Serialize) -> Body {
-    let mut bytes = Vec::with_capacity(512);
-    append(&mut bytes, value);
-    bytes.push(b'\n');
-    bytes.into()
+    let mut text = InSteps(Vec::with_capacity(512));
+    serde_json::to_writer(&mut text, value).expect("answers have only string keys");
+    text.0.push(b'\n');
+    text.0.into()
 }
 
 /// A request's body or an answer's, in a handler's signature.
@@ -116,10 +117,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Json<T> {
 
 impl<T: Serialize> IntoResponse for Json<T> {
     fn into_response(self) -> Response {
-        let mut text = InSteps(Vec::with_capacity(512));
-        serde_json::to_writer(&mut text, &self.0).expect("answers have only string keys");
-        text.0.push(b'\n');
-        ([(CONTENT_TYPE, MEDIA_TYPE)], Body::from(text.0)).into_response()
+        ([(CONTENT_TYPE, MEDIA_TYPE)], body(&self.0)).into_response()
     }
 }
 

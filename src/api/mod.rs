@@ -44,9 +44,8 @@ use self::http::{
 };
 pub use self::http::{check::Verb, sandbox};
 use self::origin::Screen;
-use self::route::{Group, JSON, Route};
+use self::route::{Group, JSON, Operators, Route};
 pub use self::server::{DRAIN_TIMEOUT, Routes, serve};
-use crate::env::threads::Thread;
 use crate::limiter::{Decisions, Limiter};
 use crate::wire::Code;
 
@@ -101,7 +100,7 @@ pub async fn router(
     metrics: PrometheusHandle,
     listen: SocketAddr,
 ) -> io::Result<Routes> {
-    let operators = Arc::new(Thread::spawn("operators", "scans").await?);
+    let operators = Operators::start().await?;
     let routes = GROUPS.iter().flat_map(|(_, _, routes)| routes());
     let (decisions, screen) = (limiter.decisions.clone(), Screen::for_api(&tokens, listen));
     let gate = Gate { decisions, tokens };

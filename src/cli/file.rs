@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 
 use super::failure::InvalidFile;
 use super::output::clean;
-use crate::env::threads::in_spare_time;
+use crate::env::courtesy::making_way;
 use crate::policy::{MAX_POLICY_BYTES, Policy};
 use crate::wire::Code;
 
@@ -49,8 +49,7 @@ pub fn read_text(path: &Path, max_bytes: usize) -> anyhow::Result<String> {
 pub fn read_policy(path: &Path) -> anyhow::Result<Policy> {
     let text = read_text(path, MAX_POLICY_BYTES)?;
     // The command may well run on a node's machine.
-    let copy = text.clone();
-    let policy = in_spare_time(text.len(), move || Policy::parse(&copy));
+    let policy = making_way(|| Policy::parse(&text));
     let policy = policy.map_err(|problems| InvalidFile {
         name: name(path),
         code: Code::InvalidPolicy.name(),

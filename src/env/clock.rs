@@ -2,7 +2,6 @@
 //!
 //! `Instant` and the timers are tokio's, whose time belongs to the runtime that a node is given.
 
-use std::cell::Cell;
 use std::ops::Add;
 use std::time::{Duration, SystemTime};
 
@@ -15,19 +14,21 @@ use super::world::simulated;
 pub struct Moment(Duration);
 
 impl Moment {
+    pub(super) const ZERO: Moment = Moment(Duration::ZERO);
+
     /// Counts suspend, so that a proof does not outlive a machine's sleep.
     pub fn now() -> Moment {
         simulated().map_or_else(Moment::real, |world| Moment(world.uptime()))
     }
 
     #[cfg(target_os = "linux")]
-    fn real() -> Moment {
+    pub(super) fn real() -> Moment {
         let time = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
         Moment(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
     }
 
     #[cfg(not(target_os = "linux"))]
-    fn real() -> Moment {
+    pub(super) fn real() -> Moment {
         use std::sync::LazyLock;
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);
         Moment(START.elapsed())
@@ -62,19 +63,6 @@ pub fn wall_ns() -> u64 {
     }
     let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     since_epoch.as_nanos() as u64
-}
-
-/// To be called between the small steps of long work that someone waits for.
-///
-/// A request that wakes on a busy core may wait there for some milliseconds, until the system's next
-/// tick. This lets it go first, and costs nothing while no other thread wants the core.
-pub fn make_way() {
-    const EVERY: Duration = Duration::from_micros(150);
-    thread_local!(static LAST: Cell<Moment> = Cell::default());
-    if simulated().is_none() && Moment::real().since(LAST.get()) >= EVERY {
-        std::thread::yield_now();
-        LAST.set(Moment::real());
-    }
 }
 
 /// Keeps long work on a thread of its own from holding a core for more than a moment.

@@ -5,6 +5,7 @@
 //! machine, unless the simulator has put its own [`world`] on this thread.
 
 pub mod clock;
+pub mod courtesy;
 pub mod disk;
 pub mod landmark;
 pub mod net;

@@ -3,18 +3,16 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::sync::mpsc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{oneshot, watch};
 
+use super::courtesy::making_way;
 use super::world::simulated;
 
 pub const NO_THREAD: &str = "the process is out of memory, or may start no more threads";
-const SHORT_BYTES: usize = 64 << 10;
-const STARVED_AFTER: Duration = Duration::from_secs(2);
 const SIMULATED_WORK: Duration = Duration::from_millis(50);
 
 /// Runs `work` off the async threads. It fails only if the runtime is stopping.
@@ -66,24 +64,8 @@ pub fn lowly(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
 /// Frees what is large on such a thread.
 pub fn discard(large: impl Send + 'static) {
     if simulated().is_none() {
-        lowly(move || drop(large)).ok();
+        lowly(|| making_way(|| drop(large))).ok();
     }
-}
-
-/// Does `work` on so many `bytes` of text, which cannot make way as it goes. If they are many, it runs on
-/// such a thread, and on this one too if it is starved there. It blocks.
-pub fn in_spare_time<T: Send + 'static>(
-    bytes: usize,
-    work: impl FnOnce() -> T + Clone + Send + 'static,
-) -> T {
-    if bytes <= SHORT_BYTES || simulated().is_some() {
-        return work();
-    }
-    let (first, (sender, result)) = (work.clone(), mpsc::channel());
-    lowly(move || drop(sender.send(first()))).ok();
-    result
-        .recv_timeout(STARVED_AFTER)
-        .unwrap_or_else(|_| work())
 }
 
 /// Blocking work that goes on beside the thread that began it.

@@ -102,7 +102,7 @@ pub const DATABASE_FILES: [&str; 2] = ["conf", "db"];
 /// sled keeps to that only if it is synced often: see `MAX_UNSYNCED_BYTES` in the log's writer.
 pub trait Database: Send + Sync {
     fn sync(&self) -> Result<(), DatabaseError>;
-    /// Writes out what it has gathered, which makes nothing durable.
+    /// Writes out what it has gathered, and waits for the disk. That makes nothing durable.
     fn flush(&self) -> Result<(), DatabaseError> {
         Ok(())
     }

@@ -149,7 +149,7 @@ impl Ledger {
         search.add(&self.grant_ids, |wanted, id, it| {
             Some((wanted.counter_id(&it.counter)?.0, Trace::Grant(id.clone())))
         });
-        for all in self.tables.iter() {
+        for (_, all) in self.tables.used() {
             let table = all.meta.id;
             search.add(&all.owners, move |wanted, key, it| {
                 let (serial, key) = (wanted.id(&it.0)?, key.clone());

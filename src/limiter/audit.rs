@@ -10,7 +10,7 @@ use super::handle::{LedgerHandle, deadline, in_turn};
 use super::journal::cursor;
 use super::keys::shown;
 use crate::consensus::Mended;
-use crate::env::clock::make_way;
+use crate::env::courtesy::make_way;
 use crate::ledger::{Manifest, Segment};
 use crate::storage::journal::{Entry, entries};
 use crate::wire;

@@ -11,6 +11,7 @@ use super::keys::{self, counter_keys, read_keys};
 use super::reporter::Reporter;
 use super::turns::Purpose;
 use crate::env::clock::{Throttle, throttled};
+use crate::env::courtesy::make_way;
 use crate::ledger::{
     Account, Demand, Keys, Ledger, PolicyVersion, Rejection, Reservation, ReservationId, Settled,
     Time, Usage, limit_index, operation,
@@ -212,24 +213,32 @@ impl Reads {
     /// The stored account that `keys` name, and their usage of each limit that counts by just those.
     /// It is for the page, and so does not catch up first.
     pub fn usages(&self, keys: &wire::Keys) -> Result<(Option<Arc<Account>>, Vec<Usage>), Error> {
-        let (ledger, now) = self.ledger.proven()?;
-        let now = now.earliest.max(ledger.stamp().now);
-        let keys = read_keys(&ledger, &keys.0, &[], true)?;
+        let (policy, keys, account) = {
+            let ledger = self.ledger.read()?;
+            let keys = read_keys(&ledger, &keys.0, &[], true)?;
+            let account = ledger.account_of(&keys).cloned();
+            (ledger.policy().clone(), keys, account)
+        };
         let count = keys.iter().count();
-        let limits = ledger.policy().limits.iter().filter(|limit| {
+        let limits = policy.limits.iter().filter(|limit| {
             limit.kind != Kind::Size && limit.per.len() == count && keys.select(&limit.per).is_ok()
         });
-        let usages = limits.map(|limit| self.usage_in(&ledger, &limit.name, &keys, now));
-        Ok((
-            ledger.account_of(&keys).cloned(),
-            usages.collect::<Result<_, _>>()?,
-        ))
+        let usages = limits.map(|limit| {
+            make_way();
+            let (ledger, now) = self.ledger.proven()?;
+            self.usage_in(
+                &ledger,
+                &limit.name,
+                &keys,
+                now.earliest.max(ledger.stamp().now),
+            )
+        });
+        Ok((account, usages.collect::<Result<_, _>>()?))
     }
 
     /// Makes keys fit to be shown. See [`keys::mask`].
     pub fn mask<'a>(&self, all: impl IntoIterator<Item = &'a mut wire::Keys>) -> Result<(), Error> {
-        let ledger = self.ledger.read()?;
-        all.into_iter().for_each(|it| keys::mask(&ledger, it));
-        Ok(())
+        (all.into_iter())
+            .try_for_each(|it| self.ledger.read().map(|ledger| keys::mask(&ledger, it)))
     }
 }

@@ -6,6 +6,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -13,12 +14,15 @@ use serde::{Deserialize, Serialize};
 use super::layout::CHECKPOINT_PREFIX;
 use super::records::{RecordStore, Row, guarded};
 use super::{Error, Fault, SnapshotMeta, envelope};
+use crate::env::clock::{Instant, Throttle};
 use crate::env::landmark;
 use crate::env::random;
 use crate::ledger::{Format, Ledger, Loader};
 
-/// Left alone, sled writes out 512 KiB at once, on a thread that does not make way.
-const FLUSH_BYTES: usize = 32 << 10;
+/// Left alone, sled writes out the larger of these at once, on a thread that does not make way.
+const FLUSH_BYTES: [usize; 2] = [32 << 10, 512 << 10];
+/// A disk that takes longer is flushed less often.
+const QUICK_FLUSH: Duration = Duration::from_millis(2);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Manifest {
@@ -43,6 +47,40 @@ pub struct Checkpoint {
     /// `None` only while it is dropped.
     records: Option<RecordStore>,
     current: AtomicBool,
+}
+
+/// Keeps the writing of a checkpoint to short steps.
+pub struct Pace {
+    throttle: Throttle,
+    gathered: usize,
+    flush_at: usize,
+}
+
+impl Pace {
+    pub fn start() -> Pace {
+        Pace {
+            throttle: Throttle::start(),
+            gathered: 0,
+            flush_at: FLUSH_BYTES[0],
+        }
+    }
+
+    fn wrote(&mut self, records: &RecordStore, bytes: usize) -> Result<(), Fault> {
+        self.throttle.step();
+        self.gathered += bytes;
+        if self.gathered >= self.flush_at {
+            let started = Instant::now();
+            records.flush()?;
+            let next = match started.elapsed() < QUICK_FLUSH {
+                true => self.flush_at / 2,
+                false => self.flush_at * 2,
+            };
+            (self.gathered, self.flush_at) = (0, next.clamp(FLUSH_BYTES[0], FLUSH_BYTES[1]));
+            // The wait for the disk was rest enough.
+            self.throttle = Throttle::start();
+        }
+        Ok(())
+    }
 }
 
 /// A checkpoint that is still being written. Its methods block.
@@ -73,23 +111,24 @@ impl Draft {
     }
 
     pub fn push(&mut self, chunk: &[u8]) -> Result<(), Error> {
-        self.push_in_steps(chunk, || {})
+        self.put(chunk, |_, _| Ok(()))
     }
 
-    /// Calls `step` after every few kilobytes.
-    pub fn push_in_steps(&mut self, chunk: &[u8], mut step: impl FnMut()) -> Result<(), Error> {
-        let (records, mut gathered) = (self.0.records(), 0);
-        let wrote = |bytes| {
-            step();
-            gathered += bytes;
-            if gathered >= FLUSH_BYTES {
-                gathered = 0;
-                records.flush()?;
-            }
-            Ok(())
-        };
+    /// The same for a node that serves meanwhile.
+    pub fn push_gently(&mut self, chunk: &[u8], pace: &mut Pace) -> Result<(), Error> {
+        self.put(chunk, |records, bytes| pace.wrote(records, bytes))
+    }
+
+    fn put(
+        &mut self,
+        chunk: &[u8],
+        mut wrote: impl FnMut(&RecordStore, usize) -> Result<(), Fault>,
+    ) -> Result<(), Error> {
+        let (records, sealed) = (self.0.records(), envelope::wrap(chunk));
         records
-            .put(Row::Chunks, self.chunks(), &envelope::wrap(chunk), wrote)
+            .put(Row::Chunks, self.chunks(), &sealed, |bytes| {
+                wrote(records, bytes)
+            })
             .map_err(|fault| fault.at(&self.0.root))?;
         let manifest = &mut self.0.manifest;
         manifest.chunks += 1;

@@ -36,7 +36,7 @@ mod tests;
 mod types;
 
 pub use self::backup::Remains;
-pub use self::checkpoint::{Checkpoint, Draft};
+pub use self::checkpoint::{Checkpoint, Draft, Pace};
 pub use self::directory::{Cluster, Directory, Identity, MemberState};
 pub use self::error::{Error, Fault, on_disk};
 pub use self::journal::Journal;

@@ -15,6 +15,7 @@ use tokio::time::sleep;
 use super::state::{QUOTA, State};
 use crate::load::{Keys, Samples};
 use crate::options::Options;
+use crate::process::within;
 use crate::report::Bound::AtMost;
 use crate::report::{Report, Unit, table};
 use crate::systems::quorate::{SLOW, check};
@@ -93,7 +94,7 @@ pub const JOBS: [(&str, &[&str]); 17] = [
         &["GET /v1/accounts?limit=1000", "GET /v1/accounts?prefix=b"],
     ),
     ("audit", &["audit --json"]),
-    ("erase", &["account delete a0 --erase --yes"]),
+    ("erase", &["account delete a0 --erase --yes", CHECKPOINTED]),
     (
         "policy/edit",
         &["policy apply edited.toml", "policy apply first.toml"],
@@ -104,6 +105,8 @@ pub const JOBS: [(&str, &[&str]); 17] = [
 ];
 /// Of the third node, which neither leads nor is probed.
 const STOP: &str = "stop";
+/// An erasure leaves the disks by a checkpoint, which is a part of its cost.
+const CHECKPOINTED: &str = "checkpointed";
 
 fn write_files(folder: &Path, policy: &str) -> Result<()> {
     let account =
@@ -147,6 +150,16 @@ impl Trial<'_> {
             return self.state.cluster.servers[(self.node + 1) % 3]
                 .terminate()
                 .await;
+        }
+        if call == CHECKPOINTED {
+            let cluster = &self.state.cluster;
+            let before = cluster.ready(self.node).await?.checkpoint_index;
+            let has_ended = async || {
+                let status = cluster.ready(self.node).await?;
+                ensure!(status.checkpoint_index > before, "no checkpoint came");
+                Ok(())
+            };
+            return within(SLOW, has_ended).await;
         }
         if call.starts_with(char::is_lowercase) {
             let mut command = Command::new(&self.options.binary);

@@ -10,7 +10,7 @@ use crate::api::json::{Json, merge};
 use crate::api::route::examples::NOW;
 use crate::api::route::{Params, Reply, Route, Shared};
 use crate::api::text;
-use crate::env::clock::make_way;
+use crate::env::courtesy::make_way;
 use crate::ledger::{self, Change};
 use crate::limiter::Audited;
 use crate::policy::ACCOUNT_KEY;

@@ -17,7 +17,7 @@ use crate::api::json::{self, Json};
 use crate::api::route::examples::{self, CHARGE_ID, MONTH_END};
 use crate::api::route::{JSON_LINES, Params, Reply, Route, Segment, Shared, schemas};
 use crate::api::text;
-use crate::env::clock::make_way;
+use crate::env::courtesy::make_way;
 use crate::ledger::{Row, Time};
 use crate::limiter::{Filter, Listed};
 use crate::policy::{ACCOUNT_KEY, Limit};

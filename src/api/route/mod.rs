@@ -10,4 +10,4 @@ pub mod schemas;
 
 pub use self::declaration::{ANY, Body, JSON, JSON_LINES, Params, Reply, Route, Segment, Shared};
 pub use self::openapi::{Group, document};
-pub use self::router::router;
+pub use self::router::{Operators, router};

@@ -1,8 +1,9 @@
 //! The router of the declared routes, with each behind its token, and the log of what operators change.
 //!
-//! A route that no application may call runs on the operators' thread. So however long its answer,
-//! or however many such calls come at once, they hold up no thread that decides.
+//! A route that no application may call runs on one of the [`Operators`]' threads. So however long its
+//! answer, or however many such calls come at once, they hold up no thread that decides.
 
+use std::io;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
@@ -22,11 +23,34 @@ use crate::consensus::Unavailable;
 use crate::env::threads::Thread;
 use crate::limiter::{Error, Limiter};
 
+/// Apart, so that no reader holds up a change, such as the revoking of its token.
+pub struct Operators {
+    reads: Arc<Thread>,
+    changes: Arc<Thread>,
+}
+
+impl Operators {
+    pub async fn start() -> io::Result<Operators> {
+        Ok(Operators {
+            reads: Thread::spawn("reads", "scans").await?.into(),
+            changes: Thread::spawn("changes", "policies").await?.into(),
+        })
+    }
+
+    fn thread_for(&self, roles: &[Role]) -> Option<Arc<Thread>> {
+        let thread = match roles.contains(&Role::Read) {
+            true => &self.reads,
+            false => &self.changes,
+        };
+        (!roles.contains(&Role::Check)).then(|| thread.clone())
+    }
+}
+
 pub fn router(
     mut routes: Vec<Route>,
     gate: &Gate,
     metrics: PrometheusHandle,
-    operators: &Arc<Thread>,
+    operators: &Operators,
 ) -> Router<Arc<Limiter>> {
     // `Allow` lists a path's methods in the order in which they were added.
     routes.sort_by_key(|route| METHODS.iter().position(|it| *it == route.method));
@@ -39,7 +63,7 @@ pub fn router(
             let state = Arc::new(Guard {
                 gate: gate.clone(),
                 path: route.path.clone(),
-                thread: (!route.roles.contains(&Role::Check)).then(|| operators.clone()),
+                thread: operators.thread_for(&route.roles),
                 roles: route.roles,
                 is_audited: route.is_audited,
             });

@@ -13,7 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::cli::file;
 use crate::cli::flags::connection::Connection;
 use crate::cli::output::{counted, print_line, progress_bar};
-use crate::env::clock::make_way;
+use crate::env::courtesy::make_way;
 use crate::storage::backup::{Frame, Head, Reader};
 
 /// One sync of a large file would hold up the log of a node on the same disk.

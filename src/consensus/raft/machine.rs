@@ -13,13 +13,13 @@ use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMe
 use openraft::{RaftSnapshotBuilder, Snapshot};
 
 use super::replica::Replica;
-use crate::env::clock::{Throttle, make_way};
+use crate::env::courtesy::make_way;
 use crate::env::landmark;
 use crate::env::threads::blocking;
 use crate::ledger::Frozen;
 use crate::storage::{
-    Checkpoint, Directory, Draft, Entry, Journal, Member, NodeId, Payload, SnapshotMeta, Store,
-    Types, on_disk,
+    Checkpoint, Directory, Draft, Entry, Journal, Member, NodeId, Pace, Payload, SnapshotMeta,
+    Store, Types, on_disk,
 };
 
 pub type Raft = openraft::Raft<Types, Machine>;
@@ -176,8 +176,8 @@ impl RaftSnapshotBuilder<Types> for Builder {
         let write = move || {
             // No replay will write these charges again.
             journal.sync()?;
-            let (mut draft, mut throttle) = (Draft::begin(&root, meta)?, Throttle::start());
-            chunks.try_for_each(|chunk| draft.push_in_steps(&chunk, || throttle.step()))?;
+            let (mut draft, mut pace) = (Draft::begin(&root, meta)?, Pace::start());
+            chunks.try_for_each(|chunk| draft.push_gently(&chunk, &mut pace))?;
             draft.finish()
         };
         let checkpoint = Arc::new(on_disk(write).await?);

@@ -13,8 +13,9 @@ use tokio::sync::watch;
 use crate::consensus::proposal::Submissions;
 use crate::consensus::time::{LastStamp, Proofs};
 use crate::env::clock::Moment;
+use crate::env::courtesy::making_way;
 use crate::env::landmark;
-use crate::env::threads::{Background, discard, in_spare_time};
+use crate::env::threads::{Background, discard};
 use crate::ledger::{
     Applied, Batch, Command, Draft, Format, Frozen, Incarnation, Ledger, Segment, Zones, codec,
 };
@@ -182,8 +183,7 @@ impl Replica {
                 && let Some(draft) = self.draft(piece.draft)
             {
                 // Without a thread, it is compiled when it is needed.
-                Background::start(move || in_spare_time(draft.bytes(), move || draft.policy()))
-                    .ok();
+                Background::start(move || making_way(|| draft.prepare())).ok();
             }
         }
         Ok(())

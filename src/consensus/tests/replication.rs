@@ -281,7 +281,7 @@ async fn a_slow_snapshot_outlives_newer_checkpoints_and_the_follower_catches_up(
 #[tokio::test]
 async fn the_largest_policy_is_replicated() {
     let cluster = Cluster::seeded(3, RARELY).await;
-    let mut text = cluster.node(0).ledger().policy().text.clone();
+    let mut text = cluster.node(0).ledger().policy().text.to_string();
     text.push_str(&format!("#{}\n", "x".repeat(1022)).repeat(4095));
     let command = Command::SetPolicy {
         text: text.clone().into(),
@@ -296,7 +296,7 @@ async fn the_largest_policy_is_replicated() {
     {}
     for number in 0..3 {
         cluster.used(number, "a").await;
-        assert!(cluster.node(number).ledger().policy().text == text);
+        assert!(cluster.node(number).ledger().policy().text[..] == text);
     }
 }
 

@@ -55,10 +55,11 @@ impl Ledger {
         edit: &PolicyEdit,
         command: &Command,
     ) -> Result<Outcome, Rejection> {
-        let (new, force) = self.policy_of(command)?;
         if edit.replaces != self.policy_version {
             return Err(Rejection::Outdated);
-        } else if new.text.hash == self.policy().text.hash {
+        }
+        let (new, force) = self.policy_of(command)?;
+        if new.text.hash == self.policy().text.hash {
             return Ok(Outcome::PolicySet(
                 self.policy().clone(),
                 self.policy_version,

@@ -233,6 +233,7 @@ impl Ledger {
         self.sweep_grants_and_overrides(&mut budget);
         self.bans.sweep(steady, &mut budget);
         self.sweep_erasures(&mut budget);
+        self.tables.drop_empty();
         self.drafts.sweep(now, &mut self.discarded.drafts);
         for (leap, kept) in self.leaps.pending.iter().zip(&mut self.kept) {
             kept.sweep(now.minus(leap.ahead_ms), &mut budget);

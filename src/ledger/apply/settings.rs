@@ -218,7 +218,7 @@ impl Ledger {
         account: Option<&Arc<Account>>,
     ) -> Result<(), Rejection> {
         let old = self.account(id).cloned();
-        for index in 0..self.tables.len() {
+        for index in self.policy().rolling.clone() {
             if self.policy().limits[index].per == [ACCOUNT_KEY] {
                 self.store_rollovers(index, &Key::from_iter([id]));
             }

@@ -12,6 +12,13 @@ const HEARD_BY_ALL_MS: u64 = 10_000;
 /// Of the policies before these, only the largest share is kept.
 const MAX_SCHEDULES: usize = 16;
 
+/// All that an account's shares depend on.
+fn terms_of(account: Option<&Account>) -> impl PartialEq {
+    let overrides = account.map(|it| &it.overrides).filter(|it| !it.is_empty());
+    let plan = account.and_then(|it| it.plan.as_ref());
+    (plan, overrides, Account::seats_of(account))
+}
+
 impl Ledger {
     /// Follows a change of policy. `tables` are those that the limits of the `old` one had.
     pub(in crate::ledger) fn note_lowered_policy(&mut self, old: &Policy, tables: &[TableId]) {
@@ -39,9 +46,13 @@ impl Ledger {
 
     pub(in crate::ledger) fn note_lowered_account(&mut self, id: &str, old: Option<&Account>) {
         let (policy, new) = (self.policy().clone(), self.account(id).cloned());
+        let [before, after] = [old, new.as_deref()].map(terms_of);
+        if before == after || self.holders().is_empty() {
+            return;
+        }
         for (index, limit) in policy.limits.iter().enumerate() {
             let (shape, table) = (Shape::of(limit), self.table_id(index));
-            if !shape.is_by_account || self.holders().is_empty() {
+            if !shape.is_by_account {
                 continue;
             }
             let key = Key::default();

@@ -96,6 +96,9 @@ impl Ledger {
 
     /// How many holders' shares of some limit are left unused.
     pub fn lost_holders(&self, now: Time) -> usize {
+        if !self.holders().has_lost() {
+            return 0;
+        }
         let holders = self.holders().since(self.horizon(now));
         holders.filter(|holder| !holder.is_active()).count()
     }

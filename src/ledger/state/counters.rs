@@ -263,6 +263,15 @@ impl CounterTables {
         self.used.iter().map(|index| (*index, &self.tables[*index]))
     }
 
+    /// Lets go of the contents that have become empty.
+    pub fn drop_empty(&mut self) {
+        self.used.retain(|index| {
+            let contents = &mut self.tables[*index].contents;
+            contents.take_if(|it| it.live() + it.announced.len() + it.owners.len() == 0);
+            contents.is_some()
+        });
+    }
+
     pub fn into_vec(self) -> Vec<CounterTable> {
         self.tables
     }

@@ -31,27 +31,31 @@ pub struct Draft {
     is_whole: bool,
     until: Time,
     #[serde(skip)]
-    compiled: Arc<OnceLock<Arc<Policy>>>,
+    compiled: Arc<Compiled>,
 }
 
 impl Draft {
-    /// Until it is compiled, this takes time in proportion to the text. It waits for no other thread
-    /// that is at the same work, since that may be starved.
+    /// Compiles it ahead of need, or waits for whoever is doing that.
+    pub fn prepare(&self) {
+        self.compiled
+            .preparation
+            .get_or_init(|| drop(self.policy()));
+    }
+
+    /// If it is not compiled yet, this does that too: [`Draft::prepare`] gives way to all other work.
     pub fn policy(&self) -> Arc<Policy> {
-        self.compiled.get().cloned().unwrap_or_else(|| {
-            let policy = Arc::new(Policy::compile(&self.pieces.concat()));
-            self.compiled.set(policy.clone()).ok();
-            policy
+        let policy = &self.compiled.policy;
+        policy.get().cloned().unwrap_or_else(|| {
+            let own = Arc::new(Policy::compile(&self.pieces.concat()));
+            policy.get_or_init(|| own).clone()
         })
     }
+}
 
-    pub fn bytes(&self) -> usize {
-        self.pieces.iter().map(|it| it.len()).sum()
-    }
-
-    pub fn is_compiled(&self) -> bool {
-        self.compiled.get().is_some()
-    }
+#[derive(Debug, Default)]
+struct Compiled {
+    preparation: OnceLock<()>,
+    policy: OnceLock<Arc<Policy>>,
 }
 
 #[derive(Debug, Default)]

@@ -352,8 +352,5 @@ fn limits_that_nobody_uses_have_no_tables_to_walk() {
     assert_eq!(scene.admitted(10), 9);
     assert_eq!(used(scene.restart()), [100]);
     scene.wait(2000).sweep();
-    assert_eq!(
-        (used(&scene), scene.ledger.records().counters),
-        (vec![100], 0)
-    );
+    assert_eq!((used(&scene), scene.ledger.records().counters), (vec![], 0));
 }

@@ -96,7 +96,7 @@ impl Format {
         self >= Format::TWO
     }
 
-    /// Before: a reset read every reservation, and a policy was compiled only as it was applied.
+    /// Before: a reset read every reservation, and a policy of any length was one entry.
     pub fn bounds_work(self) -> bool {
         self >= Format::TWO
     }

@@ -7,7 +7,8 @@ use tokio::sync::mpsc;
 
 use super::Admin;
 use crate::consensus::{Consensus, Mended, Unavailable};
-use crate::env::clock::{Throttle, make_way};
+use crate::env::clock::Throttle;
+use crate::env::courtesy::make_way;
 use crate::ledger::{Append, Segment};
 use crate::limiter::Error;
 use crate::limiter::handle::{READER_PATIENCE, deadline};

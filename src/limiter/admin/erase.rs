@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::Admin;
 use crate::consensus::Unavailable;
 use crate::env::clock::{Instant, Throttle, timeout};
+use crate::env::threads::blocking;
 use crate::ledger::{Command, Digest, Erase, Outcome, Place};
 use crate::limiter::Error;
 use crate::limiter::handle::{PATIENCE, deadline, unexpected};
@@ -55,12 +56,18 @@ impl Admin {
         // What the holders admitted before the ban must be in the ledger first.
         self.ledger.await_answers(deadline()).await;
         let consensus = self.ledger.consensus.clone();
-        let found = self.ledger.scan(move || {
+        // Not in turn with the readers' scans, which could keep it waiting for ever.
+        let found = blocking(move || {
             let search = consensus.ledger().search_traces();
             let mut throttle = Throttle::start();
             search.run(|| throttle.step())
         });
-        for (serial, traces) in found.await?.into_iter().filter(|it| it.0 <= last) {
+        for (serial, traces) in found
+            .await
+            .map_err(|_| Error::ShuttingDown)?
+            .into_iter()
+            .filter(|it| it.0 <= last)
+        {
             let steps = traces.chunks(TRACES_IN_STEP);
             let steps = steps.map(|it| Erase::Remove(serial, it.to_vec()));
             for step in steps.chain(traces.is_empty().then_some(Erase::Finish(serial))) {

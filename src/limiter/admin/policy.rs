@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use super::Admin;
 use crate::consensus::Unavailable;
-use crate::env::clock::{Instant, sleep, throttled};
+use crate::env::clock::{Instant, sleep, sleep_until, throttled};
+use crate::env::courtesy::{at_worst, making_way};
 use crate::env::random;
-use crate::env::threads::{blocking, discard, in_spare_time};
-use crate::ledger::{Account, Command, Outcome, Piece, Place, PolicyEdit, Rejection, codec};
+use crate::env::threads::{blocking, discard};
+use crate::ledger::{Account, Command, Draft, Outcome, Piece, Place, PolicyEdit, Rejection, codec};
 use crate::limiter::Error;
 use crate::limiter::handle::{deadline, in_turn, unexpected};
 use crate::policy::Policy;
@@ -21,8 +22,6 @@ const LONGEST_REST: Duration = Duration::from_millis(5);
 /// After such a commit, as between distant nodes, so many go together, or the caller would not wait for all.
 const SLOW_COMMIT: Duration = Duration::from_millis(50);
 const SLOW_PIECES: usize = 8;
-const MOST_COMPILING: Duration = Duration::from_secs(8);
-const COMPILING_STEP: Duration = Duration::from_millis(20);
 /// If more than this differs, the audit trail has only the versions and their hashes.
 const MAX_SETTINGS_BYTES: usize = 128 << 10;
 
@@ -87,10 +86,10 @@ fn orphans<'a>(
 async fn compare<T: Send + 'static>(
     old: &Arc<Policy>,
     new: &Arc<Policy>,
-    how: impl FnOnce(&Policy, &Policy) -> T + Clone + Send + 'static,
+    how: impl FnOnce(&Policy, &Policy) -> T + Send + 'static,
 ) -> Result<T, Error> {
-    let (old, new, bytes) = (old.clone(), new.clone(), old.text.len() + new.text.len());
-    let compared = blocking(move || in_spare_time(bytes, move || how(&old, &new)));
+    let (old, new) = (old.clone(), new.clone());
+    let compared = blocking(move || making_way(|| how(&old, &new)));
     compared.await.map_err(|_| Error::ShuttingDown)
 }
 
@@ -109,7 +108,9 @@ impl Admin {
             let started = Instant::now();
             match self.ledger.submit(piece, deadline()).await {
                 // Whatever has become of the piece, the policy is not set.
-                Err(Error::Unavailable(Unavailable::Unknown)) => Err(Unavailable::Overloaded)?,
+                Err(Error::Unavailable(Unavailable::Unknown)) => {
+                    return self.ledger.read().and(Err(Unavailable::Overloaded.into()));
+                }
                 sent => sent?,
             };
             (text, index) = (rest, index + 1);
@@ -124,13 +125,10 @@ impl Admin {
             Instant::now(),
             self.ledger.read()?.drafts().whole(draft).cloned(),
         );
-        while whole.as_ref().is_some_and(|it| !it.is_compiled())
-            && started.elapsed() < MOST_COMPILING
-        {
-            sleep(COMPILING_STEP).await;
-        }
-        // A node that is slower would hold up its own log until it had finished.
-        sleep(started.elapsed()).await;
+        let compiled = blocking(move || making_way(|| whole.as_ref().map(Draft::prepare))).await;
+        compiled.map_err(|_| Error::ShuttingDown)?;
+        // A busier node would hold up its own log until it had finished.
+        sleep_until(started + at_worst(started.elapsed())).await;
         Ok(draft)
     }
 
@@ -142,6 +140,14 @@ impl Admin {
         expected: &Expected,
         by: &str,
     ) -> Result<(Arc<Policy>, u64, Place), Error> {
+        let is_drafted = new.text.len() > PIECE_BYTES && self.ledger.read()?.format().bounds_work();
+        let set = if is_drafted {
+            let draft = self.send_draft(&new.text).await?;
+            Command::SetDraft { draft, force }
+        } else {
+            let text = new.text.to_string().into();
+            Command::SetPolicy { text, force }
+        };
         loop {
             let (replaces, old, is_audited) = {
                 let ledger = self.ledger.read()?;
@@ -149,13 +155,7 @@ impl Admin {
                 (ledger.policy_version(), ledger.policy().clone(), is_audited)
             };
             expected.check(replaces)?;
-            let mut command = if is_audited && new.text.len() > PIECE_BYTES {
-                let draft = self.send_draft(&new.text).await?;
-                Command::SetDraft { draft, force }
-            } else {
-                let text = new.text.to_string().into();
-                Command::SetPolicy { text, force }
-            };
+            let mut command = set.clone();
             if is_audited {
                 let settings = compare(&old, new, |old, new| {
                     let settings = Some(old.differences(new));
@@ -192,9 +192,7 @@ impl Admin {
         }
         let accounts = self.ledger.read()?.accounts();
         let checked = in_turn(&self.ledger.policy_checks, move || {
-            let text = Arc::<str>::from(text);
-            let new = in_spare_time(text.len(), move || Policy::parse(&text))
-                .map_err(Error::BadPolicy)?;
+            let new = making_way(|| Policy::parse(&text)).map_err(Error::BadPolicy)?;
             if new.is_empty() {
                 let message = "the policy is empty; if you sent a file with curl, use --data-binary, since -d joins its lines";
                 return Err(Error::Invalid(message.to_owned()));

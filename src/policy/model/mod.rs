@@ -48,6 +48,8 @@ pub struct Policy {
     pub text: Source,
     /// Operations and plans refer to a limit by its position here.
     pub limits: Vec<Limit>,
+    /// The positions of the quotas with `rollover`.
+    pub rolling: Vec<usize>,
     pub operations: HashMap<Arc<str>, Operation>,
     pub plans: BTreeMap<String, BTreeMap<usize, LimitValue>>,
     /// What a request can bring beside its cost, each with its default.
@@ -76,6 +78,7 @@ impl Default for Policy {
         Policy {
             text: Source::default(),
             limits: Vec::new(),
+            rolling: Vec::new(),
             operations: HashMap::new(),
             plans: BTreeMap::new(),
             amounts: BTreeMap::new(),

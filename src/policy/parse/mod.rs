@@ -98,6 +98,8 @@ pub fn read_sections<'a>(report: &mut Report, toml: &'a DeTable<'a>) -> (Policy,
         if let Some(limit) = read_limit(root.report, entry, &errors, &policy) {
             let index = policy.limits.len();
             policy.limit_indexes.insert(limit.name.clone(), index);
+            let rolls_over = limit.quota().is_some_and(|it| it.rollover.is_some());
+            policy.rolling.extend(rolls_over.then_some(index));
             policy.limits.push(limit);
         }
     }

@@ -17,7 +17,7 @@ fn the_example_policies_load_with_no_warning() {
     for text in [SEATS, ENDPOINTS] {
         let policy = load(text);
         assert_eq!(policy.warnings.to_string(), "");
-        assert_eq!(policy.text, text);
+        assert_eq!(*policy.text, *text);
     }
 }
 

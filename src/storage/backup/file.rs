@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::env::clock::make_way;
+use crate::env::courtesy::make_way;
 use crate::ledger::codec::MAX_BYTES;
 use crate::ledger::{Append, Format, Frozen, Ledger, Loader, Time};
 use crate::storage::{Fault, envelope};

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::files::Journal;
 use super::index::{Mark, Page};
-use crate::env::clock::{Throttle, make_way};
+use crate::env::clock::Throttle;
+use crate::env::courtesy::make_way;
 use crate::ledger::{Block, Charge, Erased, Line as _, Manifest, Segment, Time};
 use crate::policy::ACCOUNT_KEY;
 use crate::storage::Error;

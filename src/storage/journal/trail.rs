@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::files::Journal;
-use crate::env::clock::make_way;
+use crate::env::courtesy::make_way;
 use crate::ledger::{Block, Change, Erased, Line, Segment};
 use crate::storage::Error;
 

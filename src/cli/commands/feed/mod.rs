@@ -17,7 +17,7 @@ use tokio::time::sleep;
 use self::cursor_file::CursorFile;
 use crate::cli::output::{self, Columns, clean, note, print_line};
 use crate::client::{self, Transport};
-use crate::env::clock::make_way;
+use crate::env::courtesy::make_way;
 use crate::wire::Code;
 
 /// Before it asks again, at the end or after a failure.
