@@ -56,7 +56,7 @@ mod value;
 pub use self::apply::Applied;
 pub use self::command::batch::{Answer, Batch, Executed, Proposal};
 pub use self::command::operating::{
-    Action, Erase, MemberChange, MemberStep, Members, PolicyEdit, PolicySettings, Trace,
+    Action, Erase, MemberChange, MemberStep, Members, Piece, PolicyEdit, PolicySettings, Trace,
 };
 pub use self::command::outcome::{
     Accounts, Adjusted, Admission, Decision, Granted, Outcome, Place, Refusal, Rejection, Replay,
@@ -78,7 +78,7 @@ pub use self::query::{Bound, Row};
 pub use self::room::Holding;
 pub use self::state::audit::{Change, Value};
 pub use self::state::counters::Counters;
-pub use self::state::drafts::{Draft, Piece};
+pub use self::state::drafts::Draft;
 pub use self::state::erasures::Erased;
 pub use self::state::holders::RECALL_WAIT_MS;
 pub use self::state::journal::{Append, Manifest, Segment};

@@ -76,8 +76,6 @@ impl Pace {
                 false => self.flush_at * 2,
             };
             (self.gathered, self.flush_at) = (0, next.clamp(FLUSH_BYTES[0], FLUSH_BYTES[1]));
-            // The wait for the disk was rest enough.
-            self.throttle = Throttle::start();
         }
         Ok(())
     }

@@ -124,10 +124,7 @@ impl RaftStateMachine<Types> for Machine {
     async fn get_snapshot_builder(&mut self) -> Builder {
         self.replica.growth_bytes.store(0, Ordering::Relaxed);
         Builder {
-            view: Some((
-                self.meta.clone(),
-                self.replica.freeze().1.in_steps(make_way),
-            )),
+            view: Some((self.meta.clone(), self.replica.freeze().1)),
             store: self.store.clone(),
             journal: self.replica.journal.clone(),
             root: self.directory.path().to_owned(),
@@ -177,6 +174,7 @@ impl RaftSnapshotBuilder<Types> for Builder {
             // No replay will write these charges again.
             journal.sync()?;
             let (mut draft, mut pace) = (Draft::begin(&root, meta)?, Pace::start());
+            chunks = chunks.in_steps(make_way);
             chunks.try_for_each(|chunk| draft.push_gently(&chunk, &mut pace))?;
             draft.finish()
         };

@@ -6,16 +6,17 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use tokio::sync::watch;
 
 use crate::consensus::proposal::Submissions;
 use crate::consensus::time::{LastStamp, Proofs};
-use crate::env::clock::Moment;
+use crate::env::clock::{Moment, sleep};
 use crate::env::courtesy::making_way;
 use crate::env::landmark;
-use crate::env::threads::{Background, discard};
+use crate::env::threads::{blocking, discard};
 use crate::ledger::{
     Applied, Batch, Command, Draft, Format, Frozen, Incarnation, Ledger, Segment, Zones, codec,
 };
@@ -178,14 +179,7 @@ impl Replica {
         let commands = || batch.iter().flat_map(Batch::commands);
         commands().for_each(|it| self.compile(it));
         self.apply_to(self.ledger.write(), entry, batch.as_ref());
-        for command in commands() {
-            if let Command::Draft(piece) = command
-                && let Some(draft) = self.draft(piece.draft)
-            {
-                // Without a thread, it is compiled when it is needed.
-                Background::start(move || making_way(|| draft.prepare())).ok();
-            }
-        }
+        commands().for_each(|it| self.compile_in_turn(it));
         Ok(())
     }
 
@@ -199,6 +193,22 @@ impl Replica {
                 self.draft(*draft).as_ref().map(Draft::policy);
             }
             _ => {}
+        }
+    }
+
+    /// Follows the last piece of a draft.
+    fn compile_in_turn(&self, command: &Command) {
+        if let Command::Draft(piece) = command
+            && let Some((turn_ms, draft)) = piece.turn_ms.zip(self.draft(piece.draft))
+        {
+            let ledger = self.read();
+            let earlier =
+                (ledger.holders().active()).filter(|it| it.incarnation < self.incarnation);
+            let turn = Duration::from_millis(turn_ms * earlier.count() as u64);
+            tokio::spawn(async move {
+                sleep(turn).await;
+                blocking(move || making_way(|| drop(draft.policy()))).await
+            });
         }
     }
 

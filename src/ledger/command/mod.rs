@@ -11,11 +11,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use self::operating::{Erase, MemberStep, PolicyEdit};
+use self::operating::{Erase, MemberStep, Piece, PolicyEdit};
 use self::report::{Report, Tally};
 use crate::ledger::{
-    Account, Amounts, Digest, GrantTerms, Incarnation, IssuedToken, Keys, Piece, PolicyText,
-    Reference, ReservationId, Rules, Stated, Time, TokenHash, codec,
+    Account, Amounts, Digest, GrantTerms, Incarnation, IssuedToken, Keys, PolicyText, Reference,
+    ReservationId, Rules, Stated, Time, TokenHash, codec,
 };
 use crate::policy::Allowance;
 
@@ -51,7 +51,6 @@ pub enum Command {
     Report(Arc<Report>),
     /// Stops waiting for a holder that the leader does not hear from.
     Revoke(Incarnation),
-    /// A piece of a long policy. See `state/drafts.rs`.
     Draft(Piece),
     Grant {
         limit: String,

@@ -19,6 +19,18 @@ pub struct PolicyEdit {
     pub settings: [PolicySettings; 2],
 }
 
+/// Of a long policy. See `state/drafts.rs`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Piece {
+    /// Drawn at random.
+    pub draft: u64,
+    pub index: usize,
+    /// Only the last has it. Nodes begin to compile so many milliseconds apart, so that a majority is
+    /// never at it together.
+    pub turn_ms: Option<u64>,
+    pub text: Arc<str>,
+}
+
 /// The steps of an erasure. See `apply/erase.rs`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Erase {

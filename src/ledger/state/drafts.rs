@@ -8,21 +8,12 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::{Rejection, Time};
+use crate::ledger::{Piece, Rejection, Time};
 use crate::policy::Policy;
 
 const MAX_DRAFTS: usize = 4;
 /// After its last piece. Its sender has given up by then.
 const KEPT_MS: u64 = 300_000;
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Piece {
-    /// Drawn at random.
-    pub draft: u64,
-    pub index: usize,
-    pub is_last: bool,
-    pub text: Arc<str>,
-}
 
 /// Its clones share one compilation.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -31,31 +22,17 @@ pub struct Draft {
     is_whole: bool,
     until: Time,
     #[serde(skip)]
-    compiled: Arc<Compiled>,
+    compiled: Arc<OnceLock<Arc<Policy>>>,
 }
 
 impl Draft {
-    /// Compiles it ahead of need, or waits for whoever is doing that.
-    pub fn prepare(&self) {
-        self.compiled
-            .preparation
-            .get_or_init(|| drop(self.policy()));
-    }
-
-    /// If it is not compiled yet, this does that too: [`Draft::prepare`] gives way to all other work.
+    /// Until it is compiled, this does that. It waits for no other thread that is at it, which may be giving way.
     pub fn policy(&self) -> Arc<Policy> {
-        let policy = &self.compiled.policy;
-        policy.get().cloned().unwrap_or_else(|| {
+        self.compiled.get().cloned().unwrap_or_else(|| {
             let own = Arc::new(Policy::compile(&self.pieces.concat()));
-            policy.get_or_init(|| own).clone()
+            self.compiled.get_or_init(|| own).clone()
         })
     }
-}
-
-#[derive(Debug, Default)]
-struct Compiled {
-    preparation: OnceLock<()>,
-    policy: OnceLock<Arc<Policy>>,
 }
 
 #[derive(Debug, Default)]
@@ -84,7 +61,7 @@ impl Drafts {
         }
         let draft = self.0.entry(piece.draft).or_default();
         draft.pieces.push(piece.text.clone());
-        (draft.is_whole, draft.until) = (piece.is_last, now.plus(KEPT_MS));
+        (draft.is_whole, draft.until) = (piece.turn_ms.is_some(), now.plus(KEPT_MS));
         Ok(())
     }
 

@@ -125,7 +125,7 @@ impl Scene {
         let piece = Piece {
             draft,
             index,
-            is_last,
+            turn_ms: is_last.then_some(0),
             text,
         };
         self.run(Command::Draft(piece)).is_ok()

@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use super::Admin;
 use crate::consensus::Unavailable;
-use crate::env::clock::{Instant, sleep, sleep_until, throttled};
+use crate::env::clock::{Instant, sleep, throttled};
 use crate::env::courtesy::{at_worst, making_way};
 use crate::env::random;
 use crate::env::threads::{blocking, discard};
-use crate::ledger::{Account, Command, Draft, Outcome, Piece, Place, PolicyEdit, Rejection, codec};
+use crate::ledger::{
+    Account, Command, Outcome, Piece, Place, PolicyEdit, PolicySettings, Rejection, codec,
+};
 use crate::limiter::Error;
 use crate::limiter::handle::{deadline, in_turn, unexpected};
 use crate::policy::Policy;
@@ -22,6 +24,7 @@ const LONGEST_REST: Duration = Duration::from_millis(5);
 /// After such a commit, as between distant nodes, so many go together, or the caller would not wait for all.
 const SLOW_COMMIT: Duration = Duration::from_millis(50);
 const SLOW_PIECES: usize = 8;
+const LONGEST_TURN: Duration = Duration::from_secs(1);
 /// If more than this differs, the audit trail has only the versions and their hashes.
 const MAX_SETTINGS_BYTES: usize = 128 << 10;
 
@@ -83,26 +86,32 @@ fn orphans<'a>(
     found.into_iter().map(line).collect()
 }
 
-async fn compare<T: Send + 'static>(
-    old: &Arc<Policy>,
-    new: &Arc<Policy>,
-    how: impl FnOnce(&Policy, &Policy) -> T + Send + 'static,
-) -> Result<T, Error> {
-    let (old, new) = (old.clone(), new.clone());
-    let compared = blocking(move || making_way(|| how(&old, &new)));
-    compared.await.map_err(|_| Error::ShuttingDown)
-}
+/// The changes as lines, and as the audit trail has them.
+type Compared = (Vec<String>, [PolicySettings; 2]);
 
 impl Admin {
-    /// Sends a long policy ahead, and gives every node the time to compile it.
-    async fn send_draft(&self, mut text: &str) -> Result<u64, Error> {
+    async fn compare(&self, old: Arc<Policy>, new: Arc<Policy>) -> Result<Compared, Error> {
+        let format = self.ledger.consensus.ledger().format();
+        let compare = move || {
+            let both = old.compare(&new, format.records_overage_by_default());
+            let settings = Some(both.differences());
+            let settings = settings.filter(|it| codec::encode(it).len() <= MAX_SETTINGS_BYTES);
+            (both.changes(), settings.unwrap_or_default())
+        };
+        let compared = blocking(|| making_way(compare)).await;
+        compared.map_err(|_| Error::ShuttingDown)
+    }
+
+    /// Sends a long policy ahead, and gives every node the time to compile it. Here that `took` so long.
+    async fn send_draft(&self, mut text: &str, took: Duration) -> Result<u64, Error> {
+        let turn = took.min(LONGEST_TURN);
         let (draft, mut index, mut times) = (random::draw(), 0, 1);
         while !text.is_empty() {
             let (piece, rest) = text.split_at(text.floor_char_boundary(times * PIECE_BYTES));
             let piece = Command::Draft(Piece {
                 draft,
                 index,
-                is_last: rest.is_empty(),
+                turn_ms: rest.is_empty().then_some(turn.as_millis() as u64),
                 text: piece.into(),
             });
             let started = Instant::now();
@@ -121,28 +130,23 @@ impl Admin {
             };
             sleep(started.elapsed().min(LONGEST_REST)).await;
         }
-        let (started, whole) = (
-            Instant::now(),
-            self.ledger.read()?.drafts().whole(draft).cloned(),
-        );
-        let compiled = blocking(move || making_way(|| whole.as_ref().map(Draft::prepare))).await;
-        compiled.map_err(|_| Error::ShuttingDown)?;
-        // A busier node would hold up its own log until it had finished.
-        sleep_until(started + at_worst(started.elapsed())).await;
+        // A node that has not finished would hold up its own log until it had.
+        let others = self.ledger.read()?.holders().active().skip(1).count();
+        sleep(turn * others as u32 + at_worst(took)).await;
         Ok(draft)
     }
 
-    /// Gives the policy that `new` has replaced, and the version that `new` is.
+    /// Gives what `new` has changed, and the version that it is.
     async fn replace_policy(
         &self,
-        new: &Arc<Policy>,
+        (new, took): (&Arc<Policy>, Duration),
         force: bool,
         expected: &Expected,
         by: &str,
-    ) -> Result<(Arc<Policy>, u64, Place), Error> {
+    ) -> Result<(Vec<String>, u64, Place), Error> {
         let is_drafted = new.text.len() > PIECE_BYTES && self.ledger.read()?.format().bounds_work();
         let set = if is_drafted {
-            let draft = self.send_draft(&new.text).await?;
+            let draft = self.send_draft(&new.text, took).await?;
             Command::SetDraft { draft, force }
         } else {
             let text = new.text.to_string().into();
@@ -155,13 +159,9 @@ impl Admin {
                 (ledger.policy_version(), ledger.policy().clone(), is_audited)
             };
             expected.check(replaces)?;
+            let (mut changes, settings) = self.compare(old, new.clone()).await?;
             let mut command = set.clone();
             if is_audited {
-                let settings = compare(&old, new, |old, new| {
-                    let settings = Some(old.differences(new));
-                    settings.filter(|it| codec::encode(it).len() <= MAX_SETTINGS_BYTES)
-                });
-                let settings = settings.await?.unwrap_or_default();
                 command = Command::By {
                     by: by.into(),
                     edit: Some(PolicyEdit { replaces, settings }.into()),
@@ -169,7 +169,14 @@ impl Admin {
                 };
             }
             match self.ledger.submit(command, deadline()).await {
-                Ok((Outcome::PolicySet(old, version), place)) => return Ok((old, version, place)),
+                Ok((Outcome::PolicySet(old, version), place)) => {
+                    // Format 1 sets it even if another came first.
+                    if version > replaces + 1 {
+                        changes = self.compare(old.clone(), new.clone()).await?.0;
+                    }
+                    discard(old);
+                    return Ok((changes, version, place));
+                }
                 Ok((other, _)) => unexpected(&other),
                 // Another policy came first.
                 Err(Error::Rejected(Rejection::Outdated, _)) => {}
@@ -192,15 +199,21 @@ impl Admin {
         }
         let accounts = self.ledger.read()?.accounts();
         let checked = in_turn(&self.ledger.policy_checks, move || {
+            let started = Instant::now();
             let new = making_way(|| Policy::parse(&text)).map_err(Error::BadPolicy)?;
+            let took = started.elapsed();
             if new.is_empty() {
                 let message = "the policy is empty; if you sent a file with curl, use --data-binary, since -d joins its lines";
                 return Err(Error::Invalid(message.to_owned()));
             }
-            Ok((orphans(&new, throttled(accounts.iter())), Arc::new(new)))
+            Ok((
+                orphans(&new, throttled(accounts.iter())),
+                Arc::new(new),
+                took,
+            ))
         });
-        let (orphans, new) = checked.await??;
-        let mut version = self.ledger.read()?.policy_version();
+        let (orphans, new, took) = checked.await??;
+        let version = self.ledger.read()?.policy_version();
         expected.check(version)?;
         self.ledger.check_policy(&new)?;
         self.ledger.read()?.check_bans_under(&new)?;
@@ -214,30 +227,19 @@ impl Admin {
                 format!("{cap} is {most}, and the state is at {used}: requests that need room may get 503")
             }));
         }
-        let (mut old, drops, needs_force) = {
+        let (drops, needs_force) = {
             let ledger = self.ledger.read()?;
-            (
-                ledger.policy().clone(),
-                ledger.dropped_by(&new),
-                ledger.harm_by(&new).is_some(),
-            )
+            (ledger.dropped_by(&new), ledger.harm_by(&new).is_some())
         };
-        let mut place = None;
-        if !dry_run {
-            let replaced = self.replace_policy(&new, force, &expected, by).await?;
-            (old, version, place) = (replaced.0, replaced.1, Some(replaced.2));
-        }
-        let records_overage = self
-            .ledger
-            .consensus
-            .ledger()
-            .format()
-            .records_overage_by_default();
-        let changes = compare(&old, &new, move |old, new| {
-            old.changes(new, records_overage)
-        })
-        .await?;
-        discard((old, new));
+        let (changes, version, place) = if dry_run {
+            let old = self.ledger.read()?.policy().clone();
+            (self.compare(old, new.clone()).await?.0, version, None)
+        } else {
+            let replaced = self.replace_policy((&new, took), force, &expected, by);
+            let (changes, version, place) = replaced.await?;
+            (changes, version, Some(place))
+        };
+        discard(new);
         Ok(PolicyChange {
             version,
             changes,

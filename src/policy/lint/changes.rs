@@ -47,12 +47,13 @@ impl Settings {
     }
 }
 
-impl Policy {
-    /// One line for each difference in meaning, sorted by section, name and field. The default of
-    /// `overage` goes by the cluster's format.
-    pub fn changes(&self, new: &Policy, records_overage: bool) -> Vec<String> {
-        let mut lines = Vec::new();
-        let (old, new) = (self.tables(records_overage), new.tables(records_overage));
+/// An old policy beside a new one.
+pub struct Comparison(Tables, Tables);
+
+impl Comparison {
+    /// One line for each difference in meaning, sorted by section, name and field.
+    pub fn changes(&self) -> Vec<String> {
+        let (Comparison(old, new), mut lines) = (self, Vec::new());
         for (title, before, after) in paired(&old.0, &new.0) {
             let (Some(before), Some(after)) = (before, after) else {
                 let change = if before.is_some() { "removed" } else { "added" };
@@ -74,10 +75,10 @@ impl Policy {
         lines
     }
 
-    /// The same differences as values: by table and field, what this policy has and what `new` has.
-    pub fn differences(&self, new: &Policy) -> [BTreeMap<String, BTreeMap<String, String>>; 2] {
-        let (old, new) = (self.tables(true), new.tables(true));
-        [(&old, &new), (&new, &old)].map(|(own, other)| {
+    /// The same differences as values: by table and field, what the old has and what the new has.
+    pub fn differences(&self) -> [BTreeMap<String, BTreeMap<String, String>>; 2] {
+        let Comparison(old, new) = self;
+        [(old, new), (new, old)].map(|(own, other)| {
             let tables = own.0.iter().filter_map(|(title, settings)| {
                 let (mut fields, other) = (settings.0.clone(), other.0.get(title));
                 fields.retain(|field, value| other.is_none_or(|it| it.0.get(field) != Some(value)));
@@ -85,6 +86,13 @@ impl Policy {
             });
             tables.collect()
         })
+    }
+}
+
+impl Policy {
+    /// The default of `overage` goes by the cluster's format.
+    pub fn compare(&self, new: &Policy, records_overage: bool) -> Comparison {
+        Comparison(self.tables(records_overage), new.tables(records_overage))
     }
 
     fn tables(&self, records_overage: bool) -> Tables {

@@ -47,7 +47,10 @@ fn layout_spelling_and_defaults_are_no_change() {
             .replace("\"60s\"", "\"1 min\"")
             .replace("\"128KiB\"", "131072")
             .replace("kind = \"rate\"", "kind = \"rate\"\nalgorithm = \"fixed\"");
-        assert_eq!(load(text).changes(&load(&respelled), true), [""; 0]);
+        assert_eq!(
+            load(text).compare(&load(&respelled), true).changes(),
+            [""; 0]
+        );
     }
 }
 
@@ -71,7 +74,7 @@ fn every_part_of_a_policy_shows_its_changes() {
     .into_iter()
     .fold(SEATS.to_owned(), |text, (from, to)| text.replace(from, to));
     assert_eq!(
-        load(SEATS).changes(&load(&edited), true),
+        load(SEATS).compare(&load(&edited), true).changes(),
         [
             r#"error quota: code "api_units_exceeded" -> "no_units""#,
             r#"key actor: exempt "ops" added"#,

@@ -300,7 +300,7 @@ fn changes_to_descriptors_show_and_so_does_the_order_of_wildcards() {
         .replace("staff=yes", "staff=y*")
         .replace(r#"replaces = ["free"]"#, r#"replaces = ["search"]"#);
     assert_eq!(
-        load(POLICY).changes(&load(&edited), true),
+        load(POLICY).compare(&load(&edited), true).changes(),
         [
             r#"operation staff: descriptor edge ["staff=y*"] added"#,
             r#"operation staff: descriptor edge ["staff=yes"] removed"#,
@@ -312,7 +312,9 @@ fn changes_to_descriptors_show_and_so_does_the_order_of_wildcards() {
     let mut lines: Vec<&str> = text.lines().collect();
     lines.swap(2, 3);
     assert_eq!(
-        load(&text).changes(&load(&lines.join("\n")), true),
+        load(&text)
+            .compare(&load(&lines.join("\n")), true)
+            .changes(),
         [r#"wildcards: order after edge [] ["k=a*", "k=*b"] -> ["k=*b", "k=a*"]"#]
     );
 }

@@ -48,7 +48,7 @@ fn the_table_is_read_and_its_changes_show() {
     assert!(after.operations["login"].gateway_reserves);
     assert!(!after.operations["unrouted"].gateway_reserves);
     assert_eq!(
-        before.changes(&after, true),
+        before.compare(&after, true).changes(),
         [
             "gateway: reserve login added",
             "gateway: trusted proxy 127.0.0.0/8 removed",

@@ -43,7 +43,9 @@ fn seats_and_plans_set_a_limit() {
 #[test]
 fn an_empty_text_is_the_default_policy() {
     assert_eq!(
-        Policy::default().changes(&load("# Nothing yet."), true),
+        Policy::default()
+            .compare(&load("# Nothing yet."), true)
+            .changes(),
         [""; 0]
     );
     assert_eq!(Policy::default().max_records, 20_000_000);
@@ -382,7 +384,9 @@ fn a_receiver_is_a_web_address_that_no_change_repeats() {
     for url in ["http://[::1]:81", "HTTPS://u:s3cret@example.com/a?b=s3cret"] {
         let policy = load(&notify(&format!(" {url} ")));
         assert_eq!(policy.notify.as_ref().unwrap().url, url);
-        let changes = load(&notify("http://example.com")).changes(&policy, true);
+        let changes = load(&notify("http://example.com"))
+            .compare(&policy, true)
+            .changes();
         assert!(changes[0].starts_with("notify: url example.com (#"));
         assert!(!changes[0].contains("s3cret"));
     }

@@ -173,7 +173,9 @@ fn the_example_has_no_warning_and_each_edit_of_it_is_described() {
             "overage = 'cap'\nrollover = { max = 9 }\nwarn_at =",
         );
     assert_eq!(
-        load(AI_API).changes(&load(&format!("{edited}[journal]\nkeep = '90d'")), true),
+        load(AI_API)
+            .compare(&load(&format!("{edited}[journal]\nkeep = '90d'")), true)
+            .changes(),
         [
             "amount output_tokens: default 4096 -> 1024",
             "journal: keep 40d -> 90d",

@@ -14,7 +14,7 @@ fn a_file_means_the_same_however_it_was_saved() {
         SEATS.replace('\n', " \t\n\n"),
         SEATS.trim_end().to_owned(),
     ] {
-        assert_eq!(load(SEATS).changes(&load(&saved), true), [""; 0]);
+        assert_eq!(load(SEATS).compare(&load(&saved), true).changes(), [""; 0]);
     }
 }
 

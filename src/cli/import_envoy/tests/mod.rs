@@ -80,7 +80,7 @@ fn each_rule_becomes_an_operation_and_a_limit() {
     let Imported { policy, warnings } = import(&[CONFIG], false).unwrap();
     let hash = blake3::hash(br#"["edge", "path_/files/*"]"#).to_hex();
     let expected = expected.replace("_any", &format!("_any:{}", &hash[..12]));
-    assert_eq!(load(&expected).changes(&policy, true), [""; 0]);
+    assert_eq!(load(&expected).compare(&policy, true).changes(), [""; 0]);
     assert!(warnings[0].0.is_empty() && policy.warnings.0.is_empty());
 }
 
@@ -103,7 +103,10 @@ fn a_file_means_the_same_however_it_was_saved() {
         ),
         (CONFIG.replacen("name: free", "name: &it free", 1)).replace("name: free", "name: *it"),
     ] {
-        assert_eq!(imported(CONFIG).changes(&imported(&saved), true), [""; 0]);
+        assert_eq!(
+            imported(CONFIG).compare(&imported(&saved), true).changes(),
+            [""; 0]
+        );
     }
 }
 
@@ -250,7 +253,7 @@ fn names_are_distinct_and_do_not_depend_on_the_order() {
     };
     let (forward, backward) = (config(&mut values.iter()), config(&mut values.iter().rev()));
     assert_eq!(forward.operations.len(), values.len());
-    assert_eq!(forward.changes(&backward, true), [""; 0]);
+    assert_eq!(forward.compare(&backward, true).changes(), [""; 0]);
 }
 
 #[test]
