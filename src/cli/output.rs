@@ -170,7 +170,11 @@ impl Columns {
         }
         let line = |row: &Vec<String>| {
             let cells = row.iter().zip(&self.widths);
-            let line = String::from_iter(cells.map(|(cell, &width)| format!("{cell:width$}  ")));
+            // `format!` takes no width over 65,535.
+            let padded = |(cell, width): (&String, &usize)| {
+                cell.clone() + &" ".repeat(width + 2 - cell.chars().count())
+            };
+            let line = String::from_iter(cells.map(padded));
             format!("{}\n", line.trim_end())
         };
         rows.iter().map(line).collect()

@@ -126,7 +126,13 @@ fn value(change: &Change, keys: &Keys, value: &ledger::Value) -> Value {
             version,
             hash,
             settings,
-        } => json!({"version": version, "hash": text::hex(hash), "settings": settings}),
+        } => {
+            let rest = match settings {
+                Some(settings) => json!({"settings": settings}),
+                None => json!({"settings": {}, "too_large": true}),
+            };
+            merge(json!({"version": version, "hash": text::hex(hash)}), rest)
+        }
         ledger::Value::Account(it) => json!(accounts::describe(account(change), it, None)),
         ledger::Value::Counter { limit, used, moved } => {
             let moved =

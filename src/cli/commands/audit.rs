@@ -15,6 +15,8 @@ use crate::client::{self, Transport};
 use crate::wire::{Audit, AuditEntry};
 
 const ENTRIES_IN_PAGE: u16 = 1000;
+/// On one line of the table.
+const MOST_CHANGES: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -103,7 +105,18 @@ fn change(entry: &AuditEntry) -> String {
             _ => format!("{label}: {old} -> {new}"),
         }
     });
-    match Vec::from_iter(changed).join(", ") {
+    let mut changed = Vec::from_iter(changed);
+    if changed.len() > MOST_CHANGES {
+        let more = changed.len() - MOST_CHANGES;
+        changed.splice(
+            MOST_CHANGES..,
+            [format!("and {more} more, which --json shows")],
+        );
+    }
+    if entry.after["too_large"] == true && entry.action == "policy.set" {
+        changed.push("and too many settings to list".to_owned());
+    }
+    match changed.join(", ") {
         none if none.is_empty() => BLANK.to_owned(),
         old if entry.after.is_null() => format!("was {old}"),
         changes => changes,

@@ -69,7 +69,7 @@ impl Ledger {
             ledger.versions.iter().next().map(|it| Value::Policy {
                 version: it.version,
                 hash: it.text.hash,
-                settings: edit.settings[side].clone(),
+                settings: edit.settings.as_ref().map(|it| it[side].clone()),
             })
         };
         let before = value(self, 0);

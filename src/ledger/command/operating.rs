@@ -15,8 +15,8 @@ pub type PolicySettings = BTreeMap<String, BTreeMap<String, String>>;
 pub struct PolicyEdit {
     /// The policy is set only if this is still the version.
     pub replaces: u64,
-    /// What differs, before and after.
-    pub settings: [PolicySettings; 2],
+    /// What differs, before and after, unless that is too much.
+    pub settings: Option<[PolicySettings; 2]>,
 }
 
 /// Of a long policy. See `state/drafts.rs`.

@@ -281,10 +281,11 @@ impl Loader {
                     kept.load(id.into_owned(), it.into_owned());
                 }
                 Item::Loan(id, it) => ledger.lending.loans.load(id.into_owned(), it.into_owned()),
-                Item::Lowered(id, it) => ledger
-                    .lending
-                    .lowered
-                    .load(id.into_owned(), it.into_owned()),
+                Item::Lowered(id, it) => {
+                    let lending = &mut ledger.lending;
+                    (lending.lowered_limits).extend((id.key.size() == 0).then_some(id.table));
+                    lending.lowered.load(id.into_owned(), it.into_owned());
+                }
                 Item::Reset(id, it) => ledger.resets.load(id.into_owned(), it),
                 Item::Event(number, it) => drop(ledger.outbox.events.insert(number, it)),
                 Item::ReceiverHealth(it) => ledger.outbox.health = it.into_owned(),

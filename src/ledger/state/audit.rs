@@ -40,7 +40,8 @@ pub enum Value {
         version: u64,
         hash: [u8; 32],
         /// Those that differ.
-        settings: PolicySettings,
+        /// `None` if too many differ.
+        settings: Option<PolicySettings>,
     },
     Account(Arc<Account>),
     Counter {

@@ -1,11 +1,13 @@
 //! Where what the holders have of a counter differs from their standing shares.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::holders::Holders;
 use crate::ledger::table::{Record, Table};
 use crate::ledger::value::terms::Schedule;
-use crate::ledger::{Account, CounterId, Incarnation, Size, Tenant, Time};
+use crate::ledger::{Account, CounterId, Incarnation, Size, TableId, Tenant, Time};
 
 #[derive(Debug, Default)]
 pub struct Lending {
@@ -13,6 +15,8 @@ pub struct Lending {
     pub loans: Table<CounterId, Loan>,
     /// By limit and account. With no account, it holds for all of the limit's counters.
     pub lowered: Table<CounterId, Lowered>,
+    /// The limits that are there with no account, and some that were. It is not stored.
+    pub lowered_limits: BTreeSet<TableId>,
 }
 
 /// A counter that is near its limit, or hot.

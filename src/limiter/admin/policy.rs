@@ -87,7 +87,7 @@ fn orphans<'a>(
 }
 
 /// The changes as lines, and as the audit trail has them.
-type Compared = (Vec<String>, [PolicySettings; 2]);
+type Compared = (Vec<String>, Option<[PolicySettings; 2]>);
 
 impl Admin {
     async fn compare(&self, old: Arc<Policy>, new: Arc<Policy>) -> Result<Compared, Error> {
@@ -96,7 +96,7 @@ impl Admin {
             let both = old.compare(&new, format.records_overage_by_default());
             let settings = Some(both.differences());
             let settings = settings.filter(|it| codec::encode(it).len() <= MAX_SETTINGS_BYTES);
-            (both.changes(), settings.unwrap_or_default())
+            (both.changes(), settings)
         };
         let compared = blocking(|| making_way(compare)).await;
         compared.map_err(|_| Error::ShuttingDown)

@@ -50,6 +50,8 @@ pub struct Policy {
     pub limits: Vec<Limit>,
     /// The positions of the quotas with `rollover`.
     pub rolling: Vec<usize>,
+    /// Of the limits whose own value goes by seats or by a key.
+    pub seated: Vec<usize>,
     pub operations: HashMap<Arc<str>, Operation>,
     pub plans: BTreeMap<String, BTreeMap<usize, LimitValue>>,
     /// What a request can bring beside its cost, each with its default.
@@ -79,6 +81,7 @@ impl Default for Policy {
             text: Source::default(),
             limits: Vec::new(),
             rolling: Vec::new(),
+            seated: Vec::new(),
             operations: HashMap::new(),
             plans: BTreeMap::new(),
             amounts: BTreeMap::new(),

@@ -26,7 +26,7 @@ use self::settings::{
 use self::value::{count, positive_count};
 use super::model::limit::COUNTS;
 use super::problem::{Fault, Report};
-use super::{Counts, Kind, Limit, LimitValue, MAX_AMOUNTS, Policy};
+use super::{Allowance, Counts, Kind, Limit, LimitValue, MAX_AMOUNTS, Policy};
 
 const SECTIONS: [&str; 11] = [
     "limits",
@@ -100,6 +100,11 @@ pub fn read_sections<'a>(report: &mut Report, toml: &'a DeTable<'a>) -> (Policy,
             policy.limit_indexes.insert(limit.name.clone(), index);
             let rolls_over = limit.quota().is_some_and(|it| it.rollover.is_some());
             policy.rolling.extend(rolls_over.then_some(index));
+            let is_seated = matches!(
+                limit.allowance,
+                LimitValue::ByKey(_) | LimitValue::Plain(Allowance::PerSeat { .. })
+            );
+            policy.seated.extend(is_seated.then_some(index));
             policy.limits.push(limit);
         }
     }

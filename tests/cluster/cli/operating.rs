@@ -114,6 +114,21 @@ fn the_audit_trail_says_who_changed_what_from_what_to_what() {
 }
 
 #[test]
+fn the_audit_table_sums_up_a_policy_that_changes_much() {
+    let cluster = Cluster::start(1, POLICY);
+    for count in [300, 3000] {
+        let more = (0..count)
+            .map(|it| format!("[limits.l{it}]\nkind = 'rate'\nlimit = 9\nwindow = '1m'\n"));
+        let policy = String::from(POLICY) + &String::from_iter(more);
+        cluster[0].send("PUT", "/v1/policy", policy).is(200);
+    }
+    run_at(&cluster[0], "audit")
+        .exits(0)
+        .prints("more, which --json shows\n")
+        .prints("version: 2 -> 3, and too many settings to list\n");
+}
+
+#[test]
 fn the_audit_trail_is_followed_and_a_cursor_file_keeps_the_place() {
     let cluster = Cluster::start(1, POLICY);
     let node = &cluster[0];

@@ -3,6 +3,7 @@
 use std::env;
 
 use anyhow::{Context, anyhow, bail};
+use tokio::signal::ctrl_c;
 
 use crate::cli::failure::misuse;
 use crate::cli::flags::connection::Connection;
@@ -62,7 +63,13 @@ pub async fn apply(
             .await
             .context("nothing was applied")?;
     }
-    let (change, version) = match client.put_policy(text, if_match, force, dry_run).await {
+    let answer = tokio::select! {
+        answer = client.put_policy(text, if_match, force, dry_run) => answer,
+        Ok(()) = ctrl_c(), if !dry_run => {
+            bail!("interrupted; the cluster may still apply it, which `quorate policy versions` will show")
+        }
+    };
+    let (change, version) = match answer {
         // The refusal lists the harm, but not the changes that cause it.
         Err(error)
             if (error.is(Code::WouldDropCounters) || error.is(Code::WouldOrphanAccounts))
