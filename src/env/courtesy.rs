@@ -1,58 +1,55 @@
 //! Keeping long work from holding up a request that wakes on its core.
 //!
 //! Such a request may wait for some milliseconds, until the kernel's next tick, even behind a thread of
-//! the lowest priority. So long work yields the core often. That costs nothing while no other thread
-//! wants it, and leaves the work about a tenth of its usual share while many do.
+//! the lowest priority, which under full load would starve besides. So long work yields the core often.
+//! That costs nothing while no other thread wants it.
 
 use std::cell::Cell;
 use std::time::Duration;
 
-use super::clock::Moment;
+use super::clock::{Instant, Moment};
 use super::world::simulated;
 
-const YIELD_EVERY: Duration = Duration::from_micros(150);
+const YIELD_EVERY: Duration = Duration::from_micros(50);
+/// After a long wait, the work goes on for this part of that before it yields again.
+const PART_OF_WAIT: u32 = 4;
 const ALLOCATIONS_IN_STEP: u32 = 32;
-/// After this, someone is waiting for work that a busy machine has all but starved.
-const COURTEOUS_FOR: Duration = Duration::from_secs(2);
 
 // The allocator reads these, so they must need neither allocation nor a destructor.
 thread_local! {
-    static YIELDED: Cell<Moment> = const { Cell::new(Moment::ZERO) };
+    static NEXT_YIELD: Cell<Moment> = const { Cell::new(Moment::ZERO) };
     /// Until the next step, or 0 outside [`making_way`].
     static ALLOCATIONS_LEFT: Cell<u32> = const { Cell::new(0) };
-    static UNTIL: Cell<Moment> = const { Cell::new(Moment::ZERO) };
 }
 
 /// To be called between the small steps of long work, with the ledger not locked.
 pub fn make_way() {
     if simulated().is_none() {
-        step(Moment::real());
+        yield_if_due();
     }
 }
 
-fn step(now: Moment) {
-    if now.since(YIELDED.get()) >= YIELD_EVERY {
+fn yield_if_due() {
+    let before = Moment::real();
+    if NEXT_YIELD.get() <= before {
         std::thread::yield_now();
-        YIELDED.set(Moment::real());
+        let now = Moment::real();
+        NEXT_YIELD.set(now + YIELD_EVERY.max(now.since(before) / PART_OF_WAIT));
     }
 }
 
 /// For work that has no steps of its own, such as a library's parser: it makes way as it allocates and
 /// frees memory. It must take no lock that a decision needs.
 pub fn making_way<T>(work: impl FnOnce() -> T) -> T {
-    if simulated().is_some() {
-        return work();
-    }
-    UNTIL.set(Moment::real() + COURTEOUS_FOR);
-    ALLOCATIONS_LEFT.set(ALLOCATIONS_IN_STEP);
+    ALLOCATIONS_LEFT.set(ALLOCATIONS_IN_STEP * u32::from(simulated().is_none()));
     let result = work();
     ALLOCATIONS_LEFT.set(0);
     result
 }
 
-/// About how long [`making_way`] takes on a busy machine, for work that took so long on an idle one.
+/// About how long work that makes way takes on a busy machine, if it took so long on an idle one.
 pub fn at_worst(took: Duration) -> Duration {
-    (took * 10).min(COURTEOUS_FOR + took * 2)
+    took * (PART_OF_WAIT + 2)
 }
 
 /// The allocator calls this each time.
@@ -67,7 +64,52 @@ pub fn note_allocation() {
 
 #[cold]
 fn end_step() {
-    let now = Moment::real();
-    ALLOCATIONS_LEFT.set(ALLOCATIONS_IN_STEP * u32::from(now < UNTIL.get()));
-    step(now);
+    ALLOCATIONS_LEFT.set(ALLOCATIONS_IN_STEP);
+    yield_if_due();
+}
+
+/// Between the steps of work that nobody waits for.
+pub fn rest() {
+    std::thread::sleep(Duration::from_millis(1));
+}
+
+/// For work that can take its time: it also rests, and so leaves most of a core and the disk to others.
+pub struct Throttle {
+    rested: Instant,
+}
+
+impl Throttle {
+    const WORK_FOR: Duration = Duration::from_micros(200);
+    const REST_TIMES: u32 = 3;
+    /// Time spent waiting for a slow disk needs no rest.
+    const LONGEST_REST: Duration = Duration::from_millis(3);
+
+    pub fn start() -> Throttle {
+        let rested = Instant::now();
+        Throttle { rested }
+    }
+
+    /// To be called between small steps. It blocks.
+    pub fn step(&mut self) {
+        let worked = self.rested.elapsed();
+        if worked >= Self::WORK_FOR {
+            std::thread::sleep((worked * Self::REST_TIMES).min(Self::LONGEST_REST));
+            self.rested = Instant::now();
+        } else {
+            make_way();
+        }
+    }
+}
+
+/// A walk over small records that rests as a [`Throttle`] does. It blocks.
+pub fn throttled<T>(records: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
+    /// Few enough for the throttle, and enough that reading the clock costs little.
+    const RECORDS_PER_STEP: usize = 128;
+    let mut throttle = Throttle::start();
+    records.enumerate().map(move |(number, record)| {
+        if number.is_multiple_of(RECORDS_PER_STEP) {
+            throttle.step();
+        }
+        record
+    })
 }

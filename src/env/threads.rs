@@ -61,10 +61,10 @@ pub fn lowly(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     std::thread::Builder::new().spawn(run).map(drop)
 }
 
-/// Frees what is large on such a thread.
-pub fn discard(large: impl Send + 'static) {
+/// Frees what is large on such a thread. A simulated machine only drops `free`.
+pub fn clean_up(free: impl FnOnce() + Send + 'static) {
     if simulated().is_none() {
-        lowly(|| making_way(|| drop(large))).ok();
+        lowly(|| making_way(free)).ok();
     }
 }
 

@@ -10,8 +10,7 @@ use super::handle::{LedgerHandle, deadline};
 use super::keys::{self, counter_keys, read_keys};
 use super::reporter::Reporter;
 use super::turns::Purpose;
-use crate::env::clock::{Throttle, throttled};
-use crate::env::courtesy::make_way;
+use crate::env::courtesy::{Throttle, make_way, throttled};
 use crate::ledger::{
     Account, Demand, Keys, Ledger, PolicyVersion, Rejection, Reservation, ReservationId, Settled,
     Time, Usage, limit_index, operation,

@@ -14,9 +14,9 @@ use tokio::sync::watch;
 use crate::consensus::proposal::Submissions;
 use crate::consensus::time::{LastStamp, Proofs};
 use crate::env::clock::{Moment, sleep};
-use crate::env::courtesy::making_way;
+use crate::env::courtesy::{making_way, rest};
 use crate::env::landmark;
-use crate::env::threads::{blocking, discard};
+use crate::env::threads::{blocking, clean_up};
 use crate::ledger::{
     Applied, Batch, Command, Draft, Format, Frozen, Incarnation, Ledger, Segment, Zones, codec,
 };
@@ -246,8 +246,8 @@ impl Replica {
         });
         drop(ledger);
         if !applied.discarded.is_empty() {
-            // Freeing a table takes time in proportion to its counters.
-            discard(applied.discarded);
+            // Slowly, since the system's taking much memory back at once stalls the whole process.
+            clean_up(move || applied.discarded.free(rest));
         }
         if applied.recalls > 0 {
             (self.notice)(Notice::Recalls(applied.recalls));

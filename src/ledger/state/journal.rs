@@ -54,6 +54,7 @@ pub struct Segment {
 pub struct Append {
     pub segment: u64,
     pub offset: u64,
+    #[serde(with = "serde_bytes")]
     pub bytes: Vec<u8>,
 }
 

@@ -109,6 +109,18 @@ pub struct Discarded {
 }
 
 impl Discarded {
+    /// Frees the large tables a shard at a time, with a call of `rest` after each.
+    pub fn free(self, rest: fn()) {
+        for table in self.tables {
+            let shards = Vec::from_iter(table.counters.view().pieces().skip(1));
+            drop(table);
+            for shard in shards {
+                drop(shard);
+                rest();
+            }
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.policies.is_empty() && self.drafts.is_empty() && self.tables.is_empty()
     }

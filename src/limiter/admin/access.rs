@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 
 use super::Admin;
 use super::grants::{end, has_all};
-use crate::env::clock::throttled;
+use crate::env::courtesy::throttled;
 use crate::env::random;
 use crate::ledger::{Ban, Command, IssuedToken, Keys, Outcome, Place, Rejection, Time, operation};
 use crate::limiter::Error;

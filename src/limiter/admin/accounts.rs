@@ -8,7 +8,8 @@ use serde_json::{Map, Value};
 
 use super::Admin;
 use crate::consensus::Unavailable;
-use crate::env::clock::{Instant, throttled};
+use crate::env::clock::Instant;
+use crate::env::courtesy::throttled;
 use crate::ledger::{
     Account, Adjustment, Command, Keys, Ledger, Outcome, Place, Rejection, Scheduled, limit_index,
 };

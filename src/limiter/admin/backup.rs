@@ -7,8 +7,7 @@ use tokio::sync::mpsc;
 
 use super::Admin;
 use crate::consensus::{Consensus, Mended, Unavailable};
-use crate::env::clock::Throttle;
-use crate::env::courtesy::make_way;
+use crate::env::courtesy::{Throttle, make_way};
 use crate::ledger::{Append, Segment};
 use crate::limiter::Error;
 use crate::limiter::handle::{READER_PATIENCE, deadline};
@@ -77,7 +76,6 @@ fn read_whole(consensus: &Consensus, runtime: &Handle, segment: Segment) -> Opti
         while let Some(piece) = journal.piece(segment.first, offset..segment.bytes).ok()? {
             offset = piece.offset + piece.bytes.len() as u64;
             pieces.push(piece);
-            make_way();
         }
         Some(pieces)
     };

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::Admin;
 use crate::consensus::Unavailable;
-use crate::env::clock::{Instant, Throttle, timeout};
+use crate::env::clock::{Instant, timeout};
+use crate::env::courtesy::Throttle;
 use crate::env::threads::blocking;
 use crate::ledger::{Command, Digest, Erase, Outcome, Place};
 use crate::limiter::Error;

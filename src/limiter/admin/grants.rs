@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Admin;
-use crate::env::clock::throttled;
+use crate::env::courtesy::throttled;
 use crate::ledger::{
     Command, GrantTerms, Granted, Keys, Outcome, Override, Place, ROLLOVER_PREFIX, Time,
     counter_key, limit_index,

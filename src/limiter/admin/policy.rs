@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use super::Admin;
 use crate::consensus::Unavailable;
-use crate::env::clock::{Instant, sleep, throttled};
-use crate::env::courtesy::{at_worst, making_way};
+use crate::env::clock::{Instant, sleep};
+use crate::env::courtesy::{at_worst, making_way, throttled};
 use crate::env::random;
-use crate::env::threads::{blocking, discard};
+use crate::env::threads::{blocking, clean_up};
 use crate::ledger::{
     Account, Command, Outcome, Piece, Place, PolicyEdit, PolicySettings, Rejection, codec,
 };
@@ -132,7 +132,7 @@ impl Admin {
         }
         // A node that has not finished would hold up its own log until it had.
         let others = self.ledger.read()?.holders().active().skip(1).count();
-        sleep(turn * others as u32 + at_worst(took)).await;
+        sleep(turn * others as u32 + at_worst(turn)).await;
         Ok(draft)
     }
 
@@ -174,7 +174,7 @@ impl Admin {
                     if version > replaces + 1 {
                         changes = self.compare(old.clone(), new.clone()).await?.0;
                     }
-                    discard(old);
+                    clean_up(|| drop(old));
                     return Ok((changes, version, place));
                 }
                 Ok((other, _)) => unexpected(&other),
@@ -239,7 +239,7 @@ impl Admin {
             let (changes, version, place) = replaced.await?;
             (changes, version, Some(place))
         };
-        discard(new);
+        clean_up(|| drop(new));
         Ok(PolicyChange {
             version,
             changes,

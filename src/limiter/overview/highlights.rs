@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::env::clock::throttled;
+use crate::env::courtesy::throttled;
 use crate::ledger::{Key, Level, Reservation, ReservationId, Time, Usage};
 use crate::limiter::Error;
 use crate::limiter::handle::LedgerHandle;

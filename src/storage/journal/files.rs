@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::index::Index;
-use crate::env::clock::Throttle;
+use crate::env::courtesy::{Throttle, make_way};
 use crate::env::disk::disk;
 use crate::env::landmark;
 use crate::ledger::{AUDIT_BASE, Append, Block, Erased, Manifest, Segment};
@@ -292,7 +292,7 @@ impl Journal {
                 segment,
                 range.start..range.end.min(range.start + PIECE_BYTES),
             )?;
-            let mut blocks = Block::find(&bytes);
+            let mut blocks = Block::find(&bytes).inspect(|_| make_way());
             if let Some(mut run) = blocks.next() {
                 while let Some(next) = blocks.next().filter(|it| it.start == run.end) {
                     run.end = next.end;

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use super::files::Journal;
 use super::index::{Mark, Page};
-use crate::env::clock::Throttle;
-use crate::env::courtesy::make_way;
+use crate::env::courtesy::{Throttle, make_way};
 use crate::ledger::{Block, Charge, Erased, Line as _, Manifest, Segment, Time};
 use crate::policy::ACCOUNT_KEY;
 use crate::storage::Error;

@@ -21,11 +21,15 @@ use crate::cli::failure::exit_code;
 use crate::cli::file;
 use crate::cli::output::{clean, counted, note, print_line, progress_bar};
 use crate::client::{self, Transport};
+use crate::env::courtesy::make_way;
 use crate::policy::Policy;
 
 const MAX_FILE_BYTES: usize = 1 << 30;
 /// So many share a log entry. More at once would hold up the checks that come behind them.
-const ACCOUNTS_IN_ROUND: usize = 32;
+const ACCOUNTS_IN_ROUND: usize = 16;
+/// After such a round, as with distant nodes, more of them add little to its time.
+const SLOW_ROUND: Duration = Duration::from_millis(50);
+const ACCOUNTS_IN_SLOW_ROUND: usize = 64;
 /// After a round it rests for as long as that took, up to this, which leaves the nodes time for checks.
 const LONGEST_REST: Duration = Duration::from_millis(5);
 /// Together these outlast an election or a moment of overload.
@@ -130,14 +134,16 @@ impl Import<'_> {
         progress.set_length(accounts.len() as u64);
         let (client, replaces) = (self.client, self.args.replace);
         let mut imports = accounts.map(|(number, account)| async move {
+            make_way();
             match account {
                 Ok((id, account)) => (number, store(client, &id, account, replaces).await),
                 Err(cause) => (number, Err(Setback::BadLine(cause))),
             }
         });
+        let mut round = ACCOUNTS_IN_ROUND;
         while imports.len() > 0 {
             let started = Instant::now();
-            for (number, outcome) in join_all(imports.by_ref().take(ACCOUNTS_IN_ROUND)).await {
+            for (number, outcome) in join_all(imports.by_ref().take(round)).await {
                 match outcome {
                     Ok(()) => self.imported += 1,
                     Err(Setback::BadLine(cause)) => progress.suspend(|| self.refuse(number, cause)),
@@ -150,6 +156,10 @@ impl Import<'_> {
                 }
                 progress.inc(1);
             }
+            round = match started.elapsed() < SLOW_ROUND {
+                true => ACCOUNTS_IN_ROUND,
+                false => ACCOUNTS_IN_SLOW_ROUND,
+            };
             sleep(started.elapsed().min(LONGEST_REST)).await;
         }
         Ok(())
