@@ -57,7 +57,7 @@ pub use self::client::{
 /// For the binary. They are no part of the API.
 #[cfg(feature = "server")]
 #[doc(hidden)]
-pub use self::{cli::run as main, env::courtesy::note_allocation};
+pub use self::{cli::run as main, env::courtesy::note_work};
 
 /// What the simulator, the fuzzers and some tests and benchmarks drive. It is no part of the API either.
 #[cfg(feature = "server")]

@@ -1,5 +1,5 @@
 //! The allocator. It ends the process with the true cause when the system has no more memory to give,
-//! and gives long work a place to [make way](quorate::note_allocation).
+//! and gives long work a place to [make way](quorate::note_work).
 //!
 //! sled asks the allocator directly, and on a refusal it panics, as it does on a damaged file, or
 //! follows the null pointer. So a refusal never gets as far as its caller.
@@ -28,7 +28,7 @@ unsafe impl GlobalAlloc for Allocator {
     }
 
     unsafe fn dealloc(&self, old: *mut u8, layout: Layout) {
-        quorate::note_allocation();
+        quorate::note_work(1);
         unsafe { MiMalloc.dealloc(old, layout) }
     }
 }
@@ -38,7 +38,7 @@ fn granted(memory: *mut u8) -> *mut u8 {
     if memory.is_null() {
         run_out();
     }
-    quorate::note_allocation();
+    quorate::note_work(1);
     memory
 }
 

@@ -18,7 +18,7 @@ use serde_json::{Map, Value};
 
 use super::failure::Failure;
 use crate::env::clock::timeout;
-use crate::env::courtesy::make_way;
+use crate::env::courtesy::make_way_awake;
 use crate::wire::{Code, MAX_BODY_BYTES};
 
 pub const MEDIA_TYPE: HeaderValue = HeaderValue::from_static("application/json");
@@ -93,15 +93,19 @@ pub fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Failure> {
     })
 }
 
-pub fn append(bytes: &mut Vec<u8>, value: &impl Serialize) {
+pub fn append(bytes: &mut impl io::Write, value: &impl Serialize) {
     serde_json::to_writer(bytes, value).expect("answers have only string keys");
 }
 
 pub fn body(value: &impl Serialize) -> Body {
-    let mut text = InSteps(Vec::with_capacity(512));
-    serde_json::to_writer(&mut text, value).expect("answers have only string keys");
-    text.0.push(b'\n');
-    text.0.into()
+    let mut text = Vec::with_capacity(512);
+    append(&mut text, value);
+    line(text)
+}
+
+fn line(mut text: Vec<u8>) -> Body {
+    text.push(b'\n');
+    text.into()
 }
 
 /// A request's body or an answer's, in a handler's signature.
@@ -117,7 +121,9 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Json<T> {
 
 impl<T: Serialize> IntoResponse for Json<T> {
     fn into_response(self) -> Response {
-        ([(CONTENT_TYPE, MEDIA_TYPE)], body(&self.0)).into_response()
+        let mut text = InSteps(Vec::with_capacity(512));
+        append(&mut text, &self.0);
+        ([(CONTENT_TYPE, MEDIA_TYPE)], line(text.0)).into_response()
     }
 }
 
@@ -127,7 +133,7 @@ struct InSteps(Vec<u8>);
 impl io::Write for InSteps {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.0.len() % STEP_BYTES + bytes.len() >= STEP_BYTES {
-            make_way();
+            make_way_awake();
         }
         self.0.write(bytes)
     }

@@ -9,7 +9,6 @@ use bytesize::ByteSize;
 
 use super::failure::InvalidFile;
 use super::output::clean;
-use crate::env::courtesy::making_way;
 use crate::policy::{MAX_POLICY_BYTES, Policy};
 use crate::wire::Code;
 
@@ -48,9 +47,7 @@ pub fn read_text(path: &Path, max_bytes: usize) -> anyhow::Result<String> {
 /// What is wrong in the text comes as an [`InvalidFile`].
 pub fn read_policy(path: &Path) -> anyhow::Result<Policy> {
     let text = read_text(path, MAX_POLICY_BYTES)?;
-    // The command may well run on a node's machine.
-    let policy = making_way(|| Policy::parse(&text));
-    let policy = policy.map_err(|problems| InvalidFile {
+    let policy = Policy::parse(&text).map_err(|problems| InvalidFile {
         name: name(path),
         code: Code::InvalidPolicy.name(),
         verdict: "is not a valid policy",

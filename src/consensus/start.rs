@@ -84,7 +84,12 @@ async fn boot(
         followers: followers.clone(),
         timeouts,
     };
-    let machine = Machine::new(replica.clone(), store.clone(), me.directory.clone());
+    let machine = Machine::new(
+        me.node,
+        replica.clone(),
+        store.clone(),
+        me.directory.clone(),
+    );
     let raft = Raft::build(
         me.node,
         raft::config(timeouts)?,

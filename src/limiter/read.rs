@@ -204,7 +204,7 @@ impl Reads {
             .scan(move || {
                 let (index, frozen) = consensus.freeze();
                 let mut throttle = Throttle::start();
-                (index, frozen.digest_in_steps(|| throttle.step()))
+                (index, frozen.in_steps(move || throttle.step()).digest())
             })
             .await
     }

@@ -199,7 +199,7 @@ fn install_metrics() -> anyhow::Result<PrometheusHandle> {
 async fn seed(limiter: Arc<Limiter>, policy_file: Option<PathBuf>) {
     match (limiter.seed().await, policy_file) {
         (false, Some(file)) => tracing::warn!(
-            "{0} differs from the cluster's policy, which stays in force; to change it, run `quorate policy apply {0}`",
+            "{0} differs from the cluster's policy, which stays in force; `quorate policy apply --dry-run {0}` shows how",
             file.display()
         ),
         (true, None) => tracing::warn!(

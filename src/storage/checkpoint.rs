@@ -15,7 +15,7 @@ use super::layout::CHECKPOINT_PREFIX;
 use super::records::{RecordStore, Row, guarded};
 use super::{Error, Fault, SnapshotMeta, envelope};
 use crate::env::clock::Instant;
-use crate::env::courtesy::Throttle;
+use crate::env::courtesy::{Throttle, make_way};
 use crate::env::landmark;
 use crate::env::random;
 use crate::ledger::{Format, Ledger, Loader};
@@ -52,22 +52,30 @@ pub struct Checkpoint {
 
 /// Keeps the writing of a checkpoint to short steps.
 pub struct Pace {
-    throttle: Throttle,
+    throttle: Option<Throttle>,
     gathered: usize,
     flush_at: usize,
 }
 
 impl Pace {
-    pub fn start() -> Pace {
+    /// For one that a node is waiting for.
+    pub fn brisk() -> Pace {
         Pace {
-            throttle: Throttle::start(),
+            throttle: None,
             gathered: 0,
             flush_at: FLUSH_BYTES[0],
         }
     }
 
+    pub fn resting() -> Pace {
+        Pace {
+            throttle: Some(Throttle::start()),
+            ..Pace::brisk()
+        }
+    }
+
     fn wrote(&mut self, records: &RecordStore, bytes: usize) -> Result<(), Fault> {
-        self.throttle.step();
+        self.throttle.as_mut().map_or_else(make_way, Throttle::step);
         self.gathered += bytes;
         if self.gathered >= self.flush_at {
             let started = Instant::now();
@@ -83,7 +91,10 @@ impl Pace {
 }
 
 /// A checkpoint that is still being written. Its methods block.
-pub struct Draft(Checkpoint);
+pub struct Draft {
+    checkpoint: Checkpoint,
+    pace: Option<Pace>,
+}
 
 impl Draft {
     pub fn begin(root: &Path, meta: SnapshotMeta) -> Result<Draft, Error> {
@@ -97,39 +108,35 @@ impl Draft {
         };
         let records =
             RecordStore::create(&root.join(manifest.folder())).map_err(|fault| fault.at(root))?;
-        Ok(Draft(Checkpoint {
+        let checkpoint = Checkpoint {
             root: root.to_owned(),
             manifest,
             records: Some(records),
             current: AtomicBool::new(false),
-        }))
+        };
+        Ok(Draft {
+            checkpoint,
+            pace: None,
+        })
+    }
+
+    /// For a machine that serves meanwhile.
+    pub fn at_pace(self, pace: Option<Pace>) -> Draft {
+        Draft { pace, ..self }
     }
 
     pub fn chunks(&self) -> u64 {
-        self.0.chunks()
+        self.checkpoint.chunks()
     }
 
     pub fn push(&mut self, chunk: &[u8]) -> Result<(), Error> {
-        self.put(chunk, |_, _| Ok(()))
-    }
-
-    /// The same for a node that serves meanwhile.
-    pub fn push_gently(&mut self, chunk: &[u8], pace: &mut Pace) -> Result<(), Error> {
-        self.put(chunk, |records, bytes| pace.wrote(records, bytes))
-    }
-
-    fn put(
-        &mut self,
-        chunk: &[u8],
-        mut wrote: impl FnMut(&RecordStore, usize) -> Result<(), Fault>,
-    ) -> Result<(), Error> {
-        let (records, sealed) = (self.0.records(), envelope::wrap(chunk));
+        let (records, sealed) = (self.checkpoint.records(), envelope::wrap(chunk));
         records
-            .put(Row::Chunks, self.chunks(), &sealed, |bytes| {
-                wrote(records, bytes)
+            .put(Row::Chunks, self.checkpoint.chunks(), &sealed, |bytes| {
+                (self.pace.as_mut()).map_or(Ok(()), |pace| pace.wrote(records, bytes))
             })
-            .map_err(|fault| fault.at(&self.0.root))?;
-        let manifest = &mut self.0.manifest;
+            .map_err(|fault| fault.at(&self.checkpoint.root))?;
+        let manifest = &mut self.checkpoint.manifest;
         manifest.chunks += 1;
         manifest.bytes += chunk.len() as u64;
         manifest.checksum = extend(manifest.checksum, chunk);
@@ -137,9 +144,9 @@ impl Draft {
     }
 
     pub fn finish(self) -> Result<Checkpoint, Error> {
-        match self.0.records().sync() {
-            Ok(()) => Ok(self.0),
-            Err(fault) => Err(fault.at(&self.0.root)),
+        match self.checkpoint.records().sync() {
+            Ok(()) => Ok(self.checkpoint),
+            Err(fault) => Err(fault.at(&self.checkpoint.root)),
         }
     }
 }

@@ -84,7 +84,9 @@ fn change(entry: &AuditEntry) -> String {
         all
     });
     let show = |value: Option<&&Value>| {
-        let mut text = value.map_or(BLANK.to_owned(), |it| show_value(it));
+        let mut text = value.map_or(BLANK.to_owned(), |it| {
+            names(it).unwrap_or_else(|| show_value(it))
+        });
         // A member of one of a policy's sets, such as a route, is a field with no value.
         if text.is_empty() && entry.action == "policy.set" {
             text += "present";
@@ -121,6 +123,13 @@ fn change(entry: &AuditEntry) -> String {
         old if entry.after.is_null() => format!("was {old}"),
         changes => changes,
     }
+}
+
+/// Of a list of members, which in full would be cut off ahead of what has changed.
+fn names(list: &Value) -> Option<String> {
+    let members = list.as_array().filter(|it| !it.is_empty())?;
+    let names: Option<Vec<_>> = members.iter().map(|it| it["name"].as_str()).collect();
+    Some(names?.join(" "))
 }
 
 /// The entry's time, token and target say these, and a policy's version stands for its hash.

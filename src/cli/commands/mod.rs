@@ -26,6 +26,7 @@ use clap::{CommandFactory, Parser};
 
 use super::flags::connection::Connection;
 use super::output;
+use crate::env::courtesy::making_way;
 
 /// An exact, durable rate limit and quota cluster
 #[derive(Parser)]
@@ -82,20 +83,21 @@ pub fn run(command: &Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Dev(args) => block_on(dev::run(args)),
         Command::Serve(args) => serve::run(args),
-        Command::Status(args) => block_on(status::run(args)),
-        Command::Check(args) => block_on(check::run(args)),
-        Command::Usage(args) => block_on(usage::run(args)),
-        Command::Charges(args) => block_on(charges::run(args)),
-        Command::Grant(args) => block_on(grant::run(args)),
-        Command::Override(args) => block_on(overrides::run(args)),
-        Command::Account(args) => block_on(account::run(args)),
-        Command::Ban(args) => block_on(ban::run(args)),
-        Command::Policy(args) => block_on(policy::run(args)),
-        Command::Token(args) => block_on(token::run(args)),
-        Command::Audit(args) => block_on(audit::run(args)),
-        Command::Member(args) => block_on(member::run(args)),
-        Command::PreStop(args) => block_on(pre_stop::run(args)),
-        Command::Backup(args) => block_on(backup::run(args)),
+        Command::Status(args) => call(status::run(args)),
+        Command::Check(args) => call(check::run(args)),
+        Command::Usage(args) => call(usage::run(args)),
+        Command::Charges(args) => call(charges::run(args)),
+        Command::Grant(args) => call(grant::run(args)),
+        Command::Override(args) => call(overrides::run(args)),
+        Command::Account(args) => call(account::run(args)),
+        Command::Ban(args) => call(ban::run(args)),
+        Command::Policy(args) if args.is_offline() => block_on(policy::run(args)),
+        Command::Policy(args) => call(policy::run(args)),
+        Command::Token(args) => call(token::run(args)),
+        Command::Audit(args) => call(audit::run(args)),
+        Command::Member(args) => call(member::run(args)),
+        Command::PreStop(args) => call(pre_stop::run(args)),
+        Command::Backup(args) => call(backup::run(args)),
         Command::Restore(args) => restore::restore(args),
         Command::Recover(args) => restore::recover(args),
         Command::Certs(args) => certs::run(args),
@@ -112,4 +114,9 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
 fn block_on(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     builder.enable_all().build()?.block_on(command)
+}
+
+/// A command that calls a cluster may well run on a node's machine.
+fn call(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
+    making_way(|| block_on(command))
 }

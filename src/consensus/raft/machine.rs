@@ -13,7 +13,7 @@ use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMe
 use openraft::{RaftSnapshotBuilder, Snapshot};
 
 use super::replica::Replica;
-use crate::env::courtesy::make_way;
+use crate::env::courtesy::{make_way, making_way};
 use crate::env::landmark;
 use crate::env::threads::blocking;
 use crate::ledger::Frozen;
@@ -46,6 +46,7 @@ pub async fn failure(raft: &Raft) -> String {
 }
 
 pub struct Machine {
+    node: NodeId,
     replica: Arc<Replica>,
     store: Store,
     directory: Arc<Directory>,
@@ -54,16 +55,29 @@ pub struct Machine {
 
 impl Machine {
     /// `replica` holds the store's checkpoint.
-    pub fn new(replica: Arc<Replica>, store: Store, directory: Arc<Directory>) -> Machine {
+    pub fn new(
+        node: NodeId,
+        replica: Arc<Replica>,
+        store: Store,
+        directory: Arc<Directory>,
+    ) -> Machine {
         let meta = store
             .checkpoint()
             .map(|checkpoint| checkpoint.meta().clone());
         Machine {
+            node,
             replica,
             store,
             directory,
             meta: meta.unwrap_or_default(),
         }
+    }
+
+    /// Until it has come to the entry that adds it, a new node decides nothing and no quorum needs it.
+    /// So it makes way for whatever else its machine does, even with its ledger locked.
+    fn paced<T, F: FnOnce() -> T>(&self, work: F) -> impl FnOnce() -> T + use<T, F> {
+        let is_member = self.meta.membership.has(self.node);
+        move || if is_member { work() } else { making_way(work) }
     }
 }
 
@@ -108,7 +122,9 @@ impl RaftStateMachine<Types> for Machine {
             let replica = self.replica.clone();
             let apply =
                 move || (entries.iter()).try_for_each(|it| replica.apply(it, decoded.take()));
-            blocking(apply).await?.map_err(io::Error::other)?;
+            blocking(self.paced(apply))
+                .await?
+                .map_err(io::Error::other)?;
             if self.replica.journal.is_behind() {
                 let journal = self.replica.journal.clone();
                 on_disk(move || journal.flush()).await?;
@@ -143,7 +159,7 @@ impl RaftStateMachine<Types> for Machine {
         on_disk(move || directory.raise_format(new.format()?)).await?;
         self.store.adopt(checkpoint.clone()).await?;
         let replica = self.replica.clone();
-        on_disk(move || replica.replace(&checkpoint)).await?;
+        on_disk(self.paced(move || replica.replace(&checkpoint))).await?;
         landmark::reached(landmark::SNAPSHOT_INSTALLED);
         metrics::counter!("quorate_snapshots_installed_total").increment(1);
         tracing::info!("caught up to entry {} from a snapshot", self.meta.index());
@@ -173,9 +189,9 @@ impl RaftSnapshotBuilder<Types> for Builder {
         let write = move || {
             // No replay will write these charges again.
             journal.sync()?;
-            let (mut draft, mut pace) = (Draft::begin(&root, meta)?, Pace::start());
+            let mut draft = Draft::begin(&root, meta)?.at_pace(Some(Pace::resting()));
             chunks = chunks.in_steps(make_way);
-            chunks.try_for_each(|chunk| draft.push_gently(&chunk, &mut pace))?;
+            chunks.try_for_each(|chunk| draft.push(&chunk))?;
             draft.finish()
         };
         let checkpoint = Arc::new(on_disk(write).await?);

@@ -199,7 +199,8 @@ impl Replica {
     /// Follows the last piece of a draft.
     fn compile_in_turn(&self, command: &Command) {
         if let Command::Draft(piece) = command
-            && let Some((turn_ms, draft)) = piece.turn_ms.zip(self.draft(piece.draft))
+            && let Some(turn_ms) = piece.turn_ms
+            && let Some(draft) = self.draft(piece.draft)
         {
             let ledger = self.read();
             let earlier =

@@ -15,8 +15,9 @@ use super::retention::{PATIENCE, Retention};
 use crate::consensus::transport::message::{Reply, Rpc, SnapshotStep};
 use crate::consensus::transport::{Peer, allowance};
 use crate::env::clock::{Instant, sleep};
+use crate::env::courtesy::making_way;
 use crate::env::random;
-use crate::storage::{Checkpoint, Draft, Store, Vote, on_disk};
+use crate::storage::{Checkpoint, Draft, Pace, Store, Vote, on_disk};
 
 const STEP_TIMEOUT: Duration = Duration::from_secs(5);
 /// The slowest that a peer is expected to load a checkpoint.
@@ -49,7 +50,7 @@ pub async fn send(
         }
         let (step, limit) = if number < chunks {
             let checkpoint = checkpoint.clone();
-            let bytes = on_disk(move || checkpoint.chunk(number)).await?;
+            let bytes = on_disk(move || making_way(|| checkpoint.chunk(number))).await?;
             let limit = allowance(STEP_TIMEOUT, bytes.len());
             (SnapshotStep::Chunk { number, bytes }, limit)
         } else {
@@ -107,7 +108,9 @@ impl Inbound {
                     return Some(Reply::Outvoted(higher));
                 }
                 let root = self.root.clone();
-                on_disk(move || Draft::begin(&root, meta)).await
+                // Only a new node takes its time, since a quorum may be waiting for a member.
+                let pace = (!meta.membership.has(*self.raft.node_id())).then(Pace::brisk);
+                on_disk(move || Ok(Draft::begin(&root, meta)?.at_pace(pace))).await
             }
             SnapshotStep::Chunk { number, bytes } => {
                 let mut draft = resume(number)?;

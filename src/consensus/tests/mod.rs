@@ -32,7 +32,7 @@ impl StoreBuilder<Types, Store, Machine, TempDir> for Fresh {
             Incarnation(0),
             Box::new(|_| {}),
         );
-        let machine = Machine::new(Arc::new(replica), store.clone(), directory);
+        let machine = Machine::new(0, Arc::new(replica), store.clone(), directory);
         Ok((root, store, machine))
     }
 }

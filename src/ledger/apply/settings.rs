@@ -44,7 +44,7 @@ impl Ledger {
     }
 
     /// The limits whose live counters `new` could not keep, each with how many it has.
-    pub fn dropped_by(&self, new: &Policy) -> Vec<(Arc<str>, usize)> {
+    fn dropped_by(&self, new: &Policy) -> Vec<(Arc<str>, usize)> {
         (self.tables.used())
             .map(|(index, table)| (&self.policy().limits[index], table.live()))
             .filter(|(limit, count)| *count > 0 && !counts_alike(self.rules(), limit, new))

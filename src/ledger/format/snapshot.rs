@@ -29,7 +29,7 @@ pub struct Frozen {
     ready: VecDeque<Vec<u8>>,
     filling: Vec<u8>,
     records_left: u64,
-    rest: fn(),
+    rest: Box<dyn FnMut() + Send + Sync>,
 }
 
 impl Iterator for Frozen {
@@ -71,8 +71,9 @@ impl Frozen {
         }
     }
 
-    /// Has it call `rest` between small steps, as it makes a chunk.
-    pub fn in_steps(self, rest: fn()) -> Frozen {
+    /// Has it call `rest` between small steps, as it makes a chunk or its digest.
+    pub fn in_steps(self, rest: impl FnMut() + Send + Sync + 'static) -> Frozen {
+        let rest = Box::new(rest);
         Frozen { rest, ..self }
     }
 
@@ -86,12 +87,7 @@ impl Frozen {
     }
 
     /// Equal on two nodes just when their ledgers are.
-    pub fn digest(self) -> u128 {
-        self.digest_in_steps(|| {})
-    }
-
-    /// It calls `rest` between small steps.
-    pub fn digest_in_steps(self, mut rest: impl FnMut()) -> u128 {
+    pub fn digest(mut self) -> u128 {
         let (mut sum, mut bytes) = (0_u128, Vec::new());
         for part in self.parts {
             part(&mut |item| {
@@ -101,7 +97,7 @@ impl Frozen {
                 hash.copy_from_slice(&blake3::hash(&bytes).as_bytes()[..16]);
                 sum = sum.wrapping_add(u128::from_le_bytes(hash));
             });
-            rest();
+            (self.rest)();
         }
         sum
     }
@@ -116,7 +112,7 @@ impl Ledger {
             ready: VecDeque::new(),
             filling: codec::encode(&self.format()),
             records_left: head.records,
-            rest: || {},
+            rest: Box::new(|| {}),
         };
         let tables = || self.tables.used().map(|(_, table)| (table.meta.id, table));
         let policy = self.policy().clone();

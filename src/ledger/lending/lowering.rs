@@ -3,6 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::izip;
+
 use crate::ledger::state::loans::{Lending, Lowered};
 use crate::ledger::value::terms::{Schedule, Shape};
 use crate::ledger::{Account, CounterId, Key, Ledger, TableId};
@@ -26,15 +28,16 @@ impl Ledger {
         if self.holders().is_empty() {
             return;
         }
-        let new = Schedule::all_of(self.policy());
-        for (before, &table) in Schedule::all_of(old).into_iter().zip(tables) {
-            let after = self.limit_of(table).map(|index| &new[index]);
-            if let Some(after) =
-                after.filter(|it| **it != before && before.shape.largest_share() > 0)
-            {
+        let kept = tables.iter().enumerate();
+        let kept = Vec::from_iter(kept.filter_map(|(was, it)| Some((was, self.limit_of(*it)?))));
+        let before = Schedule::of(old, kept.iter().map(|it| it.0));
+        let after = Schedule::of(self.policy(), kept.iter().map(|it| it.1));
+        for ((was, _), before, after) in izip!(kept, before, after) {
+            if after != before && before.shape.largest_share() > 0 {
+                let table = tables[was];
                 let lasts_ms = before.shape.longest_ms().max(after.shape.longest_ms());
                 self.lending.lowered_limits.insert(table);
-                self.note_lowered(table, Key::default(), lasts_ms, |lowered| {
+                self.note_lowered(whole(table), lasts_ms, |lowered| {
                     lowered.schedules.retain(|earlier| *earlier != before);
                     lowered.schedules.push(before);
                     if lowered.schedules.len() > MAX_SCHEDULES {
@@ -60,8 +63,7 @@ impl Ledger {
         for index in self.limits_that_may_differ([old, new.as_deref()]) {
             if let Some((share, lasts_ms)) = self.former_share(index, [old, new.as_deref()]) {
                 self.note_lowered(
-                    self.table_id(index),
-                    Key::from_iter([id]),
+                    self.tables[index].counter_id(&Key::from_iter([id])),
                     lasts_ms,
                     |lowered| {
                         lowered.share = lowered.share.max(share);
@@ -121,23 +123,15 @@ impl Ledger {
             .then_some((share, before.lasts_ms.max(after.lasts_ms)))
     }
 
-    fn note_lowered(
-        &mut self,
-        table: TableId,
-        key: Key,
-        lasts_ms: u64,
-        add: impl FnOnce(&mut Lowered),
-    ) {
+    fn note_lowered(&mut self, id: CounterId, lasts_ms: u64, add: impl FnOnce(&mut Lowered)) {
         let now = self.stamp.now;
         let recall = self.lending.holders.recall(now);
-        self.lending
-            .lowered
-            .edit(&CounterId { table, key }, |slot| {
-                let lowered = slot.get_or_insert_default();
-                lowered.recall = recall;
-                lowered.until = (lowered.until).max(now.plus(lasts_ms).plus(HEARD_BY_ALL_MS));
-                add(lowered);
-            });
+        self.lending.lowered.edit(&id, |slot| {
+            let lowered = slot.get_or_insert_default();
+            lowered.recall = recall;
+            lowered.until = (lowered.until).max(now.plus(lasts_ms).plus(HEARD_BY_ALL_MS));
+            add(lowered);
+        });
     }
 }
 

@@ -39,8 +39,7 @@ pub enum Value {
     Policy {
         version: u64,
         hash: [u8; 32],
-        /// Those that differ.
-        /// `None` if too many differ.
+        /// Those that differ, or `None` if they are too many.
         settings: Option<PolicySettings>,
     },
     Account(Arc<Account>),

@@ -4,7 +4,7 @@
 //! counting. Reservations and reports name it by an id that is never used again, so what they
 //! settle can never land in a successor's counters.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, LazyLock};
 
@@ -237,7 +237,7 @@ pub struct CounterTables {
     tables: Vec<CounterTable>,
     /// The positions of those that have contents.
     used: BTreeSet<usize>,
-    pub positions: HashMap<TableId, usize>,
+    pub positions: BTreeMap<TableId, usize>,
     /// How many counters they have in all, and how many notes of what was announced.
     pub counters: usize,
     pub announced: usize,

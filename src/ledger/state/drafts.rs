@@ -44,6 +44,13 @@ impl Drafts {
         self.0.get(&id).filter(|it| it.is_whole)
     }
 
+    /// Spares this node the compiling of a draft that will be the text of `policy`.
+    pub fn foresee(&self, id: u64, policy: &Arc<Policy>) {
+        if let Some(draft) = self.0.get(&id) {
+            draft.compiled.get_or_init(|| policy.clone());
+        }
+    }
+
     /// A first piece may push the stalest draft out, whose sender is then told to try again.
     pub(in crate::ledger) fn add(
         &mut self,

@@ -22,6 +22,7 @@ pub use self::records::{Record, TableKey};
 use self::records::{Records, due_of};
 use self::shard::Shard;
 use super::{Size, Tenant, Time};
+use crate::env::courtesy::note_work;
 use crate::env::random::Keyed;
 
 /// The mean at which a shard is split. Two are joined at a quarter of it.
@@ -196,6 +197,7 @@ impl<K: TableKey, V: Record> Table<K, V> {
     /// Adds a record to a new table, which must take no edit until [`Table::finish_loading`].
     /// Sorting each shard once, while it is in the cache, is far quicker than keeping it sorted.
     pub(super) fn load(&mut self, key: K, value: V) {
+        note_work(1);
         let View { hasher, shards } = &mut self.view;
         let hash = hasher.hash_one(&key);
         let index = shard_of(hash, shards.len());
@@ -212,7 +214,10 @@ impl<K: TableKey, V: Record> Table<K, V> {
     }
 
     pub(super) fn finish_loading(&mut self) {
-        (0..self.queues.len()).for_each(|index| self.sort(index));
+        for index in 0..self.queues.len() {
+            self.sort(index);
+            note_work(RECORDS_PER_SHARD as u32);
+        }
     }
 
     fn sort(&mut self, index: usize) {

@@ -147,19 +147,20 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// One for each limit.
-    pub fn all_of(policy: &Policy) -> Vec<Schedule> {
-        let mut all = Vec::from_iter(policy.limits.iter().map(|limit| Schedule {
-            shape: Shape::of(limit),
-            allowance: limit.allowance.clone(),
-            plans: BTreeMap::new(),
-        }));
+    /// Of the limits at these positions, in their order.
+    pub fn of(policy: &Policy, positions: impl Iterator<Item = usize>) -> Vec<Schedule> {
+        let mut plans = BTreeMap::<_, BTreeMap<_, _>>::new();
         for (plan, allowances) in &policy.plans {
             for (index, allowance) in allowances {
-                all[*index].plans.insert(plan.clone(), allowance.clone());
+                (plans.entry(*index).or_default()).insert(plan.clone(), allowance.clone());
             }
         }
-        all
+        let schedule = |index: usize| Schedule {
+            shape: Shape::of(&policy.limits[index]),
+            allowance: policy.limits[index].allowance.clone(),
+            plans: plans.remove(&index).unwrap_or_default(),
+        };
+        positions.map(schedule).collect()
     }
 
     /// The largest standing share of `account`, in the limit called `name`.

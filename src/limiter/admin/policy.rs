@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Admin;
 use crate::consensus::Unavailable;
 use crate::env::clock::{Instant, sleep};
-use crate::env::courtesy::{at_worst, making_way, throttled};
+use crate::env::courtesy::{Rounds, at_worst, making_way, throttled};
 use crate::env::random;
 use crate::env::threads::{blocking, clean_up};
 use crate::ledger::{
@@ -19,11 +19,8 @@ use crate::policy::Policy;
 
 /// Of a policy. So much adds little to a commit, and is compiled in a few milliseconds.
 const PIECE_BYTES: usize = 32 << 10;
-/// After a piece, decisions have the log for as long as that took, up to this.
-const LONGEST_REST: Duration = Duration::from_millis(5);
-/// After such a commit, as between distant nodes, so many go together, or the caller would not wait for all.
-const SLOW_COMMIT: Duration = Duration::from_millis(50);
-const SLOW_PIECES: usize = 8;
+/// Between distant nodes, the caller would not wait for so many small ones.
+const SLOW_PIECE_BYTES: usize = 8 * PIECE_BYTES;
 const LONGEST_TURN: Duration = Duration::from_secs(1);
 /// If more than this differs, the audit trail has only the versions and their hashes.
 const MAX_SETTINGS_BYTES: usize = 128 << 10;
@@ -94,7 +91,7 @@ impl Admin {
         let format = self.ledger.consensus.ledger().format();
         let compare = move || {
             let both = old.compare(&new, format.records_overage_by_default());
-            let settings = Some(both.differences());
+            let settings = both.differences(MAX_SETTINGS_BYTES);
             let settings = settings.filter(|it| codec::encode(it).len() <= MAX_SETTINGS_BYTES);
             (both.changes(), settings)
         };
@@ -103,32 +100,29 @@ impl Admin {
     }
 
     /// Sends a long policy ahead, and gives every node the time to compile it. Here that `took` so long.
-    async fn send_draft(&self, mut text: &str, took: Duration) -> Result<u64, Error> {
-        let turn = took.min(LONGEST_TURN);
-        let (draft, mut index, mut times) = (random::draw(), 0, 1);
+    async fn send_draft(&self, new: &Arc<Policy>, took: Duration) -> Result<u64, Error> {
+        let (mut text, turn) = (&*new.text, took.min(LONGEST_TURN));
+        let (draft, mut index) = (random::draw(), 0);
+        let mut rounds = Rounds::of(PIECE_BYTES, SLOW_PIECE_BYTES);
         while !text.is_empty() {
-            let (piece, rest) = text.split_at(text.floor_char_boundary(times * PIECE_BYTES));
+            let (piece, rest) = text.split_at(text.floor_char_boundary(rounds.size));
             let piece = Command::Draft(Piece {
                 draft,
                 index,
                 turn_ms: rest.is_empty().then_some(turn.as_millis() as u64),
                 text: piece.into(),
             });
-            let started = Instant::now();
-            match self.ledger.submit(piece, deadline()).await {
+            match rounds.run(self.ledger.submit(piece, deadline())).await {
                 // Whatever has become of the piece, the policy is not set.
                 Err(Error::Unavailable(Unavailable::Unknown)) => {
                     return self.ledger.read().and(Err(Unavailable::Overloaded.into()));
                 }
                 sent => sent?,
             };
+            if index == 0 {
+                self.ledger.read()?.drafts().foresee(draft, new);
+            }
             (text, index) = (rest, index + 1);
-            times = if started.elapsed() < SLOW_COMMIT {
-                1
-            } else {
-                SLOW_PIECES
-            };
-            sleep(started.elapsed().min(LONGEST_REST)).await;
         }
         // A node that has not finished would hold up its own log until it had.
         let others = self.ledger.read()?.holders().active().skip(1).count();
@@ -141,12 +135,15 @@ impl Admin {
         &self,
         (new, took): (&Arc<Policy>, Duration),
         force: bool,
+        harm: Option<Rejection>,
         expected: &Expected,
         by: &str,
     ) -> Result<(Vec<String>, u64, Place), Error> {
         let is_drafted = new.text.len() > PIECE_BYTES && self.ledger.read()?.format().bounds_work();
         let set = if is_drafted {
-            let draft = self.send_draft(&new.text, took).await?;
+            // Apply would refuse it, but only after every node had been sent it and compiled it.
+            harm.filter(|_| !force).map_or(Ok(()), Err)?;
+            let draft = self.send_draft(new, took).await?;
             Command::SetDraft { draft, force }
         } else {
             let text = new.text.to_string().into();
@@ -200,24 +197,22 @@ impl Admin {
         let accounts = self.ledger.read()?.accounts();
         let checked = in_turn(&self.ledger.policy_checks, move || {
             let started = Instant::now();
-            let new = making_way(|| Policy::parse(&text)).map_err(Error::BadPolicy)?;
+            let mut new = making_way(|| Policy::parse(&text)).map_err(Error::BadPolicy)?;
             let took = started.elapsed();
             if new.is_empty() {
                 let message = "the policy is empty; if you sent a file with curl, use --data-binary, since -d joins its lines";
                 return Err(Error::Invalid(message.to_owned()));
             }
-            Ok((
-                orphans(&new, throttled(accounts.iter())),
-                Arc::new(new),
-                took,
-            ))
+            let orphans = orphans(&new, throttled(accounts.iter()));
+            let warnings = std::mem::take(&mut new.warnings).0;
+            let warnings = Vec::from_iter(warnings.iter().map(ToString::to_string));
+            Ok((orphans, warnings, Arc::new(new), took))
         });
-        let (orphans, new, took) = checked.await??;
+        let (orphans, mut warnings, new, took) = checked.await??;
         let version = self.ledger.read()?.policy_version();
         expected.check(version)?;
         self.ledger.check_policy(&new)?;
         self.ledger.read()?.check_bans_under(&new)?;
-        let mut warnings = Vec::from_iter(new.warnings.0.iter().map(ToString::to_string));
         let size = self.ledger.read()?.size();
         for (cap, most, used) in [
             ("max_records", new.max_records, size.records),
@@ -227,15 +222,17 @@ impl Admin {
                 format!("{cap} is {most}, and the state is at {used}: requests that need room may get 503")
             }));
         }
-        let (drops, needs_force) = {
-            let ledger = self.ledger.read()?;
-            (ledger.dropped_by(&new), ledger.harm_by(&new).is_some())
+        let harm = self.ledger.read()?.harm_by(&new);
+        let needs_force = harm.is_some();
+        let drops = match &harm {
+            Some(Rejection::WouldDrop(drops)) => drops.clone(),
+            _ => Vec::new(),
         };
         let (changes, version, place) = if dry_run {
             let old = self.ledger.read()?.policy().clone();
             (self.compare(old, new.clone()).await?.0, version, None)
         } else {
-            let replaced = self.replace_policy((&new, took), force, &expected, by);
+            let replaced = self.replace_policy((&new, took), force, harm, &expected, by);
             let (changes, version, place) = replaced.await?;
             (changes, version, Some(place))
         };

@@ -3,8 +3,9 @@
 //! Each policy is flattened to its settings, by name and with defaults filled in, so that only a
 //! change of meaning shows: comments, order and the spelling of a value do not.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::policy::model::CONFIRMS_ON_EXPIRY;
@@ -47,6 +48,8 @@ impl Settings {
     }
 }
 
+type Differences = BTreeMap<String, BTreeMap<String, String>>;
+
 /// An old policy beside a new one.
 pub struct Comparison(Tables, Tables);
 
@@ -76,16 +79,22 @@ impl Comparison {
     }
 
     /// The same differences as values: by table and field, what the old has and what the new has.
-    pub fn differences(&self) -> [BTreeMap<String, BTreeMap<String, String>>; 2] {
-        let Comparison(old, new) = self;
-        [(old, new), (new, old)].map(|(own, other)| {
-            let tables = own.0.iter().filter_map(|(title, settings)| {
+    /// `None` if their text is longer than `max_bytes`.
+    pub fn differences(&self, max_bytes: usize) -> Option<[Differences; 2]> {
+        let (Comparison(old, new), mut room) = (self, max_bytes);
+        let mut both = <[Differences; 2]>::default();
+        for (found, (own, other)) in both.iter_mut().zip([(old, new), (new, old)]) {
+            for (title, settings) in &own.0 {
                 let (mut fields, other) = (settings.0.clone(), other.0.get(title));
                 fields.retain(|field, value| other.is_none_or(|it| it.0.get(field) != Some(value)));
-                (other.is_none() || !fields.is_empty()).then(|| (title.clone(), fields))
-            });
-            tables.collect()
-        })
+                if other.is_none() || !fields.is_empty() {
+                    let bytes = fields.iter().map(|it| it.0.len() + it.1.len());
+                    room = room.checked_sub(title.len() + bytes.sum::<usize>())?;
+                    found.insert(title.clone(), fields);
+                }
+            }
+        }
+        Some(both)
     }
 }
 
@@ -267,8 +276,10 @@ fn paired<'a, T>(
     before: &'a BTreeMap<String, T>,
     after: &'a BTreeMap<String, T>,
 ) -> impl Iterator<Item = (&'a String, Option<&'a T>, Option<&'a T>)> {
-    let names: BTreeSet<&String> = before.keys().chain(after.keys()).collect();
-    names
-        .into_iter()
-        .map(|name| (name, before.get(name), after.get(name)))
+    let merged = before.iter().merge_join_by(after, |a, b| a.0.cmp(b.0));
+    merged.map(|either| {
+        let (name, _) = either.clone().into_left();
+        let (before, after) = either.map_any(|it| it.1, |it| it.1).left_and_right();
+        (name, before, after)
+    })
 }

@@ -126,6 +126,9 @@ fn a_node_that_was_removed_while_it_was_away_learns_so_and_stays_down() {
     run_at(&cluster[1], "member add n3")
         .exits(0)
         .prints("Nothing changed");
+    run_at(&cluster[1], "audit")
+        .exits(0)
+        .prints("members: n1 n2 n3 -> n1 n2\n");
     cluster.crash_and_restart();
     await_voters(&cluster, 3);
 }

@@ -1,9 +1,15 @@
 //! `quorate policy`.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+
+use rustix::process::Signal;
 use serde_json::json;
 
 use super::{POLICY, command, command_at, run, run_at, write};
 use crate::support::cluster::Cluster;
+use crate::support::process::{Process, read_log};
+use crate::support::wait_for;
 
 const TWO_ERRORS: &str = r#"[limits.burst]
 kind = "rate"
@@ -240,4 +246,55 @@ fn an_empty_variable_does_not_lift_if_match() {
     }
     assert_eq!(policy("show").stdout, POLICY);
     policy(&format!("{apply} --if-match 1")).exits(0);
+}
+
+#[test]
+fn ctrl_c_ends_an_apply_also_while_it_asks_what_a_refusal_was_for() {
+    let (node, dir) = (
+        TcpListener::bind("127.0.0.1:0").unwrap(),
+        tempfile::tempdir().unwrap(),
+    );
+    let (file, log) = (
+        write(dir.path(), "new.toml", POLICY),
+        dir.path().join("log"),
+    );
+    let line = format!("policy apply {file} --url {}", node.local_addr().unwrap());
+    let mut process = Process::spawn(&mut command(&line), &log);
+    node.set_nonblocking(true).unwrap();
+    let take = || {
+        let (stream, _) = wait_for("a call", || node.accept().ok());
+        stream.set_nonblocking(false).unwrap();
+        let mut stream = BufReader::new(stream);
+        let mut lines = (&mut stream).lines().map(Result::unwrap);
+        let first = lines.next().unwrap();
+        lines.find(|it| Some(&**it) == POLICY.lines().last());
+        (first, stream.into_inner())
+    };
+    let refusal =
+        json!({"error": {"code": "would_drop_counters", "message": ""}, "request_id": ""});
+    let head = "HTTP/1.1 409 Conflict\r\nContent-Type: application/json\r\nConnection: close";
+    write!(take().1, "{head}\r\n\r\n{refusal}").unwrap();
+    let (asked, _unanswered) = take();
+    assert!(asked.contains("dry_run=true"), "{asked}");
+
+    process.signal(Signal::INT);
+    assert_eq!(process.wait().code(), Some(1));
+    assert!(read_log(&log).contains("interrupted"), "{}", read_log(&log));
+}
+
+#[test]
+fn apply_warns_of_a_cap_that_the_state_is_over() {
+    let cluster = Cluster::start(1, POLICY);
+    for account in ["a", "b", "c"] {
+        let spend = json!({"operation": "spend", "keys": {"account": account}});
+        cluster[0].check(&spend).is(200);
+    }
+    let file = write(
+        cluster.dir.path(),
+        "new.toml",
+        format!("{POLICY}[state]\nmax_records = 2\n"),
+    );
+    run_at(&cluster[0], &format!("policy apply {file} --dry-run"))
+        .exits(0)
+        .complains("warning: max_records is 2, and the state is at 3");
 }

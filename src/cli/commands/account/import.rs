@@ -12,7 +12,7 @@ use anyhow::{Context, anyhow};
 use futures_util::future::join_all;
 use reqwest::StatusCode;
 use serde_json::{Map, Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::lines::{entries, read_entry};
 use super::patch;
@@ -21,17 +21,13 @@ use crate::cli::failure::exit_code;
 use crate::cli::file;
 use crate::cli::output::{clean, counted, note, print_line, progress_bar};
 use crate::client::{self, Transport};
-use crate::env::courtesy::make_way;
+use crate::env::courtesy::Rounds;
 use crate::policy::Policy;
 
 const MAX_FILE_BYTES: usize = 1 << 30;
 /// So many share a log entry. More at once would hold up the checks that come behind them.
 const ACCOUNTS_IN_ROUND: usize = 16;
-/// After such a round, as with distant nodes, more of them add little to its time.
-const SLOW_ROUND: Duration = Duration::from_millis(50);
 const ACCOUNTS_IN_SLOW_ROUND: usize = 64;
-/// After a round it rests for as long as that took, up to this, which leaves the nodes time for checks.
-const LONGEST_REST: Duration = Duration::from_millis(5);
 /// Together these outlast an election or a moment of overload.
 const RETRIES: usize = 4;
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -134,16 +130,15 @@ impl Import<'_> {
         progress.set_length(accounts.len() as u64);
         let (client, replaces) = (self.client, self.args.replace);
         let mut imports = accounts.map(|(number, account)| async move {
-            make_way();
             match account {
                 Ok((id, account)) => (number, store(client, &id, account, replaces).await),
                 Err(cause) => (number, Err(Setback::BadLine(cause))),
             }
         });
-        let mut round = ACCOUNTS_IN_ROUND;
+        let mut rounds = Rounds::of(ACCOUNTS_IN_ROUND, ACCOUNTS_IN_SLOW_ROUND);
         while imports.len() > 0 {
-            let started = Instant::now();
-            for (number, outcome) in join_all(imports.by_ref().take(round)).await {
+            let round = join_all(imports.by_ref().take(rounds.size));
+            for (number, outcome) in rounds.run(round).await {
                 match outcome {
                     Ok(()) => self.imported += 1,
                     Err(Setback::BadLine(cause)) => progress.suspend(|| self.refuse(number, cause)),
@@ -156,11 +151,6 @@ impl Import<'_> {
                 }
                 progress.inc(1);
             }
-            round = match started.elapsed() < SLOW_ROUND {
-                true => ACCOUNTS_IN_ROUND,
-                false => ACCOUNTS_IN_SLOW_ROUND,
-            };
-            sleep(started.elapsed().min(LONGEST_REST)).await;
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail};
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
@@ -17,7 +17,6 @@ use tokio::time::sleep;
 use self::cursor_file::CursorFile;
 use crate::cli::output::{self, Columns, clean, note, print_line};
 use crate::client::{self, Transport};
-use crate::env::courtesy::make_way;
 use crate::wire::Code;
 
 /// Before it asks again, at the end or after a failure.
@@ -40,19 +39,9 @@ pub trait Feed {
 #[derive(Deserialize)]
 pub struct Page {
     #[serde(alias = "charges")]
-    entries: Vec<Entry>,
+    entries: Vec<Box<RawValue>>,
     next_cursor: String,
     has_more: bool,
-}
-
-/// As the node wrote it. A page is long, and the command may well run on a node's machine.
-struct Entry(Box<RawValue>);
-
-impl<'de> Deserialize<'de> for Entry {
-    fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Entry, D::Error> {
-        make_way();
-        Box::deserialize(json).map(Entry)
-    }
 }
 
 /// Where to start, and whether to stop.
@@ -122,7 +111,7 @@ impl<F: Feed> Reader<'_, F> {
                 next_cursor,
                 has_more,
             } = page.map_err(|error| explain::<F>(error, file))?;
-            let entries = entries.iter().map(|it| &*it.0).inspect(|_| make_way());
+            let entries = entries.iter().map(Box::as_ref);
             let text = match self.as_table {
                 true => columns.lines(entries.map(F::row).collect::<Result<_, _>>()?),
                 false => entries.flat_map(|it| [it.get(), "\n"]).collect(),

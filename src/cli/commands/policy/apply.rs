@@ -44,12 +44,30 @@ fn read_version(text: &str) -> Result<u64, &'static str> {
     version.map_err(|_| "write a number that `quorate policy versions` lists")
 }
 
-/// `name` says where the text is from.
+/// `name` says where the text is from. Its warnings that have been `shown` are not shown again.
 pub async fn apply(
     connection: &Connection,
     client: &Transport,
     text: &str,
     name: &str,
+    shown: &[String],
+    terms: Terms,
+) -> anyhow::Result<()> {
+    // Once it has been listened for, Ctrl-C no longer ends the process. So all the rest goes in here.
+    tokio::select! {
+        applied = send(connection, client, text, name, shown, terms) => applied,
+        Ok(()) = ctrl_c(), if !terms.dry_run => {
+            bail!("interrupted; the cluster may still apply it, so look at `quorate policy versions` in a minute")
+        }
+    }
+}
+
+async fn send(
+    connection: &Connection,
+    client: &Transport,
+    text: &str,
+    name: &str,
+    shown: &[String],
     terms: Terms,
 ) -> anyhow::Result<()> {
     let Terms {
@@ -63,13 +81,7 @@ pub async fn apply(
             .await
             .context("nothing was applied")?;
     }
-    let answer = tokio::select! {
-        answer = client.put_policy(text, if_match, force, dry_run) => answer,
-        Ok(()) = ctrl_c(), if !dry_run => {
-            bail!("interrupted; the cluster may still apply it, which `quorate policy versions` will show")
-        }
-    };
-    let (change, version) = match answer {
+    let (change, version) = match client.put_policy(text, if_match, force, dry_run).await {
         // The refusal lists the harm, but not the changes that cause it.
         Err(error)
             if (error.is(Code::WouldDropCounters) || error.is(Code::WouldOrphanAccounts))
@@ -88,6 +100,10 @@ pub async fn apply(
         }
         answer => answer?,
     };
+    let warnings = change.value.warnings.iter().filter(|_| !connection.json);
+    for warning in warnings.filter(|it| !shown.contains(it)) {
+        note(&format!("warning: {}", clean(warning)));
+    }
     connection.show(&change, |change| {
         let mut ending = if !dry_run {
             format!("The cluster now runs {name}.")
@@ -125,7 +141,7 @@ pub async fn rollback(
             false => print_line(&aim)?,
         }
     }
-    apply(connection, &client, &text, &name, terms).await
+    apply(connection, &client, &text, &name, &[], terms).await
 }
 
 /// The newest version that is more than the running text as another editor saves it.

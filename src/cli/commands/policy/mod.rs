@@ -31,6 +31,15 @@ pub struct Args {
     connection: Connection,
 }
 
+impl Args {
+    pub fn is_offline(&self) -> bool {
+        matches!(
+            self.action,
+            Action::Validate { .. } | Action::Test { .. } | Action::ImportEnvoy(_)
+        )
+    }
+}
+
 #[derive(Subcommand)]
 enum Action {
     /// Find every error in a policy file. It needs no cluster
@@ -86,7 +95,16 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
                 show_warnings(file, &policy);
             }
             let name = file::name(file);
-            apply::apply(connection, &client, &policy.text, &name, terms.checked()?).await?
+            let shown = Vec::from_iter(policy.warnings.0.iter().map(ToString::to_string));
+            apply::apply(
+                connection,
+                &client,
+                &policy.text,
+                &name,
+                &shown,
+                terms.checked()?,
+            )
+            .await?
         }
         Action::Rollback { version, terms } => {
             apply::rollback(connection, *version, terms.checked()?).await?
