@@ -6,7 +6,8 @@
 //! - `http`: the JSON API. `page`: `/ui`, and what it polls.
 //! - `gateway`: forward-auth. `envoy`: the same and Envoy's rate limit service, over gRPC.
 //! - `direct`: checks, reserves, batches and forward-auth, matched ahead of the router.
-//! - `connections`: which callers may stay connected. `server`: the listener. Start reading there.
+//! - `connections`: which callers may stay connected. `unread`: how much their answers may take.
+//! - `server`: the listener. Start reading there.
 
 mod access;
 mod connections;
@@ -23,6 +24,7 @@ mod route;
 mod server;
 mod span;
 mod text;
+mod unread;
 
 use std::io;
 use std::net::SocketAddr;
@@ -46,6 +48,7 @@ pub use self::http::{check::Verb, sandbox};
 use self::origin::Screen;
 use self::route::{Group, JSON, Operators, Route};
 pub use self::server::{DRAIN_TIMEOUT, Routes, serve};
+use self::unread::Unread;
 use crate::limiter::{Decisions, Limiter};
 use crate::wire::Code;
 
@@ -107,6 +110,7 @@ pub async fn router(
     // From zero, so that a monitor sees the first ones as a rise.
     Via::Api.count_unauthorized(0);
     Via::ForwardAuth.count_unauthorized(0);
+    metrics::counter!("quorate_answers_cut_total").increment(0);
     let router = route::router(routes.collect(), &gate, metrics, &operators)
         .merge(page::files())
         .fallback(not_found)
@@ -117,6 +121,7 @@ pub async fn router(
         gate,
         router,
         screen,
+        unread: Unread::default(),
     })
 }
 
@@ -127,5 +132,6 @@ pub fn envoy_router(decisions: Arc<Decisions>, tokens: Arc<Tokens>) -> Routes {
         gate: None,
         screen: Screen::for_grpc(&tokens),
         router: envoy::router(Gate { decisions, tokens }),
+        unread: Unread::default(),
     }
 }

@@ -28,6 +28,7 @@ use super::direct::Direct;
 use super::failure::Failure;
 use super::http::batch::Room;
 use super::origin::Screen;
+use super::unread::{PIECE_BYTES, Unread};
 use super::{json, span};
 use crate::env::clock::{sleep, timeout};
 use crate::env::net::Stream;
@@ -35,6 +36,9 @@ use crate::tls::{self, Certs, Chain};
 use crate::trace::Tracer;
 
 const MAX_HEAD_BYTES: usize = 128 << 10;
+/// The kernel would take megabytes for a caller that does not read, and count them as this node's memory.
+#[cfg(target_os = "linux")]
+const MAX_UNSENT_BYTES: u32 = 64 << 10;
 /// On one HTTP/2 connection, which carries all the calls of a gateway's worker.
 const MAX_STREAMS: u32 = 4096;
 /// h2 also ends a connection whose unread frames weigh half of its window, at 256 bytes or more each.
@@ -54,6 +58,7 @@ pub struct Routes {
     pub(super) gate: Option<(Gate, Room)>,
     pub(super) router: Router,
     pub(super) screen: Screen,
+    pub(super) unread: Unread,
 }
 
 impl Routes {
@@ -87,7 +92,12 @@ impl Routes {
         {
             Box::pin(gate.decisions.hold_back()).await;
         }
-        Ok(with_id(response, caller.request_id))
+        let mut response = with_id(response, caller.request_id);
+        if Unread::is_for(response.body()) {
+            let body = std::mem::take(response.body_mut());
+            *response.body_mut() = Box::pin(self.unread.hold(body)).await;
+        }
+        Ok(response)
     }
 }
 
@@ -115,6 +125,7 @@ pub async fn serve(
         .max_header_list_size(MAX_HEAD_BYTES as u32)
         .max_concurrent_streams(MAX_STREAMS)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .max_send_buf_size(PIECE_BYTES)
         // A gateway cancels a call whose client has hung up. After one pause of this node that may
         // be all of them, and past this many the connection would be ended as an attack.
         .max_pending_accept_reset_streams(MAX_STREAMS as usize);
@@ -170,6 +181,8 @@ impl Server {
         mut draining: watch::Receiver<()>,
     ) {
         let _ = stream.set_nodelay(true);
+        #[cfg(target_os = "linux")]
+        let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(MAX_UNSENT_BYTES);
         let (stream, chain) = tokio::select! {
             biased;
             shaken = Box::pin(self.shake_hands(stream)) => match shaken {

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use super::journal::{Keeper, Mended};
 use super::membership::{Change, Changes, Me};
-use super::proposal::Asker;
+use super::proposal::{Asker, Strain};
 use super::raft::{Election, Replica};
 use super::status::{Observer, Status, Survey};
 use super::transport::message::{ChangeResult, Refused};
@@ -76,9 +76,9 @@ impl Consensus {
         async move { answer?.await.unwrap_or(Err(Unavailable::Unknown)) }
     }
 
-    /// Says whether callers are waiting for their turn at a core, so that proposals wait for them.
-    pub fn expect_crowd(&self, is_crowded: bool) {
-        (self.replica.submissions.is_crowded).store(is_crowded, Ordering::Relaxed);
+    /// Tells the log how short the CPU is. Gives the last time at which the log was overloaded, if it still is.
+    pub fn share_strain(&self, strain: Strain) -> Option<Instant> {
+        self.replica.submissions.share_strain(strain)
     }
 
     /// Waits until this node's ledger holds everything that was decided before the call.

@@ -62,7 +62,7 @@ mod votes;
 pub use self::handle::Consensus;
 pub use self::journal::Mended;
 pub use self::membership::Change;
-pub use self::proposal::Asker;
+pub use self::proposal::{Asker, LIGHT_BYTES, Strain};
 pub use self::raft::Notice;
 pub use self::settings::Settings;
 pub use self::start::Host;

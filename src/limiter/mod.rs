@@ -47,6 +47,7 @@ use self::overview::{Activity, Overview};
 use self::read::Reads;
 use self::reporter::{Alarm, Reporter};
 pub use self::sandbox::Sandbox;
+pub use self::turns::Order;
 use self::turns::Turns;
 use crate::consensus::{self, Consensus, Host};
 use crate::env::clock::sleep;
@@ -161,9 +162,7 @@ impl Limiter {
         let LedgerHandle {
             turns, consensus, ..
         } = &*self.ledger;
-        turns
-            .run(|is_behind| consensus.expect_crowd(is_behind))
-            .await;
+        turns.run(|strain| consensus.share_strain(strain)).await;
     }
 
     pub fn status(&self) -> Status {

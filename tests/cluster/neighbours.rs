@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::net::TcpStream;
 
+use bytes::Bytes;
 use serde_json::{Value, json};
 
 use crate::common::{Load, await_log, converge, costing, request, with};
@@ -152,6 +153,69 @@ fn uploads_that_stall_give_their_room_to_other_batches() {
 }
 
 #[test]
+fn answers_that_nobody_reads_give_their_room_to_those_that_are_read() {
+    let policy = format!("{POLICY}# {}\n", "x".repeat(1 << 20));
+    let cluster = Cluster::start_alone(1, &policy);
+    let (node, url) = (
+        &cluster[0],
+        format!("http://{}/v1/policy", cluster[0].address),
+    );
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let mut unread = runtime.block_on(async {
+        let stream = tokio::net::TcpStream::connect(&node.address).await.unwrap();
+        let mut client = h2::client::Builder::new();
+        client
+            .initial_window_size(1000)
+            .initial_connection_window_size(16 << 20);
+        let (mut sender, connection) = client.handshake::<_, Bytes>(stream).await.unwrap();
+        tokio::spawn(connection);
+        let mut bodies = Vec::new();
+        for _ in 0..100 {
+            sender = sender.ready().await.unwrap();
+            let request = http::Request::get(&url).body(()).unwrap();
+            let (answer, _) = sender.send_request(request, true).unwrap();
+            bodies.push(answer.await.unwrap().into_body());
+        }
+        bodies
+    });
+    // 63 of them fit in 64 MiB.
+    assert_eq!(node.metric("answers_cut_total"), Some(37.0));
+    assert!(node.get("/v1/policy").text == policy);
+
+    let read = |mut body: h2::RecvStream| {
+        runtime.block_on(async {
+            let mut text = Vec::new();
+            while let Some(piece) = body.data().await {
+                let piece = piece.ok()?;
+                body.flow_control().release_capacity(piece.len()).unwrap();
+                text.extend(piece);
+            }
+            Some(text == policy.as_bytes())
+        })
+    };
+    assert_eq!(
+        [0, 98].map(|it| read(unread.remove(it))),
+        [None, Some(true)]
+    );
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_kernel_is_not_left_holding_what_nobody_reads() {
+    let cluster = Cluster::start_alone(1, &format!("{POLICY}# {}\n", "x".repeat(1 << 20)));
+    let stall = |_| {
+        let mut stream = TcpStream::connect(&cluster[0].address).unwrap();
+        let head = "GET /v1/policy HTTP/1.1\r\nHost: localhost\r\n\r\n";
+        stream.write_all(head.as_bytes()).unwrap();
+        stream.peek(&mut [0]).unwrap();
+        stream
+    };
+    let _stalled = Vec::from_iter((0..100).map(stall));
+    // So the node still had them all.
+    assert_eq!(cluster[0].metric("answers_cut_total"), Some(37.0));
+}
+
+#[test]
 fn a_node_warns_if_its_memory_cannot_hold_the_cap() {
     let cluster = Cluster::start(1, &format!("{POLICY}[state]\nmax_bytes = '100TiB'\n"));
     await_log(&cluster[0], "a ledger at its max_bytes of 100.0 TiB needs");
@@ -199,6 +263,27 @@ fn long_policies_that_are_sent_at_once_are_each_set_whole() {
     };
     let stored = [2, 3, 4].map(version);
     assert!(texts.iter().all(|it| stored.contains(it)));
+}
+
+#[test]
+fn a_long_policy_that_would_drop_counters_is_refused_before_it_is_sent() {
+    let cluster = Cluster::start(3, POLICY);
+    cluster[0].check(&request("spend", "a")).is(200);
+    let text = format!(
+        "{}# {}\n",
+        POLICY.replace("units", "credits"),
+        "x".repeat(2 << 20)
+    );
+    let before = cluster[0].status().number("/applied_index");
+    (cluster[0].send("PUT", "/v1/policy", text.clone())).fails(409, "would_drop_counters");
+    // It has 64 pieces.
+    assert!(cluster[0].status().number("/applied_index") < before + 32);
+
+    cluster[0]
+        .send("PUT", "/v1/policy?force=true", text)
+        .is(200);
+    cluster[0].check(&request("spend", "a")).is(200);
+    converge(&cluster);
 }
 
 #[test]

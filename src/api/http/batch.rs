@@ -19,15 +19,22 @@ use crate::api::access::{RequestId, Role, Token, X_REQUEST_ID};
 use crate::api::failure::Failure;
 use crate::api::route::{JSON, Route, examples, schemas};
 use crate::api::{decision, json};
-use crate::env::clock::{sleep, timeout};
+use crate::env::clock::{Instant, sleep, timeout};
+use crate::env::courtesy::pass;
 use crate::env::random;
-use crate::limiter::{Decisions, Error};
+use crate::limiter::{Decisions, Error, Order};
 use crate::wire::{self, BatchBody, BatchCall, CheckBody, Code, MAX_BATCH_BYTES, MAX_BATCH_CALLS};
 
 pub const BATCH: &str = "/v1/batch";
 
 /// A little over what the answer to a check with one limit takes.
 const ANSWER_BYTES: usize = 320;
+
+/// Other requests get the core between so many calls.
+const CALLS_IN_STEP: usize = 128;
+/// A batch too is answered within 2 s. So after this long the other calls all begin, and a late one lets none pass.
+const STEPS_FOR: Duration = Duration::from_millis(100);
+const LATE: Duration = Duration::from_millis(1500);
 
 /// The memory that the large batches under way may take together. Others wait unread.
 const ROOM_BYTES: usize = 32 << 20;
@@ -113,21 +120,27 @@ pub async fn decide(
     };
     let ids = Vec::from_iter(batch.calls.iter().map(own_id));
     let id_of = |number: usize| ids[number].as_ref().unwrap_or(id);
+    let order = Order::default();
     let answer = |number: usize| {
         answer(
             decisions,
+            &order,
             token,
             &batch.calls[number],
             id_of(number),
             batch.return_waits,
         )
     };
-    let answers = join_in_order((0..batch.calls.len()).map(answer)).await;
+    let started = Instant::now();
+    let answers = join_in_order((0..batch.calls.len()).map(answer), started).await;
 
     let mut text = Vec::with_capacity(ANSWER_BYTES * batch.calls.len() + 16);
     let mut headers = batch.headers.then(HeaderMap::new);
     text.extend(br#"{"answers":["#);
     for (number, answer) in answers.enumerate() {
+        if number > 0 && number.is_multiple_of(CALLS_IN_STEP) && started.elapsed() < LATE {
+            pass().await;
+        }
         text.extend((number > 0).then_some(b','));
         write(&mut text, answer, id_of(number), headers.as_mut());
     }
@@ -138,10 +151,11 @@ pub async fn decide(
 /// Unlike `join_all`, this polls in order, so that calls reach the ledger in order, and again after a
 /// recall. One that is done at once keeps no room.
 async fn join_in_order<F: Future>(
-    futures: impl Iterator<Item = F>,
+    futures: impl ExactSizeIterator<Item = F>,
+    started: Instant,
 ) -> impl Iterator<Item = F::Output> {
     let mut new = futures.map(Box::pin).enumerate();
-    let (mut outputs, mut running) = (Vec::with_capacity(new.size_hint().0), Vec::new());
+    let (mut outputs, mut running) = (Vec::with_capacity(new.len()), Vec::new());
     let done = poll_fn(|context| {
         let mut is_pending = |(number, future): &mut (usize, Pin<Box<F>>)| {
             outputs.resize_with(outputs.len().max(*number + 1), || None);
@@ -151,8 +165,15 @@ async fn join_in_order<F: Future>(
                 .is_pending()
         };
         running.retain_mut(&mut is_pending);
-        running.extend((&mut new).filter_map(|mut it| is_pending(&mut it).then_some(it)));
-        match running.is_empty() {
+        let step = (&mut new).take(match started.elapsed() < STEPS_FOR {
+            true => CALLS_IN_STEP,
+            false => MAX_BATCH_CALLS,
+        });
+        running.extend(step.filter_map(|mut it| is_pending(&mut it).then_some(it)));
+        if new.len() > 0 {
+            context.waker().wake_by_ref();
+        }
+        match running.is_empty() && new.len() == 0 {
             true => Poll::Ready(()),
             false => Poll::Pending,
         }
@@ -163,6 +184,7 @@ async fn join_in_order<F: Future>(
 
 async fn answer(
     decisions: &Decisions,
+    order: &Order,
     token: &Token,
     call: &BatchCall<'_>,
     id: &RequestId,
@@ -178,7 +200,7 @@ async fn answer(
         return settled.unwrap_or_else(|| Err(Failure::new(Code::NotFound, message)));
     };
     let body: CheckBody = json::parse(body)?;
-    let decided = decisions.decide(|policy| {
+    let decided = decisions.decide_in(Some(order), |policy| {
         let mut request = check::request(policy, &body, verb, id.as_str())?;
         token.admit_parts(&request.parts)?;
         let by_default =
@@ -248,4 +270,27 @@ fn spelt(name: &HeaderName) -> String {
         }
     }
     spelt
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::pin::pin;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn calls_begin_in_order_and_in_steps_until_that_has_taken_too_long() {
+        let begun = Cell::new(0);
+        let calls = (0..1000).map(async |_| begun.replace(begun.get() + 1));
+        let mut joined = pin!(join_in_order(calls, Instant::now()));
+        for steps in 1..=2 {
+            assert!((&mut joined).now_or_never().is_none());
+            assert_eq!(begun.get(), steps * CALLS_IN_STEP);
+        }
+        sleep(STEPS_FOR).await;
+        assert!(joined.now_or_never().unwrap().eq(0..1000));
+    }
 }

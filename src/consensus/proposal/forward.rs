@@ -1,7 +1,6 @@
 //! Carries this node's proposals to whoever leads, again and again until they are answered.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -10,7 +9,7 @@ use tokio::sync::Notify;
 
 use super::inbox::Inbox;
 use super::proposer::{Proposer, Receipt};
-use super::shedding::Asker;
+use super::shedding::{Asker, Strain};
 use crate::consensus::Unavailable;
 use crate::consensus::settings::Timeouts;
 use crate::consensus::time::Proofs;
@@ -30,7 +29,12 @@ const RETRY_AFTER: Duration = Duration::from_millis(20);
 const CALL_TIMEOUT: Duration = Duration::from_millis(400);
 /// This many callers that wait for a core make the next proposal linger.
 const CROWD: usize = 64;
-const LINGER_AT_MOST: Duration = Duration::from_millis(30);
+const LINGER: Duration = Duration::from_millis(30);
+/// While callers take turns it goes by how far the runtime is behind. A quiet account's command may wait
+/// out several, so it is short unless the core is needed to read requests.
+const LINGER_TIMES_BEHIND: u32 = 3;
+const LEAST_LINGER: Duration = Duration::from_millis(12);
+const MOST_LINGER: Duration = Duration::from_millis(60);
 const LINGER_STEP: Duration = Duration::from_millis(1);
 /// One timer serves every caller's deadline, and is this late at most.
 const EXPIRE_EVERY: Duration = Duration::from_millis(15);
@@ -40,8 +44,6 @@ pub struct Submissions {
     proofs: Arc<Proofs>,
     proposer: Mutex<Proposer>,
     has_work: Notify,
-    /// Callers wait for a core somewhere else than in the runtime's queue.
-    pub is_crowded: AtomicBool,
 }
 
 impl Submissions {
@@ -50,7 +52,6 @@ impl Submissions {
             proofs,
             proposer: Mutex::new(Proposer::new(incarnation)),
             has_work: Notify::new(),
-            is_crowded: AtomicBool::new(false),
         }
     }
 
@@ -63,9 +64,12 @@ impl Submissions {
         self.change(|proposer| {
             // Checked under the lock, so that nothing slips in behind a shutdown's `fail_all`.
             self.proofs.now().ok_or(Unavailable::NoQuorum)?;
-            proposer.expect_crowd(self.is_crowded.load(Ordering::Relaxed));
             proposer.push(command, asker, Instant::now(), deadline)
         })
+    }
+
+    pub fn share_strain(&self, strain: Strain) -> Option<Instant> {
+        self.proposer.lock().share_strain(strain)
     }
 
     pub fn settle(&self, answers: Vec<Answer>) {
@@ -172,15 +176,16 @@ impl Forwarder {
     /// lingers too, which leaves the core time to read the rest and refuse them. A resend does not.
     async fn linger(&self, taken: u64) {
         let (callers, started) = (self.callers.metrics(), Instant::now());
-        let Submissions {
-            proposer,
-            is_crowded,
-            ..
-        } = &*self.submissions;
-        while (is_crowded.load(Ordering::Relaxed) || callers.global_queue_depth() >= CROWD)
-            && started.elapsed() < LINGER_AT_MOST
-            && !proposer.lock().has_pending_after(taken)
-        {
+        let lingers = || {
+            let proposer = self.submissions.proposer.lock();
+            let longest = match proposer.strain().behind {
+                Some(behind) => (LINGER_TIMES_BEHIND * behind).clamp(LEAST_LINGER, MOST_LINGER),
+                None if callers.global_queue_depth() >= CROWD => LINGER,
+                None => Duration::ZERO,
+            };
+            started.elapsed() < longest && !proposer.has_pending_after(taken)
+        };
+        while lingers() {
             sleep(LINGER_STEP).await;
         }
     }

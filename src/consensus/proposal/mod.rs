@@ -11,4 +11,4 @@ mod shedding;
 
 pub use self::forward::{Forwarder, Submissions};
 pub use self::inbox::Inbox;
-pub use self::shedding::Asker;
+pub use self::shedding::{Asker, LIGHT_BYTES, Strain};

@@ -37,7 +37,7 @@ const LEAST_ROOM: usize = 256;
 pub const REFUSAL_EVERY: Duration = Duration::from_micros(125);
 /// While the CPU is short, to refuse a command of up to this weight saves little of it. So such a refusal
 /// counts as several.
-const LIGHT_BYTES: usize = 1 << 10;
+pub const LIGHT_BYTES: usize = 1 << 10;
 const LIGHT_REFUSALS: u32 = 8;
 const REFUSAL_BURST: Duration = Duration::from_millis(50);
 /// Accounts share lanes by a hash that they cannot predict.
@@ -70,6 +70,18 @@ struct Spell {
     first: Instant,
     last: Instant,
     first_wait: Duration,
+    is_overload: bool,
+}
+
+/// What the log is told by the queue for the CPU, which lies ahead of it. Whichever of the two holds a flood
+/// back, the other sees little of it. So after an overload of one, the other sheds as soon as it is behind, or
+/// the flood would pile up in each by turns.
+#[derive(Clone, Copy, Default)]
+pub struct Strain {
+    /// How long a ready task waits for a core, if that is long or callers wait for their turn.
+    pub behind: Option<Duration>,
+    /// When it last turned a request away, if that was lately.
+    pub shed_at: Option<Instant>,
 }
 
 pub struct Shedding {
@@ -82,7 +94,7 @@ pub struct Shedding {
     has_shed: bool,
     /// The least time between two refusals, on average.
     pub refusal_every: Duration,
-    pub is_short_of_cpu: bool,
+    pub strain: Strain,
     refused_until: Option<Instant>,
     /// How long the last small proposals took.
     small_commits: [Duration; SMALL_COMMITS],
@@ -98,7 +110,7 @@ impl Default for Shedding {
             room: LEAST_ROOM,
             has_shed: false,
             refusal_every: Duration::ZERO,
-            is_short_of_cpu: false,
+            strain: Strain::default(),
             refused_until: None,
             small_commits: [MOST_WAIT; SMALL_COMMITS],
         }
@@ -155,7 +167,7 @@ impl Shedding {
 
     /// Refusals that took all the CPU would leave the log none. The rest of a flood waits behind all others.
     fn may_refuse(&mut self, weight: usize, now: Instant) -> bool {
-        let is_light = self.is_short_of_cpu && weight <= LIGHT_BYTES;
+        let is_light = self.strain.behind.is_some() && weight <= LIGHT_BYTES;
         let every = self.refusal_every * if is_light { LIGHT_REFUSALS } else { 1 };
         let from = self.refused_until.map_or(now, |until| until.max(now));
         let may = from - now < REFUSAL_BURST;
@@ -164,7 +176,7 @@ impl Shedding {
     }
 
     fn is_overloaded(&self) -> bool {
-        (self.behind.as_ref()).is_some_and(|spell| spell.last - spell.first >= SPELL)
+        (self.behind.as_ref()).is_some_and(|spell| spell.is_overload)
     }
 
     fn exceeds_share(&mut self, lane: Lane, room: usize) -> bool {
@@ -185,6 +197,12 @@ impl Shedding {
             self.queued[lane] -= 1;
             self.busy_lanes -= usize::from(self.queued[lane] == 0);
         }
+    }
+
+    /// Gives the last time at which the log was overloaded, if it still is.
+    pub fn share(&mut self, strain: Strain) -> Option<Instant> {
+        self.strain = strain;
+        Some(self.behind.as_ref().filter(|it| it.is_overload)?.last)
     }
 
     /// Takes note that nothing waits long.
@@ -222,7 +240,9 @@ impl Shedding {
     /// Takes note of a proposal, made when the oldest command had `waited`.
     pub fn proposed(&mut self, waited: Duration, now: Instant) {
         let is_overloaded = self.is_overloaded();
-        if !std::mem::take(&mut self.has_shed) && waited < self.wait() + MARGIN {
+        let is_expected = self.strain.shed_at.is_some_and(|at| now - at < SPELL);
+        let margin = MARGIN * u32::from(!is_expected);
+        if !std::mem::take(&mut self.has_shed) && waited < self.wait() + margin {
             return self.kept_up(now);
         }
         // A command that was waiting already shows that there was no break. A wait that has fallen
@@ -234,7 +254,9 @@ impl Shedding {
             first: now,
             last: now,
             first_wait: waited,
+            is_overload: false,
         });
         spell.last = now;
+        spell.is_overload |= is_expected || now - spell.first >= SPELL;
     }
 }

@@ -31,9 +31,9 @@ use super::Error;
 use super::handle::{LedgerHandle, PATIENCE, unexpected};
 use super::overview::Activity;
 use super::reporter::Reporter;
-use super::turns::{Purpose, Turn};
+use super::turns::{Order, Purpose, Turn};
 use crate::burst::{Burst, Spent, Step, Tentative};
-use crate::consensus::{Asker, Unavailable};
+use crate::consensus::{Asker, LIGHT_BYTES, Unavailable};
 use crate::env::clock::Instant;
 use crate::ledger::{
     Command, Decision, Ledger, Outcome, Rejection, ResolvedRequest, Tenant, Verdict,
@@ -88,8 +88,17 @@ impl Decisions {
     }
 
     /// Decides the request that `read` makes of the policy, and reads it again if that changes.
-    pub async fn decide<'call>(
+    pub fn decide<'call>(
         &self,
+        read: impl for<'p> FnMut(&'p Policy) -> Result<Request<'p, 'call>, Error>,
+    ) -> impl Future<Output = Result<Decision, Error>> {
+        self.decide_in(None, read)
+    }
+
+    /// The same for one of a batch's calls, if there is an `order`.
+    pub async fn decide_in<'call>(
+        &self,
+        order: Option<&Order>,
         mut read: impl for<'p> FnMut(&'p Policy) -> Result<Request<'p, 'call>, Error>,
     ) -> Result<Decision, Error> {
         let started = Instant::now();
@@ -108,10 +117,7 @@ impl Decisions {
                     return Err(Rejection::Banned.into());
                 }
                 if !std::mem::replace(&mut has_had_turn, true)
-                    && let Some(turn) = self
-                        .ledger
-                        .turns
-                        .take(Purpose::Begin, || request.first.asker(ledger.rules()))?
+                    && let Some(turn) = self.take_turn(&ledger, &request, order)?
                 {
                     return Ok(Begun::Queued(turn));
                 }
@@ -181,7 +187,24 @@ impl Decisions {
         }
     }
 
-    /// The same for a gateway, which states nothing but the parts that `pick` gives.
+    fn take_turn(
+        &self,
+        ledger: &Ledger,
+        request: &ResolvedRequest,
+        order: Option<&Order>,
+    ) -> Result<Option<Turn>, Unavailable> {
+        let purpose = match request.first.keys.size() > LIGHT_BYTES {
+            true => Purpose::BeginHeavy,
+            false => Purpose::Begin,
+        };
+        let turn = (self.ledger.turns).take(purpose, || request.first.asker(ledger.rules()))?;
+        Ok(match order {
+            Some(order) => order.keep(turn, || tenant(ledger, request)),
+            None => turn,
+        })
+    }
+
+    /// Decides for a gateway, which states nothing but the parts that `pick` gives.
     pub async fn decide_for_gateway(
         &self,
         request_id: &str,

@@ -5,22 +5,24 @@
 //! One task lets a few go on, and then goes to the back of the runtime's queue itself. That keeps the
 //! runtime's queue short, and holds nobody up while a core is free.
 
+mod order;
 mod queue;
 
-use std::future::poll_fn;
 use std::hash::{BuildHasher, Hash};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot};
 
+pub use self::order::Order;
 use self::queue::FairQueue;
 pub use self::queue::Purpose;
-use crate::consensus::Unavailable;
+use crate::consensus::{Strain, Unavailable};
 use crate::env::clock::Instant;
+use crate::env::courtesy::pass;
 use crate::env::random::Keyed;
 use crate::env::threads::blocking;
 
@@ -29,13 +31,29 @@ const BEHIND: Duration = Duration::from_millis(20);
 /// That is measured once in so many requests.
 const MEASURE_EVERY: u32 = 128;
 
-/// Says whether the request is in time.
-pub struct Turn(oneshot::Receiver<bool>);
+pub struct Turn {
+    /// Says whether the request is in time.
+    given: Option<oneshot::Receiver<bool>>,
+    /// These two keep an [`Order`].
+    earlier: Option<oneshot::Receiver<()>>,
+    _going_on: Option<oneshot::Sender<()>>,
+}
 
 impl Turn {
+    fn of(given: oneshot::Receiver<bool>) -> Turn {
+        Turn {
+            given: Some(given),
+            earlier: None,
+            _going_on: None,
+        }
+    }
+
     pub async fn wait(self) -> Result<(), Unavailable> {
-        let is_in_time = self.0.await.unwrap_or(false);
-        is_in_time.then_some(()).ok_or(Unavailable::Overloaded)
+        OptionFuture::from(self.earlier).await;
+        match OptionFuture::from(self.given).await {
+            None | Some(Ok(true)) => Ok(()),
+            Some(_) => Err(Unavailable::Overloaded),
+        }
     }
 }
 
@@ -73,7 +91,7 @@ impl Turns {
         let (account, mut turn) = (self.hasher.hash_one(asker()), None);
         let caller = || {
             let (sender, receiver) = oneshot::channel();
-            turn = Some(Turn(receiver));
+            turn = Some(Turn::of(receiver));
             sender
         };
         self.queue
@@ -95,16 +113,22 @@ impl Turns {
         self.queue.lock().len()
     }
 
-    /// Gives the turns, for as long as it is polled. `tell` hears whether the runtime is behind.
-    pub async fn run(&self, tell: impl Fn(bool)) {
+    /// Gives the turns, for as long as it is polled. `tell` is [`crate::consensus::Consensus::share_strain`].
+    pub async fn run(&self, tell: impl Fn(Strain) -> Option<Instant>) {
         loop {
             let started = Instant::now();
             go_to_the_back().await;
             let now = Instant::now();
-            let called = self.queue.lock().round(now);
+            let (called, shed_at) = {
+                let mut queue = self.queue.lock();
+                (queue.round(now), queue.shed_at)
+            };
             let is_behind = now - started >= BEHIND || !called.is_empty();
-            if self.is_behind.swap(is_behind, Relaxed) != is_behind {
-                tell(is_behind);
+            self.is_behind.store(is_behind, Relaxed);
+            let behind = is_behind.then(|| now - started);
+            if let shed_at @ Some(_) = tell(Strain { behind, shed_at }) {
+                let mut queue = self.queue.lock();
+                queue.shed_at = queue.shed_at.max(shed_at);
             }
             for (caller, is_in_time) in called {
                 caller.send(is_in_time).ok();
@@ -117,17 +141,9 @@ impl Turns {
 }
 
 /// Lets every task run that is ready now: those of this worker, and then those in the runtime's shared
-/// queue, where a task goes that another thread wakes. tokio's `yield_now` may come back ahead of both.
+/// queue, where a task goes that another thread wakes.
 async fn go_to_the_back() {
-    let mut has_gone = false;
-    poll_fn(|context| {
-        if std::mem::replace(&mut has_gone, true) {
-            return Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
+    pass().await;
     blocking(|| ()).await.ok();
 }
 
@@ -143,7 +159,7 @@ mod tests {
     async fn once_the_runtime_is_behind_a_quiet_account_passes_a_flood() {
         let turns = Arc::new(Turns::new());
         let giver = turns.clone();
-        tokio::spawn(async move { giver.run(|_| ()).await });
+        tokio::spawn(async move { giver.run(|_| None).await });
         let take = |account| turns.take(Purpose::Begin, || account).unwrap();
         let mut flood = vec![loop {
             // Other work has the only core.

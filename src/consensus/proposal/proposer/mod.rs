@@ -11,7 +11,7 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use super::queue::{Caller, MAX_PROPOSAL_BYTES, Proposed, Queue};
-use super::shedding::{Asker, REFUSAL_EVERY, SMALL_COMMITS};
+use super::shedding::{Asker, REFUSAL_EVERY, SMALL_COMMITS, Strain};
 use crate::consensus::Unavailable;
 use crate::env::clock::Instant;
 use crate::env::landmark;
@@ -80,8 +80,12 @@ impl Proposer {
         self.queue.shedding.refusal_every = REFUSAL_EVERY / cores;
     }
 
-    pub fn expect_crowd(&mut self, is_crowded: bool) {
-        self.queue.shedding.is_short_of_cpu = is_crowded;
+    pub fn share_strain(&mut self, strain: Strain) -> Option<Instant> {
+        self.queue.shedding.share(strain)
+    }
+
+    pub fn strain(&self) -> Strain {
+        self.queue.shedding.strain
     }
 
     pub fn can_propose(&self) -> bool {

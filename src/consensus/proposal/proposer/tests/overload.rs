@@ -268,3 +268,36 @@ fn refusals_keep_to_their_pace_and_the_rest_of_a_flood_waits() {
     let shed = log.run(500, [24, 1], true).shed;
     assert!((3500..=4500).contains(&shed[0]) && shed[1] == 0, "{shed:?}");
 }
+
+/// Runs while the queue for the CPU says every 10 ms whether it is shedding. Gives the longest queue,
+/// how many were shed, and whether the log last said that it is overloaded.
+fn beside_the_cpu(log: &mut Log, for_ms: u64, rate: usize, sheds: bool) -> (usize, usize, bool) {
+    (0..for_ms / 10).fold((0, 0, false), |(longest, shed, _), _| {
+        let (behind, shed_at) = (None, sheds.then(|| log.bench.at(log.now_ms)));
+        let overloaded_at = log.bench.proposer.share_strain(Strain { behind, shed_at });
+        let seen = log.run(10, [rate, 0], true);
+        let longest = longest.max(seen.longest_queue);
+        (longest, shed + seen.shed[0], overloaded_at.is_some())
+    })
+}
+
+#[test]
+fn a_flood_that_was_shed_for_want_of_a_core_is_given_no_time_to_pile_up() {
+    let [expected, unexpected] = [true, false].map(|sheds| {
+        let mut log = Log::new();
+        log.run(1000, [1, 0], true);
+        let (longest, _, is_overloaded) = beside_the_cpu(&mut log, 2000, 14, sheds);
+        assert!(is_overloaded);
+        assert!(!beside_the_cpu(&mut log, 3000, 1, sheds).2);
+        longest
+    });
+    assert!(2 * expected < unexpected, "{expected}, {unexpected}");
+}
+
+#[test]
+fn a_flood_of_local_checks_sheds_nothing_from_a_log_that_keeps_up() {
+    let mut log = Log::new();
+    log.run(1000, [1, 0], true);
+    let (_, shed, is_overloaded) = beside_the_cpu(&mut log, 3000, 4, true);
+    assert_eq!((shed, is_overloaded), (0, false));
+}
