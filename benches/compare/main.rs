@@ -7,6 +7,7 @@
 //! could not be measured, or a wrong count, makes the run fail.
 
 mod chart;
+mod host;
 mod load;
 mod options;
 mod process;

@@ -51,6 +51,9 @@ pub struct Options {
     scratch: PathBuf,
     #[arg(long, hide = true)]
     pub serve_bare: Option<SocketAddr>,
+    /// The nodes' admin token, which every call then has.
+    #[arg(skip)]
+    pub token: Option<&'static str>,
     /// `cargo bench` passes it.
     #[arg(long, hide = true)]
     bench: bool,
@@ -70,6 +73,12 @@ impl Options {
             binary,
             ..self.clone()
         })
+    }
+
+    pub fn with_token(&self) -> Options {
+        let mut options = self.clone();
+        options.token = Some("a-token-for-the-benchmark-alone");
+        options
     }
 
     pub fn folder(&self) -> Result<TempDir> {

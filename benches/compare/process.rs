@@ -16,6 +16,8 @@ pub struct Server {
     child: Child,
     log: PathBuf,
     stop: Signal,
+    /// By itself, as a member does that is removed.
+    pub may_stop: bool,
 }
 
 impl Server {
@@ -45,6 +47,7 @@ impl Server {
             child,
             log,
             stop,
+            may_stop: false,
         })
     }
 
@@ -108,6 +111,9 @@ pub fn expect_installed(program: &str) -> Result<()> {
 impl Drop for Server {
     fn drop(&mut self) {
         if let Ok(Some(status)) = self.child.try_wait() {
+            if self.may_stop && status.success() {
+                return;
+            }
             let log = fs::read_to_string(&self.log).unwrap_or_default();
             let lines: Vec<_> = log.lines().collect();
             let last = lines[lines.len().saturating_sub(10)..].join("\n");

@@ -3,33 +3,40 @@
 //! The probe sends local and durable checks to a follower, and so does the operator its calls.
 //! Work that moves much data is done by the `quorate` command, so that it does not hold up the probe's thread.
 
+use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use futures_util::FutureExt;
 use serde_json::json;
+use tokio::net::TcpStream;
 use tokio::process::Command;
 use tokio::time::sleep;
 
 use super::state::{QUOTA, State};
-use crate::load::{Keys, Samples};
+use crate::host::Ticks;
+use crate::load::Keys;
 use crate::options::Options;
-use crate::process::within;
+use crate::process::{Server, eventually, free_addresses, within};
 use crate::report::Bound::AtMost;
 use crate::report::{Report, Unit, table};
-use crate::systems::quorate::{SLOW, check};
+use crate::systems::quorate::{SLOW, check, serve};
 
 const GROWTH: u64 = 10;
 const ACCOUNTS: usize = 100_000;
 const POLICY_BYTES: usize = (4 << 20) - 1000;
 /// The operations, and how many of each a second.
 const PROBES: [(&str, f64); 2] = [("burst", 1000.0), ("quota", 200.0)];
+/// The share of the cores' time that the host may take from a probe that counts as alone.
+const MOST_STOLEN: f64 = 0.002;
+const TRIES_FOR_CALM: usize = 50;
 /// Between one call and the next.
 const PAUSE: Duration = Duration::from_millis(20);
 
 /// Each is some calls, `METHOD PATH BODY`, or the arguments of a command.
-pub const JOBS: [(&str, &[&str]); 17] = [
+pub const JOBS: [(&str, &[&str]); 20] = [
     (
         "reads",
         &[
@@ -71,6 +78,13 @@ pub const JOBS: [(&str, &[&str]); 17] = [
         ],
     ),
     (
+        "tokens",
+        &[
+            r#"POST /v1/tokens {"name": "t", "role": "read"}"#,
+            "DELETE /v1/tokens/t",
+        ],
+    ),
+    (
         "list",
         &["GET /v1/counters/c0", "GET /v1/counters/c1?spent=true"],
     ),
@@ -95,6 +109,14 @@ pub const JOBS: [(&str, &[&str]); 17] = [
     ),
     ("audit", &["audit --json"]),
     ("erase", &["account delete a0 --erase --yes", CHECKPOINTED]),
+    (MEMBERS, &["member add n3=SPARE", "member remove n3"]),
+    (
+        LEAD,
+        &[
+            "member transfer-leader THIRD",
+            "member transfer-leader LEADER",
+        ],
+    ),
     (
         "policy/edit",
         &["policy apply edited.toml", "policy apply first.toml"],
@@ -103,6 +125,9 @@ pub const JOBS: [(&str, &[&str]); 17] = [
     ("stop", &[STOP]),
     ("policy/drop", &["policy apply --force dropped.toml"]),
 ];
+const MEMBERS: &str = "members";
+/// Each of its calls begins a term.
+const LEAD: &str = "lead";
 /// Of the third node, which neither leads nor is probed.
 const STOP: &str = "stop";
 /// An erasure leaves the disks by a checkpoint, which is a part of its cost.
@@ -135,15 +160,58 @@ fn write_files(folder: &Path, policy: &str) -> Result<()> {
     Ok(())
 }
 
+struct Probed {
+    /// Each probe's p99.
+    delays: [f64; 2],
+    undecided: u64,
+    /// See [`Ticks`].
+    stolen: f64,
+}
+
+impl Probed {
+    fn row(&self, beside: String, took: String) -> [String; 6] {
+        let [local, durable] = self.delays.map(|it| Unit::Seconds.show(it));
+        let stolen = format!("{:.1}%", self.stolen * 100.0);
+        [
+            beside,
+            took,
+            self.undecided.to_string(),
+            local,
+            durable,
+            stolen,
+        ]
+    }
+}
+
 struct Trial<'a> {
     options: &'a Options,
     state: State,
     node: usize,
     folder: &'a Path,
-    http: reqwest::Client,
+    /// The peer address of a fourth node.
+    spare: SocketAddr,
 }
 
 impl Trial<'_> {
+    /// It gives way to the others, since a new node serves nobody yet and would have cores of its own.
+    async fn start_spare(&self) -> Result<Server> {
+        let mut command = std::process::Command::new("nice");
+        command.arg("-n19").arg(&self.options.binary);
+        let members = format!("{},n3={}", self.state.cluster.members, self.spare);
+        let [api] = free_addresses()?;
+        serve(
+            &mut command,
+            self.options,
+            "n3",
+            &members,
+            [api, self.spare],
+        );
+        let mut server = Server::start(command, self.folder, "n3")?;
+        server.may_stop = true;
+        eventually(async || Ok(TcpStream::connect(self.spare).await?)).await?;
+        Ok(server)
+    }
+
     async fn call(&self, call: &str) -> Result<()> {
         let url = format!("http://{}", self.state.cluster.addresses[self.node]);
         if call == STOP {
@@ -163,6 +231,10 @@ impl Trial<'_> {
         }
         if call.starts_with(char::is_lowercase) {
             let mut command = Command::new(&self.options.binary);
+            let name = |after| format!("n{}", (self.node + after) % 3);
+            let call = call.replace("THIRD", &name(1)).replace("LEADER", &name(2));
+            let call = call.replace("SPARE", &self.spare.to_string());
+            command.envs(self.options.token.map(|it| ("QUORATE_TOKEN", it)));
             command.args(call.split(' ')).args(["--url", &url]);
             command.current_dir(self.folder).stdout(Stdio::null());
             ensure!(command.kill_on_drop(true).status().await?.success());
@@ -170,8 +242,8 @@ impl Trial<'_> {
         }
         let mut words = call.splitn(3, ' ');
         let [method, path, body] = [(); 3].map(|()| words.next().unwrap_or_default());
-        let request = self.http.request(method.parse()?, url + path);
-        let response = request.body(body.to_owned()).send().await?;
+        let request = self.state.cluster.http.request(method.parse()?, url + path);
+        let response = request.timeout(SLOW).body(body.to_owned()).send().await?;
         response.error_for_status()?.bytes().await?;
         Ok(())
     }
@@ -192,7 +264,7 @@ impl Trial<'_> {
         Ok(took)
     }
 
-    async fn probed<T>(&self, work: impl Future<Output = Result<T>>) -> Result<([Samples; 2], T)> {
+    async fn probed<T>(&self, work: impl Future<Output = Result<T>>) -> Result<(Probed, T)> {
         let cluster = &self.state.cluster;
         cluster.settle().await?;
         let probe = async |(operation, rate)| {
@@ -201,62 +273,85 @@ impl Trial<'_> {
             load.arrivals(rate, 256).await
         };
         let (local, durable) = (probe(PROBES[0]).await?, probe(PROBES[1]).await?);
-        let (local, (durable, outcome)) = local.during(durable.during(work)).await?;
-        Ok(([local, durable], outcome))
+        let ticks = Ticks::now()?;
+        // The durable probe closes its connections while the other still runs.
+        let work = async { Ok((Instant::now(), work.await?, Instant::now())) };
+        let (local, (durable, (from, outcome, to))) = local.during(durable.during(work)).await?;
+        let undecided = local.tally().undecided() + durable.tally().undecided();
+        let both = [local.due_in(&(from..to)), durable];
+        let probed = Probed {
+            delays: both.map(|it| it.delays().quantile(0.99)),
+            undecided,
+            stolen: ticks.stolen_since()?,
+        };
+        Ok((probed, outcome))
+    }
+
+    /// Waits for a calm host. Beside a busy one, the probe alone would be so slow that any work passed.
+    async fn alone(&self, length: Duration) -> Result<Option<Probed>> {
+        for _ in 0..TRIES_FOR_CALM {
+            let (probed, ()) = self.probed(sleep(length).map(Ok)).await?;
+            if probed.stolen <= MOST_STOLEN {
+                return Ok(Some(probed));
+            }
+        }
+        Ok(None)
     }
 }
 
 pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
+    let options = &options.with_token();
     let state = State::filled(options, QUOTA, GROWTH * options.counters).await?;
     let (node, folder) = (state.cluster.follower().await?, options.folder()?);
-    let term = state.cluster.ready(node).await?.term;
+    let mut term = state.cluster.ready(node).await?.term;
     let policy = state.cluster.get(node, "/v1/policy").await?.text().await?;
     write_files(folder.path(), &policy)?;
-    let http = reqwest::Client::builder().tls_certs_only([]).no_proxy();
+    let [spare] = free_addresses()?;
     let mut trial = Trial {
         options,
         state,
         node,
         folder: folder.path(),
-        http: http.timeout(SLOW).build()?,
+        spare,
     };
     let (length, time) = (options.turn * 3, Unit::Seconds);
-    let p99 = |samples: &Samples| samples.delays().quantile(0.99);
-    let rest = async {
-        sleep(2 * length).await;
-        Ok(())
-    };
-    let alone = trial.probed(rest).await?.0.each_ref().map(p99);
-    let [local, durable] = alone.map(|it| time.show(it));
-    let mut rows = vec![["Nothing".into(), String::new(), "0".into(), local, durable]];
+    let alone = trial.alone(2 * length).await?;
+    let alone = alone.context("this machine's host takes too much of its cores to time a probe")?;
+    let (mut rows, mut stolen) = (vec![alone.row("Nothing".into(), String::new())], 0.0);
     for (name, calls) in JOBS.into_iter().filter(|it| options.wants(it.0)) {
-        let (samples, took) = trial.probed(trial.work(calls, length)).await?;
+        if stolen > MOST_STOLEN {
+            // A host that stays busy shows in the row.
+            trial.alone(options.turn).await?;
+        }
+        let _spare = match name {
+            MEMBERS => Some(trial.start_spare().await?),
+            _ => None,
+        };
+        term += calls.len() as u64 * u64::from(name == LEAD);
+        let (probed, took) = trial.probed(trial.work(calls, length)).await?;
+        stolen = probed.stolen;
         if calls == [STOP] {
             let stopped = &mut trial.state.cluster.servers[(node + 1) % 3];
             stopped.kill().and_then(|()| stopped.revive())?;
         }
-        let failed: u64 = samples.iter().map(|it| it.tally().undecided()).sum();
         report.figure(
             &format!("503s beside `{name}`"),
             Unit::Count,
-            failed as f64,
+            probed.undecided as f64,
             AtMost(0.0),
         );
-        let delays = samples.each_ref().map(p99);
         for (index, kind) in ["local", "durable"].into_iter().enumerate() {
             let what = format!("p99 of {kind} checks beside `{name}`, to that alone");
-            report.ratio(&what, time, [delays[index], alone[index]], AtMost(3.0));
+            report.ratio(
+                &what,
+                time,
+                [probed.delays[index], alone.delays[index]],
+                AtMost(3.0),
+            );
         }
-        let [local, durable] = delays.map(|it| time.show(it));
-        rows.push([
-            format!("`{name}`"),
-            time.show(took),
-            failed.to_string(),
-            local,
-            durable,
-        ]);
+        rows.push(probed.row(format!("`{name}`"), time.show(took)));
     }
-    let terms = trial.state.cluster.ready(node).await?.term - term;
+    let terms = trial.state.cluster.ready(node).await?.term.abs_diff(term);
     report.figure(
         "New terms beside an operator",
         Unit::Count,
@@ -269,6 +364,7 @@ pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
         "503s",
         "p99 of local checks",
         "of durable checks",
+        "taken by the host",
     ];
     table(
         &format!("An operator, with {} counters", trial.state.counters()),

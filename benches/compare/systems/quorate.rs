@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
+use reqwest::header::{HeaderName, HeaderValue};
 use serde::Deserialize;
 use tempfile::TempDir;
 
@@ -36,12 +37,41 @@ quota = { kind = "quota", limit = 1_000_000_000, period = "month", per = ["accou
 tight = { kind = "rate", limit = 1, window = "1h", per = ["account"] }
 "#;
 
+const TOKEN_VARIABLE: &str = "QUORATE_ADMIN_TOKEN";
+const TOKEN_HEADER: &str = "quorate-token";
+
 /// For work that grows with the state.
 pub const SLOW: Duration = Duration::from_secs(300);
 
 pub fn check(operation: &str) -> String {
     let body = serde_json::json!({ "operation": operation, "keys": { "account": KEY } });
     post("/v1/check", &body.to_string())
+}
+
+/// Makes `command` run a node, whose data directory has its name.
+pub fn serve(
+    command: &mut Command,
+    options: &Options,
+    name: &str,
+    members: &str,
+    [api, peer]: [SocketAddr; 2],
+) {
+    command.args([
+        "serve",
+        "--node",
+        name,
+        "--data-dir",
+        name,
+        "--peers",
+        members,
+    ]);
+    command.args([
+        "--listen",
+        &api.to_string(),
+        "--peer-listen",
+        &peer.to_string(),
+    ]);
+    command.envs(options.token.map(|it| (TOKEN_VARIABLE, it)));
 }
 
 #[derive(Deserialize)]
@@ -71,7 +101,10 @@ struct Usage {
 pub struct Cluster {
     pub servers: Vec<Server>,
     pub addresses: Vec<SocketAddr>,
-    http: reqwest::Client,
+    /// As `--peers` has them.
+    pub members: String,
+    pub http: reqwest::Client,
+    token: Option<&'static str>,
     folder: TempDir,
     _links: Option<SlowLinks>,
 }
@@ -110,23 +143,34 @@ impl Cluster {
         let links = has_slow_links.then(|| SlowLinks::to(peers)).transpose()?;
         let (_links, relays) = links.unzip();
         let called = relays.as_deref().unwrap_or(peers);
-        let members = [0, 1, 2].map(|node| format!("n{node}={}", called[node]));
+        let members = [0, 1, 2]
+            .map(|node| format!("n{node}={}", called[node]))
+            .join(",");
         let servers = (0..3).map(|node| {
             let (mut command, name) = (program(), format!("n{node}"));
-            command.args(["serve", "--policy", "policy.toml", "--data-dir", &name]);
-            command.args(["--node", &name, "--peers", &members.join(",")]);
-            command.args(["--listen", &apis[node].to_string()]);
-            command.args(["--peer-listen", &peers[node].to_string()]);
+            serve(
+                &mut command,
+                options,
+                &name,
+                &members,
+                [apis[node], peers[node]],
+            );
+            command.args(["--policy", "policy.toml"]);
             Server::start(command, folder.path(), &name)
         });
+        let token = options.token.map(HeaderValue::from_static);
+        let token = token.map(|it| (HeaderName::from_static(TOKEN_HEADER), it));
         let http = reqwest::Client::builder()
+            .default_headers(token.into_iter().collect())
             .tls_certs_only([])
             .no_proxy()
             .timeout(Duration::from_secs(10));
         let cluster = Cluster {
             servers: servers.collect::<Result<_>>()?,
             addresses: apis.to_vec(),
+            members,
             http: http.build()?,
+            token: options.token,
             folder,
             _links,
         };
@@ -202,6 +246,8 @@ impl Cluster {
     }
 
     pub fn load(&self, node: usize, request: String, keys: Keys) -> Load {
+        let token = self.token.map(|it| format!("\n{TOKEN_HEADER}: {it}\r\n"));
+        let request = request.replacen('\n', token.as_deref().unwrap_or("\n"), 1);
         Load::new(Protocol::Http, &[self.addresses[node]], [request], keys)
     }
 
