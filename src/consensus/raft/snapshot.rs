@@ -15,7 +15,7 @@ use super::retention::{PATIENCE, Retention};
 use crate::consensus::transport::message::{Reply, Rpc, SnapshotStep};
 use crate::consensus::transport::{Peer, allowance};
 use crate::env::clock::{Instant, sleep};
-use crate::env::courtesy::making_way;
+use crate::env::courtesy::{at_worst, making_way};
 use crate::env::random;
 use crate::storage::{Checkpoint, Draft, Pace, Store, Vote, on_disk};
 
@@ -35,6 +35,7 @@ pub async fn send(
     let call = async |step, limit| peer.call(&Rpc::Snapshot { transfer, step }, limit).await;
     let meta = checkpoint.meta().clone();
     let (index, chunks) = (meta.index(), checkpoint.chunks());
+    let is_new = peer.node.is_some_and(|node| !meta.membership.has(node));
     let keep_log = |duration| {
         let until = Instant::now() + duration;
         retention.lock().sending_snapshot(index, until);
@@ -50,11 +51,13 @@ pub async fn send(
         }
         let (step, limit) = if number < chunks {
             let checkpoint = checkpoint.clone();
-            let bytes = on_disk(move || making_way(|| checkpoint.chunk(number))).await?;
+            let read = move || checkpoint.chunk(number);
+            let bytes = on_disk(move || if is_new { making_way(read) } else { read() }).await?;
             let limit = allowance(STEP_TIMEOUT, bytes.len());
             (SnapshotStep::Chunk { number, bytes }, limit)
         } else {
             let load = Duration::from_millis(checkpoint.bytes() / LOAD_BYTES_PER_MS);
+            let load = if is_new { at_worst(load) } else { load };
             (SnapshotStep::Install { vote, chunks }, STEP_TIMEOUT + load)
         };
         keep_log(limit);
