@@ -11,11 +11,13 @@ const POLICY: &str = r#"
 [limits]
 rate = { kind = "rate", limit = 100, window = "1m", per = ["account"] }
 units = { kind = "quota", limit = 10, period = "forever", status = 402, per = ["account"] }
+own = { kind = "rate", limit = 1000, window = "1m", per = ["account"], shared = false }
 slot = { kind = "concurrency", limit = 1, per = ["account"] }
 
 [operations]
 rate = { limits = ["rate"] }
 units = { limits = ["units"], cost = 4 }
+mixed = { limits = ["own", "units"] }
 queued = { limits = ["slot"], wait = "60s" }
 "#;
 
@@ -89,6 +91,17 @@ fn a_full_batch_on_one_key_admits_exactly_the_limit_and_a_larger_one_nothing() {
     let outcomes = outcomes(&answers(&cluster[0], checks(1000)));
     let count = |wanted: &str| outcomes.iter().filter(|it| *it == wanted).count();
     assert_eq!([count("200"), count("429 rate_limited")], [100, 900]);
+}
+
+#[test]
+fn a_quotas_last_units_go_to_the_first_calls_beside_a_rate_that_is_not_shared() {
+    let cluster = Cluster::start(1, POLICY);
+    for account in ["a", "b", "c"] {
+        let calls = vec![call("check", request("mixed", account)); 100];
+        let answers = answers(&cluster[0], json!({ "calls": calls }));
+        let admitted = (0..100).filter(|it| answers[*it]["status"] == 200);
+        assert_eq!(Vec::from_iter(admitted), Vec::from_iter(0..10));
+    }
 }
 
 #[test]

@@ -17,6 +17,7 @@ mod waiter;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use metrics::counter;
 use parking_lot::Mutex;
 
@@ -229,9 +230,8 @@ impl Decisions {
         if tentative.is_empty() {
             return propose(&self.ledger, tenant, request, deadline).await;
         }
-        // In a task of its own, so that a caller who hangs up leaves no charge undecided.
         let (ledger, reporter) = (self.ledger.clone(), self.reporter.clone());
-        let asked = tokio::spawn(async move {
+        let mut asked = Box::pin(async move {
             let result = propose(&ledger, tenant, request, deadline).await;
             finish(
                 &ledger.consensus.ledger(),
@@ -240,7 +240,12 @@ impl Decisions {
                 result,
             )
         });
-        asked.await.map_err(|_| Unavailable::Unknown)?
+        // It is proposed from here, in the order of a batch's calls. It goes on in a task of its own,
+        // so that a caller who hangs up leaves no charge undecided.
+        match (&mut asked).now_or_never() {
+            Some(result) => result,
+            None => (tokio::spawn(asked).await).map_err(|_| Unavailable::Unknown)?,
+        }
     }
 }
 
