@@ -4,6 +4,7 @@
 //! held up, and not only to those that were on the wire.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::pin::pin;
@@ -24,6 +25,8 @@ use super::{Answer, Connection, Load, PATIENCE, Requests, Tally};
 
 /// Arrivals closer than this go out in bunches, since a wake-up for each would cost too much.
 const SHORTEST_TICK: Duration = Duration::from_micros(100);
+/// One call in so many takes the connection that has been idle for longest, or a node would close it.
+const COLDEST_EVERY: u64 = 32;
 
 /// Connections that are ready for a schedule.
 pub struct Arrivals {
@@ -35,7 +38,7 @@ pub struct Arrivals {
 
 struct Pool {
     requests: Rc<Requests>,
-    idle: RefCell<Vec<Connection>>,
+    idle: RefCell<VecDeque<Connection>>,
     /// A permit for each idle connection.
     room: Semaphore,
 }
@@ -44,7 +47,7 @@ impl Load {
     pub async fn arrivals(&self, per_second: f64, connections: usize) -> Result<Arrivals> {
         let pool = Pool {
             requests: self.requests.clone(),
-            idle: RefCell::new(self.connect(connections).await?),
+            idle: RefCell::new(self.connect(connections).await?.into()),
             room: Semaphore::new(connections),
         };
         Ok(Arrivals {
@@ -113,9 +116,13 @@ impl Arrivals {
 impl Pool {
     async fn call(self: Rc<Pool>, number: u64, due: Instant) -> Result<Sample> {
         let _permit = self.room.acquire().await?;
-        let mut connection = self.idle.borrow_mut().pop().context("a call has failed")?;
+        let connection = match number.is_multiple_of(COLDEST_EVERY) {
+            true => self.idle.borrow_mut().pop_front(),
+            false => self.idle.borrow_mut().pop_back(),
+        };
+        let mut connection = connection.context("a call has failed")?;
         let answer = connection.call(&self.requests, number).await?;
-        self.idle.borrow_mut().push(connection);
+        self.idle.borrow_mut().push_back(connection);
         let delay = due.elapsed();
         Ok(Sample { due, delay, answer })
     }

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::FutureExt;
+use futures_util::future::try_join_all;
 use serde_json::json;
 use tokio::net::TcpStream;
 use tokio::process::Command;
@@ -32,6 +33,8 @@ const PROBES: [(&str, f64); 2] = [("burst", 1000.0), ("quota", 200.0)];
 /// The share of the cores' time that the host may take from a probe that counts as alone.
 const MOST_STOLEN: f64 = 0.002;
 const TRIES_FOR_CALM: usize = 50;
+/// The probe alone counts with the median of so many. After one stall of the disk, any work would pass.
+const TIMES_ALONE: usize = 5;
 /// Between one call and the next.
 const PAUSE: Duration = Duration::from_millis(20);
 
@@ -130,7 +133,7 @@ const MEMBERS: &str = "members";
 const LEAD: &str = "lead";
 /// Of the third node, which neither leads nor is probed.
 const STOP: &str = "stop";
-/// An erasure leaves the disks by a checkpoint, which is a part of its cost.
+/// An erasure leaves the disks by a checkpoint at each node, which is a part of its cost.
 const CHECKPOINTED: &str = "checkpointed";
 
 fn write_files(folder: &Path, policy: &str) -> Result<()> {
@@ -221,13 +224,16 @@ impl Trial<'_> {
         }
         if call == CHECKPOINTED {
             let cluster = &self.state.cluster;
-            let before = cluster.ready(self.node).await?.checkpoint_index;
-            let has_ended = async || {
-                let status = cluster.ready(self.node).await?;
-                ensure!(status.checkpoint_index > before, "no checkpoint came");
-                Ok(())
-            };
-            return within(SLOW, has_ended).await;
+            let before = try_join_all((0..3).map(|node| cluster.ready(node))).await?;
+            for (node, before) in before.iter().enumerate() {
+                let has_ended = async || {
+                    let index = cluster.ready(node).await?.checkpoint_index;
+                    ensure!(index > before.checkpoint_index, "no checkpoint came");
+                    Ok(())
+                };
+                within(3 * SLOW, has_ended).await?;
+            }
+            return Ok(());
         }
         if call.starts_with(char::is_lowercase) {
             let mut command = Command::new(&self.options.binary);
@@ -297,6 +303,23 @@ impl Trial<'_> {
         }
         Ok(None)
     }
+
+    async fn baseline(&self, length: Duration) -> Result<Probed> {
+        let mut all = Vec::new();
+        for _ in 0..TIMES_ALONE {
+            let is_busy = "this machine's host takes too much of its cores to time a probe";
+            all.push(self.alone(length).await?.context(is_busy)?);
+        }
+        let median = |kind: usize| {
+            all.sort_by(|a, b| a.delays[kind].total_cmp(&b.delays[kind]));
+            all[TIMES_ALONE / 2].delays[kind]
+        };
+        Ok(Probed {
+            delays: [0, 1].map(median),
+            undecided: all.iter().map(|it| it.undecided).sum(),
+            stolen: all.iter().map(|it| it.stolen).fold(0.0, f64::max),
+        })
+    }
 }
 
 pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
@@ -315,8 +338,14 @@ pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
         spare,
     };
     let (length, time) = (options.turn * 3, Unit::Seconds);
-    let alone = trial.alone(2 * length).await?;
-    let alone = alone.context("this machine's host takes too much of its cores to time a probe")?;
+    let alone = trial.baseline(2 * length).await?;
+    let undecided = alone.undecided as f64;
+    report.figure(
+        "503s of the probe alone",
+        Unit::Count,
+        undecided,
+        AtMost(0.0),
+    );
     let (mut rows, mut stolen) = (vec![alone.row("Nothing".into(), String::new())], 0.0);
     for (name, calls) in JOBS.into_iter().filter(|it| options.wants(it.0)) {
         if stolen > MOST_STOLEN {
