@@ -36,6 +36,7 @@ pub struct Connection {
     under_way: AtomicUsize,
     was_used: AtomicBool,
     evicted: Notify,
+    is_closed: AtomicBool,
 }
 
 /// A request that has not been answered in full.
@@ -62,6 +63,22 @@ impl Connection {
     pub async fn evicted(&self) {
         self.evicted.notified().await;
     }
+
+    /// Evicts it without the answers that it has yet to send.
+    pub fn close(&self) {
+        if !self.is_closed.swap(true, Relaxed) {
+            count_shed("stalled");
+            self.evicted.notify_one();
+        }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed.load(Relaxed)
+    }
+}
+
+fn count_shed(fate: &'static str) {
+    metrics::counter!("quorate_connections_shed_total", "fate" => fate).increment(1);
 }
 
 impl Connections {
@@ -79,8 +96,7 @@ impl Connections {
     pub(super) async fn admit(&self) -> Option<(Arc<Connection>, OwnedSemaphorePermit)> {
         if self.room.available_permits() <= CLOSING {
             let has_evicted = self.evict();
-            let fate = if has_evicted { "evicted" } else { "refused" };
-            metrics::counter!("quorate_connections_shed_total", "fate" => fate).increment(1);
+            count_shed(if has_evicted { "evicted" } else { "refused" });
             has_evicted.then_some(())?;
         }
         let place = timeout(EVICTION_TIMEOUT, self.room.clone().acquire_owned());

@@ -6,7 +6,7 @@
 //! - `http`: the JSON API. `page`: `/ui`, and what it polls.
 //! - `gateway`: forward-auth. `envoy`: the same and Envoy's rate limit service, over gRPC.
 //! - `direct`: checks, reserves, batches and forward-auth, matched ahead of the router.
-//! - `connections`: which callers may stay connected. `unread`: how much their answers may take.
+//! - `connections`: which callers may stay connected. `unread`, `unsent`: how much their answers may take.
 //! - `server`: the listener. Start reading there.
 
 mod access;
@@ -25,6 +25,7 @@ mod server;
 mod span;
 mod text;
 mod unread;
+mod unsent;
 
 use std::io;
 use std::net::SocketAddr;

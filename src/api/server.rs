@@ -3,18 +3,20 @@
 
 use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use axum::Router;
 use axum::body::{Body, HttpBody};
-use axum::http::Request;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use axum::http::{Request, Version};
 use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
 use futures_util::{FutureExt, TryFutureExt};
-use http_body_util::BodyExt;
+use http_body::{Frame, SizeHint};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
@@ -23,12 +25,13 @@ use tokio::sync::watch;
 use tower::ServiceExt;
 
 use super::access::{Caller, Certified, Gate, RequestId, Via, X_REQUEST_ID};
-use super::connections::{Connection, Connections};
+use super::connections::{Call, Connection, Connections};
 use super::direct::Direct;
 use super::failure::Failure;
 use super::http::batch::Room;
 use super::origin::Screen;
 use super::unread::{PIECE_BYTES, Unread};
+use super::unsent::Unsent;
 use super::{json, span};
 use crate::env::clock::{sleep, timeout};
 use crate::env::net::Stream;
@@ -133,6 +136,7 @@ pub async fn serve(
         builder,
         tls,
         routes: Arc::new(routes),
+        unsent: Arc::default(),
         tracer,
     });
     let draining = watch::Sender::new(());
@@ -169,6 +173,7 @@ struct Server {
     builder: Builder<TokioExecutor>,
     tls: Option<watch::Receiver<Certs>>,
     routes: Arc<Routes>,
+    unsent: Arc<Unsent>,
     tracer: Option<Arc<Tracer>>,
 }
 
@@ -199,6 +204,8 @@ impl Server {
                 request.extensions_mut().insert(Certified);
             }
             let call = connection.begin();
+            let unsent = (request.version() == Version::HTTP_2)
+                .then(|| (self.unsent.clone(), connection.clone()));
             let routes = self.routes.clone();
             let answer = match &self.tracer {
                 None => routes.answer(request, address).left_future(),
@@ -207,10 +214,12 @@ impl Server {
                     Box::pin(span.around(routes.answer(request, address))).right_future()
                 }
             };
-            answer.map_ok(|response| match response.body().size_hint().exact() {
-                Some(_) => (response, drop(call)).0,
-                // A stream, such as a backup, is under way until its end.
-                None => response.map(|body| Body::new(body.map_frame(move |it| (it, &call).0))),
+            answer.map_ok(|response| {
+                response.map(|body| Sending {
+                    _call: body.size_hint().exact().is_none().then_some(call),
+                    body,
+                    unsent,
+                })
             })
         });
         let mut serving = pin!(self.builder.serve_connection(TokioIo::new(stream), service));
@@ -221,13 +230,16 @@ impl Server {
             biased;
             _ = &mut serving => return,
             true = muteness => return,
-            () = connection.evicted() => if is_mute() { return },
+            () = connection.evicted() => if is_mute() || connection.is_closed() { return },
             _ = draining.changed() => {}
             () = async { Box::pin(self.distrusts(&chain)).await }, if !chain.is_empty() => {}
         }
         // What is under way is answered, and the caller is told to go.
         serving.as_mut().graceful_shutdown();
-        while timeout(DRAIN_TIMEOUT, &mut serving).await.is_err() && !connection.is_idle() {
+        while timeout(DRAIN_TIMEOUT, &mut serving).await.is_err()
+            && !connection.is_idle()
+            && !connection.is_closed()
+        {
             // A caller that keeps its connection busy must not keep its standing by that.
             is_certified.store(false, Ordering::Relaxed);
         }
@@ -270,6 +282,38 @@ impl Server {
                 () = sleep(VERIFY_EVERY) => {}
             }
         }
+    }
+}
+
+/// An answer's body, as its connection takes it.
+struct Sending {
+    body: Body,
+    /// A stream, such as a backup, is under way until its end.
+    _call: Option<Call>,
+    unsent: Option<(Arc<Unsent>, Arc<Connection>)>,
+}
+
+impl HttpBody for Sending {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        let polled = Pin::new(&mut self.body).poll_frame(context);
+        polled.map_ok(|frame| match &self.unsent {
+            Some((unsent, connection)) => frame.map_data(|data| unsent.count(data, connection)),
+            None => frame,
+        })
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
     }
 }
 

@@ -152,47 +152,66 @@ fn uploads_that_stall_give_their_room_to_other_batches() {
     assert_eq!(cluster[0].usage("units?account=quiet")["used"], 1000);
 }
 
+/// Asks so many times on one HTTP/2 connection, and takes 1,000 bytes of each answer.
+async fn leave_unread(node: &Node, path: &str, times: usize) -> Vec<h2::RecvStream> {
+    let stream = tokio::net::TcpStream::connect(&node.address).await.unwrap();
+    let mut client = h2::client::Builder::new();
+    client
+        .initial_window_size(1000)
+        .initial_connection_window_size(16 << 20);
+    let (mut sender, connection) = client.handshake::<_, Bytes>(stream).await.unwrap();
+    tokio::spawn(connection);
+    let mut bodies = Vec::new();
+    for _ in 0..times {
+        sender = sender.ready().await.unwrap();
+        let request = http::Request::get(format!("http://{}{path}", node.address));
+        let (answer, _) = (sender.send_request(request.body(()).unwrap(), true)).unwrap();
+        bodies.push(answer.await.unwrap().into_body());
+    }
+    bodies
+}
+
+async fn read_on(mut body: h2::RecvStream) -> Option<Vec<u8>> {
+    let mut text = Vec::new();
+    while let Some(piece) = body.data().await {
+        let piece = piece.ok()?;
+        body.flow_control().release_capacity(piece.len()).ok()?;
+        text.extend(piece);
+    }
+    Some(text)
+}
+
+#[test]
+fn short_answers_that_pile_up_unread_cost_their_caller_its_connection() {
+    let policy = format!("{POLICY}# {}\n", "x".repeat(15 << 10));
+    let cluster = Cluster::start_alone(1, &policy);
+    let (node, runtime) = (&cluster[0], tokio::runtime::Runtime::new().unwrap());
+    let leave = |times| runtime.block_on(leave_unread(node, "/v1/policy", times));
+    let closed = || node.metric(r#"connections_shed_total{fate="stalled"}"#);
+    // Some 3,400 fit in 64 MiB.
+    let (mut first, mut second) = (leave(2000), leave(1300));
+    assert_eq!(closed(), None);
+    let mut third = leave(200);
+    wait_until("a connection is closed", || closed() == Some(1.0));
+
+    let read = |body| Some(runtime.block_on(read_on(body))? == policy.as_bytes());
+    assert_eq!(
+        [&mut first, &mut second, &mut third].map(|it| read(it.remove(0))),
+        [None, Some(true), Some(true)]
+    );
+}
+
 #[test]
 fn answers_that_nobody_reads_give_their_room_to_those_that_are_read() {
     let policy = format!("{POLICY}# {}\n", "x".repeat(1 << 20));
     let cluster = Cluster::start_alone(1, &policy);
-    let (node, url) = (
-        &cluster[0],
-        format!("http://{}/v1/policy", cluster[0].address),
-    );
-    let runtime = tokio::runtime::Runtime::new().unwrap();
-    let mut unread = runtime.block_on(async {
-        let stream = tokio::net::TcpStream::connect(&node.address).await.unwrap();
-        let mut client = h2::client::Builder::new();
-        client
-            .initial_window_size(1000)
-            .initial_connection_window_size(16 << 20);
-        let (mut sender, connection) = client.handshake::<_, Bytes>(stream).await.unwrap();
-        tokio::spawn(connection);
-        let mut bodies = Vec::new();
-        for _ in 0..100 {
-            sender = sender.ready().await.unwrap();
-            let request = http::Request::get(&url).body(()).unwrap();
-            let (answer, _) = sender.send_request(request, true).unwrap();
-            bodies.push(answer.await.unwrap().into_body());
-        }
-        bodies
-    });
+    let (node, runtime) = (&cluster[0], tokio::runtime::Runtime::new().unwrap());
+    let mut unread = runtime.block_on(leave_unread(node, "/v1/policy", 100));
     // 63 of them fit in 64 MiB.
     assert_eq!(node.metric("answers_cut_total"), Some(37.0));
     assert!(node.get("/v1/policy").text == policy);
 
-    let read = |mut body: h2::RecvStream| {
-        runtime.block_on(async {
-            let mut text = Vec::new();
-            while let Some(piece) = body.data().await {
-                let piece = piece.ok()?;
-                body.flow_control().release_capacity(piece.len()).unwrap();
-                text.extend(piece);
-            }
-            Some(text == policy.as_bytes())
-        })
-    };
+    let read = |body| Some(runtime.block_on(read_on(body))? == policy.as_bytes());
     assert_eq!(
         [0, 98].map(|it| read(unread.remove(it))),
         [None, Some(true)]
