@@ -80,7 +80,8 @@ struct Spell {
 pub struct Strain {
     /// How long a ready task waits for a core, if that is long or callers wait for their turn.
     pub behind: Option<Duration>,
-    /// When it last turned a request away, if that was lately.
+    /// When it last turned a request away, or heard that the log was overloaded, if that was lately. So an
+    /// overload of the log lasts until its commands wait little, and a lull in a flood does not end it.
     pub shed_at: Option<Instant>,
 }
 

@@ -127,7 +127,8 @@ impl Turns {
             self.is_behind.store(is_behind, Relaxed);
             let behind = is_behind.then(|| now - started);
             if let shed_at @ Some(_) = tell(Strain { behind, shed_at }) {
-                self.queue.lock().log_shed_at = shed_at;
+                let mut queue = self.queue.lock();
+                queue.shed_at = queue.shed_at.max(shed_at);
             }
             for (caller, is_in_time) in called {
                 caller.send(is_in_time).ok();

@@ -46,10 +46,8 @@ pub struct FairQueue<T> {
     cores: usize,
     /// Since the queue was last empty by itself, and not for its refusals.
     spell: Option<Spell>,
-    /// When it last turned a request away, if that was lately.
+    /// When it last turned a request away, or the log was last overloaded.
     pub shed_at: Option<Instant>,
-    /// The same of the log's overload. The log must not hear this back, or that would keep itself going.
-    pub log_shed_at: Option<Instant>,
 }
 
 struct Spell {
@@ -72,16 +70,11 @@ impl<T> FairQueue<T> {
             cores,
             spell: None,
             shed_at: None,
-            log_shed_at: None,
         }
     }
 
     pub fn len(&self) -> usize {
         self.waiting
-    }
-
-    fn is_shedding(&self, now: Instant) -> bool {
-        (self.shed_at.max(self.log_shed_at)).is_some_and(|at| now - at < SPELL)
     }
 
     /// Says whether it was let in.
@@ -92,7 +85,7 @@ impl<T> FairQueue<T> {
         now: Instant,
         caller: impl FnOnce() -> T,
     ) -> bool {
-        let is_shedding = self.is_shedding(now);
+        let is_shedding = self.shed_at.is_some_and(|at| now - at < SPELL);
         let spell = self.spell.get_or_insert(Spell {
             began: now,
             room: LEAST_ROOM,
@@ -151,9 +144,7 @@ impl<T> FairQueue<T> {
         }
         self.waiting -= called.len();
         self.shed_at.take_if(|at| now - *at >= SPELL);
-        if self.waiting == 0 && !self.is_shedding(now) {
-            self.spell = None;
-        }
+        (self.spell).take_if(|_| self.waiting == 0 && self.shed_at.is_none());
         if let Some(spell) = &mut self.spell {
             spell.served += served;
             spell.has_emptied |= self.waiting == 0;
@@ -287,9 +278,8 @@ mod tests {
     #[test]
     fn a_flood_that_the_log_was_shedding_is_given_no_time_to_pile_up() {
         let (mut queue, now) = (FairQueue::new(1), Instant::now());
-        queue.log_shed_at = Some(now);
+        queue.shed_at = Some(now);
         assert!((0..LEAST_ROOM).all(|_| queue.join(1, Purpose::Begin, now, || ())));
-        assert_eq!(queue.shed_at, None);
         assert!(!queue.join(1, Purpose::Begin, now + STEP, || ()));
         assert!(queue.join(QUIET, Purpose::Begin, now + STEP, || ()));
     }
