@@ -139,7 +139,8 @@ impl Ledger {
             table
         });
         self.tables = CounterTables::new(tables.collect());
-        self.discarded.tables.extend(kept.into_iter().flatten());
+        let dropped = kept.into_iter().flatten();
+        (self.discarded.tables).extend(dropped.filter(CounterTable::is_used));
         self.discarded.policies.push(old.clone());
         if old.notify != new.notify {
             self.outbox.forget_failures();

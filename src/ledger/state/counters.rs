@@ -157,6 +157,10 @@ impl CounterTable {
         CounterTable { meta, contents }
     }
 
+    pub fn is_used(&self) -> bool {
+        self.contents.is_some()
+    }
+
     pub fn counter_id(&self, key: &Key) -> CounterId {
         let (table, key) = (self.meta.id, key.clone());
         CounterId { table, key }
@@ -246,7 +250,7 @@ pub struct CounterTables {
 
 impl CounterTables {
     pub fn new(tables: Vec<CounterTable>) -> CounterTables {
-        let used = || (tables.iter().enumerate()).filter(|it| it.1.contents.is_some());
+        let used = || (tables.iter().enumerate()).filter(|it| it.1.is_used());
         CounterTables {
             used: used().map(|it| it.0).collect(),
             positions: tables.iter().map(|it| it.meta.id).zip(0..).collect(),
@@ -281,9 +285,9 @@ impl CounterTables {
         let table = &mut self.tables[index];
         self.counters -= table.counters.len();
         self.announced -= table.announced.len();
-        let (before, was_used) = (table.size(), table.contents.is_some());
+        let (before, was_used) = (table.size(), table.is_used());
         let result = change(table);
-        if !was_used && table.contents.is_some() {
+        if !was_used && table.is_used() {
             self.used.insert(index);
         }
         self.size = self.size + table.size() - before;
