@@ -1,5 +1,6 @@
 //! Bodies: read within a bound, parsed with errors that name the field, and written.
 
+use std::future::pending;
 use std::io;
 use std::time::Duration;
 
@@ -31,23 +32,32 @@ pub trait Source: HttpBody<Data = Bytes, Error: Into<BoxError>> + Unpin + Send +
 
 impl<B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Unpin + Send + 'static> Source for B {}
 
-pub async fn read_bytes(mut body: impl Source, most: usize) -> Result<Bytes, Failure> {
-    if body.size_hint().lower() <= most as u64 {
-        match timeout(READ_TIMEOUT, Limited::new(&mut body, most).collect()).await {
-            Ok(Ok(whole)) => return Ok(whole.to_bytes()),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => {}
-            Ok(Err(error)) => {
-                let message = format!("the body could not be read: {error}");
-                return Err(Failure::invalid(message));
-            }
-            Err(_) => {
-                let message = "the body did not arrive in time";
-                return Err(Failure::new(Code::BodyTimeout, message));
-            }
-        }
+pub async fn read_bytes(body: impl Source, most: usize) -> Result<Bytes, Failure> {
+    read_bytes_unless(body, most, pending()).await
+}
+
+/// The same, unless `failure` comes first.
+pub async fn read_bytes_unless(
+    mut body: impl Source,
+    most: usize,
+    failure: impl Future<Output = Failure>,
+) -> Result<Bytes, Failure> {
+    if body.size_hint().lower() > most as u64 {
+        discard(body);
+        return Err(too_large(most));
     }
+    let failure = tokio::select! {
+        biased;
+        read = timeout(READ_TIMEOUT, Limited::new(&mut body, most).collect()) => match read {
+            Ok(Ok(whole)) => return Ok(whole.to_bytes()),
+            Ok(Err(error)) if error.is::<LengthLimitError>() => too_large(most),
+            Ok(Err(error)) => Failure::invalid(format!("the body could not be read: {error}")),
+            Err(_) => Failure::new(Code::BodyTimeout, "the body did not arrive in time"),
+        },
+        failure = failure => failure,
+    };
     discard(body);
-    Err(too_large(most))
+    Err(failure)
 }
 
 /// Closing on a caller who is still sending would reset the connection before it reads the answer.
@@ -161,4 +171,26 @@ pub fn merge(target: Value, patch: Value) -> Value {
         }
     }
     fields.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::future::ready;
+
+    use super::*;
+    use crate::env::clock::sleep;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_caller_may_finish_sending_a_body_that_was_given_up() {
+        let (sender, mut receiver) = tokio::sync::mpsc::channel::<Result<Bytes, Infallible>>(1);
+        let pieces = futures_util::stream::poll_fn(move |context| receiver.poll_recv(context));
+        let read = read_bytes_unless(Body::from_stream(pieces), 9, ready(Code::Overloaded.into()));
+        assert!(read.await.is_err());
+        for _ in 0..3 {
+            assert!(sender.send(Ok("more".into())).await.is_ok());
+        }
+        sleep(2 * DISCARD_TIMEOUT).await;
+        assert!(sender.is_closed());
+    }
 }

@@ -1,6 +1,6 @@
 //! Batches: calls that share a request, and are each decided alone.
 
-use std::future::poll_fn;
+use std::future::{pending, poll_fn};
 use std::io::Write;
 use std::pin::Pin;
 use std::task::Poll;
@@ -104,11 +104,14 @@ pub async fn decide(
             return Err(failure);
         }
     };
-    let bytes = tokio::select! {
-        biased;
-        bytes = json::read_bytes(body, MAX_BATCH_BYTES) => bytes?,
-        () = room.is_wanted_back(), if taken.is_some() => return Err(Code::Overloaded.into()),
+    let wanted_back = async {
+        match &taken {
+            Some(_) => room.is_wanted_back().await,
+            None => pending().await,
+        }
+        Code::Overloaded.into()
     };
+    let bytes = json::read_bytes_unless(body, MAX_BATCH_BYTES, wanted_back).await?;
     let batch: BatchBody = json::parse(&bytes)?;
     if batch.calls.len() > MAX_BATCH_CALLS {
         let message = format!("calls: more than {MAX_BATCH_CALLS} calls");
