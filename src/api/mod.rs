@@ -7,7 +7,7 @@
 //! - `gateway`: forward-auth. `envoy`: the same and Envoy's rate limit service, over gRPC.
 //! - `direct`: checks, reserves, batches and forward-auth, matched ahead of the router.
 //! - `connections`: which callers may stay connected. `unread`, `unsent`: how much their answers may take.
-//! - `server`: the listener. Start reading there.
+//! - `intake`: how fast their requests are read. `server`: the listener. Start reading there.
 
 mod access;
 mod connections;
@@ -17,6 +17,7 @@ mod envoy;
 mod failure;
 mod gateway;
 mod http;
+mod intake;
 mod json;
 mod origin;
 mod page;

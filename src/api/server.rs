@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -29,6 +29,7 @@ use super::connections::{Call, Connection, Connections};
 use super::direct::Direct;
 use super::failure::Failure;
 use super::http::batch::Room;
+use super::intake::{Arrival, Intake};
 use super::origin::Screen;
 use super::unread::{PIECE_BYTES, Unread};
 use super::unsent::Unsent;
@@ -65,11 +66,21 @@ pub struct Routes {
 }
 
 impl Routes {
-    pub async fn answer(
+    pub fn answer(
         self: Arc<Self>,
+        request: Request<impl json::Source>,
+        address: IpAddr,
+    ) -> impl Future<Output = Result<Response, Infallible>> {
+        self.answer_on(None, request, address)
+    }
+
+    async fn answer_on(
+        self: Arc<Self>,
+        arrival: Option<Arrival>,
         mut request: Request<impl json::Source>,
         address: IpAddr,
     ) -> Result<Response, Infallible> {
+        drop(arrival);
         let caller = Caller {
             request_id: RequestId::of(request.headers()),
             address,
@@ -136,6 +147,7 @@ pub async fn serve(
         builder,
         tls,
         routes: Arc::new(routes),
+        arrivals: Arc::default(),
         unsent: Arc::default(),
         tracer,
     });
@@ -150,6 +162,11 @@ pub async fn serve(
                     let (server, draining) = (server.clone(), draining.subscribe());
                     tokio::spawn(async move {
                         server.attend(stream, peer, &connection, draining).await;
+                        if connection.is_closed() {
+                            tracing::warn!(
+                                "closed the connection of {peer}, which left too many answers unread"
+                            );
+                        }
                         drop(place);
                     });
                 }
@@ -173,6 +190,7 @@ struct Server {
     builder: Builder<TokioExecutor>,
     tls: Option<watch::Receiver<Certs>>,
     routes: Arc<Routes>,
+    arrivals: Arc<AtomicUsize>,
     unsent: Arc<Unsent>,
     tracer: Option<Arc<Tracer>>,
 }
@@ -198,20 +216,23 @@ impl Server {
         };
         let (address, has_asked) = (peer.ip().to_canonical(), AtomicBool::new(false));
         let is_certified = AtomicBool::new(!chain.is_empty());
+        let intake = Intake::new(self.arrivals.clone());
         let service = service_fn(|mut request: Request<_>| {
             has_asked.store(true, Ordering::Relaxed);
             if is_certified.load(Ordering::Relaxed) {
                 request.extensions_mut().insert(Certified);
             }
             let call = connection.begin();
-            let unsent = (request.version() == Version::HTTP_2)
-                .then(|| (self.unsent.clone(), connection.clone()));
+            let is_stream = request.version() == Version::HTTP_2;
+            let arrival = is_stream.then(|| intake.arrival());
+            let unsent = is_stream.then(|| (self.unsent.clone(), connection.clone()));
             let routes = self.routes.clone();
             let answer = match &self.tracer {
-                None => routes.answer(request, address).left_future(),
+                None => routes.answer_on(arrival, request, address).left_future(),
                 Some(tracer) => {
                     let span = span::Call::begin(tracer, &request);
-                    Box::pin(span.around(routes.answer(request, address))).right_future()
+                    Box::pin(span.around(routes.answer_on(arrival, request, address)))
+                        .right_future()
                 }
             };
             answer.map_ok(|response| {
@@ -222,7 +243,8 @@ impl Server {
                 })
             })
         });
-        let mut serving = pin!(self.builder.serve_connection(TokioIo::new(stream), service));
+        let stream = TokioIo::new(intake.pace(stream));
+        let mut serving = pin!(self.builder.serve_connection(stream, service));
         // hyper's own timeouts start only once it knows which HTTP the caller speaks.
         let is_mute = || !has_asked.load(Ordering::Relaxed);
         let muteness = async { (sleep(HEAD_TIMEOUT).await, is_mute()).1 };

@@ -192,7 +192,8 @@ fn short_answers_that_pile_up_unread_cost_their_caller_its_connection() {
     let (mut first, mut second) = (leave(2000), leave(1300));
     assert_eq!(closed(), None);
     let mut third = leave(200);
-    wait_until("a connection is closed", || closed() == Some(1.0));
+    await_log(node, "left too many answers unread");
+    assert_eq!(closed(), Some(1.0));
 
     let read = |body| Some(runtime.block_on(read_on(body))? == policy.as_bytes());
     assert_eq!(
@@ -232,6 +233,37 @@ fn the_kernel_is_not_left_holding_what_nobody_reads() {
     let _stalled = Vec::from_iter((0..100).map(stall));
     // So the node still had them all.
     assert_eq!(cluster[0].metric("answers_cut_total"), Some(37.0));
+}
+
+#[test]
+fn changes_that_pile_up_are_refused_and_hold_up_neither_reads_nor_checks() {
+    let cluster = Cluster::start_alone(1, POLICY);
+    let (node, runtime) = (&cluster[0], tokio::runtime::Runtime::new().unwrap());
+    let bodies = runtime.block_on(async {
+        let stream = tokio::net::TcpStream::connect(&node.address).await.unwrap();
+        let mut bodies = Vec::new();
+        let (mut sender, connection) = h2::client::handshake(stream).await.unwrap();
+        tokio::spawn(connection);
+        for _ in 0..4096 {
+            sender = sender.ready().await.unwrap();
+            let request = http::Request::put(format!("http://{}/v1/accounts/a", node.address));
+            bodies.push((sender.send_request(request.body(()).unwrap(), false)).unwrap());
+        }
+        bodies
+    });
+    let change = || node.send("PUT", "/v1/accounts/b", "{}");
+    // A change that meets the last of those leaves one place free.
+    let _more = Vec::from_iter((0..8).map(|_| {
+        let mut stream = TcpStream::connect(&node.address).unwrap();
+        let head = "PUT /v1/accounts/a HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n";
+        stream.write_all(head.as_bytes()).unwrap();
+        stream
+    }));
+    wait_until("a change is refused", || change().status == 503);
+    node.get("/v1/accounts").is(200);
+    node.check(&request("spend", "quiet")).is(200);
+    drop(bodies);
+    wait_until("there is room again", || change().status == 200);
 }
 
 #[test]

@@ -104,7 +104,9 @@ impl Route {
 
     /// An issued token still needs one, to be known as unrevoked.
     pub fn without_quorum(mut self) -> Route {
-        self.codes.retain(|code| !QUORUM.contains(code));
+        // Operators' calls have a bound of their own.
+        let is_bounded = !self.roles.contains(&Role::Check);
+        (self.codes).retain(|code| !QUORUM.contains(code) || is_bounded && *code == Overloaded);
         self.fails([NoQuorum])
     }
 

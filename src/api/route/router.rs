@@ -13,6 +13,7 @@ use axum::response::Response;
 use axum::{Extension, Router};
 use metrics_exporter_prometheus::PrometheusHandle;
 use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
 use tokio::task::{JoinError, JoinSet};
 
 use super::declaration::{METHODS, Route};
@@ -22,11 +23,28 @@ use crate::api::span;
 use crate::consensus::Unavailable;
 use crate::env::threads::Thread;
 use crate::limiter::{Error, Limiter};
+use crate::wire::Code;
+
+/// Under way at each thread.
+const MAX_CALLS: usize = 4096;
+
+#[derive(Clone)]
+struct Worker {
+    thread: Arc<Thread>,
+    room: Arc<Semaphore>,
+}
+
+impl From<Thread> for Worker {
+    fn from(thread: Thread) -> Worker {
+        let (thread, room) = (thread.into(), Semaphore::new(MAX_CALLS).into());
+        Worker { thread, room }
+    }
+}
 
 /// Apart, so that no reader holds up a change, such as the revoking of its token.
 pub struct Operators {
-    reads: Arc<Thread>,
-    changes: Arc<Thread>,
+    reads: Worker,
+    changes: Worker,
 }
 
 impl Operators {
@@ -37,12 +55,12 @@ impl Operators {
         })
     }
 
-    fn thread_for(&self, roles: &[Role]) -> Option<Arc<Thread>> {
-        let thread = match roles.contains(&Role::Read) {
+    fn worker_for(&self, roles: &[Role]) -> Option<Worker> {
+        let worker = match roles.contains(&Role::Read) {
             true => &self.reads,
             false => &self.changes,
         };
-        (!roles.contains(&Role::Check)).then(|| thread.clone())
+        (!roles.contains(&Role::Check)).then(|| worker.clone())
     }
 }
 
@@ -63,7 +81,7 @@ pub fn router(
             let state = Arc::new(Guard {
                 gate: gate.clone(),
                 path: route.path.clone(),
-                thread: operators.thread_for(&route.roles),
+                worker: operators.worker_for(&route.roles),
                 roles: route.roles,
                 is_audited: route.is_audited,
             });
@@ -83,7 +101,7 @@ struct Guard {
     /// As it was declared.
     path: String,
     roles: Vec<Role>,
-    thread: Option<Arc<Thread>>,
+    worker: Option<Worker>,
     is_audited: bool,
 }
 
@@ -97,21 +115,24 @@ async fn guard(
     let token = (guard.gate).admit(request.headers(), Via::Api, &guard.roles)?;
     let name = (guard.is_audited && token.role != Role::Check).then(|| token.name());
     request.extensions_mut().insert(token);
-    let runtime = match &guard.thread {
-        Some(thread) => thread.runtime.clone(),
-        None if name.is_some() => Handle::current(),
+    let (runtime, place) = match &guard.worker {
+        Some(Worker { thread, room }) => {
+            let place = (room.clone().try_acquire_owned()).map_err(|_| Code::Overloaded)?;
+            (thread.runtime.clone(), Some(place))
+        }
+        None if name.is_some() => (Handle::current(), None),
         None => return Ok(next.run(request).await),
     };
     let Some(token) = name else {
         // It ends when its caller hangs up.
         let mut call = JoinSet::new();
-        call.spawn_on(next.run(request), &runtime);
+        call.spawn_on(async move { (next.run(request).await, place).0 }, &runtime);
         return answer(call.join_next().await.expect("it has one task"));
     };
     let caller: Caller = (request.extensions().get().cloned()).expect("the listener adds it");
     // In a task of its own, so that hanging up cannot keep a change out of the log.
     let audited = runtime.spawn(async move {
-        let uri = request.uri();
+        let (uri, _place) = (request.uri(), place);
         // The query of a DELETE has keys, which may be secret. An account's has `erase`, and then its id must go too.
         let path = match uri.path_and_query().filter(|it| it.query().is_some()) {
             Some(target) if request.method() != Method::DELETE => target.as_str(),
