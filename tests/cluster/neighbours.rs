@@ -251,15 +251,14 @@ fn changes_that_pile_up_are_refused_and_hold_up_neither_reads_nor_checks() {
         }
         bodies
     });
+    let mut one_more = TcpStream::connect(&node.address).unwrap();
+    let head = "PUT /v1/accounts/a HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n";
+    one_more.write_all(head.as_bytes()).unwrap();
+    let refused = || node.metric(r#"errors_total{code="overloaded"}"#);
+    wait_until("one is refused", || refused() == Some(1.0));
+
     let change = || node.send("PUT", "/v1/accounts/b", "{}");
-    // A change that meets the last of those leaves one place free.
-    let _more = Vec::from_iter((0..8).map(|_| {
-        let mut stream = TcpStream::connect(&node.address).unwrap();
-        let head = "PUT /v1/accounts/a HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n";
-        stream.write_all(head.as_bytes()).unwrap();
-        stream
-    }));
-    wait_until("a change is refused", || change().status == 503);
+    change().fails(503, "overloaded");
     node.get("/v1/accounts").is(200);
     node.check(&request("spend", "quiet")).is(200);
     drop(bodies);
