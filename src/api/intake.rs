@@ -8,7 +8,7 @@ use std::io;
 use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::task::{Context, Poll, ready};
 
 use futures_util::task::AtomicWaker;
@@ -24,6 +24,7 @@ pub struct Intake {
     all: Arc<AtomicUsize>,
     own: AtomicUsize,
     reader: AtomicWaker,
+    is_exempt: AtomicBool,
 }
 
 /// To be dropped when its request is begun.
@@ -32,8 +33,18 @@ pub struct Arrival(Arc<Intake>);
 impl Intake {
     /// `all` is the count of the listener's connections together.
     pub fn new(all: Arc<AtomicUsize>) -> Arc<Intake> {
-        let (own, reader) = Default::default();
-        Arc::new(Intake { all, own, reader })
+        let (own, reader, is_exempt) = Default::default();
+        Arc::new(Intake {
+            all,
+            own,
+            reader,
+            is_exempt,
+        })
+    }
+
+    /// For HTTP/1.1, which has one request at a time.
+    pub fn exempt(&self) {
+        self.is_exempt.store(true, SeqCst);
     }
 
     pub fn arrival(self: &Arc<Self>) -> Arrival {
@@ -72,7 +83,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Paced<S> {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if self.intake.all.load(SeqCst) < CROWD {
+        if self.intake.all.load(SeqCst) < CROWD || self.intake.is_exempt.load(SeqCst) {
             return Pin::new(&mut self.stream).poll_read(context, buffer);
         }
         // HTTP/2 hands out no request until there is nothing more to read.
@@ -150,5 +161,8 @@ mod tests {
         assert!(!waiting.is_finished());
         drop(own);
         assert_eq!(waiting.await.unwrap(), Some(7));
+
+        quiet.exempt();
+        assert_eq!(reads(&quiet), [Some(9000); 3]);
     }
 }

@@ -218,12 +218,14 @@ impl Server {
         let is_certified = AtomicBool::new(!chain.is_empty());
         let intake = Intake::new(self.arrivals.clone());
         let service = service_fn(|mut request: Request<_>| {
-            has_asked.store(true, Ordering::Relaxed);
+            let is_stream = request.version() == Version::HTTP_2;
+            if !has_asked.swap(true, Ordering::Relaxed) && !is_stream {
+                intake.exempt();
+            }
             if is_certified.load(Ordering::Relaxed) {
                 request.extensions_mut().insert(Certified);
             }
             let call = connection.begin();
-            let is_stream = request.version() == Version::HTTP_2;
             let arrival = is_stream.then(|| intake.arrival());
             let unsent = is_stream.then(|| (self.unsent.clone(), connection.clone()));
             let routes = self.routes.clone();

@@ -12,7 +12,8 @@ use parking_lot::Mutex;
 
 use super::connections::Connection;
 
-const MAX_BYTES: usize = 64 << 20;
+/// More than one connection's short answers can take, even if all its streams end at once.
+const MAX_BYTES: usize = 96 << 20;
 /// What a stream and its task take beside.
 const STREAM_BYTES: usize = 4 << 10;
 
@@ -32,10 +33,16 @@ impl Unsent {
     pub fn count(self: &Arc<Self>, data: Bytes, connection: &Arc<Connection>) -> Bytes {
         let (mut frames, bytes) = (self.0.lock(), STREAM_BYTES + data.len());
         while frames.bytes + bytes > MAX_BYTES
-            && let Some((_, (freed, stalled))) = frames.by_number.pop_first()
+            && let Some((_, stalled)) = frames.by_number.values().next().cloned()
         {
-            frames.bytes -= freed;
             stalled.close();
+            // They are about to be freed, so no other connection need go for them.
+            let own = |_: &u64, it: &mut (_, _)| Arc::ptr_eq(&it.1, &stalled);
+            let freed = frames.by_number.extract_if(.., own).map(|it| it.1.0);
+            frames.bytes -= freed.sum::<usize>();
+        }
+        if connection.is_closed() {
+            return data;
         }
         let number = frames.last_number + 1;
         (frames.last_number, frames.bytes) = (number, frames.bytes + bytes);
@@ -80,11 +87,11 @@ mod tests {
         let count = |number: usize| unsent.count(data.clone(), &connections[number]);
         let closed = || connections.each_ref().map(|it| it.is_closed());
 
-        let stalled = [count(0), count(1)];
-        assert!((0..10).all(|_| [count(2), count(2)][0] == data));
-        let busy = [count(2), count(2)];
+        let stalled = [count(0), count(1), count(0)];
+        assert!((0..10).all(|_| count(2) == data));
+        let busy = count(2);
         assert_eq!(closed(), [false; 3]);
-        let last = count(2);
+        let last = [count(2), count(2)];
         assert_eq!(closed(), [true, false, false]);
         drop((stalled, busy, last));
         assert_eq!(unsent.0.lock().bytes, 0);

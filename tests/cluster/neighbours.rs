@@ -188,10 +188,10 @@ fn short_answers_that_pile_up_unread_cost_their_caller_its_connection() {
     let (node, runtime) = (&cluster[0], tokio::runtime::Runtime::new().unwrap());
     let leave = |times| runtime.block_on(leave_unread(node, "/v1/policy", times));
     let closed = || node.metric(r#"connections_shed_total{fate="stalled"}"#);
-    // Some 3,400 fit in 64 MiB.
-    let (mut first, mut second) = (leave(2000), leave(1300));
+    // Some 5,100 fit in 96 MiB.
+    let (mut first, mut second) = (leave(3000), leave(1950));
     assert_eq!(closed(), None);
-    let mut third = leave(200);
+    let mut third = leave(300);
     await_log(node, "left too many answers unread");
     assert_eq!(closed(), Some(1.0));
 

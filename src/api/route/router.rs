@@ -19,7 +19,7 @@ use tokio::task::{JoinError, JoinSet};
 use super::declaration::{METHODS, Route};
 use crate::api::access::{Caller, Gate, Role, Via};
 use crate::api::failure::Failure;
-use crate::api::span;
+use crate::api::{json, span};
 use crate::consensus::Unavailable;
 use crate::env::threads::Thread;
 use crate::limiter::{Error, Limiter};
@@ -117,7 +117,10 @@ async fn guard(
     request.extensions_mut().insert(token);
     let (runtime, place) = match &guard.worker {
         Some(Worker { thread, room }) => {
-            let place = (room.clone().try_acquire_owned()).map_err(|_| Code::Overloaded)?;
+            let Ok(place) = room.clone().try_acquire_owned() else {
+                json::discard(request.into_body());
+                return Err(Code::Overloaded.into());
+            };
             (thread.runtime.clone(), Some(place))
         }
         None if name.is_some() => (Handle::current(), None),
